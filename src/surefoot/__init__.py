@@ -1,0 +1,78 @@
+"""Surefoot trains reinforcement-learning policies with JAX.
+
+The public names are those here, in `surefoot.parts` and in `surefoot.testing`. They load on first use, so that the
+command's help and the environment workers never wait for JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from surefoot.algorithms.algorithm import Algorithm
+    from surefoot.algorithms.on_policy.a2c import A2C
+    from surefoot.algorithms.on_policy.npg import NPG
+    from surefoot.algorithms.on_policy.ppo import PPO
+    from surefoot.algorithms.on_policy.step_rules import (
+        AdamDirection,
+        ExplicitFisher,
+        HessianNoise,
+        NaturalGradient,
+        NormalisedGradient,
+        StepRule,
+        TrustRegion,
+    )
+    from surefoot.algorithms.on_policy.trpo import TRPO
+    from surefoot.algorithms.on_policy.vpg import VPG
+    from surefoot.envs.env import Env, Outcome
+    from surefoot.errors import SurefootError
+    from surefoot.experience.score import Score
+    from surefoot.maths.trust_region import LocalProblem, natural_gradient_step, trust_region_step
+    from surefoot.networks.policy import Policy
+    from surefoot.runs.evaluation import evaluate
+    from surefoot.runs.loop import Update
+    from surefoot.runs.policy_file import load, save
+    from surefoot.runs.trainer import Run
+    from surefoot.runs.training import resume, train
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "algorithms.algorithm": ["Algorithm"],
+    "algorithms.on_policy.a2c": ["A2C"],
+    "algorithms.on_policy.npg": ["NPG"],
+    "algorithms.on_policy.ppo": ["PPO"],
+    "algorithms.on_policy.step_rules": [
+        *("AdamDirection", "ExplicitFisher", "HessianNoise", "NaturalGradient", "NormalisedGradient"),
+        *("StepRule", "TrustRegion"),
+    ],
+    "algorithms.on_policy.trpo": ["TRPO"],
+    "algorithms.on_policy.vpg": ["VPG"],
+    "envs.env": ["Env", "Outcome"],
+    "errors": ["SurefootError"],
+    "experience.score": ["Score"],
+    "maths.trust_region": ["LocalProblem", "natural_gradient_step", "trust_region_step"],
+    "networks.policy": ["Policy"],
+    "runs.evaluation": ["evaluate"],
+    "runs.loop": ["Update"],
+    "runs.policy_file": ["load", "save"],
+    "runs.trainer": ["Run"],
+    "runs.training": ["resume", "train"],
+}
+
+__all__ = [
+    "A2C", "NPG", "PPO", "TRPO", "VPG", "AdamDirection", "Algorithm", "Env", "ExplicitFisher", "HessianNoise",
+    "LocalProblem", "NaturalGradient", "NormalisedGradient", "Outcome", "Policy", "Run", "Score", "StepRule",
+    "SurefootError", "TrustRegion", "Update", "evaluate", "load", "natural_gradient_step", "resume", "save", "train",
+    "trust_region_step",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"surefoot.{module}"), name)
+    raise AttributeError(f"module 'surefoot' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

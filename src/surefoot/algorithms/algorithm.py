@@ -1,0 +1,68 @@
+"""What the training loop asks of an algorithm."""
+
+import abc
+import dataclasses
+from typing import Any, Protocol
+
+import equinox as eqx
+from jaxtyping import ArrayLike, PRNGKeyArray
+
+from surefoot.envs.envs import Envs
+from surefoot.experience.score import Score
+from surefoot.experience.tally import Tally
+from surefoot.networks.policy import Policy
+from surefoot.settings import Settings
+
+
+class Metrics(eqx.Module):
+    """What one update reports. Each of `values` is one number and becomes a column; one that is not finite stops
+    the run as a failure, and `stop` ends it as a success."""
+
+    tally: Tally
+    values: dict[str, ArrayLike] = eqx.field(default_factory=dict)
+    stop: ArrayLike = False
+
+
+class Evaluate(Protocol):
+    """Plays fresh episodes: as many as the user asked for, unless `episodes` says otherwise."""
+
+    def __call__(self, policy: Policy, episodes: int | None = None) -> Score: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Judgement:
+    """A policy in the mode in which it should be saved, and how good it is."""
+
+    policy: Policy
+    score: Score
+    merit: float | None
+    """Higher is better. None keeps the policy from being the run's best."""
+
+
+class Algorithm(Settings):
+    """Settings, and `init` and `step`. Whatever changes lives in the state, which is a tree of arrays."""
+
+    @abc.abstractmethod
+    def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> Any:
+        """The first state. `horizon` is the number of steps over which schedules run. It is compiled."""
+
+    @abc.abstractmethod
+    def step(self, envs: Envs, state: Any) -> tuple[Any, Metrics]:
+        """Collect experience and learn from it, once. It is compiled."""
+
+    @abc.abstractmethod
+    def policy(self, state: Any) -> Policy:
+        """The policy that `state` holds."""
+
+    def default_num_envs(self) -> int:
+        """How many copies of the environment to run, unless the user says."""
+        return 16
+
+    def limits(self) -> dict[str, float]:
+        """The limit on each logged column that has one, for the progress bar."""
+        return {}
+
+    def judge(self, policy: Policy, evaluate: Evaluate, *, final: bool) -> Judgement:
+        """Score a policy, during training or at its end."""
+        score = evaluate(policy)
+        return Judgement(policy, score, score.mean_return)

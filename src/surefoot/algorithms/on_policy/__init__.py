@@ -1,0 +1,1 @@
+"""Policy gradients and trust regions."""

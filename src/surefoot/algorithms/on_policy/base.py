@@ -1,0 +1,176 @@
+"""What every on-policy algorithm does around its own way of improving the actor."""
+
+import abc
+import dataclasses
+import math
+from typing import Annotated, Any, Literal
+
+import equinox as eqx
+import jax
+from jaxtyping import PRNGKeyArray, PyTree, Scalar
+
+from surefoot import trees
+from surefoot.algorithms import vocabulary as words
+from surefoot.algorithms.algorithm import Algorithm, Metrics
+from surefoot.algorithms.on_policy.critics import CriticFit, CriticState, estimate
+from surefoot.algorithms.schedule import Schedule
+from surefoot.envs.envs import Envs
+from surefoot.errors import SettingError
+from surefoot.experience.rollout import Rollout, Stream, collect
+from surefoot.experience.samples import Samples
+from surefoot.experience.tally import Tally
+from surefoot.maths.descent import Values
+from surefoot.networks.actor import Actor
+from surefoot.networks.layers import Activation
+from surefoot.networks.model import Model
+from surefoot.networks.network import Architecture
+from surefoot.networks.policy import Policy
+from surefoot.settings import About
+
+_ASSUMED_EPISODE_STEPS = 1000
+
+
+class Learner(eqx.Module):
+    """What an update changes."""
+
+    model: Model = trees.stored_as("")
+    actor_optimiser: PyTree
+    critic_state: CriticState | None
+
+
+class OnPolicyState(eqx.Module):
+    learner: Learner = trees.stored_as("")
+    stream: Stream = trees.stored_as("")
+    schedule: Schedule
+    key: PRNGKeyArray
+
+
+class AbstractOnPolicy(Algorithm):
+    """Collect a batch, estimate its advantages, improve the actor and refit the critic. An algorithm supplies
+    `improve`, and restates the settings whose defaults it changes."""
+
+    gamma: words.Gamma = 0.99
+    gae_lambda: words.GaeLambda = 0.95
+    batch_steps: words.BatchSteps = 2048
+    whole_episodes: Annotated[bool, About("After batch_steps, each copy plays on to the end of its episode.")] = False
+    entropy_weight: Annotated[float, About("The weight of the policy's entropy in the objective.", at_least=0)] = 0.0
+    schedule: words.ScheduleDecay = "constant"
+
+    hidden_sizes: Annotated[
+        tuple[int, ...], About("Widths of the actor's hidden layers, and the critic's.", at_least=1, at_most=16_384)
+    ] = (64, 64)
+    activation: Annotated[Activation, About("The hidden layers' activation.")] = "tanh"
+    encoder: Annotated[Any, About("Your own Equinox network, to go before the hidden layers.", code=True)] = None
+    initial_std: words.InitialStd = 1.0
+    recurrent: Annotated[bool, About("Give the actor and the critic each a GRU.")] = False
+    memory_size: Annotated[int, About("The GRU's width.", at_least=1, at_most=4096)] = 64
+    sequence_length: Annotated[int, About("How many steps a gradient reaches back through memory.", at_least=1)] = 32
+    normalise_observations: Annotated[bool, About("Standardise observations by their running moments.")] = True
+    normalise_rewards: Annotated[bool, About("Fit the critic at unit scale, whatever the rewards' scale.")] = True
+
+    critic: Annotated[bool, About("Without one, advantages are the standardised returns of whole episodes.")] = True
+    critic_optimiser: Annotated[Literal["adam", "lbfgs"], About("L-BFGS fits the whole batch at once.")] = "adam"
+    critic_learning_rate: words.CriticLearningRate = 1e-3
+    critic_epochs: words.CriticEpochs = 10
+    critic_penalty: Annotated[float, About("The weight of an L2 penalty on the critic.", at_least=0)] = 0.0
+    value_loss: words.ValueLoss = "plain"
+    value_clip: Annotated[float, About("How far the clipped value loss lets a normalised value move.", above=0)] = 0.2
+    minibatch_size: words.MinibatchSize = 128
+    max_gradient_norm: words.MaxGradientNorm = None
+
+    @abc.abstractmethod
+    def init_optimiser(self, actor: Actor) -> PyTree:
+        """Whatever `improve` carries from one update to the next."""
+
+    @abc.abstractmethod
+    def improve(
+        self, actor: Actor, optimiser: PyTree, samples: Samples, advantage: jax.Array, decay: Scalar, key: PRNGKeyArray
+    ) -> tuple[Actor, PyTree, Values]:
+        """A better actor, from standardised advantages. `decay` is the schedule's factor."""
+
+    def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OnPolicyState:
+        model_key, env_key, key = jax.random.split(key, 3)
+        learner = self.init_learner(envs, model_key)
+        stream = Stream.start(envs.batch(), learner.model, env_key)
+        return OnPolicyState(learner, stream, Schedule(horizon, self.schedule), key)
+
+    def init_learner(self, envs: Envs, key: PRNGKeyArray) -> Learner:
+        model = Model.make(
+            envs.spec,
+            Architecture(self.hidden_sizes, self.activation, self.memory_size if self.recurrent else 0),
+            encoder=self.encoder,
+            critic=self.critic,
+            normalise_observations=self.normalise_observations,
+            initial_std=self.initial_std,
+            key=key,
+        )
+        critic_state = model.critic and self.critic_fit.init(model.critic, envs.num_envs)
+        return Learner(model, self.init_optimiser(model.actor), critic_state)
+
+    def step(self, envs: Envs, state: OnPolicyState) -> tuple[OnPolicyState, Metrics]:
+        collect_key, update_key, key = jax.random.split(state.key, 3)
+        steps, finish_within = self.rollout_steps(envs)
+        model, decay = state.learner.model, state.schedule(state.stream.env.steps.sum(dtype=float))
+        stream, rollout = collect(envs.batch(), model, state.stream, steps, collect_key, finish_within=finish_within)
+        learner, values = self.update(state.learner, rollout, decay=decay, key=update_key)
+        return OnPolicyState(learner, stream, state.schedule, key), Metrics(Tally.of(rollout.transition), values)
+
+    def update(
+        self, learner: Learner, rollout: Rollout, *, decay: Any = 1.0, key: PRNGKeyArray
+    ) -> tuple[Learner, Values]:
+        """Learn from a rollout of `learner.model`. It is pure, and touches no environment."""
+        actor_key, critic_key = jax.random.split(key)
+        model, reward = learner.model, rollout.transition.reward
+        samples = Samples.of(rollout, model.normaliser, self.sequence_length)
+        # Advantages come from the critic as it was before this batch: fitted first, it would absorb them.
+        found = estimate(
+            model.critic, learner.critic_state, model.normaliser, rollout, reward, self.gamma, self.advantage_lambda
+        )
+        advantage = samples.average.standardise(samples.arrange(found.advantage))
+        actor, optimiser, values = self.improve(
+            model.actor, learner.actor_optimiser, samples, advantage, decay, actor_key
+        )
+        critic, critic_state, critic_values = self.critic_fit(
+            model.critic, learner.critic_state, samples, found, decay, critic_key
+        )
+        # The normaliser moves last, so that the update saw each observation as the collection did.
+        normaliser = model.normaliser.including(rollout.view.observation, rollout.average)
+        model = dataclasses.replace(model, normaliser=normaliser, actor=actor, critic=critic)
+        return Learner(model, optimiser, critic_state), values | critic_values
+
+    def policy(self, state: OnPolicyState) -> Policy:
+        return Policy(state.learner.model)
+
+    @property
+    def advantage_lambda(self) -> float:
+        return self.gae_lambda if self.critic else 1.0
+
+    @property
+    def critic_fit(self) -> CriticFit:
+        return CriticFit(
+            optimiser=self.critic_optimiser,
+            rate=self.critic_learning_rate,
+            epochs=self.critic_epochs,
+            minibatch_size=self.minibatch_size,
+            max_norm=self.max_gradient_norm,
+            loss=self.value_loss,
+            clip=self.value_clip,
+            penalty=self.critic_penalty,
+            normalise=self.normalise_rewards,
+        )
+
+    def rollout_steps(self, envs: Envs) -> tuple[int, int]:
+        """The steps that each copy takes in an update, and the most that it may add to finish its episode."""
+        steps = math.ceil(self.batch_steps / envs.num_envs)
+        return steps, room_to_finish(envs) if self.whole_episodes or not self.critic else 0
+
+
+def room_to_finish(envs: Envs) -> int:
+    """The steps to set aside for playing an episode to its end. A longer one is cut, and goes on next time."""
+    if not envs.can_pause and envs.num_envs > 1:
+        raise SettingError(
+            "Whole episodes (also used by critic=False and episodic=True) need copies that can wait for one another, "
+            "which those of a vector environment cannot. Pass an id, a class or a factory of single environments.",
+            "whole_episodes",
+        )
+    return envs.spec.max_episode_steps or _ASSUMED_EPISODE_STEPS

@@ -1,0 +1,36 @@
+"""Natural policy gradient."""
+
+from typing import Annotated, final
+
+from surefoot.algorithms.on_policy.base import room_to_finish
+from surefoot.algorithms.on_policy.natural import AbstractNatural
+from surefoot.algorithms.on_policy.step_rules import NaturalGradient, StepRule
+from surefoot.envs.envs import Envs
+from surefoot.settings import About
+
+
+@final
+class NPG(AbstractNatural):
+    """Natural policy gradient: a step along H⁻¹g, with no line search.
+
+    Kakade (2001); the KL-normalised step of Rajeswaran et al. (2017).
+    """
+
+    learning_rate: Annotated[float | None, About("A fixed multiple of H⁻¹g, in place of max_kl.", above=0)] = None
+    episodic: Annotated[
+        bool, About("Update after one episode of each copy, from its returns. Replaces batch_steps and gae_lambda.")
+    ] = False
+
+    @property
+    def rule(self) -> StepRule:
+        return NaturalGradient(learning_rate=self.learning_rate)
+
+    @property
+    def advantage_lambda(self) -> float:
+        return 1.0 if self.episodic else super().advantage_lambda
+
+    def default_num_envs(self) -> int:
+        return 1 if self.episodic else super().default_num_envs()
+
+    def rollout_steps(self, envs: Envs) -> tuple[int, int]:
+        return (1, room_to_finish(envs)) if self.episodic else super().rollout_steps(envs)

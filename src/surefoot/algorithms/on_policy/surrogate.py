@@ -1,0 +1,132 @@
+"""The surrogate objective of a batch, as a function of the actor's parameters in one flat vector."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, PRNGKeyArray, Scalar, ScalarLike
+
+from surefoot.algorithms.on_policy.step_rules import StepRule
+from surefoot.errors import SettingError
+from surefoot.experience.samples import Samples
+from surefoot.maths.conjugate_gradient import Product, Vector
+from surefoot.maths.descent import Values, shuffle
+from surefoot.maths.distributions import Joint
+from surefoot.maths.fisher import damped, gauss_newton_product, hessian_product
+from surefoot.maths.trust_region import LocalProblem
+from surefoot.networks.actor import Actor
+
+_SCORES_AT_ONCE = 512
+
+
+class Surrogate:
+    """L(θ) = mean(ρ·A) + β·mean(entropy), where ρ = π_θ(a|s)/π_old(a|s), and the geometry around θ_old."""
+
+    def __init__(self, actor: Actor, samples: Samples) -> None:
+        self.params, self.unflatten = ravel_pytree(actor)
+        self.samples, self.average = samples, samples.average
+        self.old, self._pull = jax.vjp(self.distribution, self.params)
+        self._old_log_prob = self.old.log_prob(samples.action)
+
+    def distribution(self, params: Vector) -> Joint:
+        return self.unflatten(params)(self.samples.inputs)
+
+    def gain_share(self, new: Joint, advantage: Array, entropy_weight: float = 0.0) -> Scalar:
+        """This shard's part of L(θ) − L(θ_old). Taking the difference sample by sample keeps a small gain exact."""
+        log_ratio = jnp.where(self.samples.valid, new.log_prob(self.samples.action) - self._old_log_prob, 0.0)
+        gain = jnp.expm1(log_ratio) * advantage
+        if entropy_weight:
+            gain += entropy_weight * (new.entropy() - self.old.entropy())
+        return self.average.share(gain)
+
+    def gradient(self, advantage: Array, entropy_weight: float = 0.0) -> Vector:
+        """∇L at θ_old."""
+        (share,) = self._pull(jax.grad(self.gain_share)(self.old, advantage, entropy_weight))
+        return self.average.total(share)
+
+    def kl(self, new: Joint) -> Scalar:
+        return self.average(self.old.kl(new))
+
+    def fisher_product(self, fraction: float, key: PRNGKeyArray) -> Product:
+        """v → F·v, on a share of the rows that is drawn once: a new draw for each product would change F."""
+        samples, rows = self.samples, len(self.samples.valid)
+        if fraction < 1:
+            order = shuffle(samples.valid.reshape(rows, -1).any(axis=1), 1, key)[0]
+            samples = jax.tree.map(lambda array: array[order[: math.ceil(fraction * rows)]], samples)
+        return gauss_newton_product(lambda params: self.unflatten(params)(samples.inputs), self.params, samples.average)
+
+    def explicit_fisher(self) -> Float[Array, "parameter parameter"]:
+        """The mean of u·uᵀ over every step's score u = ∇log π(a|s), a few hundred steps at a time."""
+
+        def scores(row: Samples) -> Float[Array, "*time parameter"]:
+            one = jax.tree.map(lambda array: array[None], row)
+            return jax.jacrev(lambda params: self.unflatten(params)(one.inputs).log_prob(one.action)[0])(self.params)
+
+        def add(total: Array, chunk: Samples) -> tuple[Array, None]:
+            u = jnp.where(chunk.valid[..., None], jax.vmap(scores)(chunk), 0.0).reshape(-1, len(self.params))
+            return total + u.T @ u, None
+
+        rows = len(self.samples.valid)
+        size = min(rows, max(1, _SCORES_AT_ONCE * rows // self.samples.valid.size))
+
+        def in_chunks(array: Array) -> Array:
+            padded = jnp.pad(array, [(0, -rows % size)] + [(0, 0)] * (array.ndim - 1))
+            return padded.reshape(-1, size, *array.shape[1:])
+
+        total, _ = jax.lax.scan(add, jnp.zeros(self.params.shape * 2), jax.tree.map(in_chunks, self.samples))
+        return self.average.total(total) / jnp.maximum(self.average.count, 1)
+
+    def problem(
+        self,
+        advantage: Array,
+        *,
+        entropy_weight: float,
+        max_kl: float,
+        decay: ScalarLike,
+        cg_steps: int,
+        cg_damping: float,
+        fisher_fraction: float,
+        key: PRNGKeyArray,
+    ) -> LocalProblem:
+        """Raising L within the KL limit, as a step rule sees it."""
+        average = self.average
+
+        def share(params: Vector) -> Scalar:
+            return self.gain_share(self.distribution(params), advantage, entropy_weight)
+
+        def measure(params: Vector) -> tuple[Scalar, Scalar]:
+            new = self.distribution(params)
+            return average.total(self.gain_share(new, advantage, entropy_weight)), self.kl(new)
+
+        return LocalProblem(
+            self.params,
+            self.gradient(advantage, entropy_weight),
+            measure,
+            fisher_product=damped(self.fisher_product(fisher_fraction, key), cg_damping),
+            hessian_product=lambda vector: average.total(hessian_product(share, self.params)(vector)),
+            max_kl=decay * max_kl,
+            decay=decay,
+            cg_steps=cg_steps,
+            damping=cg_damping,
+            explicit_fisher=self.explicit_fisher,
+        )
+
+    def follow(self, rule: StepRule, state: Any, problem: LocalProblem, key: PRNGKeyArray) -> tuple[Actor, Any, Values]:
+        """The actor after one step of `rule`, the rule's new state, and what the step came to."""
+        returned = rule.step(problem, state, key)
+        if not (isinstance(returned, tuple) and len(returned) == 3 and jnp.shape(returned[0]) == self.params.shape):
+            raise SettingError(
+                f"{type(rule).__name__}.step must return (new parameters, its state, a dict of numbers to log).",
+                "step_rule",
+            )
+        params, state, values = returned
+        if not {"gain", "kl"} <= values.keys():
+            values = dict(zip(("gain", "kl"), problem.measure(params), strict=True)) | values
+        common = {
+            "entropy": self.average(self.old.entropy()),
+            "gradient_norm": jnp.linalg.norm(problem.gradient),
+            "expected_gain": problem.gradient @ (params - self.params),
+        }
+        return self.unflatten(params), state, common | values

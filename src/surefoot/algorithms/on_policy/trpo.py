@@ -1,0 +1,20 @@
+"""Trust region policy optimisation."""
+
+from typing import final
+
+from surefoot.algorithms.on_policy.natural import AbstractNatural
+from surefoot.algorithms.on_policy.step_rules import StepRule, StepRuleSetting, TrustRegion
+
+
+@final
+class TRPO(AbstractNatural):
+    """Trust region policy optimisation: a natural step that is checked before it is kept.
+
+    Schulman et al. (2015). Each update raises mean(ρ·A) while the mean KL from the old policy stays within `max_kl`.
+    """
+
+    step_rule: StepRuleSetting = TrustRegion()
+
+    @property
+    def rule(self) -> StepRule:
+        return self.step_rule

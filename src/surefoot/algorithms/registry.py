@@ -1,0 +1,34 @@
+"""The algorithms that ship, by the names that the command line uses. Nothing here imports JAX."""
+
+from typing import Any
+
+from surefoot import own_code
+from surefoot.errors import SurefootError, nearest
+
+ALGORITHMS = {
+    "vpg": "surefoot.algorithms.on_policy.vpg:VPG",
+    "a2c": "surefoot.algorithms.on_policy.a2c:A2C",
+    "ppo": "surefoot.algorithms.on_policy.ppo:PPO",
+    "npg": "surefoot.algorithms.on_policy.npg:NPG",
+    "trpo": "surefoot.algorithms.on_policy.trpo:TRPO",
+}
+
+
+def shipped(name: str) -> Any:
+    """The class of an algorithm that ships, whatever the letter case, hyphens and underscores of `name`."""
+    by_letters = {_letters(known): reference for known, reference in ALGORITHMS.items()}
+    if _letters(name) not in by_letters:
+        raise SurefootError(
+            f"There is no algorithm named {name!r}. {nearest(name, ALGORITHMS)} Your own is named as my.py:MyAlgorithm."
+        )
+    return own_code.load(by_letters[_letters(name)])
+
+
+def name_of(algorithm: Any) -> str:
+    """The name that a run records: a short one, or a reference to the user's own code."""
+    reference = own_code.reference_to(algorithm)
+    return next((name for name, known in ALGORITHMS.items() if known == reference), reference)
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))

@@ -1,0 +1,1 @@
+"""Spaces, the batched environment interface and its adapters."""

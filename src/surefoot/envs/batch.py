@@ -1,0 +1,157 @@
+"""The one batched interface that every algorithm is written against."""
+
+import dataclasses
+from typing import NamedTuple, Protocol
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from surefoot import trees
+from surefoot.envs.faults import Faults
+from surefoot.envs.simulator import EnvSpec
+
+Leaves = tuple[Array, ...]
+"""An observation or an action: a batch of each leaf of its space."""
+
+
+class View(eqx.Module):
+    """What each copy shows for its next action."""
+
+    observation: Leaves
+    mask: Bool[Array, "copy choice"] | None
+
+
+class Episode(eqx.Module):
+    """Each copy's totals over its episode so far."""
+
+    reward: Float[Array, " copy"]
+    length: Int[Array, " copy"]
+    costs: Float[Array, "copy cost"]
+
+
+class Result(NamedTuple):
+    """What an adapter reports of one step."""
+
+    successor: Leaves
+    reward: Float[Array, " copy"]
+    costs: Float[Array, "copy cost"]
+    extras: Float[Array, "copy extra"]
+    terminated: Bool[Array, " copy"]
+    truncated: Bool[Array, " copy"]
+    valid: Bool[Array, " copy"]
+
+
+class Transition(eqx.Module):
+    """One step of every copy. A step that is not `valid` is no transition: it pays nothing, and it cuts traces."""
+
+    successor: Leaves
+    """The true next observation, from before any reset."""
+    reward: Float[Array, "*time copy"]
+    costs: Float[Array, "*time copy cost"]
+    extras: Float[Array, "*time copy extra"]
+    """The values of `spec.extras`, with NaN for those that the step did not report."""
+    terminated: Bool[Array, "*time copy"]
+    truncated: Bool[Array, "*time copy"]
+    valid: Bool[Array, "*time copy"]
+    episode: Episode
+    """Totals up to and including this step."""
+
+    @property
+    def finished(self) -> Bool[Array, "*time copy"]:
+        """Whether an episode ended with this step."""
+        return self.valid & (self.terminated | self.truncated)
+
+
+class EnvState(eqx.Module):
+    """Where a batch stands. The training loop finds these in an algorithm's state, to check them and to resume."""
+
+    inner: PyTree
+    view: View = trees.stored_as("")
+    episode: Episode
+    steps: Int[Array, " copy"]
+    """Each copy's transitions over the whole run."""
+    faults: Faults
+    name: str = eqx.field(static=True)
+
+    @property
+    def first(self) -> Bool[Array, " copy"]:
+        """Whether each observation is the first of its episode."""
+        return self.episode.length == 0
+
+
+class Copies(Protocol):
+    """An adapter: it settles one kind of environment's autoreset convention."""
+
+    def reset(self, inner: PyTree | None, chosen: Array, key: PRNGKeyArray) -> tuple[PyTree, View]:
+        """Start episodes in the chosen copies; the view of the others is not read. `inner` is None at first."""
+
+    def step(
+        self, inner: PyTree, action: Leaves, active: Array | None, healthy: Array, key: PRNGKeyArray
+    ) -> tuple[PyTree, View, Result]:
+        """Step the active copies (None means all). Once a batch is not `healthy`, stepping is optional."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """Copies of an environment that step together, inside compiled code, and reset themselves."""
+
+    name: str
+    spec: EnvSpec
+    size: int
+    copies: Copies
+
+    def reset(self, key: PRNGKeyArray) -> EnvState:
+        """Start every copy."""
+        inner, view = self.copies.reset(None, jnp.ones(self.size, bool), key)
+        steps = jnp.zeros(self.size, jnp.int32)
+        faults = Faults.none(self.size).after(self.spec, steps, observation=view.observation, mask=view.mask)
+        return EnvState(inner, view, self._no_episode(), steps, faults, self.name)
+
+    def restart(self, state: EnvState, chosen: Bool[Array, " copy"], key: PRNGKeyArray) -> EnvState:
+        """Abandon the episodes of the chosen copies, and start new ones from `key`."""
+        inner, view = self.copies.reset(state.inner, chosen, key)
+        view, episode = trees.select(chosen, (view, self._no_episode()), (state.view, state.episode))
+        faults = state.faults.after(self.spec, state.steps, observation=view.observation, mask=view.mask)
+        return EnvState(inner, view, episode, state.steps, faults, self.name)
+
+    def step(
+        self, state: EnvState, action: Leaves, key: PRNGKeyArray, active: Bool[Array, " copy"] | None = None
+    ) -> tuple[EnvState, Transition]:
+        """Take an action, in the environment's own units, in every copy or only in the `active` ones."""
+        faults = state.faults.after(self.spec, state.steps + 1, action=action)
+        inner, view, result = self.copies.step(state.inner, action, active, faults.healthy, key)
+        if active is not None:
+            view = trees.select(active, view, state.view)
+        valid, steps = result.valid, state.steps + result.valid
+        reward, costs = jnp.where(valid, result.reward, 0.0), jnp.where(valid[:, None], result.costs, 0.0)
+        transition = Transition(
+            successor=trees.select(valid, result.successor, state.view.observation),
+            reward=reward,
+            costs=costs,
+            extras=jnp.where(valid[:, None], result.extras, np.nan),
+            terminated=result.terminated & valid,
+            truncated=result.truncated | ~valid,
+            valid=valid,
+            episode=Episode(state.episode.reward + reward, state.episode.length + valid, state.episode.costs + costs),
+        )
+        faults = faults.after(
+            self.spec,
+            steps,
+            reward=reward,
+            costs=costs,
+            successor=transition.successor,
+            observation=view.observation,
+            mask=view.mask,
+        )
+        episode = trees.select(transition.finished, self._no_episode(), transition.episode)
+        return EnvState(inner, view, episode, steps, faults, self.name), transition
+
+    def _no_episode(self) -> Episode:
+        size = self.size
+        return Episode(
+            jnp.zeros(size, jnp.float32),
+            jnp.zeros(size, jnp.int32),
+            jnp.zeros((size, self.spec.num_costs), jnp.float32),
+        )

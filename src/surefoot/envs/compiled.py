@@ -1,0 +1,186 @@
+"""The adapter for environments written in JAX."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from surefoot import trees
+from surefoot.envs.batch import Leaves, Result, View
+from surefoot.envs.env import Env, Outcome
+from surefoot.envs.masks import MASK_KEY, find_mask, flatten_mask
+from surefoot.envs.simulator import COST_KEY, EnvSpec, Records
+from surefoot.envs.spaces import Space
+from surefoot.errors import SurefootError
+
+
+def read_spec(env: Env, log_info: tuple[str, ...]) -> EnvSpec:
+    """Learn an environment's masks and costs by tracing it, without running it."""
+    for name in ("observation_space", "action_space"):
+        if not hasattr(env, name):
+            raise SurefootError(f"{type(env).__name__} has no {name}. Set it to a Gymnasium space.")
+    observations, actions = Space.of(env.observation_space, "observation"), Space.of(env.action_space, "action")
+    spec = EnvSpec(observations, actions, max_episode_steps=env.max_episode_steps, log_info=log_info)
+
+    def trace(key: PRNGKeyArray) -> tuple[PyTree, dict[str, Any]]:
+        state, observation = env.reset(key)
+        action = tuple(jnp.zeros(leaf.shape, leaf.narrow_dtype) for leaf in actions.leaves)
+        return _mask_of(env, state, observation), dict(_step(env, actions, state, action, key)[1].info)
+
+    mask, info = jax.eval_shape(trace, jax.random.key(0))
+    if mask is None and MASK_KEY in info:
+        raise SurefootError(
+            f"{type(env).__name__} gives its mask in `info`, which leaves the first step of an episode without one. "
+            "Give it a method action_mask(state) instead."
+        )
+    return dataclasses.replace(spec, masked=mask is not None, num_costs=info[COST_KEY].size if COST_KEY in info else 0)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class CompiledCopies:
+    """`vmap` over one environment, with the time limit and the reset in the same step as an episode's end."""
+
+    env: Env
+    spec: EnvSpec
+    size: int
+
+    def reset(self, inner: PyTree | None, chosen: Array, key: PRNGKeyArray) -> tuple[PyTree, View]:
+        fresh, view = self.start(jax.random.split(key, self.size))
+        return fresh if inner is None else trees.select(chosen, fresh, inner), view
+
+    def step(
+        self, inner: PyTree, action: Leaves, active: Array | None, healthy: Array, key: PRNGKeyArray
+    ) -> tuple[PyTree, View, Result]:
+        moved, view, result = self.advance(inner, action, jax.random.split(jax.random.fold_in(key, 0), self.size))
+        if active is not None:
+            moved, result = trees.select(active, moved, inner), result._replace(valid=active)
+        ended = result.valid & (result.terminated | result.truncated)
+
+        def restart() -> tuple[PyTree, View]:
+            fresh = self.start(jax.random.split(jax.random.fold_in(key, 1), self.size))
+            return trees.select(ended, fresh, (moved, view))
+
+        return *jax.lax.cond(ended.any(), restart, lambda: (moved, view)), result
+
+    def start(self, keys: PRNGKeyArray) -> tuple[PyTree, View]:
+        """A new episode from each key."""
+
+        def one(key: PRNGKeyArray) -> tuple[PyTree, View]:
+            state, observation = self.env.reset(key)
+            return {"state": state, "elapsed": jnp.int32(0)}, self._view(state, observation)
+
+        return jax.vmap(one)(keys)
+
+    def advance(self, inner: PyTree, action: Leaves, keys: PRNGKeyArray) -> tuple[PyTree, View, Result]:
+        """One step of each copy, with no reset."""
+
+        def one(inner: PyTree, action: Leaves, key: PRNGKeyArray) -> tuple[PyTree, View, Result]:
+            state, outcome = _step(self.env, self.spec.actions, inner["state"], action, key)
+            elapsed, view = inner["elapsed"] + 1, self._view(state, outcome.observation)
+            truncated = _scalar(outcome.truncated, "truncated", bool)
+            if self.spec.max_episode_steps is not None:
+                truncated |= elapsed >= self.spec.max_episode_steps
+            extras = [_scalar(outcome.info.get(name, np.nan), f"info[{name!r}]") for name in self.spec.extras]
+            result = Result(
+                successor=view.observation,
+                reward=_scalar(outcome.reward, "reward"),
+                costs=jnp.ravel(jnp.asarray(outcome.info.get(COST_KEY, ()), jnp.float32)),
+                extras=jnp.stack(extras),
+                terminated=_scalar(outcome.terminated, "terminated", bool),
+                truncated=truncated,
+                valid=jnp.array(True),
+            )
+            if changed := trees.changed_form(inner["state"], state):
+                raise SurefootError(
+                    f"The environment's step must keep the shapes and dtypes that reset gave its state, but {changed}. "
+                    "Start a float at 0.0, for instance, rather than at 0."
+                )
+            return {"state": state, "elapsed": elapsed}, view, result
+
+        return jax.vmap(one)(inner, action, keys)
+
+    def _view(self, state: PyTree, observation: PyTree) -> View:
+        space, leaves = self.spec.observations, []
+        for leaf, part in zip(space.leaves, space.split(observation), strict=True):
+            leaves.append(jnp.asarray(part).astype(leaf.narrow_dtype))
+            if leaves[-1].shape != leaf.shape:
+                raise leaf.wrong_shape("observation", leaves[-1].shape)
+        mask = _mask_of(self.env, state, observation)
+        return View(tuple(leaves), None if mask is None else flatten_mask(mask, self.spec.actions, xp=jnp))
+
+
+class CompiledSimulator:
+    """A compiled environment driven from the host, for evaluation. Each copy's randomness comes from its own seed."""
+
+    def __init__(self, copies: CompiledCopies) -> None:
+        self.records = Records(copies.spec, copies.size, exact=True)
+        self._leaves = copies.spec.actions.leaves
+        self._start, self._advance = jax.jit(partial(_start, copies)), jax.jit(partial(_advance, copies))
+        self._carry: PyTree = None
+
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        chosen = np.array([seed is not None for seed in seeds])
+        fresh = self._start(np.array([seed or 0 for seed in seeds], np.uint32))
+        self._show(fresh if chosen.all() else trees.select(chosen, fresh, self._carry))
+
+    def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
+        action = tuple(part.astype(leaf.narrow_dtype) for leaf, part in zip(self._leaves, actions, strict=True))
+        carry, result = self._advance(self._carry, action, active)
+        self._show(carry)
+        for column, part in zip(self.records.successor, result.successor, strict=True):
+            column[...] = part
+        for name in Result._fields[1:]:
+            self.records.table[name] = getattr(result, name)
+
+    def close(self) -> None:
+        self._carry = None
+
+    def _show(self, carry: PyTree) -> None:
+        self._carry = _, view, _ = carry
+        for column, part in zip(self.records.observation, view.observation, strict=True):
+            column[...] = part
+        if view.mask is not None:
+            self.records.mask[...] = view.mask
+
+
+def _start(copies: CompiledCopies, seeds: Array) -> PyTree:
+    keys = jax.vmap(lambda seed: jax.random.split(jax.random.key(seed)), out_axes=1)(seeds)
+    return *copies.start(keys[0]), keys[1]
+
+
+def _advance(copies: CompiledCopies, carry: PyTree, action: Leaves, active: Array) -> tuple[PyTree, Result]:
+    inner, _, keys = carry
+    keys, step_keys, reset_keys = jax.vmap(partial(jax.random.split, num=3), out_axes=1)(keys)
+    inner, view, result = copies.advance(inner, action, step_keys)
+    inner, view = trees.select(result.terminated | result.truncated, copies.start(reset_keys), (inner, view))
+    return trees.select(active, (inner, view, keys), carry), result._replace(valid=active)
+
+
+def _step(env: Env, actions: Space, state: PyTree, action: Leaves, key: PRNGKeyArray) -> tuple[PyTree, Outcome]:
+    typed = [
+        (part if leaf.is_float or leaf.is_choice else jnp.rint(part)).astype(jax.dtypes.canonicalize_dtype(leaf.dtype))
+        for leaf, part in zip(actions.leaves, action, strict=True)
+    ]
+    returned = env.step(state, actions.join(typed), key)
+    if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Outcome)):
+        raise SurefootError(
+            f"{type(env).__name__}.step must return (state, surefoot.Outcome(observation, reward, terminated))."
+        )
+    return returned
+
+
+def _mask_of(env: Env, state: PyTree, observation: PyTree) -> PyTree:
+    mask = env.action_mask(state)
+    return find_mask(observation, {}) if mask is None and isinstance(observation, Mapping) else mask
+
+
+def _scalar(value: Any, name: str, dtype: Any = jnp.float32) -> Array:
+    array = jnp.asarray(value)
+    if array.size != 1:
+        raise SurefootError(f"A step's {name} must be one number, but it has shape {array.shape}.")
+    return array.reshape(()).astype(dtype)

@@ -1,0 +1,42 @@
+"""An environment written in JAX."""
+
+import abc
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
+
+
+class Outcome(NamedTuple):
+    """What one step gives. `info` may hold "cost", "is_success" and numbers to log, the same keys at every step."""
+
+    observation: PyTree
+    reward: ArrayLike
+    terminated: ArrayLike = False
+    truncated: ArrayLike = False
+    info: Mapping[str, Any] = MappingProxyType({})
+
+
+class Env(abc.ABC):
+    """One copy of an environment in pure JAX. Surefoot batches it, compiles it and resets it when an episode ends.
+
+    Set `observation_space` and `action_space` to Gymnasium spaces. The state is any tree of arrays.
+    """
+
+    observation_space: Any
+    action_space: Any
+    max_episode_steps: int | None = None
+    """Episodes are truncated after this many steps."""
+
+    @abc.abstractmethod
+    def reset(self, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
+        """The first state and observation of an episode."""
+
+    @abc.abstractmethod
+    def step(self, state: PyTree, action: PyTree, key: PRNGKeyArray) -> tuple[PyTree, Outcome]:
+        """The next state and what came of the action. It never resets."""
+
+    def action_mask(self, state: PyTree) -> PyTree:
+        """Which actions `state` allows, or None where the environment has no masks."""
+        return None

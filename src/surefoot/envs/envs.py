@@ -1,0 +1,78 @@
+"""The factory of batches that an algorithm is handed."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Self, TypeVar
+
+import jax
+
+from surefoot.envs.batch import Batch
+from surefoot.envs.python.bridge import BridgedCopies, Server
+from surefoot.envs.sources import CompiledSource, Need, Source
+from surefoot.errors import SurefootError
+
+Value = TypeVar("Value")
+
+
+class Envs(contextlib.AbstractContextManager["Envs"]):
+    """Independent batches of one environment. `num_envs` is the number of copies that the user asked for."""
+
+    def __init__(
+        self,
+        source: Source,
+        num_envs: int,
+        *,
+        workers: int | None = None,
+        steps: int = 0,
+        pulse: Callable[[], None] = lambda: None,
+    ) -> None:
+        if workers and (isinstance(source, CompiledSource) or source.fixed_size is not None):
+            raise SurefootError(
+                "workers applies to Python environments given as an id, a class or a factory of single environments. "
+                "Leave it out for this one."
+            )
+        self.spec, self.num_envs, self.can_pause = source.spec, num_envs, source.can_pause
+        self.compiled = isinstance(source, CompiledSource)
+        self._source, self._workers, self._steps, self._pulse = source, workers, steps, pulse
+        self._batches: dict[str, Batch] = {}
+        self._bridges: list[BridgedCopies] = []
+        self._server = Server()
+
+    def batch(self, name: str = "train", size: int | None = None) -> Batch:
+        """The batch of this name, made on first use with `size` copies (by default, `num_envs`)."""
+        if name not in self._batches:
+            self._batches[name] = self._open(name, size or self.num_envs)
+        return self._batches[name]
+
+    def run(self, program: Callable[[], Value]) -> Value:
+        """Wait for a compiled program that steps these environments."""
+        return jax.block_until_ready(program()) if self.compiled else self._server.run(program, self._pulse)
+
+    @property
+    def steps_served(self) -> int:
+        """Steps that Python environments have taken so far, in the middle of an update too."""
+        return sum(bridge.steps_served for bridge in self._bridges)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.ExitStack() as stack:
+            while self._bridges:
+                stack.callback(self._bridges.pop().simulator.close)
+
+    def _open(self, name: str, size: int) -> Batch:
+        source = self._source
+        if isinstance(source, CompiledSource):
+            return Batch(name, self.spec, size, source.copies(size))
+        if source.fixed_size not in (None, size):
+            raise SurefootError(
+                f"The environment that was given has {source.fixed_size} "
+                f"{'copy' if source.fixed_size == 1 else 'copies'}, not {size}. Leave num_envs out, or pass an id, a "
+                "class or a factory of single environments."
+            )
+        if source.shared and self._bridges:
+            raise SurefootError("This algorithm needs several batches. Pass an id, a class or a factory.")
+        simulator = source.open(Need(size, self._workers, self._steps, pulse=self._pulse))
+        self._bridges.append(BridgedCopies(simulator, self.spec, self._server))
+        return Batch(name, self.spec, size, self._bridges[-1])

@@ -1,0 +1,100 @@
+"""Bad numbers from an environment or a policy. Compiled code cannot raise, so it notes each copy's first fault."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from surefoot.envs.masks import allows_nothing
+from surefoot.envs.simulator import EnvSpec
+from surefoot.errors import SurefootError
+
+_ACTION, _REWARD, _COST, _MASK, _FIRST_LEAF = range(1, 6)
+
+
+class Faults(eqx.Module):
+    """The code of each copy's first fault (0 for none), and the copy's step at which it came."""
+
+    code: Int[Array, " copy"]
+    step: Int[Array, " copy"]
+
+    @staticmethod
+    def none(size: int) -> "Faults":
+        return Faults(jnp.zeros(size, jnp.int32), jnp.zeros(size, jnp.int32))
+
+    @property
+    def healthy(self) -> Bool[Array, ""]:
+        return jnp.all(self.code == 0)
+
+    def after(self, spec: EnvSpec, step: Array, **seen: Any) -> "Faults":
+        """These faults, and any new ones in what was `seen`, named as `fault_codes` names it."""
+        clean = self.code == 0
+        return Faults(jnp.where(clean, fault_codes(spec, jnp, **seen), self.code), jnp.where(clean, step, self.step))
+
+    def raise_earliest(self, spec: EnvSpec) -> None:
+        codes, steps = np.asarray(self.code), np.asarray(self.step)
+        if codes.any():
+            copy = min(np.flatnonzero(codes), key=lambda copy: steps[copy])
+            when = f"at its step {steps[copy]}" if steps[copy] else "at its first reset"
+            raise fault_error(spec, codes[copy], f"copy {copy} of {len(codes)} (counting from 0) {when}")
+
+
+def fault_codes(
+    spec: EnvSpec,
+    xp: Any,
+    *,
+    action: Sequence[Any] = (),
+    reward: Any = None,
+    costs: Any = None,
+    successor: Sequence[Any] = (),
+    observation: Sequence[Any] = (),
+    mask: Any = None,
+) -> Any:
+    """For each copy, the code of the first thing wrong among those given, or 0. `xp` is NumPy or `jax.numpy`."""
+
+    def checks() -> Iterator[tuple[int, Any]]:
+        for part in action:
+            yield _ACTION, ~xp.isfinite(part)
+        for code, numbers in ((_REWARD, reward), (_COST, costs)):
+            if numbers is not None:
+                yield code, ~xp.isfinite(numbers)
+        for leaves in (successor, observation):
+            for i, (leaf, part) in enumerate(zip(spec.observations.leaves, leaves, strict=False)):
+                if leaf.is_float:
+                    yield _FIRST_LEAF + i, ~xp.isfinite(part)
+                elif leaf.kind != "Box":
+                    yield _FIRST_LEAF + i, (part < leaf.low) | (part > leaf.high)
+        if mask is not None:
+            yield _MASK, allows_nothing(mask, spec.actions, xp)
+
+    codes = np.int32(0)
+    for code, wrong in reversed(list(checks())):
+        codes = xp.where(wrong.any(axis=tuple(range(1, wrong.ndim))), np.int32(code), codes)
+    return codes
+
+
+def fault_error(spec: EnvSpec, code: int, where: str) -> SurefootError:
+    """The error for a fault code. `where` names the copy or episode, and the step."""
+    if code == _ACTION:
+        return SurefootError(
+            f"The policy gave an action that is NaN or infinite to {where}. If it diverged in training, lower "
+            "learning_rate or max_kl."
+        )
+    if code == _MASK:
+        return SurefootError(
+            f"The action mask allows nothing in {where}, although the episode has not ended. Allow at least one "
+            "action, or end the episode there."
+        )
+    what = {_REWARD: "reward", _COST: "cost"}.get(int(code))
+    if what is None:
+        leaf = spec.observations.leaves[code - _FIRST_LEAF]
+        what = leaf.name("observation")
+        if not leaf.is_float:
+            return SurefootError(f"The {what} is outside its space, {leaf}, in {where}. Correct one or the other.")
+    return SurefootError(
+        f"The environment's {what} is NaN or infinite in {where}. Make the environment return finite numbers, for "
+        "instance by ending an episode whose simulation has diverged."
+    )

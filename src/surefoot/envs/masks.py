@@ -1,0 +1,76 @@
+"""Action masks. Inside Surefoot a mask is one flat vector of flags, with a flag for each value of each choice."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from surefoot.envs.spaces import Leaf, Space
+from surefoot.errors import SurefootError
+
+MASK_KEY = "action_mask"
+
+
+def mask_size(actions: Space) -> int:
+    return sum(int(leaf.choices.sum()) for leaf in actions.leaves if leaf.is_choice)
+
+
+def find_mask(observation: Any, info: Mapping[str, Any]) -> Any:
+    """The mask that came with an observation, in its info or inside a Dict observation; or None."""
+    if MASK_KEY in info:
+        return info[MASK_KEY]
+    return observation.get(MASK_KEY) if isinstance(observation, Mapping) else None
+
+
+def flatten_mask(mask: Any, actions: Space, batch: tuple[int, ...] = (), xp: Any = np) -> Any:
+    """A mask as users write it, made flat. `xp` is NumPy or `jax.numpy`.
+
+    It may be flat already, or nested like the action. There a part that is left out or None allows everything, and
+    the mask of a MultiDiscrete may be a tuple with an array for each entry, as Gymnasium's `sample` takes it.
+    """
+    size = mask_size(actions)
+    if size == 0:
+        raise SurefootError(f"There is an action mask, but the actions ({actions}) hold no choice. Remove the mask.")
+    if actions.nesting is not None and isinstance(mask, Mapping | tuple):
+        parts = [_leaf_mask(mask, leaf, batch, xp) for leaf in actions.leaves if leaf.is_choice]
+        return xp.concatenate(parts, axis=-1)
+    return _flat(mask, size, actions, batch, xp)
+
+
+def _leaf_mask(mask: Any, leaf: Leaf, batch: tuple[int, ...], xp: Any) -> Any:
+    size = int(leaf.choices.sum())
+    for key in leaf.path:
+        mask = mask.get(key) if isinstance(mask, Mapping) else mask[key]
+        if mask is None:
+            return xp.ones((*batch, size), bool)
+    return _flat(mask, size, leaf, batch, xp)
+
+
+def _flat(mask: Any, size: int, owner: Space | Leaf, batch: tuple[int, ...], xp: Any) -> Any:
+    def pieces(part: Any) -> list[Any]:
+        nested = isinstance(part, tuple) or (isinstance(part, list) and not batch)
+        if nested and len(part) > 0 and not np.isscalar(part[0]):
+            return [piece for child in part for piece in pieces(child)]
+        return [xp.asarray(part)]
+
+    arrays = pieces(mask)
+    if all(array.shape[: len(batch)] == batch and array.dtype.kind in "biuf" for array in arrays):
+        flat = xp.concatenate([array.reshape(*batch, -1) for array in arrays], axis=-1)
+        if flat.shape[-1] == size:
+            return flat != 0
+    raise SurefootError(
+        f"An action mask for {owner} needs {size} flags, one for each value of each entry (1 allows it)"
+        f"{f', for each of {batch[0]} observations' if batch else ''}, but it has shape "
+        f"{', '.join(str(array.shape) for array in arrays)}."
+    )
+
+
+def allows_nothing(mask: Any, actions: Space, xp: Any = np) -> Any:
+    """For each flat mask, whether some entry of the action is left with no value to take."""
+    counts = np.concatenate([leaf.choices for leaf in actions.leaves if leaf.is_choice])
+    if len(counts) == 1:
+        return ~mask.any(axis=-1)
+    allowed_so_far = xp.cumsum(mask, axis=-1)[..., np.cumsum(counts) - 1]
+    return (xp.diff(allowed_so_far, axis=-1, prepend=0) == 0).any(axis=-1)

@@ -1,0 +1,147 @@
+"""Calling Python environments from inside compiled code. All use of JAX's host callbacks is in this file.
+
+XLA may run a callback on any of its threads, while a simulator with an OpenGL context or a database handle must stay
+on the thread that made it. So the compiled program runs on a helper thread, and the calling thread serves its steps.
+"""
+
+import queue
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import io_callback
+from jax.experimental.buffer_callback import buffer_callback
+from jaxtyping import Array, PRNGKeyArray
+
+from surefoot.envs.batch import Leaves, Result, View
+from surefoot.envs.simulator import EnvSpec, Simulator
+
+Value = TypeVar("Value")
+_POLL_SECONDS = 0.2
+
+
+class Server:
+    """Runs a compiled program, and does on the calling thread whatever that program asks of the host."""
+
+    def __init__(self) -> None:
+        self._requests: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._serving = self._abandoned = False
+
+    def run(self, program: Callable[[], Value], pulse: Callable[[], None]) -> Value:
+        """The program's result. An exception from an environment or from `pulse` ends it, and is raised as itself."""
+        self._requests, self._replies = queue.SimpleQueue(), queue.SimpleQueue()
+        self._serving, self._abandoned = True, False
+        outcome: dict[str, Any] = {}
+
+        def compute() -> None:
+            try:
+                outcome["value"] = jax.block_until_ready(program())
+            except Exception as error:
+                outcome["error"] = error
+            self._requests.put(None)
+
+        helper = threading.Thread(target=compute, name="surefoot-program", daemon=True)
+        helper.start()
+        try:
+            self._serve(pulse)
+        except BaseException:
+            self._abandoned = True
+            self._replies.put(None)
+            raise
+        finally:
+            helper.join()
+            self._serving = False
+        if "error" in outcome:
+            raise outcome["error"]
+        return outcome["value"]
+
+    def ask(self, work: Callable[[], None]) -> None:
+        """Have `work` done by the serving thread, or here if the program was started without one."""
+        if not self._serving:
+            work()
+            return
+        if not self._abandoned:
+            self._requests.put(work)
+            self._replies.get()
+        if self._abandoned:
+            raise RuntimeError("The program was abandoned.")
+
+    def _serve(self, pulse: Callable[[], None]) -> None:
+        while True:
+            try:
+                work = self._requests.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                pulse()
+                continue
+            if work is None:
+                return
+            pulse()
+            work()
+            self._replies.put(None)
+
+
+class BridgedCopies:
+    """A simulator as compiled code sees it. Its state is a counter, which keeps the calls in order."""
+
+    def __init__(self, simulator: Simulator, spec: EnvSpec, server: Server) -> None:
+        self.simulator, self._spec, self._server = simulator, spec, server
+        self.steps_served = 0
+
+    def reset(self, inner: Array | None, chosen: Array, key: PRNGKeyArray) -> tuple[Array, View]:
+        def work(seeds: np.ndarray, chosen: np.ndarray) -> None:
+            self.simulator.reset([int(seed) if wanted else None for seed, wanted in zip(seeds, chosen, strict=True)])
+
+        # Seeds are drawn, not counted up, so that runs with neighbouring seeds share no stream. Some take only int32.
+        seeds = jax.random.bits(key, chosen.shape, jnp.uint32) >> 1
+        inner, raw = self._call(work, jnp.int32(0) if inner is None else inner, seeds, chosen)
+        return inner, self._view(raw)
+
+    def step(
+        self, inner: Array, action: Leaves, active: Array | None, healthy: Array, key: PRNGKeyArray
+    ) -> tuple[Array, View, Result]:
+        def work(active: np.ndarray, *action: np.ndarray) -> None:
+            self.simulator.step(action, active)
+            self.steps_served += int(np.count_nonzero(self.simulator.records.valid))
+
+        stepping = healthy & (jnp.ones(len(self.simulator.records.table), bool) if active is None else active)
+        inner, raw = self._call(work, inner, stepping, *action)
+        columns = (self._column(raw, name) for name in Result._fields[1:])
+        return inner, self._view(raw), Result(self._leaves(raw, "successor"), *columns)
+
+    def _call(self, work: Callable[..., None], counter: Array, *arguments: Array) -> tuple[Array, Array]:
+        """Do `work` on the host, and bring back the bytes of the records."""
+        records = self.simulator.records.bytes
+        shape = jax.ShapeDtypeStruct(records.shape, np.uint8)
+
+        def in_place(_: Any, out: Any, __: Any, *buffers: Any) -> None:
+            self._server.ask(partial(work, *map(np.asarray, buffers)))
+            np.asarray(out)[...] = records
+
+        def by_copy(_: Any, *arrays: Any) -> np.ndarray:
+            self._server.ask(partial(work, *map(np.asarray, arrays)))
+            return records.copy()
+
+        if jax.default_backend() == "cpu":
+            raw = buffer_callback(in_place, shape, has_side_effect=True)(counter, *arguments)
+        else:
+            raw = io_callback(by_copy, shape, counter, *arguments)
+        # Making the counter depend on this call's result stops the next call from overtaking it.
+        return counter + 1 + raw[0, 0].astype(jnp.int32), raw
+
+    def _view(self, raw: Array) -> View:
+        return View(self._leaves(raw, "observation"), self._column(raw, "mask") if self._spec.masked else None)
+
+    def _leaves(self, raw: Array, role: str) -> Leaves:
+        return tuple(self._column(raw, f"{role}{i}") for i in range(len(self._spec.observations.leaves)))
+
+    def _column(self, raw: Array, name: str) -> Array:
+        field, offset = (self.simulator.records.table.dtype.fields or {})[name][:2]
+        shape, piece = (len(raw), *field.shape), raw[:, offset : offset + field.itemsize]
+        if field.base.itemsize == 1:
+            return piece.reshape(shape).astype(field.base)
+        return jax.lax.bitcast_convert_type(piece.reshape(*shape, field.base.itemsize), field.base)

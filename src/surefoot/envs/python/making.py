@@ -1,0 +1,92 @@
+"""From a name to a function that makes the environment."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import load_env_creator
+
+from surefoot import own_code
+from surefoot.errors import SurefootError, missing_extra, nearest
+
+
+@dataclasses.dataclass(frozen=True)
+class Named:
+    """Makes the environment that a Gymnasium id or a reference names. It is plain data, so any worker can take it."""
+
+    name: str
+    kwargs: Mapping[str, Any]
+
+    def __call__(self) -> Any:
+        where, _, last = self.name.rpartition(":")
+        if where:
+            module = own_code.import_module(where)
+            is_id = last in gymnasium.registry or not all(part.isidentifier() for part in last.split("."))
+            if hasattr(module, last) or not is_id:
+                return call_factory(own_code.load(self.name), self.kwargs)
+        return make_registered(gymnasium.registry[registered_id(last)], self.kwargs)
+
+
+def registered_id(name: str, others: Iterable[str] = ()) -> str:
+    """`name`, or its newest version if it has none, among Gymnasium's ids and `others`."""
+    known = [*gymnasium.registry, *others]
+    if name in known:
+        return name
+    versions = [id_ for id_ in known if id_.startswith(f"{name}-v") and id_[len(name) + 2 :].isdigit()]
+    if versions:
+        return max(versions, key=lambda id_: int(id_[len(name) + 2 :]))
+    raise SurefootError(
+        f"There is no environment named {name!r}. {nearest(name, known)} One that a package registers is named as "
+        "my_package:MyEnv-v0, and your own class as my_env.py:MyEnv."
+    )
+
+
+def portable_spec(name: str) -> Any:
+    """The registration of an id, holding the class itself if a worker could not import it by name."""
+    spec = gymnasium.registry[name]
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        return dataclasses.replace(spec, entry_point=load_env_creator(spec.entry_point))
+    return spec
+
+
+def make_registered(spec: Any, kwargs: Mapping[str, Any]) -> Any:
+    try:
+        # The probe makes the checks that matter, and the checker's wrapper would slow every step.
+        return gymnasium.make(spec, **{"disable_env_checker": True, **kwargs})
+    except gymnasium.error.DependencyNotInstalled as error:
+        extra = next((extra for extra in ("mujoco", "box2d") if extra in str(spec.entry_point)), None)
+        raise (missing_extra(spec.id, extra) if extra else SurefootError(f"Cannot make {spec.id}: {error}")) from None
+    except TypeError as error:
+        refused = next((name for name in kwargs if f"unexpected keyword argument {name!r}" in str(error)), None)
+        if refused is None:
+            raise
+        creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+        raise _unknown_argument(spec.id, refused, inspect.signature(creator)) from None
+
+
+def call_factory(factory: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call a class or function with `env_kwargs`, telling a mistake in them from an error inside it."""
+    name = getattr(factory, "__name__", repr(factory))
+    if not callable(factory):
+        raise SurefootError(f"{name} is not a class or a function. Name one that makes an environment.")
+    try:
+        signature = inspect.signature(factory)
+    except ValueError:
+        return factory(**kwargs)
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
+        for given in kwargs.keys() - signature.parameters.keys():
+            raise _unknown_argument(name, given, signature)
+    try:
+        signature.bind(**kwargs)
+    except TypeError as error:
+        raise SurefootError(f"Cannot make {name}: {error}. Pass it in env_kwargs.") from None
+    return factory(**kwargs)
+
+
+def _unknown_argument(env: str, given: str, signature: inspect.Signature) -> SurefootError:
+    advice = nearest(given, signature.parameters) if signature.parameters else "It takes none."
+    return SurefootError(f"env_kwargs has {given!r}, which {env} does not take. {advice}")

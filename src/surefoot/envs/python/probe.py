@@ -1,0 +1,71 @@
+"""Trying an environment out, to learn what its spaces do not say: masks, costs and speed."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from typing import Any
+
+import numpy as np
+
+from surefoot.envs.masks import find_mask, flatten_mask, mask_size
+from surefoot.envs.python.serial import check_shapes, five_values, missing_mask, one_number, two_values
+from surefoot.envs.simulator import COST_KEY, EnvSpec
+from surefoot.envs.spaces import Space
+from surefoot.errors import SurefootError
+
+_TIMED_STEPS, _TIMED_SECONDS = 8, 0.05
+
+
+def probe(env: Any, log_info: tuple[str, ...]) -> tuple[EnvSpec, float]:
+    """The environment's spec, and the seconds that one step takes. It plays a few steps of one episode."""
+    for name in ("observation_space", "action_space", "reset", "step"):
+        if not hasattr(env, name):
+            raise SurefootError(
+                f"{type(env).__name__} is not an environment: it has no {name}. Derive it from gymnasium.Env, or "
+                "from surefoot.Env if it is written in JAX."
+            )
+    observations, actions = Space.of(env.observation_space, "observation"), Space.of(env.action_space, "action")
+    limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+    spec = EnvSpec(observations, actions, max_episode_steps=limit, log_info=log_info)
+    observation, info = two_values(env.reset(seed=0))
+    masked, durations = find_mask(observation, info) is not None, list[float]()
+    while len(durations) < _TIMED_STEPS and sum(durations) < _TIMED_SECONDS:
+        check_shapes(spec, observation)
+        action = actions.rows(mild_action(actions, find_mask(observation, info)))[0]
+        started = time.perf_counter()
+        returned = env.step(action)
+        durations.append(time.perf_counter() - started)
+        observation, _, terminated, truncated, info = five_values(returned)
+        for name in spec.extras:
+            if info.get(name) is not None:
+                one_number(info[name], f"info[{name!r}]")
+        if len(durations) == 1:
+            spec = dataclasses.replace(spec, masked=masked, num_costs=np.size(info.get(COST_KEY, ())))
+        if terminated or truncated:
+            break
+        if masked != (find_mask(observation, info) is not None):
+            raise missing_mask()
+    check_shapes(spec, observation)
+    return spec, min(durations)
+
+
+def mild_action(actions: Space, mask: Any) -> list[np.ndarray]:
+    """A batch of one action that the space and the mask allow: the first choice, and the number nearest zero."""
+    allowed = np.ones(mask_size(actions), bool) if mask is None else flatten_mask(mask, actions)
+    parts, start = [], 0
+    for leaf in actions.leaves:
+        if not leaf.is_choice:
+            parts.append(np.clip(np.zeros(leaf.shape), leaf.low, leaf.high)[None])
+            continue
+        firsts = []
+        for count in leaf.choices:
+            if not allowed[start : start + count].any():
+                raise SurefootError(
+                    "The action mask allows nothing, although the episode has not ended. Allow at least one action, "
+                    "or end the episode there."
+                )
+            firsts.append(allowed[start : start + count].argmax())
+            start += count
+        parts.append((leaf.low + np.reshape(firsts, leaf.shape))[None])
+    return parts

@@ -1,0 +1,50 @@
+"""What a trainer and its workers say to each other over a socket."""
+
+from __future__ import annotations
+
+import socket
+import struct
+from collections.abc import Callable
+
+import numpy as np
+
+from surefoot.envs.simulator import EnvSpec
+
+PROBE, OPEN, RESET, STEP, DONE, FAILED = range(6)
+_HEADER = struct.Struct("<BQ")
+
+
+class Wire:
+    """Messages of a kind and a body. `waiting` is called whenever the socket times out, and may raise."""
+
+    def __init__(self, connection: socket.socket, waiting: Callable[[], None] = lambda: None) -> None:
+        self.connection, self._waiting = connection, waiting
+
+    def send(self, kind: int, body: bytes = b"") -> None:
+        unsent = memoryview(_HEADER.pack(kind, len(body)) + body)
+        while unsent:
+            try:
+                unsent = unsent[self.connection.send(unsent) :]
+            except TimeoutError:
+                self._waiting()
+
+    def receive(self) -> tuple[int, bytes]:
+        # The two ends take turns, so whatever has arrived belongs to one message.
+        message = bytearray()
+        while len(message) < _HEADER.size or len(message) < _HEADER.size + _HEADER.unpack_from(message)[1]:
+            try:
+                arrived = self.connection.recv(1 << 16)
+            except TimeoutError:
+                self._waiting()
+                continue
+            if not arrived:
+                raise ConnectionResetError("The other end has gone.")
+            message += arrived
+        return message[0], bytes(message[_HEADER.size :])
+
+
+def order_table(spec: EnvSpec, size: int, *, exact: bool) -> np.ndarray:
+    """Room for a STEP message: for each copy, whether it is active and each leaf of its action."""
+    leaves = enumerate(spec.actions.leaves)
+    fields = [(f"action{i}", leaf.dtype if exact else leaf.narrow_dtype, leaf.shape) for i, leaf in leaves]
+    return np.zeros(size, np.dtype([*fields, ("active", bool)], align=True))

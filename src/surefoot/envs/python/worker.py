@@ -1,0 +1,103 @@
+"""The program that a worker process runs. It needs NumPy and the environment, and nothing else of Surefoot's."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import pickle
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from typing import Any
+
+from surefoot.envs.python import wire
+from surefoot.envs.python.probe import probe
+from surefoot.envs.python.serial import SerialCopies
+from surefoot.envs.simulator import EnvSpec
+
+
+def serve(descriptor: int, parent: int) -> None:
+    """Answer the trainer until it closes the socket or dies."""
+    # A scheduler signals every process of a job. The trainer must save first, and then it ends its workers.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    threading.Thread(target=_exit_when_orphaned, args=(parent,), daemon=True).start()
+    connection = socket.socket(fileno=descriptor)
+    connection.set_inheritable(False)
+    line, share = wire.Wire(connection), _Share()
+    with contextlib.suppress(ConnectionError), contextlib.closing(share):
+        while True:
+            kind, body = line.receive()
+            try:
+                reply = wire.DONE, share.answer(kind, body)
+            except Exception as error:
+                reply = wire.FAILED, _describe(error)
+            line.send(*reply)
+
+
+class _Share:
+    """The copies that this worker holds."""
+
+    def __init__(self) -> None:
+        self._envs: list[Any] = []
+
+    def answer(self, kind: int, body: bytes) -> bytes:
+        if kind == wire.STEP:
+            self._orders.view("u1").data[:] = body
+            self._copies.step(self._actions, self._orders["active"])
+        elif kind == wire.RESET:
+            self._copies.reset(json.loads(body))
+        else:
+            request = pickle.loads(body)
+            sys.path[:] = dict.fromkeys([*request["path"], *sys.path])
+            _register(request["registered"])
+            factory = pickle.loads(request["factory"])
+            self._envs.extend(factory() for _ in range(request["size"]))
+            if kind == wire.PROBE:
+                spec, seconds = probe(self._envs[0], request["log_info"])
+                return json.dumps([spec.to_json(), seconds]).encode()
+            spec = EnvSpec.from_json(request["spec"])
+            self._copies = SerialCopies(self._envs, spec, exact=request["exact"])
+            self._orders = wire.order_table(spec, request["size"], exact=request["exact"])
+            self._actions = [self._orders[name] for name in self._orders.dtype.names or () if name != "active"]
+        return self._copies.records.bytes.tobytes()
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+def _register(pickled_specs: list[bytes]) -> None:
+    """Repeat the trainer's `gymnasium.register` calls, which a factory may rely on."""
+    for pickled in pickled_specs:
+        import gymnasium
+
+        with contextlib.suppress(Exception):  # If the factory does need this one, it will say so.
+            spec = pickle.loads(pickled)
+            gymnasium.registry.setdefault(spec.id, spec)
+
+
+def _describe(error: Exception) -> bytes:
+    try:
+        from cloudpickle import dumps
+    except ImportError:
+        from pickle import dumps
+    try:
+        # Many exceptions cannot be rebuilt by calling their class, as pickle would, so they travel in pieces.
+        pieces = dumps((type(error), error.args, vars(error)))
+    except Exception:
+        pieces = b""
+    try:
+        whole = dumps(error)
+    except Exception:
+        whole = b""
+    return pickle.dumps((whole, pieces, "".join(traceback.format_exception(error))))
+
+
+def _exit_when_orphaned(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)

@@ -1,0 +1,63 @@
+"""From whatever the user gave as an environment to a source of copies."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from surefoot import own_code
+from surefoot.envs.env import Env
+from surefoot.envs.python.making import Named, call_factory, make_registered, portable_spec, registered_id
+from surefoot.envs.python.pool import Launch
+from surefoot.envs.python.probe import probe
+from surefoot.envs.sources import CompiledSource, FactorySource, InstanceSource, Source
+from surefoot.envs.tasks import TASKS
+from surefoot.errors import SurefootError
+
+LIBRARIES = {
+    "gymnax": "surefoot.envs.libraries.gymnax:source",
+    "brax": "surefoot.envs.libraries.brax:source",
+    "envpool": "surefoot.envs.libraries.envpool:source",
+}
+"""For each prefix, a function (name, kwargs, log_info) → Source that is imported only when it is wanted."""
+
+
+def resolve(
+    env: Any, kwargs: Mapping[str, Any], log_info: tuple[str, ...] = (), python: str | None = None
+) -> tuple[str, Source]:
+    """The name that a run records for `env`, and its source. A name with a colon in it is the user's own code."""
+    if python is not None:
+        if not isinstance(env, str):
+            raise SurefootError("With env_python, give the environment by name, as in my_env.py:MyEnv.")
+        named = Named(TASKS.get(env, env), kwargs)
+        return env, FactorySource(named, *Launch(named, python).probe(log_info), python)
+    if isinstance(env, str):
+        return _from_name(env.strip(), kwargs, log_info)
+    if isinstance(env, type) or (callable(env) and not hasattr(env, "step")):
+        return own_code.reference_to(env), _from_factory(partial(call_factory, env, kwargs), log_info)
+    if kwargs:
+        raise SurefootError("env_kwargs cannot change an environment that is already made. Pass its class or id.")
+    name = own_code.reference_to(getattr(env, "unwrapped", env))
+    return name, CompiledSource(env, log_info) if isinstance(env, Env) else InstanceSource(env, log_info)
+
+
+def _from_name(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> tuple[str, Source]:
+    if own_code.is_reference(name):
+        return name, _from_factory(Named(name, kwargs), log_info)
+    prefix, _, rest = name.partition("/")
+    if prefix in LIBRARIES:
+        return name, own_code.load(LIBRARIES[prefix])(rest, kwargs, log_info)
+    name = registered_id(name, TASKS)
+    factory = Named(TASKS[name], kwargs) if name in TASKS else partial(make_registered, portable_spec(name), kwargs)
+    return name, _from_factory(factory, log_info)
+
+
+def _from_factory(factory: Callable[[], Any], log_info: tuple[str, ...]) -> Source:
+    # This copy is only looked at. Training makes its own, so that it starts alike here and in workers.
+    sample = factory()
+    if isinstance(sample, Env):
+        return CompiledSource(sample, log_info)
+    try:
+        return FactorySource(factory, *probe(sample, log_info), None)
+    finally:
+        if hasattr(sample, "close"):
+            sample.close()

@@ -1,0 +1,83 @@
+"""Copies of an environment as the host sees them: NumPy in, NumPy records out."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from surefoot.envs.masks import mask_size
+from surefoot.envs.spaces import Space
+
+COST_KEY = "cost"
+SUCCESS_KEY = "is_success"
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvSpec:
+    """What an algorithm may know of an environment before it acts."""
+
+    observations: Space
+    actions: Space
+    masked: bool = False
+    num_costs: int = 0
+    max_episode_steps: int | None = None
+    log_info: tuple[str, ...] = ()
+
+    @property
+    def extras(self) -> tuple[str, ...]:
+        """The keys of `info` that each step reports, as NaN where they are absent."""
+        return (SUCCESS_KEY, *self.log_info)
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> EnvSpec:
+        spaces = {role: Space.from_json(data[role]) for role in ("observations", "actions")}
+        return EnvSpec(**{**data, **spaces, "log_info": tuple(data["log_info"])})
+
+
+class Records:
+    """The latest step of each copy, as named views of one block of memory that is overwritten in place.
+
+    `observation` (a list of leaves) and `mask` are for the next action. `successor` is the true next observation,
+    which differs at an episode's end. A row that is not `valid` is no transition. With `exact`, numbers keep the
+    environment's own precision; otherwise they are narrowed for compiled code.
+    """
+
+    def __init__(self, spec: EnvSpec, size: int, *, exact: bool = False) -> None:
+        number = np.float64 if exact else np.float32
+        leaves = [(leaf.dtype if exact else leaf.narrow_dtype, leaf.shape) for leaf in spec.observations.leaves]
+        fields: list[tuple[Any, ...]] = [
+            *((f"{role}{i}", *leaf) for role in ("observation", "successor") for i, leaf in enumerate(leaves)),
+            ("reward", number),
+            ("costs", number, (spec.num_costs,)),
+            ("extras", number, (len(spec.extras),)),
+            ("mask", bool, (mask_size(spec.actions) if spec.masked else 0,)),
+            *((flag, bool) for flag in ("terminated", "truncated", "valid")),
+        ]
+        self.table = np.zeros(size, np.dtype(fields, align=True))
+        self.bytes = self.table.view(np.uint8).reshape(size, -1)
+        self.observation = [self.table[f"observation{i}"] for i in range(len(leaves))]
+        self.successor = [self.table[f"successor{i}"] for i in range(len(leaves))]
+        self.reward, self.costs, self.extras, self.mask = (self.table[n] for n in ("reward", "costs", "extras", "mask"))
+        self.terminated, self.truncated, self.valid = (self.table[n] for n in ("terminated", "truncated", "valid"))
+
+
+class Simulator(Protocol):
+    """Copies that start a new episode by themselves when one ends. Each call rewrites `records`."""
+
+    records: Records
+
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        """Start an episode from its seed in each copy. A copy whose seed is None carries on."""
+
+    def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
+        """Step the active copies with a batch of each action leaf. The others keep their observation, and are not
+        valid. A simulator that cannot pause one copy steps them all, unless none is active."""
+
+    def close(self) -> None:
+        """Release what the simulator made. Closing twice is harmless."""

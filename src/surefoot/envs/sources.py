@@ -1,0 +1,124 @@
+"""Where copies of an environment come from."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from surefoot.envs.compiled import CompiledCopies, CompiledSimulator, read_spec
+from surefoot.envs.env import Env
+from surefoot.envs.python.pool import Launch, PooledCopies
+from surefoot.envs.python.probe import probe
+from surefoot.envs.python.serial import SerialCopies
+from surefoot.envs.simulator import EnvSpec, Simulator
+from surefoot.errors import SurefootError
+
+_WORTHWHILE_STEP_SECONDS = 300e-6
+"""A step of all copies must take this long before sharing it out beats the messages that doing so costs."""
+_WORTHWHILE_TOTAL_SECONDS = 3.0
+"""And all the steps together this long, to pay for starting the workers."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Need:
+    """What a simulator is wanted for."""
+
+    size: int
+    workers: int | None = None
+    """None leaves the choice to the source."""
+    steps: int = 0
+    """Roughly how many steps it will take, over all copies."""
+    exact: bool = False
+    """Whether its records keep the environment's own precision."""
+    pulse: Callable[[], None] = lambda: None
+
+
+class Source(Protocol):
+    """A kind of environment, with what it takes to open copies of it."""
+
+    spec: EnvSpec
+    fixed_size: int | None
+    """How many copies there are, where the user's object settles that."""
+    shared: bool
+    """Whether every simulator that it opens is the same instance underneath."""
+    can_pause: bool
+    """Whether one copy can wait while the others step."""
+
+    def open(self, need: Need) -> Simulator: ...
+
+
+class CompiledSource:
+    """An environment written in JAX."""
+
+    fixed_size: int | None = None
+    shared = False
+    can_pause = True
+
+    def __init__(self, env: Env, log_info: tuple[str, ...]) -> None:
+        self.env, self.spec = env, read_spec(env, log_info)
+
+    def copies(self, size: int) -> CompiledCopies:
+        return CompiledCopies(self.env, self.spec, size)
+
+    def open(self, need: Need) -> Simulator:
+        return CompiledSimulator(self.copies(need.size))
+
+
+class InstanceSource:
+    """One Gymnasium environment that the user made, and so keeps and closes."""
+
+    fixed_size: int | None = 1
+    shared = True
+    can_pause = True
+
+    def __init__(self, env: Any, log_info: tuple[str, ...]) -> None:
+        self._env, (self.spec, _) = env, probe(env, log_info)
+
+    def open(self, need: Need) -> Simulator:
+        return SerialCopies([self._env], self.spec, exact=need.exact, owned=False)
+
+
+class FactorySource:
+    """A function that makes Gymnasium environments, here or in workers. `python` is the workers' interpreter."""
+
+    fixed_size: int | None = None
+    shared = False
+    can_pause = True
+
+    def __init__(self, factory: Callable[[], Any], spec: EnvSpec, step_seconds: float, python: str | None) -> None:
+        self._factory, self.spec, self._step_seconds, self._python = factory, spec, step_seconds, python
+
+    def open(self, need: Need) -> Simulator:
+        workers = min(need.size, self._suitable_workers(need) if need.workers is None else need.workers)
+        if workers == 0 and self._python is None:
+            return self._in_process(need)
+        launch = Launch(self._factory, self._python, need.pulse)
+        try:
+            return PooledCopies(launch, self.spec, need.size, max(workers, 1), exact=need.exact)
+        except Exception:
+            if need.workers is not None or self._python is not None:
+                raise
+            # Nobody asked for workers, and the results are the same without them.
+            return self._in_process(need)
+
+    def _in_process(self, need: Need) -> Simulator:
+        envs: list[Any] = []
+        try:
+            envs.extend(self._factory() for _ in range(need.size))
+            if len({id(env) for env in envs}) < need.size:
+                raise SurefootError("The factory returns the same environment each time. Have it make a new one.")
+        except BaseException:
+            for env in envs:
+                env.close()
+            raise
+        return SerialCopies(envs, self.spec, exact=need.exact)
+
+    def _suitable_workers(self, need: Need) -> int:
+        slow = need.size * self._step_seconds >= _WORTHWHILE_STEP_SECONDS
+        long = need.steps * self._step_seconds >= _WORTHWHILE_TOTAL_SECONDS
+        return usable_cores() if slow and long and min(need.size, usable_cores()) > 1 else 0
+
+
+def usable_cores() -> int:
+    """How many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

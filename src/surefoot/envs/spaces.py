@@ -1,0 +1,222 @@
+"""Spaces as plain data: a flat list of array-valued leaves, and how they nest. NumPy only."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from surefoot.errors import SurefootError
+
+_KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
+_MOST_INTEGER_CHOICES = 64
+_INT32 = np.iinfo(np.int32)
+
+Path = tuple[str | int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Leaf:
+    """One array in a space. Both bounds are included; a bound that is the same for every entry is kept once."""
+
+    path: Path
+    kind: str
+    shape: tuple[int, ...]
+    dtype: str
+    lows: tuple[float, ...]
+    highs: tuple[float, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def low(self) -> np.ndarray:
+        return self._spread(self.lows)
+
+    @cached_property
+    def high(self) -> np.ndarray:
+        return self._spread(self.highs)
+
+    def _spread(self, bounds: tuple[float, ...]) -> np.ndarray:
+        return np.broadcast_to(np.array(bounds, self.dtype), (self.size,)).reshape(self.shape)
+
+    @cached_property
+    def is_float(self) -> bool:
+        return np.dtype(self.dtype).kind == "f"
+
+    @cached_property
+    def is_image(self) -> bool:
+        """Bytes from 0 to 255, shaped (height, width), with channels first or last, or as a stack of frames."""
+        bytes_ = self.kind == "Box" and self.dtype == "uint8" and (self.lows, self.highs) == ((0,), (255,))
+        return bytes_ and 2 <= len(self.shape) <= 4 and sorted(self.shape)[-2] >= 8
+
+    @cached_property
+    def is_choice(self) -> bool:
+        """Whether, as an action, each entry is picked from a list. A wide integer Box is rounded from a number."""
+        if self.kind != "Box":
+            return True
+        return not self.is_float and bool(np.all(self.high.astype(float) - self.low < _MOST_INTEGER_CHOICES))
+
+    @cached_property
+    def choices(self) -> np.ndarray:
+        """How many values each entry can take, flat."""
+        return (self.high.astype(np.int64) - self.low.astype(np.int64) + 1).ravel()
+
+    @cached_property
+    def narrow_dtype(self) -> np.dtype:
+        """The dtype inside compiled code, which works in 32 bits."""
+        if self.is_image:
+            return np.dtype(np.uint8)
+        return np.dtype(np.float32 if self.kind == "Box" and not self.is_choice else np.int32)
+
+    def name(self, root: str) -> str:
+        return ".".join([root, *map(str, self.path)])
+
+    def wrong_shape(self, root: str, shape: tuple[int, ...]) -> SurefootError:
+        return SurefootError(f"The {self.name(root)} has shape {shape}, but its space is {self}. Make them agree.")
+
+    def accepted(self, values: np.ndarray) -> np.ndarray:
+        """A fresh copy of `values` in this leaf's own dtype, with 32-bit rounding kept inside the bounds."""
+        if self.is_choice or self.dtype == "float32":
+            return values.astype(self.dtype)
+        wide = values.astype(np.float64)
+        return np.clip(wide if self.is_float else np.rint(wide), self.low, self.high).astype(self.dtype)
+
+    def __str__(self) -> str:
+        if self.kind == "Discrete":
+            return f"Discrete({self.choices[0]}{f', start={self.lows[0]}' if self.lows[0] else ''})"
+        return f"{self.kind}({min(self.lows):g} to {max(self.highs):g}, shape {self.shape}, {self.dtype})"
+
+
+@dataclasses.dataclass(frozen=True)
+class Space:
+    """Leaves in a fixed order, whatever the order of a Dict's keys.
+
+    `nesting` is None for a lone leaf, and otherwise ("Dict" or "Tuple", ((key, nesting), ...)).
+    """
+
+    leaves: tuple[Leaf, ...]
+    nesting: Any = None
+
+    @staticmethod
+    def of(space: Any, role: str) -> Space:
+        """Read a Gymnasium space, of any version. `role` is "observation" or "action", for errors."""
+        leaves: list[Leaf] = []
+        nesting = _read(space, (), role, leaves)
+        if not leaves:
+            raise SurefootError(f"The {role} space {space} is empty. Give it at least one entry.")
+        return Space(tuple(leaves), nesting)
+
+    def split(self, value: Any) -> list[Any]:
+        """The leaves of a value that is nested as the environment nests it."""
+        found = []
+        for leaf in self.leaves:
+            part = value
+            for key in leaf.path:
+                try:
+                    part = part[key]
+                except (KeyError, IndexError, TypeError):
+                    raise SurefootError(
+                        f"A value has no part {leaf.name('')[1:]!r}, which its space declares. Make it match {self}."
+                    ) from None
+            found.append(part)
+        return found
+
+    def join(self, parts: Sequence[Any]) -> Any:
+        """The inverse of `split`."""
+        remaining = iter(parts)
+
+        def build(nesting: Any) -> Any:
+            if nesting is None:
+                return next(remaining)
+            children = {key: build(child) for key, child in nesting[1]}
+            return children if nesting[0] == "Dict" else tuple(children.values())
+
+        return build(self.nesting)
+
+    def rows(self, parts: Sequence[np.ndarray]) -> Sequence[Any]:
+        """A batch of leaves as one value per row, each of which the Gymnasium space contains."""
+        columns = [
+            part.tolist() if leaf.kind == "Discrete" else leaf.accepted(part)
+            for leaf, part in zip(self.leaves, parts, strict=True)
+        ]
+        return columns[0] if self.nesting is None else [self.join(row) for row in zip(*columns, strict=True)]
+
+    def to_gymnasium(self) -> Any:
+        """An equal Gymnasium space."""
+        from gymnasium import spaces
+
+        def build(value: Any) -> Any:
+            if isinstance(value, dict):
+                return spaces.Dict({key: build(child) for key, child in value.items()})
+            if isinstance(value, tuple):
+                return spaces.Tuple(map(build, value))
+            if value.kind == "Discrete":
+                return spaces.Discrete(value.choices[0], start=value.lows[0])
+            if value.kind == "MultiDiscrete":
+                return spaces.MultiDiscrete(value.choices.reshape(value.shape), value.dtype, start=value.low)
+            if value.kind == "MultiBinary":
+                return spaces.MultiBinary(value.shape[0] if len(value.shape) == 1 else value.shape)
+            return spaces.Box(value.low, value.high, value.shape, value.dtype)
+
+        return build(self.join(self.leaves))
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> Space:
+        leaves = (Leaf(**{key: _frozen(value) for key, value in leaf.items()}) for leaf in data["leaves"])
+        return Space(tuple(leaves), _frozen(data["nesting"]))
+
+    def __str__(self) -> str:
+        return str(self.join([str(leaf) for leaf in self.leaves]))
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+
+
+def _read(space: Any, path: Path, role: str, leaves: list[Leaf]) -> Any:
+    # Classes go by name so that the spaces of another Gymnasium, or of the old Gym, are read as well.
+    classes = [cls.__name__ for cls in type(space).__mro__]
+    if "Dict" in classes:
+        keys = sorted(space.spaces, key=str)
+        return "Dict", tuple((key, _read(space.spaces[key], (*path, key), role, leaves)) for key in keys)
+    if "Tuple" in classes:
+        return "Tuple", tuple((i, _read(child, (*path, i), role, leaves)) for i, child in enumerate(space.spaces))
+    kind = next((name for name in classes if name in _KINDS), None)
+    where = f"The {role} space" + (f", at {'.'.join(map(str, path))!r}," if path else "")
+    if kind is None:
+        raise SurefootError(
+            f"{where} is a {classes[0]}, which Surefoot does not support. Wrap the environment so that it uses "
+            f"{', '.join(_KINDS)}, Dict or Tuple."
+        )
+    low, high = _bounds(space, kind)
+    if np.size(low) == 0:
+        raise SurefootError(f"{where} has no entries. Remove it, or give it at least one.")
+    leaf = Leaf(path, kind, tuple(map(int, space.shape)), np.dtype(space.dtype).name, _compact(low), _compact(high))
+    if leaf.narrow_dtype == np.int32 and not _INT32.min <= min(leaf.lows) <= max(leaf.highs) <= _INT32.max:
+        raise SurefootError(f"{where} has values that do not fit in 32 bits. Number them from zero.")
+    leaves.append(leaf)
+    return None
+
+
+def _bounds(space: Any, kind: str) -> tuple[Any, Any]:
+    if kind == "Box":
+        return space.low, space.high
+    if kind == "MultiBinary":
+        return np.zeros(space.shape, int), np.ones(space.shape, int)
+    counts = np.asarray(space.n if kind == "Discrete" else space.nvec, np.int64)
+    start = np.broadcast_to(getattr(space, "start", 0), counts.shape)
+    return start, start + counts - 1
+
+
+def _compact(bounds: Any) -> tuple[float, ...]:
+    flat = np.ravel(bounds)
+    return tuple((flat[:1] if np.all(flat == flat[0]) else flat).tolist())

@@ -1,0 +1,70 @@
+"""Collecting on-policy experience."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, PRNGKeyArray
+
+from surefoot import trees
+from surefoot.envs.batch import Batch, EnvState, Leaves, Transition, View
+from surefoot.maths.average import Average
+from surefoot.networks.model import Model
+from surefoot.networks.network import Memory
+
+
+class Stream(eqx.Module):
+    """What one collection hands to the next: where the environments stand, and what the actor remembers."""
+
+    env: EnvState
+    memory: Memory
+
+    @staticmethod
+    def start(batch: Batch, model: Model, key: PRNGKeyArray) -> "Stream":
+        return Stream(batch.reset(key), model.actor.network.blank_memory(batch.size))
+
+
+class Rollout(eqx.Module):
+    """Steps of a batch, shaped (time, copy). Observations are raw; actions are as the actor sampled them."""
+
+    view: View
+    first: Bool[Array, "time copy"]
+    memory: Memory
+    """The actor's, before each step."""
+    action: Leaves
+    transition: Transition
+    axis_name: str | None = eqx.field(static=True, default=None)
+    """The axis over which this is one shard of a larger rollout."""
+
+    @property
+    def average(self) -> Average:
+        return Average(self.transition.valid, self.axis_name)
+
+
+def collect(
+    batch: Batch, model: Model, stream: Stream, steps: int, key: PRNGKeyArray, *, finish_within: int = 0
+) -> tuple[Stream, Rollout]:
+    """Take `steps` steps in each copy, sampling from the model's actor.
+
+    With `finish_within`, each copy then plays on to the end of its episode, for up to that many more steps, and waits
+    for the others. The rollout has room for all of those steps, and the ones not taken are not valid.
+    """
+
+    def step(stream: Stream, keys: PRNGKeyArray, active: Array | None = None) -> tuple[Stream, Rollout]:
+        view, first = stream.env.view, stream.env.first
+        distribution, memory = model.actor.step(model.normaliser(view.observation), view.mask, stream.memory, first)
+        action = distribution.sample(keys[0])
+        env, transition = batch.step(stream.env, model.actor.to_env(action), keys[1], active)
+        return Stream(env, memory), Rollout(view, first, stream.memory, action, transition)
+
+    keys = jax.random.split(key, (steps + finish_within, 2))
+    if not finish_within:
+        return jax.lax.scan(step, stream, keys)
+
+    def step_or_wait(stream: Stream, clock: tuple[Array, PRNGKeyArray]) -> tuple[Stream, Rollout]:
+        time, keys = clock
+        active = (time < steps) | ~stream.env.first
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, stream, keys, active)[1])
+        after, taken = jax.lax.cond(active.any(), lambda: step(stream, keys, active), lambda: (stream, blank))
+        return Stream(after.env, trees.select(active, after.memory, stream.memory)), taken
+
+    return jax.lax.scan(step_or_wait, stream, (jnp.arange(len(keys)), keys))

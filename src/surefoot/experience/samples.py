@@ -1,0 +1,67 @@
+"""A rollout laid out for learning."""
+
+import dataclasses
+from typing import Self, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from surefoot.envs.batch import Leaves
+from surefoot.experience.rollout import Rollout
+from surefoot.maths.average import Average
+from surefoot.networks.network import Inputs, Memory
+from surefoot.networks.normaliser import Normaliser
+
+Tree = TypeVar("Tree")
+
+
+class Samples(eqx.Module):
+    """Independent rows: single steps, or for a network with memory whole sequences of one copy.
+
+    Minibatches and Fisher subsamples pick rows, so they never break a sequence.
+    """
+
+    inputs: Inputs
+    action: Leaves
+    valid: Bool[Array, " row *time"]
+    length: int | None = eqx.field(static=True)
+    axis_name: str | None = eqx.field(static=True)
+
+    @staticmethod
+    def of(rollout: Rollout, normaliser: Normaliser, sequence_length: int = 32) -> "Samples":
+        length = None if rollout.memory is None else min(sequence_length, len(rollout.first))
+        first = None if length is None else rollout.first
+        steps = normaliser(rollout.view.observation), rollout.view.mask, first, rollout.action, rollout.transition.valid
+        observation, mask, first, action, valid = _arrange(steps, length)
+        samples = Samples(Inputs(observation, mask, first), action, valid, length, rollout.axis_name)
+        return samples.remembering(rollout.memory)
+
+    @property
+    def average(self) -> Average:
+        return Average(self.valid, self.axis_name)
+
+    def arrange(self, steps: Tree) -> Tree:
+        """Arrays shaped (time, copy, ...), laid out like these samples."""
+        return _arrange(steps, self.length)
+
+    def remembering(self, memories: Memory) -> Self:
+        """These samples for a network whose memory before each step, shaped (time, copy, size), was `memories`."""
+        if memories is None:
+            return self
+        first_memory = self.arrange(memories)[:, 0]
+        return dataclasses.replace(self, inputs=dataclasses.replace(self.inputs, memory=first_memory))
+
+
+def _arrange(steps: Tree, length: int | None) -> Tree:
+    def one(array: Array) -> Array:
+        time, copies, *rest = array.shape
+        if length is None:
+            return array.reshape(time * copies, *rest)
+        # Zeros pad the last sequence, which marks its spare steps as not valid.
+        padded = jnp.pad(array, [(0, -time % length)] + [(0, 0)] * (array.ndim - 1))
+        count = len(padded) // length
+        return padded.reshape(count, length, copies, *rest).swapaxes(1, 2).reshape(count * copies, length, *rest)
+
+    return jax.tree.map(one, steps)

@@ -1,0 +1,42 @@
+"""The result of an evaluation."""
+
+import dataclasses
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Score:
+    """What each episode of an evaluation came to. Returns and costs are undiscounted sums."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    costs: np.ndarray
+    """Shaped (episode, cost). It has no columns where the environment has no cost."""
+    successes: np.ndarray
+    """`info["is_success"]` at each episode's last step, or NaN."""
+
+    @property
+    def episodes(self) -> int:
+        return len(self.returns)
+
+    @property
+    def mean_return(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def mean_costs(self) -> np.ndarray:
+        return self.costs.mean(axis=0)
+
+    @property
+    def success_rate(self) -> float | None:
+        """The share of episodes that ended in success, or None if none of them said."""
+        return None if np.isnan(self.successes).all() else float(np.nan_to_num(self.successes).mean())
+
+    def __repr__(self) -> str:
+        return f"<Score: return {self.mean_return:.6g} ± {self.returns.std():.3g} over {self.episodes} episodes>"
+
+
+def per_cost(name: str, count: int) -> list[str]:
+    """Column names for a value that each cost has: `name` for a lone cost, and otherwise `name_0`, `name_1`, ..."""
+    return [name] if count == 1 else [f"{name}_{i}" for i in range(count)]

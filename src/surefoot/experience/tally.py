@@ -1,0 +1,38 @@
+"""The sums that a row of the log is made from."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from surefoot.envs.batch import Transition
+
+
+class Tally(eqx.Module):
+    """Sums over the steps of one update, and over the episodes that finished in it. Tallies add leaf by leaf."""
+
+    steps: Int[Array, ""]
+    step_costs: Float[Array, " cost"]
+    episodes: Int[Array, ""]
+    returns: Float[Array, ""]
+    lengths: Float[Array, ""]
+    costs: Float[Array, " cost"]
+    extras: Float[Array, " extra"]
+    """Success at the last step of each episode, then each logged key at every step that has it."""
+    extra_counts: Int[Array, " extra"]
+
+    @staticmethod
+    def of(transitions: Transition) -> "Tally":
+        """The tally of transitions with any leading axes."""
+        finished, episode, batch = transitions.finished, transitions.episode, range(transitions.valid.ndim)
+        is_success = jnp.arange(transitions.extras.shape[-1]) == 0
+        counted = ~jnp.isnan(transitions.extras) & (finished[..., None] | ~is_success)
+        return Tally(
+            steps=transitions.valid.sum(),
+            step_costs=transitions.costs.sum(axis=batch),
+            episodes=finished.sum(),
+            returns=episode.reward.sum(where=finished),
+            lengths=episode.length.sum(where=finished, dtype=float),
+            costs=episode.costs.sum(axis=batch, where=finished[..., None]),
+            extras=transitions.extras.sum(axis=batch, where=counted),
+            extra_counts=counted.sum(axis=batch),
+        )

@@ -1,0 +1,59 @@
+"""Means over a batch that may hold invalid entries and may be split over shards."""
+
+from typing import TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Scalar
+
+Tree = TypeVar("Tree")
+
+
+def over_shards(tree: Tree, axis_name: str | None) -> Tree:
+    """The sum over the shards of a named axis. With no axis there is one shard."""
+    return tree if axis_name is None else jax.lax.psum(tree, axis_name)
+
+
+class Average(eqx.Module):
+    """The mean over the valid entries of every shard. An empty batch has mean zero.
+
+    To differentiate a mean, differentiate `share` and pass the result to `total`: the gradient of a collective would
+    count each shard once for every other.
+    """
+
+    weight: Float[Array, "*batch"]
+    count: Scalar
+    axis_name: str | None = eqx.field(static=True)
+
+    def __init__(self, valid: Bool[Array, "*batch"], axis_name: str | None = None) -> None:
+        self.count = over_shards(jnp.sum(valid, dtype=float), axis_name)
+        self.weight = valid / jnp.maximum(self.count, 1)
+        self.axis_name = axis_name
+
+    def __call__(self, values: Float[Array, "*batch_and_more"]) -> Array:
+        return self.total(self.share(values))
+
+    def share(self, values: Float[Array, "*batch_and_more"]) -> Array:
+        """This shard's part of the mean. Axes after the batch's own are kept."""
+        rank = self.weight.ndim
+        if values.shape[:rank] != self.weight.shape:
+            raise ValueError(f"Cannot average values of shape {values.shape} over a batch of {self.weight.shape}.")
+        weight = self.weight.reshape(self.weight.shape + (1,) * (values.ndim - rank))
+        return jnp.sum(weight * values, axis=range(rank))
+
+    def total(self, shares: Tree) -> Tree:
+        """The sum of every shard's part."""
+        return over_shards(shares, self.axis_name)
+
+    def moments(self, values: Float[Array, "*batch_and_more"]) -> tuple[Array, Array]:
+        """Mean and variance."""
+        # The second pass removes the first one's rounding, so that constant values have no variance at all.
+        mean = self(values)
+        mean += self(values - mean)
+        return mean, self((values - mean) ** 2)
+
+    def standardise(self, values: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+        """Zero mean and unit variance. Constant values become zeros."""
+        mean, variance = self.moments(values)
+        return (values - mean) / (jnp.sqrt(variance) + 1e-8)

@@ -1,0 +1,112 @@
+"""Adam, on a whole batch or over shuffled minibatches."""
+
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree, Scalar, ScalarLike
+
+from surefoot import trees
+from surefoot.maths.average import Average
+
+Params = TypeVar("Params")
+Values = dict[str, Scalar]
+Loss = Callable[[Params, Any, Average], tuple[Scalar, Values]]
+"""(params, minibatch, average) → this shard's share of the loss, and its shares of any values to report."""
+
+_ADAM = optax.scale_by_adam()
+adam_init = _ADAM.init
+
+
+class Descent(NamedTuple, Generic[Params]):
+    """The new parameters and Adam moments, the number of steps taken, and the loss's values averaged over them."""
+
+    params: Params
+    moments: PyTree
+    steps: Int[Array, ""]
+    values: Values
+
+
+def adam_direction(gradient: Params, moments: PyTree, max_norm: float | None = None) -> tuple[Params, PyTree]:
+    """What Adam would add, at a rate of 1, to go up `gradient`; and its new moments."""
+    if max_norm is not None:
+        scale = max_norm / jnp.maximum(optax.tree.norm(gradient), max_norm)
+        gradient = jax.tree.map(lambda part: scale * part, gradient)
+    return _ADAM.update(gradient, moments)
+
+
+def shuffle(valid: Bool[Array, " row"], epochs: int, key: PRNGKeyArray) -> Int[Array, "epoch row"]:
+    """A random order of the rows for each epoch, with the valid ones first."""
+    # Sorting one word that packs (invalid, noise, row) is several times quicker than `jax.random.permutation`.
+    rows = jnp.arange(len(valid), dtype=jnp.uint32)
+    row_bits = jnp.uint32(2 ** len(valid).bit_length() - 1)
+    noise = jax.random.bits(key, (epochs, len(valid)), jnp.uint32) >> 1 & ~row_bits
+    packed = (~valid).astype(jnp.uint32) << 31 | noise | rows
+    return (jax.lax.sort(packed, is_stable=False) & row_bits).astype(jnp.int32)
+
+
+def descend(
+    loss: Loss[Params],
+    params: Params,
+    moments: PyTree,
+    data: PyTree,
+    valid: Bool[Array, " row *time"],
+    *,
+    rate: ScalarLike,
+    epochs: int = 1,
+    minibatch_size: int | None = None,
+    max_norm: float | None = None,
+    stop: Callable[[Values], Array] | None = None,
+    axis_name: str | None = None,
+    key: PRNGKeyArray,
+) -> Descent[Params]:
+    """Minimise `loss` with Adam, over `epochs` passes through the valid rows of `data`.
+
+    A row is one step or one whole sequence; `minibatch_size` counts steps, and None means all of them. Once
+    `stop(values)` is true of a minibatch, neither it nor any later one changes the parameters or the moments.
+    """
+    rows = len(valid)
+    size = rows if minibatch_size is None else min(rows, max(1, minibatch_size * rows // valid.size))
+    minibatch, per_epoch = _minibatches(data, valid, size, epochs, key)
+    if axis_name is not None:
+        per_epoch = jax.lax.pmax(per_epoch, axis_name)
+
+    def gradient_at(params: Params, step: Array) -> tuple[Params, Values]:
+        taken, taken_valid = minibatch(step // per_epoch, step % per_epoch)
+        average = Average(taken_valid, axis_name)
+        return average.total(jax.grad(loss, has_aux=True)(params, taken, average))
+
+    def take_step(carry: tuple[Descent[Params], Array]) -> tuple[Descent[Params], Array]:
+        before, stopped = carry
+        gradient, values = gradient_at(before.params, before.steps)
+        direction, moments = adam_direction(gradient, before.moments, max_norm)
+        params = jax.tree.map(lambda old, change: old - rate * change, before.params, direction)
+        after = Descent(params, moments, before.steps + 1, jax.tree.map(jnp.add, before.values, values))
+        if stop is None:
+            return after, stopped
+        return trees.select(stop(values), before, after), stop(values)
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(gradient_at, params, jnp.array(0))[1])
+    start = Descent(params, moments, jnp.array(0), zeros), jnp.array(False)
+    end, _ = jax.lax.while_loop(lambda at: ~at[1] & (at[0].steps < epochs * per_epoch), take_step, start)
+    return end._replace(values={name: total / jnp.maximum(end.steps, 1) for name, total in end.values.items()})
+
+
+def _minibatches(
+    data: PyTree, valid: Array, size: int, epochs: int, key: PRNGKeyArray
+) -> tuple[Callable[[Array, Array], tuple[PyTree, Array]], Array]:
+    """(epoch, index) → that minibatch and which of its steps count; and how many minibatches make an epoch."""
+    rows = len(valid)
+    if size == rows:
+        return lambda epoch, index: (data, valid), jnp.array(1)
+    useful = valid.reshape(rows, -1).any(axis=1)
+    order = jnp.pad(shuffle(useful, epochs, key), ((0, 0), (0, -rows % size))).reshape(epochs, -1, size)
+
+    def minibatch(epoch: Array, index: Array) -> tuple[PyTree, Array]:
+        chosen = order[epoch, index]
+        taken, taken_valid = jax.tree.map(lambda array: array.at[chosen].get(mode="promise_in_bounds"), (data, valid))
+        return taken, trees.select(index * size + jnp.arange(size) < rows, taken_valid, False & taken_valid)
+
+    return minibatch, -(-useful.sum() // size)

@@ -1,0 +1,109 @@
+"""Action distributions. Each covers several independent entries, and sums over them."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+_LOG_TWO_PI = math.log(2 * math.pi)
+# Finite, so that a mask which allows nothing gives a uniform distribution instead of NaN.
+_FORBIDDEN = -1e9
+
+
+class Gaussian(eqx.Module):
+    """A diagonal Gaussian."""
+
+    mean: Float[Array, "*batch entry"]
+    log_std: Float[Array, "*batch entry"]
+
+    def sample(self, key: PRNGKeyArray) -> Float[Array, "*batch entry"]:
+        return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, self.mean.shape, self.mean.dtype)
+
+    def mode(self) -> Float[Array, "*batch entry"]:
+        return self.mean
+
+    def log_prob(self, action: Float[Array, "*batch entry"]) -> Float[Array, "*batch"]:
+        z = (action - self.mean) * jnp.exp(-self.log_std)
+        return jnp.sum(-0.5 * (z**2 + _LOG_TWO_PI) - self.log_std, axis=-1)
+
+    def entropy(self) -> Float[Array, "*batch"]:
+        return jnp.sum(self.log_std + 0.5 * (1 + _LOG_TWO_PI), axis=-1)
+
+    def kl(self, other: "Gaussian") -> Float[Array, "*batch"]:
+        """KL(self ‖ other)."""
+        log_ratio = self.log_std - other.log_std
+        z = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return jnp.sum(0.5 * (jnp.expm1(2 * log_ratio) + z**2) - log_ratio, axis=-1)
+
+    def fisher_product(self, tangent: "Gaussian") -> "Gaussian":
+        """M·u, where M = diag(1/σ², 2) is the Fisher matrix in (mean, log σ)."""
+        return Gaussian(tangent.mean * jnp.exp(-2 * self.log_std), 2 * tangent.log_std)
+
+
+class Categorical(eqx.Module):
+    """One choice for each entry."""
+
+    logits: Float[Array, "*batch entry choice"]
+
+    @staticmethod
+    def masked(
+        logits: Float[Array, "*batch entry choice"], allowed: Bool[Array, "*#batch entry choice"]
+    ) -> "Categorical":
+        return Categorical(jnp.where(allowed, logits, _FORBIDDEN))
+
+    def sample(self, key: PRNGKeyArray) -> Int[Array, "*batch entry"]:
+        return jax.random.categorical(key, self.logits)
+
+    def mode(self) -> Int[Array, "*batch entry"]:
+        return jnp.argmax(self.logits, axis=-1)
+
+    def log_prob(self, action: Int[Array, "*batch entry"]) -> Float[Array, "*batch"]:
+        chosen = action[..., None] == jnp.arange(self.logits.shape[-1])
+        return jnp.sum(jnp.where(chosen, jax.nn.log_softmax(self.logits), 0.0), axis=(-2, -1))
+
+    def entropy(self) -> Float[Array, "*batch"]:
+        log_p = jax.nn.log_softmax(self.logits)
+        return -jnp.sum(jnp.exp(log_p) * log_p, axis=(-2, -1))
+
+    def kl(self, other: "Categorical") -> Float[Array, "*batch"]:
+        """KL(self ‖ other)."""
+        log_p, log_q = jax.nn.log_softmax(self.logits), jax.nn.log_softmax(other.logits)
+        return jnp.sum(jnp.exp(log_p) * (log_p - log_q), axis=(-2, -1))
+
+    def fisher_product(self, tangent: "Categorical") -> "Categorical":
+        """M·u = p⊙u − p·(p·u), where M is the Fisher matrix in the logits."""
+        p, u = jax.nn.softmax(self.logits), tangent.logits
+        return Categorical(p * (u - jnp.sum(p * u, axis=-1, keepdims=True)))
+
+
+class Joint(eqx.Module):
+    """Independent distributions, one for each part of an action."""
+
+    parts: tuple[Any, ...]
+
+    def sample(self, key: PRNGKeyArray) -> tuple[Array, ...]:
+        keys = [key] if len(self.parts) == 1 else jax.random.split(key, len(self.parts))
+        return tuple(part.sample(own_key) for part, own_key in zip(self.parts, keys, strict=True))
+
+    def mode(self) -> tuple[Array, ...]:
+        return tuple(part.mode() for part in self.parts)
+
+    def log_prob(self, action: tuple[Array, ...]) -> Float[Array, "*batch"]:
+        return _add([part.log_prob(taken) for part, taken in zip(self.parts, action, strict=True)])
+
+    def entropy(self) -> Float[Array, "*batch"]:
+        return _add([part.entropy() for part in self.parts])
+
+    def kl(self, other: "Joint") -> Float[Array, "*batch"]:
+        """KL(self ‖ other)."""
+        return _add([mine.kl(theirs) for mine, theirs in zip(self.parts, other.parts, strict=True)])
+
+    def fisher_product(self, tangent: "Joint") -> "Joint":
+        return Joint(tuple(part.fisher_product(u) for part, u in zip(self.parts, tangent.parts, strict=True)))
+
+
+def _add(terms: list[Array]) -> Array:
+    return sum(terms[1:], start=terms[0])

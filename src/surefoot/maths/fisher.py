@@ -1,0 +1,38 @@
+"""Products with the Fisher matrix of a policy."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jaxtyping import Array
+
+from surefoot.maths.average import Average
+from surefoot.maths.conjugate_gradient import Product, Vector
+
+
+def gauss_newton_product(distribution: Callable[[Vector], Any], params: Vector, average: Average) -> Product:
+    """v → F·v = mean(Jᵀ·M·J·v), where J is the Jacobian of the distribution's parameters and M their Fisher matrix.
+
+    Every product shares the one forward pass that is made here.
+    """
+    at_params, push = jax.linearize(distribution, params)
+    pull = jax.linear_transpose(push, params)
+
+    def weigh(values: Array) -> Array:
+        return values * average.weight.reshape(average.weight.shape + (1,) * (values.ndim - average.weight.ndim))
+
+    def product(vector: Vector) -> Vector:
+        (share,) = pull(jax.tree.map(weigh, at_params.fisher_product(push(vector))))
+        return average.total(share)
+
+    return product
+
+
+def hessian_product(function: Callable[[Vector], Array], params: Vector) -> Product:
+    """v → ∇²f·v. For the KL from a fixed old policy, at that policy, this is F·v as well."""
+    return jax.linearize(jax.grad(function), params)[1]
+
+
+def damped(product: Product, damping: float) -> Product:
+    """v → (F + κI)·v."""
+    return lambda vector: product(vector) + damping * vector

@@ -1,0 +1,34 @@
+"""Advantages and returns. Time is the leading axis; any further axes are independent trajectories."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, ScalarLike
+
+
+def gae(
+    reward: Float[Array, " time *copy"],
+    value: Float[Array, " time *copy"],
+    next_value: Float[Array, " time *copy"],
+    terminated: Bool[Array, " time *copy"],
+    truncated: Bool[Array, " time *copy"],
+    *,
+    gamma: ScalarLike,
+    gae_lambda: ScalarLike,
+) -> Float[Array, " time *copy"]:
+    """Generalised advantages (Schulman et al., 2016). `next_value` is taken before any reset.
+
+    With `gae_lambda=1` this is the discounted return, bootstrapped at cuts, less `value`.
+    """
+    shapes = {array.shape for array in (reward, value, next_value, terminated, truncated)}
+    if len(shapes) > 1:
+        raise ValueError(f"gae takes arrays of one shape, but got {sorted(shapes)}.")
+    # A time limit ends the episode but not the task, so only termination drops the bootstrap.
+    td_error = reward + gamma * jnp.where(terminated, 0.0, next_value) - value
+    carried = jnp.where(terminated | truncated, 0.0, gamma * gae_lambda)
+
+    def look_back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        error, weight = step
+        advantage = error + weight * later
+        return advantage, advantage
+
+    return jax.lax.scan(look_back, jnp.zeros_like(td_error[0]), (td_error, carried), reverse=True)[1]

@@ -1,0 +1,1 @@
+"""Encoders, actors, critics and the policy that users hold."""

@@ -1,0 +1,99 @@
+"""A stochastic actor for any action space."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from surefoot import trees
+from surefoot.envs.batch import Leaves
+from surefoot.envs.simulator import EnvSpec
+from surefoot.envs.spaces import Leaf, Space
+from surefoot.maths.distributions import Categorical, Gaussian, Joint
+from surefoot.networks.network import Architecture, Inputs, Memory, Network
+
+_NO_BOUND = 1e30
+"""A bound this large stands for infinity."""
+
+
+class Actor(eqx.Module):
+    """A categorical for each choice, and for numbers a Gaussian whose spread does not depend on the state.
+
+    Its samples are indices from zero, and numbers on a scale where the bounds are ±1. Those are what is scored;
+    `to_env` makes the copy that the environment gets.
+    """
+
+    network: Network = trees.stored_as("")
+    log_std: Float[Array, " number"] | None
+    actions: Space = eqx.field(static=True)
+
+    def __init__(
+        self, spec: EnvSpec, form: Architecture, *, encoder: Any = None, initial_std: float = 1.0, key: PRNGKeyArray
+    ) -> None:
+        numbers = sum(leaf.size for leaf in spec.actions.leaves if not leaf.is_choice)
+        outputs = numbers + sum(int(leaf.choices.sum()) for leaf in spec.actions.leaves if leaf.is_choice)
+        # A small head starts the policy near uniform, or near the middle of its bounds, in every state.
+        self.network = Network(spec.observations, form, outputs, encoder=encoder, head_gain=0.01, key=key)
+        self.log_std = jnp.full(numbers, math.log(initial_std), float) if numbers else None
+        self.actions = spec.actions
+
+    def __call__(self, inputs: Inputs) -> Joint:
+        return self._distribution(self.network(inputs), inputs.mask)
+
+    def step(
+        self, observation: Leaves, mask: Array | None, memory: Memory, first: Array | None = None
+    ) -> tuple[Joint, Memory]:
+        """The distribution for one normalised observation of each copy, and the memory after it."""
+        outputs, memory = self.network.step(observation, memory, first)
+        return self._distribution(outputs, mask), memory
+
+    def to_env(self, action: Leaves) -> Leaves:
+        """A sample in the environment's own units and shapes, inside its bounds."""
+        return tuple(
+            _in_env_units(leaf, part.reshape(*part.shape[:-1], *leaf.shape))
+            for leaf, part in zip(self.actions.leaves, action, strict=True)
+        )
+
+    def _distribution(self, outputs: Float[Array, "*batch output"], mask: Array | None) -> Joint:
+        parts: list[Any] = []
+        numbers = choices = 0
+        for leaf in self.actions.leaves:
+            width = int(leaf.choices.sum()) if leaf.is_choice else leaf.size
+            own = outputs[..., numbers + choices : numbers + choices + width]
+            if leaf.is_choice:
+                parts.append(_categorical(leaf, own, None if mask is None else mask[..., choices : choices + width]))
+                choices += width
+            else:
+                assert self.log_std is not None
+                parts.append(Gaussian(own, jnp.broadcast_to(self.log_std[numbers : numbers + width], own.shape)))
+                numbers += width
+        return Joint(tuple(parts))
+
+
+def _categorical(
+    leaf: Leaf, logits: Float[Array, "*batch flat"], mask: Bool[Array, "*batch flat"] | None
+) -> Categorical:
+    """A row of logits for each entry. Entries with fewer choices than the widest are padded with forbidden ones."""
+    widest = int(leaf.choices.max())
+    real = np.arange(widest) < leaf.choices[:, None]
+    if real.all():
+        logits = logits.reshape(*logits.shape[:-1], leaf.size, widest)
+        return Categorical(logits) if mask is None else Categorical.masked(logits, mask.reshape(logits.shape))
+    position = np.cumsum(real).reshape(real.shape) - 1
+    return Categorical.masked(logits[..., position], jnp.asarray(real) if mask is None else mask[..., position] & real)
+
+
+def _in_env_units(leaf: Leaf, sample: Array) -> Array:
+    if leaf.is_choice:
+        return (sample + leaf.low.astype(np.int32)).astype(jnp.int32)
+    low, high = (np.clip(bound.astype(np.float64), -_NO_BOUND, _NO_BOUND) for bound in (leaf.low, leaf.high))
+    # Gymnasium writes an integer Box's infinite bounds as the limits of its dtype.
+    infinite = _NO_BOUND if leaf.is_float else np.iinfo(np.int32).max
+    bounded = (low > -infinite) & (high < infinite)
+    centre = np.where(bounded, (low + high) / 2, np.clip(0, low, high))
+    radius = np.where(bounded, (high - low) / 2, 1)
+    scaled = jnp.asarray(centre, float) + jnp.asarray(radius, float) * sample
+    return jnp.clip(scaled, jnp.asarray(low, float), jnp.asarray(high, float)).astype(jnp.float32)

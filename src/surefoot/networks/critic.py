@@ -1,0 +1,52 @@
+"""A state critic that answers in reward units while its network works at unit scale."""
+
+import dataclasses
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, Scalar
+
+from surefoot import trees
+from surefoot.envs.spaces import Space
+from surefoot.maths.average import Average
+from surefoot.maths.moments import Moments
+from surefoot.networks.layers import Dense
+from surefoot.networks.network import Architecture, Network
+
+
+class Critic(eqx.Module):
+    """V = mean + scale·network, by the running moments of its targets (van Hasselt et al., 2016).
+
+    This is how rewards are normalised. Dividing the rewards themselves would move every target whenever the divisor
+    moved, and would leave values in no fixed unit.
+    """
+
+    network: Network = trees.stored_as("")
+    targets: Moments
+
+    @staticmethod
+    def make(observations: Space, form: Architecture, *, encoder: Any = None, key: PRNGKeyArray) -> "Critic":
+        # A zero head gives zero advantages, and so no step, until there is a reward to learn from.
+        return Critic(Network(observations, form, 1, encoder=encoder, head_gain=0.0, key=key), Moments.empty())
+
+    @property
+    def scale(self) -> Scalar:
+        # The floor keeps the network's outputs moderate when the targets are all nearly the same.
+        return jnp.sqrt(self.targets.variance + (0.1 * self.targets.mean) ** 2) + 1e-8
+
+    def to_values(self, outputs: Float[Array, "*batch 1"]) -> Float[Array, "*batch"]:
+        return self.targets.mean + self.scale * outputs[..., 0]
+
+    def to_outputs(self, values: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+        return (values - self.targets.mean) / self.scale
+
+    def rescaled_for(self, targets: Float[Array, "*batch"], average: Average) -> "Critic":
+        """The same values, from a network rescaled for moments that include `targets`.
+
+        The first time, there is nothing to keep, and the values start from the targets' mean.
+        """
+        new = dataclasses.replace(self, targets=self.targets.including(targets, average))
+        head, ratio = self.network.head, self.scale / new.scale
+        kept = Dense(ratio * head.weight, ratio * head.bias + new.to_outputs(self.targets.mean))
+        return eqx.tree_at(lambda critic: critic.network.head, new, trees.select(self.targets.count > 0, kept, head))

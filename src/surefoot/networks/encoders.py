@@ -1,0 +1,158 @@
+"""From a normalised observation, in any space, to one vector of features."""
+
+import dataclasses
+import inspect
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from surefoot.envs.batch import Leaves
+from surefoot.envs.spaces import Leaf, Space
+from surefoot.errors import SurefootError
+from surefoot.networks.layers import initial_weight
+
+# (channels, kernel, stride). The first is the network of Mnih et al. (2015), which needs 36 pixels a side.
+_LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_SMALL_IMAGE = ((16, 3, 2), (32, 3, 2))
+
+
+def as_floats(leaf: Leaf, part: Array) -> Array:
+    """An image scaled to [0, 1]; discrete entries one-hot, side by side; anything else as it is."""
+    if leaf.is_image:
+        return part / jnp.float32(255)
+    if leaf.kind in ("Box", "MultiBinary"):
+        return part.astype(float)
+    entry = np.repeat(np.arange(leaf.size), leaf.choices)
+    value = np.concatenate([low + np.arange(count) for low, count in zip(leaf.low.flat, leaf.choices, strict=True)])
+    return (_flatten(part, len(leaf.shape))[..., entry] == value.astype(np.int32)).astype(float)
+
+
+class Convolution(eqx.Module):
+    """A convolution without padding, then ReLU, on images with their channels last."""
+
+    weight: Float[Array, "height width in out"]
+    bias: Float[Array, " out"]
+    stride: int = eqx.field(static=True)
+
+    def __call__(self, image: Float[Array, "batch height width in"]) -> Array:
+        layout = ("NHWC", "HWIO", "NHWC")
+        out = jax.lax.conv_general_dilated(image, self.weight, (self.stride,) * 2, "VALID", dimension_numbers=layout)
+        return jax.nn.relu(out + self.bias)
+
+
+class StandardEncoder(eqx.Module):
+    """Every leaf as floats, images through convolutions, all side by side."""
+
+    convolutions: tuple[tuple[Convolution, ...], ...]
+    space: Space = eqx.field(static=True)
+
+    def __init__(self, space: Space, *, key: PRNGKeyArray) -> None:
+        self.space = space
+        self.convolutions = tuple(
+            _convolutions(leaf, jax.random.fold_in(key, i)) if leaf.is_image else ()
+            for i, leaf in enumerate(space.leaves)
+        )
+
+    def __call__(self, observation: Leaves) -> Float[Array, "*batch feature"]:
+        batch, features = _batch_shape(self.space, observation), []
+        for leaf, layers, part in zip(self.space.leaves, self.convolutions, observation, strict=True):
+            x = as_floats(leaf, part)
+            if layers:
+                x = _channels_last(x.reshape(-1, *leaf.shape))
+            for layer in layers:
+                x = layer(x)
+            features.append(x.reshape(*batch, -1))
+        return jnp.concatenate(features, axis=-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Fixed:
+    """The part of a user's network that is not trained. Equal parts compare equal, so they compile once."""
+
+    tree: PyTree
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Fixed) and bool(eqx.tree_equal(self.tree, other.tree))
+
+    def __hash__(self) -> int:
+        return len(jax.tree.leaves(self.tree))
+
+
+class OwnEncoder(eqx.Module):
+    """The user's Equinox network, called on one observation at a time, nested as the environment nests it."""
+
+    weights: PyTree
+    fixed: _Fixed = eqx.field(static=True)
+    space: Space = eqx.field(static=True)
+
+    def __init__(self, given: Any, space: Space, *, key: PRNGKeyArray) -> None:
+        network = given if isinstance(given, eqx.Module) else _make_network(given, space, key)
+        self.weights, fixed = eqx.partition(network, eqx.is_array)
+        self.fixed, self.space = _Fixed(fixed), space
+
+    def __call__(self, observation: Leaves) -> Float[Array, "*batch feature"]:
+        network, space = eqx.combine(self.weights, self.fixed.tree), self.space
+
+        def one(*parts: Array) -> Array:
+            features = network(space.join([as_floats(*pair) for pair in zip(space.leaves, parts, strict=True)]))
+            if not eqx.is_array(features):
+                raise SurefootError(f"The encoder must return one array of features, not {type(features).__name__}.")
+            return jnp.ravel(features)
+
+        rows = [part.reshape(-1, *leaf.shape) for leaf, part in zip(space.leaves, observation, strict=True)]
+        return jax.vmap(one)(*rows).reshape(*_batch_shape(space, observation), -1)
+
+    def __check_init__(self) -> None:
+        if not all(eqx.is_inexact_array(leaf) for leaf in jax.tree.leaves(self.weights)):
+            raise SurefootError(
+                "The encoder holds an array of integers or flags, which cannot be trained. Keep it as a tuple of "
+                "Python numbers instead."
+            )
+
+
+def feature_size(encoder: StandardEncoder | OwnEncoder) -> int:
+    observation = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.narrow_dtype) for leaf in encoder.space.leaves)
+    return jax.eval_shape(lambda network, given: network(given), encoder, observation).shape[-1]
+
+
+def _make_network(factory: Any, space: Space, key: PRNGKeyArray) -> Any:
+    try:
+        inspect.signature(factory).bind(space, key=key)
+    except TypeError:
+        raise SurefootError(
+            "encoder must be an Equinox network, or a class or function that makes one when it is called as "
+            "encoder(observation_space, key=key)."
+        ) from None
+    return factory(space.to_gymnasium(), key=key)
+
+
+def _batch_shape(space: Space, observation: Leaves) -> tuple[int, ...]:
+    return observation[0].shape[: observation[0].ndim - len(space.leaves[0].shape)]
+
+
+def _flatten(array: Array, axes: int) -> Array:
+    return array.reshape(*array.shape[: array.ndim - axes], -1)
+
+
+def _channels_last(images: Array) -> Array:
+    """The two neighbouring axes with the most pixels are height and width; any others become the channels."""
+    shape = images.shape[1:]
+    top = 1 + max(range(len(shape) - 1), key=lambda axis: shape[axis] * shape[axis + 1])
+    moved = jnp.moveaxis(images, (top, top + 1), (1, 2))
+    return moved.reshape(*moved.shape[:3], -1)
+
+
+def _convolutions(leaf: Leaf, key: PRNGKeyArray) -> tuple[Convolution, ...]:
+    _, height, width, inputs = jax.eval_shape(_channels_last, jax.ShapeDtypeStruct((1, *leaf.shape), np.uint8)).shape
+    layers, side = [], min(height, width)
+    for i, (outputs, kernel, stride) in enumerate(_LARGE_IMAGE if side >= 64 else _SMALL_IMAGE):
+        kernel = min(kernel, side)
+        weight = initial_weight((kernel, kernel, inputs, outputs), math.sqrt(2), jax.random.fold_in(key, i))
+        layers.append(Convolution(weight, jnp.zeros(outputs), stride))
+        inputs, side = outputs, (side - kernel) // stride + 1
+    return tuple(layers)

@@ -1,0 +1,83 @@
+"""Layers that take any number of leading batch axes."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+Activation = Literal["tanh", "relu", "elu", "silu"]
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "elu": jax.nn.elu,
+    "silu": jax.nn.silu,
+}
+
+
+def initial_weight(shape: tuple[int, ...], gain: float, key: PRNGKeyArray) -> Array:
+    """Random weights in which those into each output (the last axis) have norm `gain`."""
+    if gain == 0:
+        return jnp.zeros(shape)
+    weight = jax.random.normal(key, shape)
+    return gain * weight / jnp.sqrt(jnp.sum(weight**2, axis=range(len(shape) - 1)))
+
+
+class Dense(eqx.Module):
+    """An affine map."""
+
+    weight: Float[Array, "in out"]
+    bias: Float[Array, " out"]
+
+    @staticmethod
+    def make(inputs: int, outputs: int, *, gain: float = 1.0, key: PRNGKeyArray) -> "Dense":
+        return Dense(initial_weight((inputs, outputs), gain, key), jnp.zeros(outputs))
+
+    def __call__(self, x: Float[Array, "*batch in"]) -> Float[Array, "*batch out"]:
+        return x @ self.weight + self.bias
+
+
+class MLP(eqx.Module):
+    """Dense layers, each followed by the activation. With no layers it is the identity."""
+
+    layers: tuple[Dense, ...]
+    activation: Activation = eqx.field(static=True)
+
+    def __init__(self, sizes: Sequence[int], activation: Activation = "tanh", *, key: PRNGKeyArray) -> None:
+        gain = 1.0 if activation == "tanh" else math.sqrt(2)
+        pairs = enumerate(itertools.pairwise(sizes))
+        self.layers = tuple(Dense.make(*pair, gain=gain, key=jax.random.fold_in(key, i)) for i, pair in pairs)
+        self.activation = activation
+
+    def __call__(self, x: Float[Array, "*batch in"]) -> Float[Array, "*batch out"]:
+        for layer in self.layers:
+            x = _ACTIVATIONS[self.activation](layer(x))
+        return x
+
+
+class GRU(eqx.Module):
+    """A gated recurrent unit (Cho et al., 2014). The inputs' part is apart, so a sequence computes it all at once."""
+
+    from_input: Dense
+    from_memory: Dense
+
+    def __init__(self, inputs: int, size: int, *, key: PRNGKeyArray) -> None:
+        input_key, memory_key = jax.random.split(key)
+        self.from_input = Dense.make(inputs, 3 * size, key=input_key)
+        self.from_memory = Dense.make(size, 3 * size, key=memory_key)
+
+    @property
+    def size(self) -> int:
+        return len(self.from_memory.weight)
+
+    def __call__(self, drive: Float[Array, "*batch 3*size"], memory: Float[Array, "*batch size"]) -> Array:
+        """The next memory, where `drive` is `from_input(x)`."""
+        reset_x, keep_x, new_x = jnp.split(drive, 3, axis=-1)
+        reset_h, keep_h, new_h = jnp.split(self.from_memory(memory), 3, axis=-1)
+        # The gate starts out leaning towards keeping, so that early gradients reach several steps back.
+        keep = jax.nn.sigmoid(keep_x + keep_h + 1.0)
+        return keep * memory + (1 - keep) * jnp.tanh(new_x + jax.nn.sigmoid(reset_x + reset_h) * new_h)

@@ -1,0 +1,47 @@
+"""Everything that a policy file holds."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+from jaxtyping import PRNGKeyArray
+
+from surefoot import own_code
+from surefoot.envs.simulator import EnvSpec
+from surefoot.networks.actor import Actor
+from surefoot.networks.critic import Critic
+from surefoot.networks.network import Architecture
+from surefoot.networks.normaliser import Normaliser
+
+
+class Model(eqx.Module):
+    """A normaliser, an actor and perhaps a critic. `start_from` replaces the one that it finds in a state."""
+
+    normaliser: Normaliser
+    actor: Actor
+    critic: Critic | None
+    spec: EnvSpec = eqx.field(static=True)
+    form: Architecture = eqx.field(static=True)
+    encoder_name: str | None = eqx.field(static=True)
+    """How the user's own encoder is named, if there is one."""
+
+    @staticmethod
+    def make(
+        spec: EnvSpec,
+        form: Architecture = Architecture(),  # noqa: B008 (frozen)
+        *,
+        encoder: Any = None,
+        critic: bool = True,
+        normalise_observations: bool = True,
+        initial_std: float = 1.0,
+        key: PRNGKeyArray,
+    ) -> "Model":
+        actor_key, critic_key = jax.random.split(key)
+        return Model(
+            Normaliser.make(spec.observations, enabled=normalise_observations),
+            Actor(spec, form, encoder=encoder, initial_std=initial_std, key=actor_key),
+            Critic.make(spec.observations, form, encoder=encoder, key=critic_key) if critic else None,
+            EnvSpec(spec.observations, spec.actions, spec.masked),
+            form,
+            None if encoder is None else own_code.reference_to(encoder),
+        )

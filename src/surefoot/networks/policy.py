@@ -1,0 +1,188 @@
+"""The trained policy, as users hold it."""
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from surefoot import trees
+from surefoot.envs.batch import Leaves
+from surefoot.envs.masks import allows_nothing, find_mask, flatten_mask
+from surefoot.errors import SurefootError
+from surefoot.networks.model import Model
+from surefoot.networks.network import Memory
+
+
+class Policy:
+    """Takes raw observations, one or a batch, and gives actions that the environment accepts.
+
+    `deterministic` is the policy's own mode: greedy, unless a cost limit was only shown to hold when sampling.
+    """
+
+    def __init__(self, model: Model, *, deterministic: bool = True) -> None:
+        self.model, self.deterministic = model, deterministic
+        self._arrays, structure = jax.tree.flatten(model)
+        self._decide, self._appraise = _compiled(structure)
+        self._random = np.random.default_rng()
+
+    @property
+    def recurrent(self) -> bool:
+        """Whether it needs memory, and so acts through `start()`."""
+        return self.model.form.memory_size > 0
+
+    def act(self, observation: Any, *, deterministic: bool | None = None, action_mask: Any = None) -> Any:
+        """The action for an observation, or a batch of actions for a batch."""
+        if self.recurrent:
+            raise SurefootError(
+                "This policy has memory, so one observation is not enough. Call actor = policy.start() when an "
+                "episode begins, and then actor.act(observation) at each step."
+            )
+        return self._act(observation, deterministic, action_mask, None, self._random)[0]
+
+    def start(self, *, seed: int | None = None) -> "Player":
+        """An actor with blank memory, for one trial. `seed` fixes the actions that it samples."""
+        return Player(self, np.random.default_rng(seed))
+
+    def value(self, observation: Any) -> Any:
+        """The critic's estimate of the discounted return, in reward units. With memory, as at an episode's start."""
+        if self.model.critic is None:
+            raise SurefootError(
+                "This policy was trained without a critic, so it has no values. Train with critic=True."
+            )
+        parts, batch = self._read(observation)
+        values = np.asarray(self._appraise(self._arrays, parts))
+        return values if batch else float(values[0])
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Policy):
+            return NotImplemented
+        ours, theirs = trees.named_arrays(self.model), trees.named_arrays(other.model)
+        return (
+            (self.model.spec, self.model.form, self.deterministic, ours.keys())
+            == (other.model.spec, other.model.form, other.deterministic, theirs.keys())
+        ) and all(np.array_equal(array, theirs[name]) for name, array in ours.items())
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        spec = self.model.spec
+        return f"<Policy from {spec.observations} to {spec.actions}, {'greedy' if self.deterministic else 'sampling'}>"
+
+    def _decide_rows(
+        self, parts: Sequence[np.ndarray], mask: np.ndarray | None, memory: Memory, seeds: np.ndarray | None
+    ) -> tuple[list[np.ndarray], Memory]:
+        """Each action leaf for a batch of observation leaves; sampled with a seed for each row, or else greedy."""
+        leaves = self.model.spec.observations.leaves
+        narrow = tuple(part.astype(leaf.narrow_dtype) for leaf, part in zip(leaves, parts, strict=True))
+        action, memory = self._decide(self._arrays, narrow, mask, memory, seeds)
+        pairs = zip(self.model.spec.actions.leaves, action, strict=True)
+        return [leaf.accepted(np.asarray(part)) for leaf, part in pairs], memory
+
+    def _act(
+        self, observation: Any, deterministic: bool | None, mask: Any, memory: Memory, random: np.random.Generator
+    ) -> tuple[Any, Memory]:
+        parts, batch = self._read(observation)
+        rows = len(parts[0])
+        if memory is not None and len(memory) != rows:
+            raise SurefootError(f"This actor began with {len(memory)} observation(s) at a time, not {rows}.")
+        greedy = self.deterministic if deterministic is None else deterministic
+        seeds = None if greedy else random.integers(2**32, size=rows, dtype=np.uint32)
+        action, memory = self._decide_rows(parts, self._read_mask(observation, mask, batch), memory, seeds)
+        actions = self.model.spec.actions
+        return actions.join(action) if batch else actions.rows(action)[0], memory
+
+    def _read(self, observation: Any) -> tuple[tuple[np.ndarray, ...], tuple[int, ...]]:
+        """The observation's leaves with one batch axis, and the batch shape that it came with."""
+        space, parts, batch = self.model.spec.observations, [], None
+        for leaf, given in zip(space.leaves, space.split(observation), strict=True):
+            name = leaf.name("observation")
+            try:
+                part = np.asarray(given, None if leaf.is_float else np.float64)
+                if part.dtype.kind not in "biuf":
+                    raise TypeError
+            except (TypeError, ValueError):
+                raise SurefootError(
+                    f"The {name} must be an array in {leaf}, but it is {given!r}. If it came from env.reset(), that "
+                    "returns (observation, info)."
+                ) from None
+            if batch is None:
+                batch = part.shape[:1] if part.ndim > len(leaf.shape) else ()
+            if part.shape != batch + leaf.shape:
+                raise leaf.wrong_shape("observation", part.shape)
+            if not np.isfinite(part).all():
+                raise SurefootError(f"The {name} holds NaN or infinity. A policy needs finite numbers.")
+            if leaf.kind != "Box" and np.any((part < leaf.low) | (part > leaf.high)):
+                raise SurefootError(f"The {name} is {given}, which is outside its space, {leaf}.")
+            parts.append(part.reshape(*(batch or (1,)), *leaf.shape).astype(leaf.narrow_dtype))
+        return tuple(parts), batch or ()
+
+    def _read_mask(self, observation: Any, mask: Any, batch: tuple[int, ...]) -> np.ndarray | None:
+        spec = self.model.spec
+        if mask is None and isinstance(observation, Mapping):
+            mask = find_mask(observation, {})
+        if mask is None:
+            if spec.masked:
+                advice = (
+                    "This policy was trained with action masks. Pass action_mask, or it may choose a forbidden action."
+                )
+                warnings.warn(advice, stacklevel=4)
+            return None
+        flat = np.atleast_2d(flatten_mask(mask, spec.actions, batch))
+        if allows_nothing(flat, spec.actions).any():
+            raise SurefootError("The action mask allows nothing. Allow at least one action.")
+        return flat
+
+
+class Player:
+    """A policy with its memory, for one trial."""
+
+    def __init__(self, policy: Policy, random: np.random.Generator) -> None:
+        self._policy, self._random = policy, random
+        self._memory: Memory = None
+
+    def act(
+        self,
+        observation: Any,
+        reward: Any = 0.0,
+        *,
+        final_observation: Any = None,
+        deterministic: bool | None = None,
+        action_mask: Any = None,
+    ) -> Any:
+        """The next action. `reward` is what the last one earned; only policies that infer their task read it.
+
+        A `final_observation` says that an episode has just ended there, and that `observation` begins the next.
+        """
+        memory = self._memory if final_observation is None else None
+        action, self._memory = self._policy._act(observation, deterministic, action_mask, memory, self._random)
+        return action
+
+
+@functools.lru_cache(maxsize=32)
+def _compiled(structure: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Functions of a model's flat arrays. Policies of one form share them, and a call need not walk the model."""
+
+    def decide(
+        arrays: list[Array], observation: Leaves, mask: Array | None, memory: Memory, seeds: Array | None
+    ) -> Any:
+        model: Model = jax.tree.unflatten(structure, arrays)
+        if memory is None:
+            memory = model.actor.network.blank_memory(len(observation[0]))
+        distribution, memory = model.actor.step(model.normaliser(observation), mask, memory)
+        if seeds is None:
+            return model.actor.to_env(distribution.mode()), memory
+        action = jax.vmap(lambda row, seed: row.sample(jax.random.key(seed)))(distribution, seeds)
+        return model.actor.to_env(action), memory
+
+    def appraise(arrays: list[Array], observation: Leaves) -> Array:
+        model: Model = jax.tree.unflatten(structure, arrays)
+        assert model.critic is not None
+        network = model.critic.network
+        outputs, _ = network.step(model.normaliser(observation), network.blank_memory(len(observation[0])))
+        return model.critic.to_values(outputs)
+
+    return jax.jit(decide), jax.jit(appraise)

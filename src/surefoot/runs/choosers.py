@@ -1,0 +1,64 @@
+"""Who picks the actions in an evaluation: a policy, or the user's function."""
+
+import contextlib
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from surefoot.envs.python.probe import mild_action
+from surefoot.envs.simulator import EnvSpec, Records
+from surefoot.envs.spaces import Leaf
+from surefoot.errors import SurefootError
+from surefoot.networks.policy import Policy
+
+Choose = Callable[[Records], list[np.ndarray]]
+"""What the copies show → a batch of each action leaf."""
+
+
+@dataclasses.dataclass
+class PolicyChooser:
+    """Asks a policy for every copy's action: greedy, or sampled from a seed for each copy."""
+
+    policy: Policy
+    masked: bool
+    seeds: np.ndarray | None
+    memory: Any = None
+
+    def __call__(self, records: Records) -> list[np.ndarray]:
+        if self.seeds is not None:
+            self.seeds = self.seeds + np.uint32(0x9E3779B9)  # An odd stride visits every seed before it repeats one.
+        mask = records.mask.copy() if self.masked else None
+        action, self.memory = self.policy._decide_rows(records.observation, mask, self.memory, self.seeds)
+        return action
+
+
+class FunctionChooser:
+    """Asks a function for the first copy's action. Other copies, of a vector environment, are given a harmless one."""
+
+    def __init__(self, function: Callable[..., Any], spec: EnvSpec) -> None:
+        self._function, self._spec, self._wants_mask = function, spec, False
+        with contextlib.suppress(ValueError):  # Some built-in functions have no signature.
+            self._wants_mask = spec.masked and "action_mask" in inspect.signature(function).parameters
+
+    def __call__(self, records: Records) -> list[np.ndarray]:
+        spec = self._spec
+        pairs = zip(spec.observations.leaves, records.observation, strict=True)
+        seen = spec.observations.join([p[0].item() if leaf.kind == "Discrete" else p[0].copy() for leaf, p in pairs])
+        chosen = self._function(seen, **({"action_mask": records.mask[0].copy()} if self._wants_mask else {}))
+        rows = [[_action_leaf(*pair) for pair in zip(spec.actions.leaves, spec.actions.split(chosen), strict=True)]]
+        rows += [mild_action(spec.actions, mask if spec.masked else None) for mask in records.mask[1:]]
+        return [np.concatenate(column) for column in zip(*rows, strict=True)]
+
+
+def _action_leaf(leaf: Leaf, given: Any) -> np.ndarray:
+    """A function's action as a batch of one. Numbers are clipped to their bounds, as a policy's are."""
+    try:
+        part = np.asarray(given, float).reshape(1, *leaf.shape)
+    except (TypeError, ValueError):
+        part = None
+    if part is None or (leaf.is_choice and not np.all((leaf.low <= part) & (part <= leaf.high) & (part % 1 == 0))):
+        raise SurefootError(f"The function returned {given!r} as the {leaf.name('action')}, which must be in {leaf}.")
+    return part.astype(leaf.dtype) if leaf.is_choice else np.clip(part, leaf.low, leaf.high)

@@ -1,0 +1,173 @@
+"""Playing fresh episodes with a policy, or with any function of the observation."""
+
+import contextlib
+import os
+import warnings
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from surefoot.envs.faults import fault_codes, fault_error
+from surefoot.envs.resolve import resolve
+from surefoot.envs.simulator import Simulator
+from surefoot.envs.sources import CompiledSource, Need, Source
+from surefoot.errors import SurefootError
+from surefoot.experience.score import Score
+from surefoot.networks.policy import Policy
+from surefoot.runs.choosers import Choose, FunctionChooser, PolicyChooser
+from surefoot.runs.options import EvalOptions
+from surefoot.runs.policy_file import Location, check_spaces, load
+from surefoot.runs.trace import Trace
+
+Controller = Policy | Callable[..., Any]
+
+_PYTHON_COPIES, _COMPILED_COPIES = 16, 128
+_ENDLESS_STEPS = 10_000
+
+
+def evaluate(
+    policy: Controller | Location,
+    env: Any,
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    deterministic: bool | None = None,
+    trace: Location | None = None,
+    max_steps: int | None = None,
+    workers: int | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    env_python: Location | None = None,
+) -> Score:
+    """Score a policy on fresh episodes. Each has a seed of its own, so more episodes extend the same list.
+
+    Args:
+        policy: A policy, the path of one, or a function from an observation to an action. A function plays its
+            episodes one after another, and is given the flat mask if it has a parameter `action_mask`.
+        env: An environment, in any form that `train` takes.
+        episodes: How many to play.
+        seed: Where the episodes' seeds come from.
+        deterministic: Act greedily, or sample. None is the policy's own mode.
+        trace: A CSV file to write, with a row for every step.
+        max_steps: Where to cut an episode. None is 10,000, unless the environment states a limit.
+        workers: Processes for a Python environment. 0 keeps it in this one, and None chooses by timing it.
+        env_kwargs: Arguments for the environment.
+        env_python: Another interpreter for the workers.
+    """
+    options = EvalOptions(
+        episodes=episodes,
+        seed=seed,
+        deterministic=deterministic,
+        max_steps=max_steps,
+        workers=workers,
+        env_kwargs=env_kwargs or {},
+        env_python=env_python,  # type: ignore[arg-type]
+    )
+    controller = load(policy) if isinstance(policy, str | os.PathLike) else policy
+    if not (isinstance(controller, Policy) or callable(controller)):
+        raise SurefootError(f"evaluate takes a policy, such as run.policy, or a function, not {type(policy).__name__}.")
+    _, source = resolve(env, options.env_kwargs, python=options.env_python)
+    with contextlib.ExitStack() as stack:
+        log = None if trace is None else stack.enter_context(Trace(Path(trace).expanduser(), source.spec))
+        return stack.enter_context(Evaluator(source, options))(controller, trace=log)
+
+
+class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
+    """Plays episodes in waves, one to a copy, so that short episodes are not favoured.
+
+    Evaluators with different `stream`s play different episodes from the same seed.
+    """
+
+    def __init__(
+        self, source: Source, options: EvalOptions, *, pulse: Callable[[], None] = lambda: None, stream: str = ""
+    ) -> None:
+        self._source, self._options, self._pulse, self._stream = source, options, pulse, stream
+        self._simulators: dict[int, Simulator] = {}
+        self._cap = options.max_steps or max(source.spec.max_episode_steps or 0, _ENDLESS_STEPS)
+
+    def __call__(
+        self, policy: Controller, episodes: int | None = None, *, stream: str = "", trace: Trace | None = None
+    ) -> Score:
+        spec, episodes = self._source.spec, episodes or self._options.episodes
+        if isinstance(policy, Policy):
+            check_spaces(policy.model.spec, spec, "The policy")
+        simulator = self._simulator(episodes, side_by_side=isinstance(policy, Policy))
+        size = len(simulator.records.table)
+        width = size if isinstance(policy, Policy) else 1
+        entropy = [self._options.seed, zlib.crc32(f"{self._stream}/{stream}".encode())]
+        seeds = np.random.default_rng(entropy).integers(2**31, size=(episodes + size, 2), dtype=np.uint32)
+        score = Score(
+            np.zeros(episodes), np.zeros(episodes, int), np.zeros((episodes, spec.num_costs)), np.zeros(episodes)
+        )
+        cut = 0
+        for first in range(0, episodes, width):
+            env_seeds, action_seeds = seeds[first : first + size].T
+            simulator.reset(env_seeds.tolist())
+            choose = self._chooser(policy, action_seeds)
+            cut += self._play(simulator, choose, range(first, min(first + width, episodes)), score, trace)
+        if cut and self._options.max_steps is None:
+            warnings.warn(
+                f"{cut} of {episodes} evaluation episodes had not ended after {self._cap:,} steps, and were cut there. "
+                "Give the environment a time limit, or pass max_steps (eval_max_steps in train).",
+                stacklevel=3,
+            )
+        return score
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._simulators:
+            self._simulators.popitem()[1].close()
+
+    def _simulator(self, episodes: int, *, side_by_side: bool) -> Simulator:
+        source = self._source
+        most = _COMPILED_COPIES if isinstance(source, CompiledSource) else _PYTHON_COPIES
+        size = source.fixed_size or (min(episodes, most) if side_by_side else 1)
+        if size not in self._simulators:
+            steps = episodes * (source.spec.max_episode_steps or 1000)
+            self._simulators[size] = source.open(
+                Need(size, self._options.workers, steps, exact=True, pulse=self._pulse)
+            )
+        return self._simulators[size]
+
+    def _chooser(self, policy: Controller, seeds: np.ndarray) -> Choose:
+        if not isinstance(policy, Policy):
+            return FunctionChooser(policy, self._source.spec)
+        greedy = policy.deterministic if self._options.deterministic is None else self._options.deterministic
+        return PolicyChooser(policy, self._source.spec.masked, None if greedy else seeds)
+
+    def _play(self, simulator: Simulator, choose: Choose, episodes: range, score: Score, trace: Trace | None) -> int:
+        """Play one episode in each of the first copies, adding to `score`. Returns how many had to be cut."""
+        spec, records, copies = self._source.spec, simulator.records, slice(len(episodes))
+        playing, share = np.arange(len(records.table)) < len(episodes), slice(episodes.start, episodes.stop)
+
+        def check(step: int, **seen: Any) -> None:
+            codes = np.where(playing, fault_codes(spec, np, **seen), 0)
+            if codes.any():
+                copy = np.flatnonzero(codes)[0]
+                raise fault_error(spec, codes[copy], f"evaluation episode {episodes[copy]} at its step {step}")
+
+        for step in range(1, self._cap + 1):
+            self._pulse()
+            check(step - 1, observation=records.observation, mask=records.mask if spec.masked else None)
+            action = choose(records)
+            check(step, action=action)
+            before = [part.copy() for part in records.observation] if trace else []
+            simulator.step(action, playing)
+            check(step, reward=records.reward, costs=records.costs)
+            if trace:
+                trace.add(episodes, step, playing, before, action, records)
+            live = playing[copies]
+            score.returns[share] += np.where(live, records.reward[copies], 0.0)
+            score.costs[share] += np.where(live[:, None], records.costs[copies], 0.0)
+            score.lengths[share] += live
+            score.successes[share][live] = records.extras[copies, 0][live]
+            playing &= ~(records.terminated | records.truncated)
+            if not playing.any():
+                break
+        if trace:
+            trace.end_wave()
+        return int(playing.sum())

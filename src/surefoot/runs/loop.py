@@ -1,0 +1,184 @@
+"""The one training loop."""
+
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from surefoot.algorithms.algorithm import Evaluate, Judgement
+from surefoot.errors import SurefootError
+from surefoot.networks.policy import Policy
+from surefoot.runs.folder import RunFolder, Totals
+from surefoot.runs.log import Log
+from surefoot.runs.program import Chunk, Program
+from surefoot.runs.progress import Display
+from surefoot.runs.recipe import Recipe
+from surefoot.runs.rows import Row, columns, rows_of, score_columns
+
+_CHUNK_SECONDS = 1.0
+_MOST_IDLE_CHUNKS = 100
+
+
+@dataclasses.dataclass
+class Update:
+    """What a callback is given after each update."""
+
+    settings: Mapping[str, Any]
+    """Every setting of the run, as in config.toml."""
+    seed: int
+    row: Row
+    """The update's row of metrics.csv, with NaN where the file is blank."""
+    _policy: Callable[[], Policy] = dataclasses.field(repr=False)
+    _stopped: bool = dataclasses.field(default=False, repr=False)
+
+    @property
+    def policy(self) -> Policy:
+        """The policy after this update."""
+        return self._policy()
+
+    def stop(self) -> None:
+        """End the run here, as if it had reached its steps."""
+        self._stopped = True
+
+
+class Loop:
+    """Runs chunks of updates, and between them logs, evaluates, saves and listens for signals."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        header: Mapping[str, Any],
+        program: Program,
+        folder: RunFolder | None,
+        evaluate: Evaluate,
+        start: tuple[Any, Totals],
+        started: float,
+    ) -> None:
+        self._algorithm, self._options, self._header = recipe.algorithm, recipe.options, header
+        self._program, self._folder, self._evaluate = program, folder, evaluate
+        # The state and its totals are replaced together, so that whenever a run is cut they can be saved together.
+        self._position = start
+        self._clock_zero = started - self.totals.seconds
+        self._served_before = 0
+        self._busy_seconds, self._busy_steps = 0.0, 0
+        names = columns(program.envs.spec, program.own_columns, evaluates=self._options.eval_every is not None)
+        self.log = Log(names, folder and folder.path)
+
+    @property
+    def totals(self) -> Totals:
+        return self._position[1]
+
+    @property
+    def seconds(self) -> float:
+        """Wall time over every part of the run."""
+        return time.monotonic() - self._clock_zero
+
+    @property
+    def steps_so_far(self) -> int:
+        """Counting those of the update under way."""
+        return self.totals.steps + self._program.envs.steps_served - self._served_before
+
+    @property
+    def steps_per_second(self) -> float:
+        """The steady rate: collecting, learning, logging and saving, without compiling or evaluating."""
+        return self._busy_steps / self._busy_seconds if self._busy_steps else 0.0
+
+    def run(self, display: Display, pulse: Callable[[], None], callback: Callable[[Update], object] | None) -> None:
+        """Train to the end. However it ends, the last sound update is saved."""
+        self._begin()
+        try:
+            self._train(display, pulse, callback)
+        except BaseException:
+            with contextlib.suppress(SurefootError):  # A full disk may be the very cause.
+                self._save()
+            raise
+        self._save()
+
+    def conclude(self) -> tuple[Policy, Judgement | None]:
+        """The last policy, judged on fresh episodes if the user wants any."""
+        policy, judgement = self._algorithm.policy(self._position[0]), None
+        if self._options.eval_episodes:
+            judgement = self._algorithm.judge(policy, self._evaluate, final=True)
+            policy = judgement.policy
+        if self._folder:
+            self._folder.write_last(policy, self.totals.steps)
+            self._folder.offer_best(policy, self.totals.steps, judgement and judgement.merit)
+        return policy, judgement
+
+    def _begin(self) -> None:
+        if self._folder:
+            # The checkpoint holds the settings too, so from the moment that it exists the folder resumes.
+            self._folder.write_checkpoint(self._header, self.totals, self._position[0])
+            self._folder.write_config(self._header)
+            self._folder.write_last(self._algorithm.policy(self._position[0]), self.totals.steps)
+        self.log.begin(self.totals.updates)
+
+    def _train(self, display: Display, pulse: Callable[[], None], callback: Callable[[Update], object] | None) -> None:
+        updates, idle, saved = 1, 0, time.monotonic()
+        while self.totals.steps < self._options.steps:
+            pulse()
+            started = time.monotonic()
+            chunk = self._sound_chunk(updates)
+            if callback is None:
+                updates = math.ceil(min(4 * updates, _CHUNK_SECONDS * chunk.count / (time.monotonic() - started)))
+            rows, totals = rows_of(chunk.metrics, chunk.count, self._program.envs.spec, self.totals, self.seconds)
+            paused = time.monotonic()
+            rows[-1] |= self._visit_milestones(chunk.state, totals.steps)
+            started += time.monotonic() - paused
+            self.log.add(rows)
+            self._position, self._served_before = (chunk.state, totals), self._program.envs.steps_served
+            for row in rows:
+                display.note(row)
+            display.show(totals.steps)
+            if time.monotonic() - saved >= self._options.checkpoint_seconds:
+                self._save()
+                saved = time.monotonic()
+            self._busy_seconds += time.monotonic() - started
+            self._busy_steps += chunk.steps
+            if (callback is not None and self._called_off(callback, rows[-1])) or np.any(chunk.metrics.stop):
+                return
+            idle = 0 if chunk.steps else idle + 1
+            if idle == _MOST_IDLE_CHUNKS:
+                raise SurefootError("The algorithm takes no environment steps. Its Metrics must tally those it takes.")
+
+    def _sound_chunk(self, updates: int) -> Chunk:
+        """The next updates, ending where something is due. Sound ones come back before a failure is raised."""
+        state, totals = self._position
+        periods = [period for period in (self._options.eval_every, self._options.keep_every) if period]
+        steps = min([self._options.steps - totals.steps, *(period - totals.steps % period for period in periods)])
+        chunk = self._program.advance(state, updates, steps)
+        if chunk.sound:
+            return chunk
+        if chunk.count == 1:
+            self._program.raise_failure(chunk, totals.updates + 1, totals.steps)
+        return self._program.advance(state, chunk.count - 1, steps)
+
+    def _visit_milestones(self, state: Any, steps: int) -> Row:
+        def due(period: int | None) -> bool:
+            return period is not None and steps // period > self.totals.steps // period
+
+        if self._folder and due(self._options.keep_every):
+            self._folder.write_snapshot(self._algorithm.policy(state), steps)
+        if not due(self._options.eval_every):
+            return {}
+        judgement = self._algorithm.judge(self._algorithm.policy(state), self._evaluate, final=False)
+        if self._folder:
+            self._folder.offer_best(judgement.policy, steps, judgement.merit)
+        return score_columns(judgement.score)
+
+    def _called_off(self, callback: Callable[[Update], object], row: Row) -> bool:
+        state, whole = self._position[0], dict.fromkeys(self.log.columns, math.nan) | row
+        update = Update(dict(self._header["record"]), self._options.seed, whole, lambda: self._algorithm.policy(state))
+        callback(update)
+        return update._stopped
+
+    def _save(self) -> None:
+        if self._folder:
+            state, totals = self._position
+            self.log.sync()
+            self._folder.write_checkpoint(self._header, totals, state)
+            self._folder.write_last(self._algorithm.policy(state), totals.steps)

@@ -1,0 +1,62 @@
+"""The settings of a run that are not the algorithm's."""
+
+from typing import Annotated, Any, final
+
+import equinox as eqx
+
+from surefoot.settings import About, Settings
+
+_MOST_STEPS = 10**12
+
+Episodes = Annotated[int, About("Episodes to play.", at_least=1, at_most=1_000_000)]
+Seed = Annotated[int, About("Where all randomness starts.", at_least=0, below=2**32)]
+Workers = Annotated[
+    int | None, About("Processes for a Python environment; 0 keeps it here. None times it.", at_least=0, at_most=256)
+]
+EnvKwargs = Annotated[dict[str, Any], About("Arguments for the environment.")]
+EnvPython = Annotated[str | None, About("Another Python interpreter, for the environment's workers.")]
+EpisodeCap = Annotated[
+    int | None,
+    About("Evaluation cuts an episode here. None is 10,000, unless the environment states a limit.", at_least=1),
+]
+
+
+@final
+class RunOptions(Settings):
+    """How long to train, on how many copies, and what to record."""
+
+    steps: Annotated[
+        int, About("Environment steps over all copies, rounded up to a whole update.", at_least=1, at_most=_MOST_STEPS)
+    ] = 100_000
+    seed: Seed = 0
+    horizon: Annotated[
+        int | None, About("Steps over which schedules fall to zero. None means steps.", at_least=1, at_most=_MOST_STEPS)
+    ] = None
+    num_envs: Annotated[int | None, About("Copies of the environment.", at_least=1, at_most=65_536)] = None
+    workers: Workers = None
+    env_kwargs: EnvKwargs = eqx.field(default_factory=dict)
+    env_python: EnvPython = None
+    eval_every: Annotated[int | None, About("Steps between evaluations during training.", at_least=1)] = None
+    eval_episodes: Annotated[
+        int, About("Episodes in each evaluation. 0 skips the one at the end.", at_least=0, at_most=1_000_000)
+    ] = 10
+    eval_env_kwargs: Annotated[dict[str, Any], About("Arguments for the evaluation environment.")] = eqx.field(
+        default_factory=dict
+    )
+    eval_max_steps: EpisodeCap = None
+    log_info: Annotated[tuple[str, ...], About("Keys of info whose means are logged.")] = ()
+    keep_every: Annotated[int | None, About("Steps between numbered policy snapshots.", at_least=1)] = None
+    checkpoint_seconds: Annotated[float, About("Seconds between checkpoints.", at_least=0)] = 30.0
+
+
+@final
+class EvalOptions(Settings):
+    """How to evaluate a policy."""
+
+    episodes: Episodes = 10
+    seed: Seed = 0
+    deterministic: Annotated[bool | None, About("Act greedily, or sample. None is the policy's own mode.")] = None
+    max_steps: EpisodeCap = None
+    workers: Workers = None
+    env_kwargs: EnvKwargs = eqx.field(default_factory=dict)
+    env_python: EnvPython = None

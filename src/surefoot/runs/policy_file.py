@@ -1,0 +1,110 @@
+"""Policy files: one is enough to act."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from surefoot.envs.simulator import EnvSpec
+from surefoot.errors import SurefootError
+from surefoot.networks.model import Model
+from surefoot.networks.network import Architecture
+from surefoot.networks.policy import Policy
+from surefoot.runs.files import arrays_of, filled, read_arrays, write_arrays
+
+LAST, BEST = "policy.safetensors", "best.safetensors"
+
+Location = str | os.PathLike[str]
+
+
+def save(policy: Policy, path: Location) -> None:
+    """Write a policy to a file that `load` opens."""
+    write_policy(Path(path).expanduser(), policy)
+
+
+def write_policy(path: Path, policy: Policy, **notes: Any) -> None:
+    model = policy.model
+    header = {
+        "spec": model.spec.to_json(),
+        "form": dataclasses.asdict(model.form),
+        "encoder": model.encoder_name,
+        "critic": model.critic is not None,
+        "normalise_observations": any(model.normaliser.moments),
+        "deterministic": policy.deterministic,
+    }
+    write_arrays(path, "policy", header | notes, arrays_of(model))
+
+
+def read_policy(location: Location) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The header and arrays of a policy file, or of a run folder's last policy."""
+    if not isinstance(location, str | os.PathLike):
+        raise SurefootError(f"Expected the path of a run folder or a policy file, not {location!r}.")
+    path = Path(location).expanduser()
+    return read_arrays(path / LAST if path.is_dir() else path, "policy")
+
+
+def load(path: Location, *, encoder: Any = None) -> Policy:
+    """The policy in a policy file, or the last one of a run folder.
+
+    A file never brings code with it, so a policy with your own `encoder` needs that class or network again.
+    """
+    header, arrays = read_policy(path)
+    if header["encoder"] and encoder is None:
+        raise SurefootError(
+            f"The policy in {path} has your own encoder, {header['encoder']}, and a file never runs code. Pass it "
+            "again: surefoot.load(path, encoder=...)."
+        )
+
+    def make() -> Model:
+        return Model.make(
+            EnvSpec.from_json(header["spec"]),
+            _form(header),
+            encoder=encoder,
+            critic=header["critic"],
+            normalise_observations=header["normalise_observations"],
+            key=jax.random.key(0),
+        )
+
+    model = filled(jax.eval_shape(make), arrays, path, "Pass the encoder that it was trained with, if any.")
+    return Policy(model, deterministic=header["deterministic"])
+
+
+def started_from(fresh: Model, start: Policy | Location) -> Model:
+    """`fresh`, with the weights and the normaliser of another policy. A critic that only one of them has is left."""
+    if isinstance(start, Policy):
+        spec, form, arrays = start.model.spec, start.model.form, arrays_of(start.model)
+    else:
+        header, arrays = read_policy(start)
+        spec, form = EnvSpec.from_json(header["spec"]), _form(header)
+    check_spaces(spec, fresh.spec, "start_from")
+    if form != fresh.form:
+        memory = f"recurrent=True, memory_size={form.memory_size}" if form.memory_size else "recurrent=False"
+        raise SurefootError(
+            f"start_from has a network of another form. Train with hidden_sizes={form.hidden_sizes}, "
+            f"activation={form.activation!r}, {memory}."
+        )
+    if fresh.critic is None or not any(name.startswith("critic.") for name in arrays):
+        arrays = {name: array for name, array in arrays.items() if not name.startswith("critic.")}
+        arrays |= arrays_of({"critic": fresh.critic})
+    return filled(fresh, arrays, "start_from", "Train with the encoder and normalise_observations that it had.")
+
+
+def check_spaces(policy: EnvSpec, env: EnvSpec, who: str) -> None:
+    """Refuse an environment that a policy does not fit. An observation's Box may have other bounds."""
+
+    def seen(spec: EnvSpec) -> list[Any]:
+        leaves = spec.observations.leaves
+        return [(leaf.path, leaf.shape, leaf.is_image) if leaf.kind == "Box" else leaf for leaf in leaves]
+
+    if seen(policy) != seen(env) or policy.actions != env.actions:
+        raise SurefootError(
+            f"{who} is for observations {policy.observations} and actions {policy.actions}, but the environment has "
+            f"{env.observations} and {env.actions}. Use an environment with the same spaces."
+        )
+
+
+def _form(header: dict[str, Any]) -> Architecture:
+    return Architecture(**{**header["form"], "hidden_sizes": tuple(header["form"]["hidden_sizes"])})

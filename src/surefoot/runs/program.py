@@ -1,0 +1,152 @@
+"""An algorithm on its environments, compiled."""
+
+import dataclasses
+import os
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from surefoot import trees
+from surefoot.algorithms.algorithm import Algorithm, Metrics
+from surefoot.envs.batch import EnvState
+from surefoot.envs.envs import Envs
+from surefoot.errors import SurefootError
+
+_MOST_UPDATES = 256
+
+
+class Chunk(NamedTuple):
+    """The state after `count` updates, and their metrics stacked. If it is not `sound`, the last of them failed."""
+
+    state: Any
+    metrics: Metrics
+    count: Any
+    steps: Any
+    sound: Any
+
+
+class Program:
+    """`init` and chunks of `step`. The number of updates in a chunk is traced, so results cannot depend on it."""
+
+    def __init__(self, algorithm: Algorithm, envs: Envs, horizon: int, seed: int) -> None:
+        self.envs, self._seed = envs, np.uint32(seed)
+        self.capacity = _MOST_UPDATES if envs.compiled else 1
+        self._init = jax.jit(lambda seed: _as_arrays(algorithm.init(envs, horizon, jax.random.key(seed))))
+        self._step = jax.jit(partial(_checked_step, algorithm, envs))
+        self.skeleton = self._init.eval_shape(self._seed)
+        self._metrics = self._step.eval_shape(self.skeleton)[1]
+        self.own_columns = list(self._metrics.values)
+        self._chunk = jax.jit(self._run_chunk).lower(self.skeleton, np.int32(0), np.int32(0)).compile()
+        _check_memory(self._chunk)
+
+    def start(self) -> Any:
+        state = self.envs.run(partial(self._init.lower(self._seed).compile(), self._seed))
+        self._raise_faults(state)
+        return state
+
+    def restarted(self, state: Any, updates: int) -> Any:
+        """A loaded state, with new episodes in Python environments, whose insides cannot be saved."""
+        if self.envs.compiled:
+            return state
+
+        def restart(state: Any) -> Any:
+            keys = iter(jax.random.split(jax.random.fold_in(jax.random.key(self._seed), updates), count))
+
+            def one(env: EnvState) -> EnvState:
+                batch = self.envs.batch(env.name)
+                return batch.restart(env, jnp.ones(batch.size, bool), next(keys))
+
+            return trees.replace(state, EnvState, one)
+
+        count = len(trees.find(state, EnvState))
+        state = self.envs.run(partial(jax.jit(restart).lower(state).compile(), state))
+        self._raise_faults(state)
+        return state
+
+    def advance(self, state: Any, updates: int, steps: int) -> Chunk:
+        """Take up to `updates` updates, ending early once `steps` steps are taken, or on a failure or a stop."""
+        bounds = np.int32(min(updates, self.capacity)), np.int32(min(steps, 2**30))
+        chunk = self.envs.run(partial(self._chunk, state, *bounds))
+        metrics = jax.tree.map(np.asarray, chunk.metrics)
+        return Chunk(chunk.state, metrics, int(chunk.count), int(chunk.steps), bool(chunk.sound))
+
+    def raise_failure(self, chunk: Chunk, update: int, steps: int) -> None:
+        """Say why a chunk is not sound. Its last update was number `update`, which began after `steps` steps."""
+        self._raise_faults(chunk.state)
+        last = {name: np.asarray(values)[chunk.count - 1] for name, values in chunk.metrics.values.items()}
+        wrong = [name for name, value in (last | _learned(chunk.state)).items() if not np.isfinite(value).all()]
+        raise SurefootError(
+            f"Learning diverged in update {update}, after step {steps:,}: NaN or infinity in {', '.join(wrong[:3])}"
+            f"{f' and {len(wrong) - 3} more' if len(wrong) > 3 else ''}. Lower the learning rates or max_kl, or scale "
+            "down very large rewards or observations."
+        )
+
+    def _raise_faults(self, state: Any) -> None:
+        for env in trees.find(state, EnvState):
+            env.faults.raise_earliest(self.envs.spec)
+
+    def _run_chunk(self, state: Any, updates: Array, steps: Array) -> Chunk:
+        def unfinished(chunk: Chunk) -> Array:
+            stopped = jnp.any(chunk.metrics.stop)
+            return (chunk.count < updates) & (chunk.steps < steps) & chunk.sound & ~stopped
+
+        def one_more(chunk: Chunk) -> Chunk:
+            state, metrics = self._step(chunk.state)
+            numbers = [*metrics.values.values(), *_learned(state).values()]
+            checks = [jnp.isfinite(number).all() for number in numbers]
+            checks += [env.faults.healthy for env in trees.find(state, EnvState)]
+            stacked = jax.tree.map(lambda rows, row: rows.at[chunk.count].set(row), chunk.metrics, metrics)
+            return Chunk(state, stacked, chunk.count + 1, chunk.steps + metrics.tally.steps, jnp.array(checks).all())
+
+        rows = jax.tree.map(lambda like: jnp.zeros((self.capacity, *like.shape), like.dtype), self._metrics)
+        return jax.lax.while_loop(unfinished, one_more, Chunk(state, rows, jnp.array(0), jnp.array(0), jnp.array(True)))
+
+
+def _checked_step(algorithm: Algorithm, envs: Envs, state: Any) -> tuple[Any, Metrics]:
+    name, returned = type(algorithm).__name__, algorithm.step(envs, state)
+    if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Metrics)):
+        raise SurefootError(f"{name}.step must return (state, surefoot.parts.Metrics(...)).")
+    after, metrics = _as_arrays(returned)
+    if changed := trees.changed_form(state, after):
+        raise SurefootError(f"{name}.step must keep the shapes and dtypes that init gave its state, but {changed}.")
+    for column, value in metrics.values.items():
+        if jnp.shape(value) != ():
+            raise SurefootError(
+                f"{name} logs {column!r} with shape {jnp.shape(value)}. Log one number, such as a mean."
+            )
+    values = {column: jnp.asarray(value, float) for column, value in metrics.values.items()}
+    return after, dataclasses.replace(metrics, values=values)
+
+
+def _as_arrays(tree: Any) -> Any:
+    """With no Python numbers and no weak types, a state has the same type whether it was made, stepped or loaded."""
+
+    def firm(leaf: Any) -> Array:
+        array = jnp.asarray(leaf)
+        return jax.lax.convert_element_type(array, array.dtype) if array.weak_type else array
+
+    return jax.tree.map(firm, tree)
+
+
+def _learned(state: Any) -> dict[str, Array]:
+    """The floats that must stay finite. An environment may keep infinities inside, and has checks of its own."""
+    named = trees.named_arrays(trees.replace(state, EnvState, lambda _: None))
+    return {name: leaf for name, leaf in named.items() if jnp.issubdtype(leaf.dtype, jnp.floating)}
+
+
+def _check_memory(compiled: Any) -> None:
+    if jax.default_backend() != "cpu" or not hasattr(os, "sysconf"):
+        return
+    needed, there = (
+        compiled.memory_analysis().temp_size_in_bytes,
+        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+    )
+    if needed > there:
+        raise SurefootError(
+            f"One update would need {needed / 1e9:,.0f} GB of memory, and this machine has {there / 1e9:,.0f} GB. "
+            "Lower batch_steps, num_envs or hidden_sizes."
+        )

@@ -1,0 +1,108 @@
+"""Everything that defines a run, and how it is recorded."""
+
+import dataclasses
+import importlib.metadata
+import platform
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import tomlkit
+
+from surefoot import own_code
+from surefoot.algorithms import registry
+from surefoot.algorithms.algorithm import Algorithm
+from surefoot.envs.sources import usable_cores
+from surefoot.runs.options import RunOptions
+from surefoot.settings import describe, settings_of
+
+_PACKAGES = ("surefoot", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium", "mujoco")
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """An algorithm, its environments as the user gave them, and the run's options."""
+
+    algorithm: Algorithm
+    env: Any
+    options: RunOptions
+    eval_env: Any = None
+    start_from: Any = None
+
+    def record(self, env_name: str, eval_env_name: str | None) -> dict[str, Any]:
+        """Every setting in one flat table of plain data, under the names that a settings file uses."""
+        return {
+            "algorithm": registry.name_of(self.algorithm),
+            "env": env_name,
+            "eval_env": eval_env_name,
+            **describe(self.options),
+            **describe(self.algorithm),
+        }
+
+    def not_recorded(self) -> list[str]:
+        """The options whose values are objects, which no file can hold."""
+        return [name for name in ("env_kwargs", "eval_env_kwargs") if not _is_data(getattr(self.options, name))]
+
+
+def own_code_in(record: Mapping[str, Any], cls: type | None = None) -> dict[str, str]:
+    """The entries of a record, or of a settings file, that could be acted on only by running code that they name.
+
+    `cls` is the algorithm's class. Without it, any text that looks like a reference counts.
+    """
+    found = {name: record[name] for name in ("algorithm", "env", "eval_env") if own_code.is_reference(record.get(name))}
+    if str(record.get("env_python")).lower() != "none":
+        found["env_python"] = record["env_python"]
+    known = None if cls is None else settings_of(cls)
+    for name in record.keys() - settings_of(RunOptions).keys() - {"start_from", "out"}:
+        value = record[name].get("name") if isinstance(record[name], Mapping) else record[name]
+        takes_code = known is None or (name in known and (known[name].about.code or known[name].about.parts))
+        if takes_code and own_code.is_reference(value):
+            found[name] = value
+    return found
+
+
+def differences(recorded: Mapping[str, Any], given: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    """How two records differ, in words. The user's own code may move, so only its last name is compared."""
+    for name, before in recorded.items():
+        now = given.get(name)
+        if isinstance(before, Mapping) and isinstance(now, Mapping):
+            yield from differences({**dict.fromkeys(now), **before}, now, f"{prefix}{name}.")
+        elif own_code.is_reference(before) and own_code.is_reference(now):
+            if not prefix and name in ("env", "eval_env"):
+                continue  # A class, its factory and its instance are all the same environment.
+            if before.rpartition(":")[2] != str(now).rpartition(":")[2]:
+                yield f"{prefix}{name} was {before} and is now {now}"
+        elif before != now and repr(before) != repr(now):
+            yield f"{prefix}{name} was {before!r} and is now {now!r}"
+
+
+def versions() -> dict[str, Any]:
+    """What a bit-exact repeat of a run depends on."""
+    found: dict[str, Any] = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        try:
+            found[package] = importlib.metadata.version(package)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+    return found | {"device": jax.devices()[0].device_kind, "machine": platform.machine(), "threads": usable_cores()}
+
+
+def to_toml(record: Mapping[str, Any]) -> str:
+    """A record as a settings file. TOML has no null, so None is written "none"."""
+
+    def without_nulls(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: without_nulls(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [without_nulls(item) for item in value]
+        return "none" if value is None else value
+
+    return tomlkit.dumps(without_nulls(record))
+
+
+def _is_data(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_data(item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(_is_data, value))
+    return isinstance(value, bool | int | float | str | None)

@@ -1,0 +1,75 @@
+"""A CSV file with a row for every step of an evaluation."""
+
+import collections
+import contextlib
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from surefoot.envs.simulator import EnvSpec, Records
+from surefoot.envs.spaces import Leaf
+from surefoot.experience.score import per_cost
+from surefoot.runs.files import writing
+
+
+class Trace(contextlib.AbstractContextManager["Trace"]):
+    """Each row has the observation that was acted on, the action and what came of it. Images are left out."""
+
+    def __init__(self, path: Path, spec: EnvSpec) -> None:
+        self._path, self._spec = path, spec
+        self._waiting: dict[int, list[list[Any]]] = collections.defaultdict(list)
+
+    def add(
+        self,
+        episodes: range,
+        step: int,
+        playing: np.ndarray,
+        observation: Sequence[np.ndarray],
+        action: Sequence[np.ndarray],
+        records: Records,
+    ) -> None:
+        seen = [
+            part for leaf, part in zip(self._spec.observations.leaves, observation, strict=True) if not leaf.is_image
+        ]
+        for copy in np.flatnonzero(playing):
+            numbers = [number for part in (*seen, *action, records.reward, records.costs) for number in part[copy].flat]
+            flags = int(records.terminated[copy]), int(records.truncated[copy])
+            self._waiting[episodes[copy]].append([episodes[copy], step - 1, *map(str, numbers), *flags])
+
+    def end_wave(self) -> None:
+        """Write the episodes that were played side by side, one after another."""
+        self._write([row for episode in sorted(self._waiting) for row in self._waiting.pop(episode)])
+
+    def __enter__(self) -> Self:
+        spec = self._spec
+        seen = [name for leaf in spec.observations.leaves if not leaf.is_image for name in _names(leaf, "observation")]
+        done = [name for leaf in spec.actions.leaves for name in _names(leaf, "action")]
+        header = [
+            "episode",
+            "step",
+            *seen,
+            *done,
+            "reward",
+            *per_cost("cost", spec.num_costs),
+            "terminated",
+            "truncated",
+        ]
+        with writing(self._path):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._write([header], "w")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end_wave()  # After a failure, the steps that led to it are the ones worth having.
+
+    def _write(self, rows: Sequence[Sequence[Any]], mode: str = "a") -> None:
+        with writing(self._path), self._path.open(mode, encoding="utf-8", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows(rows)
+
+
+def _names(leaf: Leaf, root: str) -> list[str]:
+    # A user's key never begins a cell, so a spreadsheet cannot take it for a formula.
+    return [".".join([leaf.name(root), *map(str, index)]) for index in np.ndindex(leaf.shape)]
