@@ -1,8 +1,10 @@
 """Where copies of an environment come from."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 from surefoot.envs.compiled import CompiledCopies, CompiledSimulator, read_spec
@@ -13,7 +15,7 @@ from surefoot.envs.python.serial import SerialCopies
 from surefoot.envs.simulator import EnvSpec, Simulator
 from surefoot.errors import SurefootError
 
-_WORTHWHILE_STEP_SECONDS = 300e-6
+_WORTHWHILE_STEP_SECONDS = 400e-6
 """A step of all copies must take this long before sharing it out beats the messages that doing so costs."""
 _WORTHWHILE_TOTAL_SECONDS = 3.0
 """And all the steps together this long, to pay for starting the workers."""
@@ -89,34 +91,33 @@ class FactorySource:
         self._factory, self.spec, self._step_seconds, self._python = factory, spec, step_seconds, python
 
     def open(self, need: Need) -> Simulator:
-        workers = min(need.size, self._suitable_workers(need) if need.workers is None else need.workers)
-        if workers == 0 and self._python is None:
-            return self._in_process(need)
         launch = Launch(self._factory, self._python, need.pulse)
-        try:
-            return PooledCopies(launch, self.spec, need.size, max(workers, 1), exact=need.exact)
-        except Exception:
-            if need.workers is not None or self._python is not None:
-                raise
-            # Nobody asked for workers, and the results are the same without them.
-            return self._in_process(need)
+        processes = min(need.size, self._useful_processes(need) if need.workers is None else need.workers)
+        if self._python is not None or need.workers:
+            return PooledCopies(launch, self.spec, need.size, max(processes, 1), exact=need.exact)
+        local = partial(self._in_process, exact=need.exact)
+        if processes > 1:
+            # Nobody asked for workers, and the results are the same without them, so a failure here is no error.
+            with contextlib.suppress(Exception):
+                return PooledCopies(launch, self.spec, need.size, processes - 1, exact=need.exact, local=local)
+        return local(need.size)
 
-    def _in_process(self, need: Need) -> Simulator:
+    def _in_process(self, size: int, *, exact: bool) -> Simulator:
         envs: list[Any] = []
         try:
-            envs.extend(self._factory() for _ in range(need.size))
-            if len({id(env) for env in envs}) < need.size:
+            envs.extend(self._factory() for _ in range(size))
+            if len({id(env) for env in envs}) < size:
                 raise SurefootError("The factory returns the same environment each time. Have it make a new one.")
         except BaseException:
             for env in envs:
                 env.close()
             raise
-        return SerialCopies(envs, self.spec, exact=need.exact)
+        return SerialCopies(envs, self.spec, exact=exact)
 
-    def _suitable_workers(self, need: Need) -> int:
+    def _useful_processes(self, need: Need) -> int:
         slow = need.size * self._step_seconds >= _WORTHWHILE_STEP_SECONDS
         long = need.steps * self._step_seconds >= _WORTHWHILE_TOTAL_SECONDS
-        return usable_cores() if slow and long and min(need.size, usable_cores()) > 1 else 0
+        return usable_cores() if slow and long else 1
 
 
 def usable_cores() -> int:

@@ -8,8 +8,12 @@ from jaxtyping import Array, Bool, PRNGKeyArray
 from surefoot import trees
 from surefoot.envs.batch import Batch, EnvState, Leaves, Transition, View
 from surefoot.maths.average import Average
+from surefoot.maths.distributions import Joint
 from surefoot.networks.model import Model
 from surefoot.networks.network import Memory
+
+Chance = tuple[Leaves, PRNGKeyArray]
+"""A step's randomness: noise for the action, and a key for the environment."""
 
 
 class Stream(eqx.Module):
@@ -49,22 +53,26 @@ def collect(
     for the others. The rollout has room for all of those steps, and the ones not taken are not valid.
     """
 
-    def step(stream: Stream, keys: PRNGKeyArray, active: Array | None = None) -> tuple[Stream, Rollout]:
-        view, first = stream.env.view, stream.env.first
-        distribution, memory = model.actor.step(model.normaliser(view.observation), view.mask, stream.memory, first)
-        action = distribution.sample(keys[0])
-        env, transition = batch.step(stream.env, model.actor.to_env(action), keys[1], active)
-        return Stream(env, memory), Rollout(view, first, stream.memory, action, transition)
+    def decide(stream: Stream) -> tuple[Joint, Memory]:
+        view = stream.env.view
+        return model.actor.step(model.normaliser(view.observation), view.mask, stream.memory, stream.env.first)
 
-    keys = jax.random.split(key, (steps + finish_within, 2))
-    if not finish_within:
-        return jax.lax.scan(step, stream, keys)
+    def step(stream: Stream, chance: Chance, active: Array | None = None) -> tuple[Stream, Rollout]:
+        (distribution, memory), (noise, env_key) = decide(stream), chance
+        action = distribution.shape_noise(noise)
+        env, transition = batch.step(stream.env, model.actor.to_env(action), env_key, active)
+        return Stream(env, memory), Rollout(stream.env.view, stream.env.first, stream.memory, action, transition)
 
-    def step_or_wait(stream: Stream, clock: tuple[Array, PRNGKeyArray]) -> tuple[Stream, Rollout]:
-        time, keys = clock
+    def step_or_wait(stream: Stream, clock: tuple[Array, Chance]) -> tuple[Stream, Rollout]:
+        time, chance = clock
         active = (time < steps) | ~stream.env.first
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, stream, keys, active)[1])
-        after, taken = jax.lax.cond(active.any(), lambda: step(stream, keys, active), lambda: (stream, blank))
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, stream, chance, active)[1])
+        after, taken = jax.lax.cond(active.any(), lambda: step(stream, chance, active), lambda: (stream, blank))
         return Stream(after.env, trees.select(active, after.memory, stream.memory)), taken
 
-    return jax.lax.scan(step_or_wait, stream, (jnp.arange(len(keys)), keys))
+    # Drawing every step's noise at once is several times cheaper than drawing it inside the loop.
+    action_keys, env_keys = jax.random.split(key, (2, steps + finish_within))
+    chances = jax.vmap(jax.eval_shape(decide, stream)[0].noise)(action_keys), env_keys
+    if finish_within:
+        return jax.lax.scan(step_or_wait, stream, (jnp.arange(len(env_keys)), chances))
+    return jax.lax.scan(step, stream, chances)

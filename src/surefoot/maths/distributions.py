@@ -19,8 +19,11 @@ class Gaussian(eqx.Module):
     mean: Float[Array, "*batch entry"]
     log_std: Float[Array, "*batch entry"]
 
-    def sample(self, key: PRNGKeyArray) -> Float[Array, "*batch entry"]:
-        return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, self.mean.shape, self.mean.dtype)
+    def noise(self, key: PRNGKeyArray) -> Float[Array, "*batch entry"]:
+        return jax.random.normal(key, self.mean.shape, self.mean.dtype)
+
+    def shape_noise(self, noise: Float[Array, "*batch entry"]) -> Float[Array, "*batch entry"]:
+        return self.mean + jnp.exp(self.log_std) * noise
 
     def mode(self) -> Float[Array, "*batch entry"]:
         return self.mean
@@ -54,8 +57,11 @@ class Categorical(eqx.Module):
     ) -> "Categorical":
         return Categorical(jnp.where(allowed, logits, _FORBIDDEN))
 
-    def sample(self, key: PRNGKeyArray) -> Int[Array, "*batch entry"]:
-        return jax.random.categorical(key, self.logits)
+    def noise(self, key: PRNGKeyArray) -> Float[Array, "*batch entry choice"]:
+        return jax.random.gumbel(key, self.logits.shape, self.logits.dtype)
+
+    def shape_noise(self, noise: Float[Array, "*batch entry choice"]) -> Int[Array, "*batch entry"]:
+        return jnp.argmax(self.logits + noise, axis=-1)
 
     def mode(self) -> Int[Array, "*batch entry"]:
         return jnp.argmax(self.logits, axis=-1)
@@ -85,8 +91,16 @@ class Joint(eqx.Module):
     parts: tuple[Any, ...]
 
     def sample(self, key: PRNGKeyArray) -> tuple[Array, ...]:
+        return self.shape_noise(self.noise(key))
+
+    def noise(self, key: PRNGKeyArray) -> tuple[Array, ...]:
+        """A sample's randomness. It depends on shapes alone, so a whole rollout's can be drawn in advance."""
         keys = [key] if len(self.parts) == 1 else jax.random.split(key, len(self.parts))
-        return tuple(part.sample(own_key) for part, own_key in zip(self.parts, keys, strict=True))
+        return tuple(part.noise(own_key) for part, own_key in zip(self.parts, keys, strict=True))
+
+    def shape_noise(self, noise: tuple[Array, ...]) -> tuple[Array, ...]:
+        """The sample that `noise` stands for."""
+        return tuple(part.shape_noise(own) for part, own in zip(self.parts, noise, strict=True))
 
     def mode(self) -> tuple[Array, ...]:
         return tuple(part.mode() for part in self.parts)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,8 +16,13 @@ from surefoot.algorithms.algorithm import Algorithm, Metrics
 from surefoot.envs.batch import EnvState
 from surefoot.envs.envs import Envs
 from surefoot.errors import SurefootError
+from surefoot.maths.stages import Stages, first_mark
 
 _MOST_UPDATES = 256
+# Left to itself, XLA's matrix library swallows the elementwise work around each product, and does it more slowly.
+_RUN_FAST = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+# For a program that runs once.
+_COMPILE_FAST = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 class Chunk(NamedTuple):
@@ -36,15 +42,22 @@ class Program:
         self.envs, self._seed = envs, np.uint32(seed)
         self.capacity = _MOST_UPDATES if envs.compiled else 1
         self._init = jax.jit(lambda seed: _as_arrays(algorithm.init(envs, horizon, jax.random.key(seed))))
-        self._step = jax.jit(partial(_checked_step, algorithm, envs))
         self.skeleton = self._init.eval_shape(self._seed)
-        self._metrics = self._step.eval_shape(self.skeleton)[1]
-        self.own_columns = list(self._metrics.values)
-        self._chunk = jax.jit(self._run_chunk).lower(self.skeleton, np.int32(0), np.int32(0)).compile()
-        _check_memory(self._chunk)
+        step = jax.jit(partial(_checked_step, algorithm, envs))
+        traced = step.trace(self.skeleton)
+        self.own_columns = list(traced.out_info[1].values)
+        mark = first_mark(traced) if jax.default_backend() == "cpu" else None
+        if mark is None:
+            lowered = jax.jit(partial(_compiled_chunk, step, self.capacity)).lower(self.skeleton, *_bounds(0, 0))
+            programs = [_compile(lowered, _RUN_FAST)]
+            self._chunk: Callable[..., Chunk] = programs[0]
+        else:
+            stages = Stages(traced, mark, partial(_compile, cpu_options=_RUN_FAST))
+            programs, self._chunk = stages.programs, partial(_hosted_chunk, stages)
+        _check_memory(programs)
 
     def start(self) -> Any:
-        state = self.envs.run(partial(self._init.lower(self._seed).compile(), self._seed))
+        state = self.envs.run(partial(_compile(self._init.lower(self._seed), _COMPILE_FAST), self._seed))
         self._raise_faults(state)
         return state
 
@@ -63,14 +76,13 @@ class Program:
             return trees.replace(state, EnvState, one)
 
         count = len(trees.find(state, EnvState))
-        state = self.envs.run(partial(jax.jit(restart).lower(state).compile(), state))
+        state = self.envs.run(partial(_compile(jax.jit(restart).lower(state), _COMPILE_FAST), state))
         self._raise_faults(state)
         return state
 
     def advance(self, state: Any, updates: int, steps: int) -> Chunk:
         """Take up to `updates` updates, ending early once `steps` steps are taken, or on a failure or a stop."""
-        bounds = np.int32(min(updates, self.capacity)), np.int32(min(steps, 2**30))
-        chunk = self.envs.run(partial(self._chunk, state, *bounds))
+        chunk = self.envs.run(partial(self._chunk, state, *_bounds(min(updates, self.capacity), steps)))
         metrics = jax.tree.map(np.asarray, chunk.metrics)
         return Chunk(chunk.state, metrics, int(chunk.count), int(chunk.steps), bool(chunk.sound))
 
@@ -89,24 +101,42 @@ class Program:
         for env in trees.find(state, EnvState):
             env.faults.raise_earliest(self.envs.spec)
 
-    def _run_chunk(self, state: Any, updates: Array, steps: Array) -> Chunk:
-        def unfinished(chunk: Chunk) -> Array:
-            stopped = jnp.any(chunk.metrics.stop)
-            return (chunk.count < updates) & (chunk.steps < steps) & chunk.sound & ~stopped
 
-        def one_more(chunk: Chunk) -> Chunk:
-            state, metrics = self._step(chunk.state)
-            numbers = [*metrics.values.values(), *_learned(state).values()]
-            checks = [jnp.isfinite(number).all() for number in numbers]
-            checks += [env.faults.healthy for env in trees.find(state, EnvState)]
-            stacked = jax.tree.map(lambda rows, row: rows.at[chunk.count].set(row), chunk.metrics, metrics)
-            return Chunk(state, stacked, chunk.count + 1, chunk.steps + metrics.tally.steps, jnp.array(checks).all())
+def _compiled_chunk(step: Any, capacity: int, state: Any, updates: Array, steps: Array) -> Chunk:
+    """A chunk as one program."""
 
-        rows = jax.tree.map(lambda like: jnp.zeros((self.capacity, *like.shape), like.dtype), self._metrics)
-        return jax.lax.while_loop(unfinished, one_more, Chunk(state, rows, jnp.array(0), jnp.array(0), jnp.array(True)))
+    def unfinished(chunk: Chunk) -> Array:
+        return (chunk.count < updates) & (chunk.steps < steps) & chunk.sound & ~jnp.any(chunk.metrics.stop)
+
+    def one_more(chunk: Chunk) -> Chunk:
+        state, metrics, sound = step(chunk.state)
+        stacked = jax.tree.map(lambda rows, row: rows.at[chunk.count].set(row), chunk.metrics, metrics)
+        return Chunk(state, stacked, chunk.count + 1, chunk.steps + metrics.tally.steps, sound)
+
+    rows = jax.tree.map(lambda like: jnp.zeros((capacity, *like.shape), like.dtype), step.eval_shape(state)[1])
+    return jax.lax.while_loop(unfinished, one_more, Chunk(state, rows, jnp.array(0), jnp.array(0), jnp.array(True)))
 
 
-def _checked_step(algorithm: Algorithm, envs: Envs, state: Any) -> tuple[Any, Metrics]:
+def _hosted_chunk(step: Stages, state: Any, updates: int, steps: int) -> Chunk:
+    """The same chunk, for a step that is several programs."""
+    rows, taken, sound, stopped = list[Metrics](), 0, True, False
+    while len(rows) < updates and taken < steps and sound and not stopped:
+        state, metrics, sound = step(state)
+        rows.append(metrics)
+        taken, stopped = taken + int(metrics.tally.steps), bool(metrics.stop)
+    return Chunk(state, jax.tree.map(lambda *column: np.array(column), *rows), len(rows), taken, sound)
+
+
+def _bounds(updates: int, steps: int) -> tuple[np.int32, np.int32]:
+    return np.int32(updates), np.int32(min(steps, 2**30))
+
+
+def _compile(lowered: jax.stages.Lowered, cpu_options: Mapping[str, Any]) -> jax.stages.Compiled:
+    return lowered.compile(dict(cpu_options) if jax.default_backend() == "cpu" else None)
+
+
+def _checked_step(algorithm: Algorithm, envs: Envs, state: Any) -> tuple[Any, Metrics, Array]:
+    """The algorithm's step, and whether everything is still finite after it."""
     name, returned = type(algorithm).__name__, algorithm.step(envs, state)
     if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Metrics)):
         raise SurefootError(f"{name}.step must return (state, surefoot.parts.Metrics(...)).")
@@ -119,7 +149,9 @@ def _checked_step(algorithm: Algorithm, envs: Envs, state: Any) -> tuple[Any, Me
                 f"{name} logs {column!r} with shape {jnp.shape(value)}. Log one number, such as a mean."
             )
     values = {column: jnp.asarray(value, float) for column, value in metrics.values.items()}
-    return after, dataclasses.replace(metrics, values=values)
+    checks = [jnp.isfinite(number).all() for number in (*values.values(), *_learned(after).values())]
+    checks += [env.faults.healthy for env in trees.find(after, EnvState)]
+    return after, dataclasses.replace(metrics, values=values), jnp.array(checks).all()
 
 
 def _as_arrays(tree: Any) -> Any:
@@ -138,13 +170,12 @@ def _learned(state: Any) -> dict[str, Array]:
     return {name: leaf for name, leaf in named.items() if jnp.issubdtype(leaf.dtype, jnp.floating)}
 
 
-def _check_memory(compiled: Any) -> None:
+def _check_memory(programs: Sequence[Any]) -> None:
     if jax.default_backend() != "cpu" or not hasattr(os, "sysconf"):
         return
-    needed, there = (
-        compiled.memory_analysis().temp_size_in_bytes,
-        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
-    )
+    sizes = [program.memory_analysis() for program in programs]
+    needed = sum(size.temp_size_in_bytes + size.output_size_in_bytes for size in sizes)
+    there = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if needed > there:
         raise SurefootError(
             f"One update would need {needed / 1e9:,.0f} GB of memory, and this machine has {there / 1e9:,.0f} GB. "

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 import equinox as eqx
@@ -20,6 +21,7 @@ from surefoot.experience.rollout import Rollout, Stream, collect
 from surefoot.experience.samples import Samples
 from surefoot.experience.tally import Tally
 from surefoot.maths.descent import Values
+from surefoot.maths.stages import First, Second, side_by_side
 from surefoot.networks.actor import Actor
 from surefoot.networks.layers import Activation
 from surefoot.networks.model import Model
@@ -28,6 +30,7 @@ from surefoot.networks.policy import Policy
 from surefoot.settings import About
 
 _ASSUMED_EPISODE_STEPS = 1000
+_WORTH_A_CORE = 8192
 
 
 class Learner(eqx.Module):
@@ -127,11 +130,9 @@ class AbstractOnPolicy(Algorithm):
             model.critic, learner.critic_state, model.normaliser, rollout, reward, self.gamma, self.advantage_lambda
         )
         advantage = samples.average.standardise(samples.arrange(found.advantage))
-        actor, optimiser, values = self.improve(
-            model.actor, learner.actor_optimiser, samples, advantage, decay, actor_key
-        )
-        critic, critic_state, critic_values = self.critic_fit(
-            model.critic, learner.critic_state, samples, found, decay, critic_key
+        (actor, optimiser, values), (critic, critic_state, critic_values) = self.both(
+            lambda: self.improve(model.actor, learner.actor_optimiser, samples, advantage, decay, actor_key),
+            lambda: self.critic_fit(model.critic, learner.critic_state, samples, found, decay, critic_key),
         )
         # The normaliser moves last, so that the update saw each observation as the collection did.
         normaliser = model.normaliser.including(rollout.view.observation, rollout.average)
@@ -140,6 +141,12 @@ class AbstractOnPolicy(Algorithm):
 
     def policy(self, state: OnPolicyState) -> Policy:
         return Policy(state.learner.model)
+
+    def both(self, actor_job: Callable[[], First], critic_job: Callable[[], Second]) -> tuple[First, Second]:
+        """Do two jobs on a core each, where the critic's is long enough to pay for that."""
+        if self.critic and self.critic_epochs * self.batch_steps >= _WORTH_A_CORE:
+            return side_by_side(actor_job, critic_job)
+        return actor_job(), critic_job()
 
     @property
     def advantage_lambda(self) -> float:

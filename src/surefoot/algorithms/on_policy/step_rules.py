@@ -146,9 +146,9 @@ class ExplicitFisher(Settings):
     def init(self, params: Vector) -> Velocity:
         if params.size > _MOST_EXPLICIT_PARAMETERS:
             raise SettingError(
-                f"An explicit Fisher matrix for {params.size:,} parameters would take {params.size**2 * 4 / 1e9:.2f} GB "
-                f"a copy, and the limit is {_MOST_EXPLICIT_PARAMETERS:,} parameters. Use smaller hidden_sizes, or "
-                "step_rule='natural_gradient', which never forms the matrix.",
+                f"An explicit Fisher matrix for {params.size:,} parameters would take "
+                f"{params.size**2 * 4 / 1e9:.2f} GB a copy, and the limit is {_MOST_EXPLICIT_PARAMETERS:,} parameters. "
+                "Use smaller hidden_sizes, or step_rule='natural_gradient', which never forms the matrix.",
                 "step_rule",
             )
         return Velocity.at_rest(params)

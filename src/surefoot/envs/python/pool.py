@@ -23,7 +23,7 @@ import numpy as np
 
 from surefoot.envs.python import wire
 from surefoot.envs.python.making import portable_spec
-from surefoot.envs.simulator import EnvSpec, Records
+from surefoot.envs.simulator import EnvSpec, Records, Simulator
 from surefoot.errors import SurefootError
 
 # The package is mounted by its path alone: another interpreter must not see the rest of this one's packages.
@@ -75,43 +75,72 @@ class Launch:
 
 
 class PooledCopies:
-    """Each worker holds a run of neighbouring copies, so the results are those of `SerialCopies`."""
+    """Each worker holds a run of neighbouring copies, so the results are those of `SerialCopies`.
 
-    def __init__(self, launch: Launch, spec: EnvSpec, size: int, workers: int, *, exact: bool = False) -> None:
+    `local`, if given, makes that many copies in this process, which then steps a share instead of waiting.
+    """
+
+    def __init__(
+        self,
+        launch: Launch,
+        spec: EnvSpec,
+        size: int,
+        workers: int,
+        *,
+        exact: bool = False,
+        local: Callable[[int], Simulator] | None = None,
+    ) -> None:
         self.records = Records(spec, size, exact=exact)
         self._orders = wire.order_table(spec, size, exact=exact)
         self._columns = [self._orders[name] for name in self._orders.dtype.names or ()]
-        edges = [size * i // workers for i in range(workers + 1)]
-        self._shares = [slice(start, stop) for start, stop in itertools.pairwise(edges)]
-        self._workers: list[_Worker] = []
+        count = workers + (local is not None)
+        shares = [slice(*edges) for edges in itertools.pairwise(size * i // count for i in range(count + 1))]
+        self._here = shares.pop(0) if local else slice(0, 0)
+        self._local: Simulator | None = None
+        self._workers: list[tuple[_Worker, slice]] = []
         try:
-            for share in self._shares:
-                self._workers.append(_Worker(launch, f"The worker with copies {share.start} to {share.stop - 1}"))
-            self._ask(
-                wire.OPEN, lambda share: launch.request(size=share.stop - share.start, spec=spec.to_json(), exact=exact)
-            )
+            for share in shares:
+                self._workers.append(
+                    (_Worker(launch, f"The worker with copies {share.start} to {share.stop - 1}"), share)
+                )
+            self._tell(wire.OPEN, lambda at: launch.request(size=at.stop - at.start, spec=spec.to_json(), exact=exact))
+            self._local = local and local(self._here.stop)
+            self._gather()
         except BaseException:
             self.close()
             raise
 
     def reset(self, seeds: Sequence[int | None]) -> None:
         numbers = [None if seed is None else int(seed) for seed in seeds]
-        self._ask(wire.RESET, lambda share: json.dumps(numbers[share]).encode())
+        self._tell(wire.RESET, lambda share: json.dumps(numbers[share]).encode())
+        if self._local:
+            self._local.reset(numbers[self._here])
+        self._gather()
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
         for column, values in zip(self._columns, (*actions, active), strict=True):
             column[...] = values
-        self._ask(wire.STEP, lambda share: self._orders[share].tobytes())
+        self._tell(wire.STEP, lambda share: self._orders[share].tobytes())
+        if self._local:
+            self._local.step([part[self._here] for part in actions], active[self._here])
+        self._gather()
 
     def close(self) -> None:
         workers, self._workers = self._workers, []
-        _end(workers)
+        _end([worker for worker, _ in workers])
+        if self._local:
+            self._local.close()
 
-    def _ask(self, kind: int, body: Callable[[slice], bytes]) -> None:
-        for worker, share in zip(self._workers, self._shares, strict=True):
+    def _tell(self, kind: int, body: Callable[[slice], bytes]) -> None:
+        for worker, share in self._workers:
             worker.send(kind, body(share))
-        for worker, share in zip(self._workers, self._shares, strict=True):
-            self.records.bytes[share].flat = np.frombuffer(worker.receive(), np.uint8)
+
+    def _gather(self) -> None:
+        table = self.records.bytes
+        if self._local:
+            table[self._here] = self._local.records.bytes
+        for worker, share in self._workers:
+            table[share] = np.frombuffer(worker.receive(), np.uint8).reshape(-1, table.shape[1])
 
 
 class _Worker:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import select
 import socket
 import struct
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -12,6 +15,7 @@ from surefoot.envs.simulator import EnvSpec
 
 PROBE, OPEN, RESET, STEP, DONE, FAILED = range(6)
 _HEADER = struct.Struct("<BQ")
+_WATCH_SECONDS = 500e-6
 
 
 class Wire:
@@ -19,6 +23,8 @@ class Wire:
 
     def __init__(self, connection: socket.socket, waiting: Callable[[], None] = lambda: None) -> None:
         self.connection, self._waiting = connection, waiting
+        self._poll = select.poll()
+        self._poll.register(connection, select.POLLIN)
 
     def send(self, kind: int, body: bytes = b"") -> None:
         unsent = memoryview(_HEADER.pack(kind, len(body)) + body)
@@ -29,6 +35,10 @@ class Wire:
                 self._waiting()
 
     def receive(self) -> tuple[int, bytes]:
+        # Waking a core that has gone idle can take longer than a step, so watch for a moment before sleeping.
+        deadline = time.perf_counter() + _WATCH_SECONDS
+        while not self._poll.poll(0) and time.perf_counter() < deadline:
+            os.sched_yield()
         # The two ends take turns, so whatever has arrived belongs to one message.
         message = bytearray()
         while len(message) < _HEADER.size or len(message) < _HEADER.size + _HEADER.unpack_from(message)[1]:

@@ -1,0 +1,98 @@
+"""Using a second core on small networks.
+
+XLA runs the loops of one CPU program one after another, even independent ones, and a small matrix product gains
+nothing from two threads. Separate programs do run at once. So code marks two independent jobs with `side_by_side`,
+and `Stages` cuts the traced program around them. Under any other transformation the mark is an ordinary call.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+from jax.extend import core
+
+First, Second = TypeVar("First"), TypeVar("Second")
+Compile = Callable[[jax.stages.Lowered], jax.stages.Compiled]
+
+_MARK = "side_by_side"
+_HELPER = ThreadPoolExecutor(1, thread_name_prefix="surefoot-stage")
+
+
+def side_by_side(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
+    """The results of two jobs that do not depend on each other, and touch no environment."""
+
+    def marked(job: Callable[[], Any]) -> Any:
+        def call() -> Any:
+            return job()
+
+        call.__name__ = _MARK
+        return jax.jit(call)()
+
+    return marked(first), marked(second)
+
+
+def first_mark(traced: jax.stages.Traced) -> int | None:
+    """Where the program's first pair of marked jobs is, unless it has none outside its loops and branches."""
+    marks = [equation.params.get("name") == _MARK for equation in traced.jaxpr.eqns]
+    return next((i for i in range(len(marks) - 1) if marks[i] and marks[i + 1]), None)
+
+
+class Stages:
+    """A function as four programs: what comes before two marked jobs, each of those, and what comes after."""
+
+    def __init__(self, traced: jax.stages.Traced, mark: int, compile_: Compile) -> None:
+        self._jaxpr, self._out_tree = traced.jaxpr.jaxpr, traced.out_tree
+        self._constants = dict(zip(self._jaxpr.constvars, map(jax.device_put, traced.jaxpr.consts), strict=True))
+        equations = self._jaxpr.eqns
+        last = _Stage(self._jaxpr, equations[mark + 2 :], self._jaxpr.outvars)
+        second, first = (_Stage.feeding(self._jaxpr, [equations[i]], last.inputs) for i in (mark + 1, mark))
+        opening = _Stage.feeding(self._jaxpr, equations[:mark], [*first.inputs, *second.inputs, *last.inputs])
+        self._stages = opening, first, second, last
+        with ThreadPoolExecutor(2) as pool:
+            self.programs = [job.result() for job in [pool.submit(compile_, s.lower()) for s in self._stages]]
+
+    def __call__(self, *arguments: Any) -> Any:
+        known = self._constants | dict(zip(self._jaxpr.invars, jax.tree.leaves(arguments), strict=True))
+
+        def launch(index: int) -> list[jax.Array]:
+            return self.programs[index](*[known[variable] for variable in self._stages[index].inputs])
+
+        def finish(index: int) -> None:
+            outputs = launch(index)
+            jax.block_until_ready(outputs[:1])
+            known.update(zip(self._stages[index].outputs, outputs, strict=True))
+
+        finish(0)
+        elsewhere = _HELPER.submit(finish, 2)  # Programs launched from one thread would queue.
+        finish(1)
+        elsewhere.result()
+        return jax.tree.unflatten(self._out_tree, launch(3))
+
+
+class _Stage:
+    """Some of a program's equations, with the variables that they need from outside."""
+
+    def __init__(self, whole: core.Jaxpr, equations: Sequence[core.JaxprEqn], outputs: Sequence[Any]) -> None:
+        made = {variable for equation in equations for variable in equation.outvars}
+        read = [*(variable for equation in equations for variable in equation.invars), *outputs]
+        self.inputs = list(dict.fromkeys(v for v in read if isinstance(v, core.Var) and v not in made))
+        self.outputs = list(outputs)
+        self._jaxpr = whole.replace(
+            constvars=[],
+            invars=self.inputs,
+            outvars=self.outputs,
+            eqns=list(equations),
+            effects={effect for equation in equations for effect in equation.effects},
+            debug_info=whole.debug_info.with_unknown_names(),
+        )
+
+    @staticmethod
+    def feeding(whole: core.Jaxpr, equations: Sequence[core.JaxprEqn], wanted: Sequence[core.Var]) -> "_Stage":
+        later = set(wanted)
+        return _Stage(whole, equations, [v for equation in equations for v in equation.outvars if v in later])
+
+    def lower(self) -> jax.stages.Lowered:
+        avals: list[Any] = [variable.aval for variable in self.inputs]
+        shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type) for aval in avals]
+        return jax.jit(core.jaxpr_as_fun(core.ClosedJaxpr(self._jaxpr, []))).lower(*shapes)
