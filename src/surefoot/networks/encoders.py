@@ -59,7 +59,7 @@ class StandardEncoder(eqx.Module):
         )
 
     def __call__(self, observation: Leaves) -> Float[Array, "*batch feature"]:
-        batch, features = _batch_shape(self.space, observation), []
+        batch, features = batch_shape(self.space, observation), []
         for leaf, layers, part in zip(self.space.leaves, self.convolutions, observation, strict=True):
             x = as_floats(leaf, part)
             if layers:
@@ -105,7 +105,7 @@ class OwnEncoder(eqx.Module):
             return jnp.ravel(features)
 
         rows = [part.reshape(-1, *leaf.shape) for leaf, part in zip(space.leaves, observation, strict=True)]
-        return jax.vmap(one)(*rows).reshape(*_batch_shape(space, observation), -1)
+        return jax.vmap(one)(*rows).reshape(*batch_shape(space, observation), -1)
 
     def __check_init__(self) -> None:
         if not all(eqx.is_inexact_array(leaf) for leaf in jax.tree.leaves(self.weights)):
@@ -131,7 +131,7 @@ def _make_network(factory: Any, space: Space, key: PRNGKeyArray) -> Any:
     return factory(space.to_gymnasium(), key=key)
 
 
-def _batch_shape(space: Space, observation: Leaves) -> tuple[int, ...]:
+def batch_shape(space: Space, observation: Leaves) -> tuple[int, ...]:
     return observation[0].shape[: observation[0].ndim - len(space.leaves[0].shape)]
 
 

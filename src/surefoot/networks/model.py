@@ -4,12 +4,14 @@ from typing import Any
 
 import equinox as eqx
 import jax
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from surefoot import own_code
+from surefoot.envs.batch import Leaves
 from surefoot.envs.simulator import EnvSpec
 from surefoot.networks.actor import Actor
 from surefoot.networks.critic import Critic
+from surefoot.networks.encoders import batch_shape
 from surefoot.networks.network import Architecture
 from surefoot.networks.normaliser import Normaliser
 
@@ -45,3 +47,11 @@ class Model(eqx.Module):
             form,
             None if encoder is None else own_code.reference_to(encoder),
         )
+
+    def value(self, observation: Leaves) -> Float[Array, "*batch"]:
+        """The critic's estimate for raw observations, in reward units. With memory, as at an episode's start."""
+        assert self.critic is not None
+        network = self.critic.network
+        batch = batch_shape(self.spec.observations, observation)
+        outputs, _ = network.step(self.normaliser(observation), network.blank_memory(*batch))
+        return self.critic.to_values(outputs)

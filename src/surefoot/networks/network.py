@@ -56,8 +56,8 @@ class Network(eqx.Module):
         self.gru = GRU(sizes[-1], form.memory_size, key=keys[2]) if form.memory_size else None
         self.head = Dense.make(sizes[-1] + form.memory_size, outputs, gain=head_gain, key=keys[3])
 
-    def blank_memory(self, size: int) -> Memory:
-        return None if self.gru is None else jnp.zeros((size, self.gru.size))
+    def blank_memory(self, *batch: int) -> Memory:
+        return None if self.gru is None else jnp.zeros((*batch, self.gru.size))
 
     def step(self, observation: Leaves, memory: Memory, first: Array | None = None) -> tuple[Array, Memory]:
         """The output for one step, and the memory after it. The memory is wiped where an episode is `first`."""

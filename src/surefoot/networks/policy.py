@@ -115,7 +115,7 @@ class Policy:
                 raise leaf.wrong_shape("observation", part.shape)
             if not np.isfinite(part).all():
                 raise SurefootError(f"The {name} holds NaN or infinity. A policy needs finite numbers.")
-            if leaf.kind != "Box" and np.any((part < leaf.low) | (part > leaf.high)):
+            if leaf.kind != "Box" and np.any((part < leaf.low) | (part > leaf.high) | (part % 1 != 0)):
                 raise SurefootError(f"The {name} is {given}, which is outside its space, {leaf}.")
             parts.append(part.reshape(*(batch or (1,)), *leaf.shape).astype(leaf.narrow_dtype))
         return tuple(parts), batch or ()
@@ -179,10 +179,6 @@ def _compiled(structure: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
         return model.actor.to_env(action), memory
 
     def appraise(arrays: list[Array], observation: Leaves) -> Array:
-        model: Model = jax.tree.unflatten(structure, arrays)
-        assert model.critic is not None
-        network = model.critic.network
-        outputs, _ = network.step(model.normaliser(observation), network.blank_memory(len(observation[0])))
-        return model.critic.to_values(outputs)
+        return jax.tree.unflatten(structure, arrays).value(observation)
 
     return jax.jit(decide), jax.jit(appraise)

@@ -2,6 +2,7 @@
 
 from typing import Annotated, final
 
+from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.on_policy.base import room_to_finish
 from surefoot.algorithms.on_policy.natural import AbstractNatural
 from surefoot.algorithms.on_policy.step_rules import NaturalGradient, StepRule
@@ -16,6 +17,9 @@ class NPG(AbstractNatural):
     Kakade (2001); the KL-normalised step of Rajeswaran et al. (2017).
     """
 
+    gamma: words.Gamma = 0.995
+    gae_lambda: words.GaeLambda = 0.97
+    batch_steps: words.BatchSteps = 4096
     learning_rate: Annotated[float | None, About("A fixed multiple of H⁻¹g, in place of max_kl.", above=0)] = None
     episodic: Annotated[
         bool, About("Update after one episode of each copy, from its returns. Replaces batch_steps and gae_lambda.")

@@ -2,6 +2,7 @@
 
 from typing import final
 
+from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.on_policy.natural import AbstractNatural
 from surefoot.algorithms.on_policy.step_rules import StepRule, StepRuleSetting, TrustRegion
 
@@ -13,6 +14,9 @@ class TRPO(AbstractNatural):
     Schulman et al. (2015). Each update raises mean(ρ·A) while the mean KL from the old policy stays within `max_kl`.
     """
 
+    gamma: words.Gamma = 0.995
+    gae_lambda: words.GaeLambda = 0.97
+    batch_steps: words.BatchSteps = 4096
     step_rule: StepRuleSetting = TrustRegion()
 
     @property

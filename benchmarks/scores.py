@@ -1,0 +1,64 @@
+"""What default settings learn: the last policy, on fresh episodes, for seeds 0, 1, 2, ...
+
+python benchmarks/scores.py [ROW ...] [--jobs N]
+"""
+
+import argparse
+import dataclasses
+import multiprocessing
+import statistics
+from concurrent.futures import ProcessPoolExecutor
+
+import surefoot as sf
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    algorithm: str
+    env: str
+    steps: int
+    seeds: int
+    target: str
+    episodes: int = 100
+    settings: dict = dataclasses.field(default_factory=dict)
+
+
+ROWS = {
+    "trpo-cartpole": Row("TRPO", "CartPole-v1", 100_000, 5, "at least 475"),
+    "vpg-cartpole": Row("VPG", "CartPole-v1", 500_000, 3, "at least 475"),
+    "a2c-cartpole": Row("A2C", "CartPole-v1", 500_000, 3, "at least 475"),
+    "ppo-cartpole": Row("PPO", "CartPole-v1", 500_000, 3, "at least 475"),
+    "npg-cartpole": Row("NPG", "CartPole-v1", 500_000, 3, "at least 475"),
+    "trpo-hopper": Row("TRPO", "Hopper-v5", 1_000_000, 5, "at least 2,800", episodes=20),
+    "ppo-hopper": Row("PPO", "Hopper-v5", 1_000_000, 3, "at least 2,400", episodes=20),
+    "npg-hopper": Row("NPG", "Hopper-v5", 1_000_000, 3, "at least 1,900", episodes=20),
+    "ppo-recall": Row("PPO", "surefoot/Recall", 100_000, 3, "1", 1000, {"recurrent": True}),
+    "trpo-recall": Row("TRPO", "surefoot/Recall", 100_000, 3, "1", 1000, {"recurrent": True}),
+    "ppo-recall-memoryless": Row("PPO", "surefoot/Recall", 100_000, 3, "chance, 0.25", 1000),
+    "trpo-recall-memoryless": Row("TRPO", "surefoot/Recall", 100_000, 3, "chance, 0.25", 1000),
+}
+
+
+def score(row, seed):
+    algorithm = getattr(sf, row.algorithm)(**row.settings)
+    run = sf.train(algorithm, row.env, steps=row.steps, seed=seed, workers=0, eval_episodes=0, progress=False)
+    return sf.evaluate(run.policy, row.env, episodes=row.episodes, seed=1000 + seed, workers=0).mean_return
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; all by default")
+    parser.add_argument("--jobs", type=int, default=2, help="runs at a time")
+    args = parser.parse_args()
+    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
+        jobs = {
+            name: [pool.submit(score, ROWS[name], s) for s in range(ROWS[name].seeds)] for name in args.rows or ROWS
+        }
+        for name, seeds in jobs.items():
+            returns = [job.result() for job in seeds]
+            each = ", ".join(f"{value:.5g}" for value in returns)
+            print(f"{name}: {statistics.mean(returns):.5g} (seeds: {each}; target: {ROWS[name].target})", flush=True)
+
+
+if __name__ == "__main__":
+    main()

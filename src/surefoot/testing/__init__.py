@@ -1,0 +1,39 @@
+"""The conformance suite. Each check takes an algorithm and an empty folder, and raises AssertionError if it fails.
+
+    @pytest.mark.parametrize("check", surefoot.testing.CHECKS)
+    def test_mine(check, tmp_path):
+        check(MyAlgorithm(batch_steps=256), tmp_path)
+
+Give the algorithm settings with which it learns a trivial task in `STEPS` steps, in fifty updates or more. Every task
+reports a cost of zero, so an algorithm with a cost limit joins as it is.
+"""
+
+from surefoot.testing.checks import (
+    STEPS,
+    acts_in_every_space,
+    learns_choices_under_a_mask,
+    learns_numbers,
+    repeats_and_resumes_exactly,
+    survives_no_reward,
+    tells_time_limits_from_endings,
+)
+
+CHECKS = (
+    learns_choices_under_a_mask,
+    learns_numbers,
+    acts_in_every_space,
+    tells_time_limits_from_endings,
+    survives_no_reward,
+    repeats_and_resumes_exactly,
+)
+
+__all__ = [
+    "CHECKS",
+    "STEPS",
+    "acts_in_every_space",
+    "learns_choices_under_a_mask",
+    "learns_numbers",
+    "repeats_and_resumes_exactly",
+    "survives_no_reward",
+    "tells_time_limits_from_endings",
+]

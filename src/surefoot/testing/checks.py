@@ -1,0 +1,104 @@
+"""What every algorithm must do."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from surefoot.algorithms.algorithm import Algorithm
+from surefoot.networks.policy import Policy
+from surefoot.runs.evaluation import evaluate
+from surefoot.runs.files import arrays_of
+from surefoot.runs.loop import Update
+from surefoot.runs.policy_file import load
+from surefoot.runs.trainer import Run
+from surefoot.runs.training import resume, train
+from surefoot.testing.tasks import Aim, Drift, EverySpace, MaskedChoice, TwoEndings
+
+STEPS = 25_000
+
+
+def learns_choices_under_a_mask(algorithm: Algorithm, folder: Path) -> None:
+    """On a Python environment: offset choices are learned, and no forbidden one is sent, after loading either."""
+    _train(algorithm, MaskedChoice, out=folder)
+    policy = _load(algorithm, folder)
+    answers = [policy.start().act(cue, deterministic=True, action_mask=[1, 1, 0, 1]) for cue in (5, 6)]
+    _expect(answers == [-2, 1], f"The best actions are [-2, 1], but it learned {answers}.")
+    forced = policy.start().act(5, deterministic=True, action_mask=[0, 0, 1, 0])
+    _expect(forced == 0, f"The mask allowed only 0, but it chose {forced}.")
+    sampled = evaluate(policy, MaskedChoice, episodes=64, deterministic=False).mean_return
+    _expect(sampled > 0.7, f"Sampling should be right most of the time, but its mean return is {sampled}.")
+
+
+def learns_numbers(algorithm: Algorithm, folder: Path) -> None:
+    """On a compiled environment: lopsided and unbounded actions are learned from badly scaled observations."""
+    run = _train(algorithm, Aim, out=folder)
+    policy = _load(algorithm, folder)
+    _expect(policy == run.policy, "The loaded policy differs from the trained one.")
+    for side in (-1, 1):
+        action, best = policy.start().act([1000 + 100 * side], deterministic=True), np.asarray(Aim.best(side))
+        _expect(np.all(abs(action - best) < 0.25 * Aim.scale), f"The best action is {best}, but it learned {action}.")
+
+
+def acts_in_every_space(algorithm: Algorithm, folder: Path) -> None:
+    """Nested observations with an image go in, and every action that comes out is in its space."""
+    run = _train(algorithm, EverySpace, steps=512, out=folder)
+    policy, env = _load(algorithm, folder), EverySpace()
+    _expect(policy == run.policy, "The loaded policy differs from the trained one.")
+    observation, _ = env.reset(seed=0)
+    for deterministic in (True, False):
+        env.step(policy.start().act(observation, deterministic=deterministic))
+
+
+def tells_time_limits_from_endings(algorithm: Algorithm, folder: Path) -> None:
+    """Episodes are logged whole; and a critic bootstraps at a time limit, and not at a termination."""
+    has_gamma = hasattr(algorithm, "gamma")
+    run = _train(dataclasses.replace(algorithm, gamma=0.9) if has_gamma else algorithm, TwoEndings)  # type: ignore[call-arg]
+    finished = run.metrics["episodes"] > 0
+    unpaid = (run.metrics["episode_length"] - run.metrics["episode_return"])[finished]
+    _expect(finished.any() and np.allclose(unpaid, 1), "Each episode's return should be its length less one.")
+    if has_gamma and run.policy.model.critic is not None:
+        values = run.policy.value([0, 2])
+        _expect(np.allclose(values, [9, 0.9], atol=0.6), f"The values should be [9, 0.9], but they are {values}.")
+
+
+def survives_no_reward(algorithm: Algorithm, folder: Path) -> None:
+    """With nothing to learn from, on a number of copies that divides nothing, everything stays finite."""
+    run = _train(algorithm, Drift, env_kwargs={"weight": 0.0}, steps=2000, num_envs=3)
+    _expect(all(np.isfinite(array).all() for array in arrays_of(run.policy.model).values()), "A weight is not finite.")
+    lengths = run.metrics["episode_length"][run.metrics["episodes"] > 0]
+    _expect(len(lengths) > 0 and np.all(lengths == 7), f"Every episode has 7 steps, but the log has {lengths}.")
+    uncounted = run.steps - 7 * run.metrics["episodes"].sum()
+    _expect(0 <= uncounted < 3 * 7, f"{run.steps} steps were counted for {run.metrics['episodes'].sum()} episodes.")
+
+
+def repeats_and_resumes_exactly(algorithm: Algorithm, folder: Path) -> None:
+    """A run that is stopped and resumed ends as an unbroken one does, and another seed ends elsewhere."""
+
+    def stop_halfway(update: Update) -> None:
+        if update.row["steps"] >= 1000:
+            update.stop()
+
+    whole = _train(algorithm, Drift, steps=3000)
+    half = _train(algorithm, Drift, steps=3000, out=folder, callback=stop_halfway)
+    _expect(half.steps < whole.steps, "An update takes too many steps for this check. Make it take fewer than 1,500.")
+    resumed = resume(folder, env=Drift, algorithm=algorithm, progress=False)
+    _expect(resumed.policy == whole.policy, "The resumed run's weights differ from an unbroken run's.")
+    for name in whole.metrics.keys() - {"seconds"}:
+        same = np.array_equal(resumed.metrics[name], whole.metrics[name], equal_nan=True)
+        _expect(same, f"The resumed run's {name} differs from an unbroken run's.")
+    _expect(_train(algorithm, Drift, steps=3000, seed=1).policy != whole.policy, "The seed changes nothing.")
+
+
+def _train(algorithm: Algorithm, env: Any, *, steps: int = STEPS, **options: Any) -> Run:
+    return train(algorithm, env, steps=steps, workers=0, eval_episodes=0, progress=False, **options)
+
+
+def _load(algorithm: Algorithm, folder: Path) -> Policy:
+    return load(folder, encoder=getattr(algorithm, "encoder", None))
+
+
+def _expect(condition: Any, failure: str) -> None:
+    if not condition:
+        raise AssertionError(failure)

@@ -1,0 +1,48 @@
+"""A new algorithm adds a line to the table."""
+
+import dataclasses
+from typing import final
+
+import jax.numpy as jnp
+import pytest
+
+import surefoot as sf
+from examples.own_algorithm import AWR
+from surefoot import testing
+from surefoot.algorithms import registry
+
+SMALL = {"batch_steps": 256, "hidden_sizes": (16,), "critic_epochs": 4}
+MEMORY = {"recurrent": True, "memory_size": 8, "sequence_length": 8}
+
+ALGORITHMS = {
+    "trpo": sf.TRPO(**SMALL),
+    "npg": sf.NPG(**SMALL),
+    "vpg": sf.VPG(**SMALL, learning_rate=0.02),
+    "a2c": sf.A2C(batch_steps=64, hidden_sizes=(16,), learning_rate=0.005, critic_learning_rate=0.01),
+    "ppo": sf.PPO(**SMALL, epochs=4, learning_rate=0.003, critic_learning_rate=0.003),
+    "reinforce": sf.VPG(**SMALL, critic=False, learning_rate=0.02),
+    "recurrent-trpo": sf.TRPO(**SMALL, **MEMORY, fisher_fraction=0.5),
+    "own": AWR(batch_steps=256),
+}
+
+
+@pytest.mark.parametrize("check", testing.CHECKS, ids=lambda check: check.__name__)
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_conforms(name, check, tmp_path):
+    check(ALGORITHMS[name], tmp_path)
+
+
+def test_every_algorithm_that_ships_is_in_the_table():
+    assert set(registry.ALGORITHMS) <= {registry.name_of(algorithm) for algorithm in ALGORITHMS.values()}
+
+
+def test_the_suite_catches_a_time_limit_that_is_treated_as_death(tmp_path):
+    @final
+    class OneDoneFlag(AWR):
+        def update(self, model, moments, rollout):
+            taken = rollout.transition
+            wrong = dataclasses.replace(taken, terminated=jnp.logical_or(taken.terminated, taken.truncated))
+            return super().update(model, moments, dataclasses.replace(rollout, transition=wrong))
+
+    with pytest.raises(AssertionError, match="values should be"):
+        testing.tells_time_limits_from_endings(OneDoneFlag(batch_steps=256), tmp_path)

@@ -1,0 +1,19 @@
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+from surefoot.envs.spaces import Space
+from surefoot.maths.average import Average
+from surefoot.networks.normaliser import Normaliser
+
+
+def test_boxes_are_standardised_by_their_valid_rows_and_other_leaves_are_left():
+    space = Space.of(spaces.Tuple([spaces.Box(-np.inf, np.inf, (3,)), spaces.Discrete(5)]), "observation")
+    numbers = np.float32(np.random.default_rng(0).normal([1000, 0, 0.7], [100, 1e-4, 0], (200, 3)))
+    valid = np.arange(200) % 4 > 0
+    seen = jnp.where(valid[:, None], numbers, 1e6), jnp.arange(200) % 5
+    standard, choices = Normaliser.make(space).including(seen, Average(valid))(seen)
+    np.testing.assert_allclose(standard[valid].mean(axis=0), 0, atol=1e-3)
+    np.testing.assert_allclose(standard[valid].std(axis=0), [1, 1, 0], atol=1e-3)
+    assert np.all(standard[~valid] == 10)
+    assert np.array_equal(choices, seen[1])
