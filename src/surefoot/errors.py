@@ -18,11 +18,13 @@ class SettingError(SurefootError):
         self.setting = setting
 
 
-def nearest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the closest of `known`, or all of them when none is close and they are few."""
+def nearest(name: str, known: Iterable[str], *, otherwise: str | None = None) -> str:
+    """A sentence that offers the closest of `known`. When none is close: `otherwise`, or all of them if few."""
     by_folded = {candidate.lower(): candidate for candidate in known}
     if close := difflib.get_close_matches(name.lower(), by_folded, n=1, cutoff=0.6):
         return f"Did you mean {by_folded[close[0]]!r}?"
+    if otherwise is not None:
+        return otherwise
     if 0 < len(by_folded) <= 60:
         return f"Choose from: {', '.join(by_folded.values())}."
     return "`surefoot list` shows what there is."

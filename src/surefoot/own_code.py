@@ -25,21 +25,25 @@ def reference_to(thing: Any) -> str:
     while isinstance(thing, functools.partial):
         thing = thing.func
     named = thing if hasattr(thing, "__qualname__") else type(thing)
-    module = sys.modules.get(named.__module__)
-    file = getattr(module, "__file__", None)
-    if file and not getattr(module, "__package__", None):
+    home = getattr(named, "__module__", None) or type(named).__module__
+    module = sys.modules.get(home)
+    file = getattr(module, "__file__", None) or ""
+    if file.endswith(".py") and not getattr(module, "__package__", None):
         return f"{Path(file).resolve()}:{named.__qualname__}"
-    return f"{named.__module__}:{named.__qualname__}"
+    return f"{home}:{named.__qualname__}"
 
 
 def load(reference: str) -> Any:
     """Import and return what `reference` names."""
     where, _, name = reference.rpartition(":")
+    if not (where and name):
+        raise SurefootError(f"{reference!r} does not name any code. Write my_file.py:Name or my_module:name.")
     found: Any = import_module(where)
     for attribute in name.split("."):
         if not hasattr(found, attribute):
-            defined = [key for key, value in vars(found).items() if callable(value) and not key.startswith("_")]
-            raise SurefootError(f"{where} has nothing named {name!r}. {nearest(attribute, defined)}")
+            defined = [key for key in dir(found) if not key.startswith("_") and callable(getattr(found, key, None))]
+            advice = nearest(attribute, defined) if 0 < len(defined) <= 60 else "Check the part after the colon."
+            raise SurefootError(f"{where} has nothing named {name!r}. {advice}")
         found = getattr(found, attribute)
     return found
 
@@ -48,7 +52,8 @@ def import_module(where: str) -> ModuleType:
     """Import a file by its path, or a module by its name, looking in the working folder too."""
     if where.endswith(".py"):
         return _import_file(Path(where).expanduser().resolve())
-    _search_in(Path.cwd())
+    if where.partition(".")[0] != __package__:  # What ships is no reason to make the working folder importable.
+        _search_in(Path.cwd())
     try:
         if not all(part.isidentifier() for part in where.split(".")):
             raise ModuleNotFoundError(name=where)
@@ -64,12 +69,11 @@ def import_module(where: str) -> ModuleType:
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise SurefootError(f"There is no file {path}. Check the part before the colon.")
-    for name in (path.stem, f"{path.stem}_{zlib.crc32(bytes(path)):08x}"):
-        if name in sys.modules:
-            if getattr(sys.modules[name], "__file__", None) == str(path):
-                return sys.modules[name]
-        elif name not in sys.stdlib_module_names:
-            break
+    name = path.stem
+    if "." in name or _is_taken(name, path):
+        name = f"{name.replace('.', '_')}_{zlib.crc32(bytes(path)):08x}"
+    if name in sys.modules:
+        return sys.modules[name]
     _search_in(path.parent)
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
@@ -81,6 +85,17 @@ def _import_file(path: Path) -> ModuleType:
         del sys.modules[name]
         raise
     return module
+
+
+def _is_taken(name: str, path: Path) -> bool:
+    """Whether `import name` means something other than the file at `path`."""
+    if name in sys.modules:
+        origin = getattr(sys.modules[name], "__file__", None)
+    elif (spec := importlib.util.find_spec(name)) and spec.origin:
+        origin = spec.origin
+    else:
+        return False
+    return origin is None or Path(origin).resolve() != path
 
 
 def _search_in(folder: Path) -> None:

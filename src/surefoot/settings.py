@@ -7,7 +7,7 @@ import os
 import re
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -51,7 +51,24 @@ class Setting:
         try:
             return _convert_code(value) if self.about.code else _convert(value, self.type, self.about)
         except _MismatchError as wanted:
-            raise SettingError(f"{self.name} must be {wanted}, but it is {value!r}.", self.name) from None
+            message = f"{self.name} must be {wanted}, but it is {_shown(value)}. {_advice(self.name, value)}"
+            raise SettingError(message.strip(), self.name) from None
+
+    @property
+    def options(self) -> tuple[Any, ...]:
+        """The types that the setting takes: the members of a union, or its one type."""
+        is_union = typing.get_origin(self.type) in (typing.Union, types.UnionType)
+        return typing.get_args(self.type) if is_union else (self.type,)
+
+    def part_class(self, name: Any) -> type:
+        """The class of a part that ships, by its name. A class stands for itself."""
+        parts = self.about.parts or {}
+        if isinstance(name, type):
+            return name
+        for label, cls in parts.items():
+            if fold(str(name)).replace("_", "") == fold(label).replace("_", ""):
+                return cls
+        raise SettingError(f"There is no {self.name} named {name!r}. {nearest(str(name), parts)}", self.name)
 
 
 class _ConvertingMeta(type(eqx.Module)):  # type: ignore[misc]
@@ -82,12 +99,9 @@ def settings_of(cls: type) -> dict[str, Setting]:
     found = {}
     for field in dataclasses.fields(cls):
         if field.init:
-            hint, about = hints[field.name], About()
-            if typing.get_origin(hint) is Annotated:
-                hint, *notes = typing.get_args(hint)
-                about = next((note for note in reversed(notes) if isinstance(note, About)), about)
+            hint, about = _unwrapped(hints[field.name])
             default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-            found[field.name] = Setting(field.name, hint, default, about)
+            found[field.name] = Setting(field.name, hint, default, about or About())
     return found
 
 
@@ -109,7 +123,7 @@ def describe(settings: Any) -> dict[str, Any]:
     described = {}
     for name, setting in settings_of(type(settings)).items():
         value = getattr(settings, name)
-        if setting.about.parts is not None:
+        if setting.about.parts is not None and value is not None:
             shipped = {cls: label for label, cls in setting.about.parts.items()}
             label = shipped.get(type(value)) or own_code.reference_to(value)
             described[name] = {"name": label, **describe(value)}
@@ -121,7 +135,7 @@ def describe(settings: Any) -> dict[str, Any]:
 def plain(value: Any) -> Any:
     """`value` as data that JSON and TOML can hold. Anything else becomes a reference to the code behind it."""
     if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
+        return plain(value.tolist())
     if isinstance(value, tuple | list):
         return [plain(item) for item in value]
     if isinstance(value, Mapping):
@@ -135,26 +149,56 @@ class _MismatchError(Exception):
     """Carries a description of what was wanted."""
 
 
+def _unwrapped(hint: Any) -> tuple[Any, About | None]:
+    """A type without its annotations, and the `About` among them, which may be inside a union."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Annotated:
+        bare, inner = _unwrapped(arguments[0])
+        return bare, next((note for note in reversed(arguments) if isinstance(note, About)), inner)
+    if origin in (typing.Union, types.UnionType):
+        options, abouts = zip(*map(_unwrapped, arguments), strict=True)
+        return typing.Union[options], next(filter(None, abouts), None)  # noqa: UP007 (built at run time)
+    return hint, None
+
+
+def _shown(value: Any) -> str:
+    text = f"the function {value.__name__}" if isinstance(value, types.FunctionType) else repr(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def _advice(name: str, value: Any) -> str:
+    if callable(value) and name.endswith("learning_rate"):
+        return (
+            'No file can hold a function. To make the rate fall, give a number and set schedule="linear" or "cosine".'
+        )
+    if isinstance(value, str) and re.fullmatch(r"[-+\d.]*\d,\d[\d,.]*|\d+\.\d{3}(\.\d{3})*", value.strip()):
+        return "Write a number with a decimal point and no thousands separators, as in 0.5 or 100000."
+    return ""
+
+
 def _convert_part(setting: Setting, value: Any) -> Any:
     assert setting.about.parts is not None
+    if types.NoneType in setting.options and _is_none(value):
+        return None
     if isinstance(value, str | type):
         value = {"name": value}
     if isinstance(value, Mapping):
-        given = dict(value)
-        cls = given.pop("name", type(setting.default))
-        if not isinstance(cls, type):
-            if fold(str(cls)) not in setting.about.parts:
-                advice = nearest(str(cls), setting.about.parts)
-                raise SettingError(f"There is no {setting.name} named {cls!r}. {advice}", setting.name)
-            cls = setting.about.parts[fold(cls)]
+        given, default = dict(value), setting.default
+        if "name" in given:
+            cls = setting.part_class(given.pop("name"))
+        elif default is None or default is dataclasses.MISSING:
+            raise SettingError(f"{setting.name} needs a name: one of {', '.join(setting.about.parts)}.", setting.name)
+        else:
+            cls = type(default)
+            given = {name: getattr(default, name) for name in settings_of(cls)} | given
         try:
             value = cls(**convert_all(cls, given))
         except SettingError as error:
             raise SettingError(f"In {setting.name}: {error}", f"{setting.name}.{error.setting}") from None
-    if not isinstance(value, setting.type):
+    if setting.type is not Any and not isinstance(value, setting.options):
         raise SettingError(
             f"{setting.name} must be one of {', '.join(setting.about.parts)}, or an object with the methods of "
-            f"{setting.type.__name__}, but it is {value!r}.",
+            f"{setting.options[0].__name__}, but it is {_shown(value)}.",
             setting.name,
         )
     return value
@@ -180,11 +224,12 @@ def _convert(value: Any, hint: Any, about: About) -> Any:
         return _convert_union(value, arguments, about)
     if origin is Literal:
         for choice in arguments:
-            if value == choice or (isinstance(value, str) and fold(value) == fold(str(choice))):
+            if fold(value) == fold(str(choice)) if isinstance(value, str) else repr(value) == repr(choice):
                 return choice
         raise _MismatchError(f"one of {', '.join(map(str, arguments))}")
-    if origin is tuple and arguments[-1] is ...:
-        return _convert_list(value, arguments[0], about)
+    if origin in (tuple, list, Sequence) and arguments:
+        items = _convert_list(value, arguments, about, fixed=origin is tuple and arguments[-1] is not ...)
+        return list(items) if origin is list else items
     if hint is bool:
         return _convert_bool(value)
     if hint in (int, float):
@@ -194,7 +239,7 @@ def _convert(value: Any, hint: Any, about: About) -> Any:
             raise _MismatchError("text")
         return os.fspath(value)
     if origin in (dict, Mapping):
-        if not isinstance(value, Mapping):
+        if not isinstance(value, Mapping) or (arguments[:1] == (str,) and not all(isinstance(k, str) for k in value)):
             raise _MismatchError("a table of names and values")
         return dict(value)
     return value
@@ -214,14 +259,18 @@ def _convert_union(value: Any, options: tuple[Any, ...], about: About) -> Any:
     raise _MismatchError(", or ".join(wanted))
 
 
-def _convert_list(value: Any, item_type: Any, about: About) -> tuple[Any, ...]:
+def _convert_list(value: Any, item_types: tuple[Any, ...], about: About, *, fixed: bool) -> tuple[Any, ...]:
     if isinstance(value, str):
-        separator = r"\s*,\s*" if item_type is str else r"[,\s]+"
-        value = [item for item in re.split(separator, value.strip().strip("[]()")) if item]
-    elif not isinstance(value, tuple | list) and not hasattr(value, "shape"):
+        if item_types[0] is not str and re.search(r"\d,0\d", value):  # 1,024 or 0,05 is hardly two numbers.
+            raise _MismatchError("a list")
+        separator = r"\s*,\s*" if item_types[0] is str else r"[,\s]+"
+        value = [item for item in re.split(separator, re.sub(r"^[\[(](.*)[\])]$", r"\1", value.strip())) if item]
+    elif not isinstance(value, Sequence) and not hasattr(value, "shape"):
         value = [value]
+    if fixed and len(value) != len(item_types):
+        raise _MismatchError(f"a list of {len(item_types)} entries")
     try:
-        return tuple(_convert(item, item_type, about) for item in value)
+        return tuple(_convert(item, item_types[i if fixed else 0], about) for i, item in enumerate(value))
     except _MismatchError as wanted:
         raise _MismatchError(f"a list in which each entry is {wanted}") from None
 
@@ -239,6 +288,8 @@ def _convert_number(value: Any, kind: type, about: About) -> float:
     mismatch = _MismatchError(f"{'a whole number' if kind is int else 'a finite number'} {bounds}".strip())
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         raise mismatch
+    if kind is int and isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}\.000", value.strip()):
+        raise mismatch  # 100.000 is a hundred to some, and a hundred thousand to others.
     try:
         exact = Decimal(value)
         size = float(exact)

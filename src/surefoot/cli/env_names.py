@@ -1,0 +1,22 @@
+"""Environment ids as people type them."""
+
+import gymnasium
+
+from surefoot import own_code
+from surefoot.envs.python.making import registered_id
+from surefoot.envs.resolve import LIBRARIES
+from surefoot.envs.tasks import TASKS
+
+
+def spelled_out(name: str, *, must_exist: bool) -> str:
+    """The id that `name` means, in its own letter case and with its version. Other names are left as they are."""
+    name = name.strip()
+    if own_code.is_reference(name) or name.partition("/")[0] in LIBRARIES:
+        return name
+    ids = [*gymnasium.registry, *TASKS]
+    spellings = {
+        known for id_ in ids for known in (id_, id_.rpartition("-v")[0]) if known and known.lower() == name.lower()
+    }
+    if len(spellings) == 1:
+        (name,) = spellings
+    return registered_id(name, TASKS) if must_exist or name in spellings else name

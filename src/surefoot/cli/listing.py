@@ -1,0 +1,46 @@
+"""`surefoot list`."""
+
+import inspect
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+
+from surefoot import own_code
+from surefoot.algorithms import registry
+from surefoot.cli.flags import JSON, Flags
+from surefoot.cli.report import Report
+from surefoot.envs.resolve import LIBRARIES
+from surefoot.envs.tasks import TASKS
+
+
+def run(words: Sequence[str]) -> Report:
+    flags = Flags("list", "[--json]", "Show the algorithms and environments.")
+    flags.add("the command", JSON, defaults=False)
+    flags.parse(words)
+    algorithms = {name: _summary(registry.shipped(name)) for name in registry.ALGORITHMS}
+    tasks = {name: _summary(own_code.load(reference)) for name, reference in TASKS.items()}
+    ids, libraries = sorted(gymnasium.registry, key=str.lower), [f"{prefix}/" for prefix in LIBRARIES]
+    sections = {
+        "Algorithms (`surefoot train NAME --help` lists the settings)": _columns(algorithms),
+        "Tasks that ship": _columns(tasks),
+        "Gymnasium's environments (some need an extra)": _paragraph(", ".join(ids)),
+        "Other libraries, each through its extra": _paragraph(", ".join(f"{prefix}NAME" for prefix in libraries)),
+        "Your own": _paragraph("my.py:MyAlgorithm, my_env.py:MyEnv, my_module:make_env, my_package:MyEnv-v0"),
+    }
+    text = "\n\n".join(f"{title}:\n{body}" for title, body in sections.items())
+    return Report(text, {"algorithms": algorithms, "tasks": tasks, "gymnasium": ids, "libraries": libraries})
+
+
+def _summary(thing: Any) -> str:
+    return " ".join((inspect.getdoc(thing) or "").partition("\n\n")[0].split())
+
+
+def _columns(rows: Mapping[str, str]) -> str:
+    width = max(map(len, rows))
+    return "\n".join(_paragraph(f"{name:{width}}  {text}", hanging=width + 2) for name, text in rows.items())
+
+
+def _paragraph(text: str, hanging: int = 0) -> str:
+    return textwrap.fill(text, 100, initial_indent="  ", subsequent_indent=" " * (2 + hanging), break_on_hyphens=False)

@@ -1,0 +1,80 @@
+"""Choosing a command, and turning how it ends into an exit status. Only the chosen command imports JAX."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+import surefoot
+from surefoot.cli import process
+from surefoot.errors import SurefootError, nearest
+
+COMMANDS = {
+    "train": ("surefoot.cli.train", "Train a policy."),
+    "resume": ("surefoot.cli.resume", "Carry on with a run, or extend it."),
+    "eval": ("surefoot.cli.evaluate", "Score a policy on fresh episodes."),
+    "list": ("surefoot.cli.listing", "Show the algorithms and environments."),
+}
+"""Each module has `run(words) -> Report`."""
+
+_DONE, _MISTAKE, _INTERRUPTED = 0, 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line and return its exit status. Without `argv`, the line is the process's own."""
+    try:
+        with process.interruptible(), process.short_warnings():
+            _run(list(sys.argv[1:] if argv is None else argv), owns_process=argv is None)
+    except SurefootError as error:
+        process.say(f"surefoot: error: {error}", sys.stderr)
+        return _MISTAKE
+    except KeyboardInterrupt:
+        process.say("surefoot: interrupted", sys.stderr)
+        return _INTERRUPTED
+    return _DONE
+
+
+def _run(words: list[str], *, owns_process: bool) -> None:
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
+    name = words[0].lower() if words else "--help"
+    if name in ("-h", "--help"):
+        process.say(_overview(), sys.stdout)
+    elif name in ("-v", "--version"):
+        process.say(f"surefoot {surefoot.__version__}", sys.stdout)
+    elif name in COMMANDS:
+        _run_command(COMMANDS[name][0], words[1:], owns_process=owns_process)
+    else:
+        advice = nearest(
+            name, [*COMMANDS, "--help", "--version"], otherwise=f"Start with one of: {', '.join(COMMANDS)}."
+        )
+        raise SurefootError(f"There is no command named {words[0]!r}. {advice}")
+
+
+def _run_command(module: str, words: list[str], *, owns_process: bool) -> None:
+    with process.uninterrupted():  # An interrupt inside an extension's import comes out as an ImportError, or a crash.
+        command = importlib.import_module(module)
+        from surefoot.cli.flags import HelpWanted, wants_json
+    if wants_json(words):
+        with process.reserved_stdout(for_good=owns_process) as stdout:
+            process.say(command.run(words).to_json(), stdout)
+        return
+    try:
+        process.say(command.run(words).text, sys.stdout)
+    except HelpWanted as wanted:
+        process.say(str(wanted), sys.stdout)
+
+
+def _overview() -> str:
+    parser = argparse.ArgumentParser(
+        "surefoot",
+        usage="surefoot COMMAND ...",
+        description="Train reinforcement-learning policies with JAX.",
+        epilog="For example:\n  surefoot train trpo CartPole-v1\n  surefoot train trpo --help",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    commands = parser.add_argument_group("commands")
+    for name, (_, summary) in COMMANDS.items():
+        commands.add_argument(name, help=summary)
+    return parser.format_help().rstrip()

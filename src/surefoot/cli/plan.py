@@ -1,0 +1,157 @@
+"""From the words after `surefoot train`, and the settings file that they name, to the arguments of `train`."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, final
+
+from surefoot import own_code
+from surefoot.algorithms import registry
+from surefoot.algorithms.algorithm import Algorithm
+from surefoot.cli import again, env_names
+from surefoot.cli.flags import JSON, Flags, flag, wants_help
+from surefoot.cli.settings_file import SettingsFile
+from surefoot.errors import SettingError, SurefootError
+from surefoot.runs.options import RunOptions
+from surefoot.runs.recipe import own_code_in
+from surefoot.runs.reopen import algorithm_class
+from surefoot.settings import About, Setting, Settings, settings_of
+
+_IN_MEMORY = "a policy in memory"
+_CONFIG = {
+    "config": Setting("config", str, None, About("A TOML file of settings, or a run folder. Flags override it."))
+}
+_EXAMPLE = "`surefoot train trpo CartPole-v1 --steps 1e5`"
+
+
+@final
+class Subject(Settings):
+    """The arguments of `train` that are neither options of the run nor settings of the algorithm."""
+
+    algorithm: Annotated[str, About(f"ALGO: {', '.join(registry.ALGORITHMS)}, or my.py:MyAlgorithm.")]
+    env: Annotated[str, About("ENV: an id such as CartPole-v1, or my_env.py:MyEnv.")]
+    eval_env: Annotated[str | None, About("Where to evaluate, if not on copies of ENV.")] = None
+    out: Annotated[str | None, About("The run folder; none writes nothing.")] = "a new folder in runs/"
+    start_from: Annotated[str | None, About("A policy file or a run folder to fine-tune.")] = None
+    resume_if_exists: Annotated[bool, About("Carry on with the run in --out, if there is one.")] = False
+    overwrite: Annotated[bool, About("Replace the run in --out, if there is one.")] = False
+    progress: Annotated[bool, About("Show progress on standard error.")] = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What to call `train` with. `file` is left with only the values that no flag overrode."""
+
+    algorithm: Algorithm
+    arguments: dict[str, Any]
+    file: SettingsFile
+
+
+def plan(words: Sequence[str]) -> Plan:
+    """Which flags there are depends on the algorithm and then on its parts, so the words are read in stages."""
+    about = "Train a policy. With ALGO, this help lists that algorithm's settings too."
+    flags = Flags("train", "ALGO ENV [--config FILE] [flags]", about, positionals=("algorithm", "env"))
+    flags.add("the command", _CONFIG | JSON, defaults=False)
+    flags.add("the run", settings_of(Subject) | settings_of(RunOptions))
+    file = SettingsFile(flags.peek(words).get("config"))
+    cls = _algorithm_class(flags, words, file)
+    flags.add(f"settings of {cls.__name__}", settings_of(cls))
+    parts = [name for name, setting in flags.settings.items() if setting.about.parts is not None]
+    for name in parts:
+        file.open_part(name)
+    again.require(["train", *words], file.path, own_code_in(file.values, cls), flags.peek(words))
+    for name in parts:
+        _add_part(flags, name, flags.peek(words).get(name), file)
+    given = _merged(flags.parse(words), file, {k: v for k, v in flags.settings.items() if k not in _CONFIG | JSON})
+    _check_envs(given, file)
+    if given.get("start_from") == _IN_MEMORY:
+        message = "That run started from a policy that was never saved. Add --start-from FILE, or --start-from none."
+        with file.blamed_for("start_from"):
+            raise SurefootError(message)
+    for name in parts:
+        _close_part(given, name)
+    settings = {name: given.pop(name) for name in settings_of(cls) if name in given}
+    for name, setting in settings_of(cls).items():
+        if name not in settings and setting.default is dataclasses.MISSING:
+            raise SettingError(f"{cls.__name__} needs {flag(name)}. {setting.about.help}".strip(), name)
+    with file.blamed_for():
+        return Plan(cls(**settings), {name: value for name, value in given.items() if name != "algorithm"}, file)
+
+
+def _algorithm_class(flags: Flags, words: Sequence[str], file: SettingsFile) -> type[Algorithm]:
+    typed = flags.peek(words)
+    if "algorithm" in typed:
+        return algorithm_class(typed["algorithm"])
+    if "algorithm" not in file.values:
+        if wants_help(words):
+            flags.parse(words)
+        file.suggest("algorithm")
+        raise SurefootError(f"Name an algorithm and an environment before the other flags, as in {_EXAMPLE}.")
+    if own_code.is_reference(file.values["algorithm"]):
+        needed = own_code_in(file.values)
+        for name in needed.keys() - flags.settings.keys():
+            flags.add("", {name: Setting(name, str, None, About())})
+        again.require(["train", *words], file.path, needed, flags.peek(words))
+    with file.blamed_for("algorithm"):
+        return registry.shipped(flags.settings["algorithm"].convert(file.values["algorithm"]))
+
+
+def _add_part(flags: Flags, name: str, typed: str | None, file: SettingsFile) -> None:
+    """Add the flags of the part that was chosen. The file's settings for another part are dropped."""
+    setting, written = flags.settings[name], file.values.get(name)
+    if own_code.is_reference(written):
+        replaced = not again.is_same(written, typed)
+    else:
+        with file.blamed_for(name):
+            cls = _part_class(setting, written)
+        replaced = typed is not None and _part_class(setting, typed) is not cls
+    if replaced:
+        file.values = {key: value for key, value in file.values.items() if not key.startswith(f"{name}.")}
+    choice = typed or written
+    known = settings_of(_part_class(setting, choice))
+    if choice is None:  # The default part may differ from its class's own defaults.
+        known = {key: dataclasses.replace(one, default=getattr(setting.default, key)) for key, one in known.items()}
+    flags.add(f"settings of the chosen {flag(name)}", known, prefix=f"{name}.")
+
+
+def _part_class(setting: Setting, choice: Any) -> type:
+    """The class for a name, or for a reference that the user typed. None means the default's."""
+    if choice is None:
+        return type(setting.default)
+    if own_code.is_reference(choice):
+        found = own_code.load(choice)
+        return found if isinstance(found, type) else object  # One that is already made takes no more settings.
+    return type(None) if str(choice).lower() == "none" and type(None) in setting.options else setting.part_class(choice)
+
+
+def _close_part(given: dict[str, Any], name: str) -> None:
+    """Gather `name.setting` entries into the table that a part's setting takes."""
+    table = {key.partition(".")[2]: given.pop(key) for key in list(given) if key.startswith(f"{name}.")}
+    if table:
+        given[name] = table | ({"name": given[name]} if name in given else {})
+
+
+def _merged(typed: Mapping[str, Any], file: SettingsFile, known: Mapping[str, Setting]) -> dict[str, Any]:
+    """The file's values with the flags laid over them. Tables merge by key."""
+    typed = {name: value for name, value in typed.items() if name in known}
+    for name in typed.keys() & own_code_in(file.values).keys():
+        del file.values[name]
+    written = file.checked(known)
+    if "steps" in typed and written.get("horizon") == written.get("steps"):
+        written.pop("horizon", None)  # A run records its horizon even where that only followed its steps.
+    given = written | typed
+    for name in typed.keys() & written.keys():
+        if isinstance(written[name], dict) and isinstance(typed[name], dict):
+            given[name] = written[name] | typed[name]
+    file.values = {name: value for name, value in file.values.items() if name in written.keys() - typed.keys()}
+    return given
+
+
+def _check_envs(given: dict[str, Any], file: SettingsFile) -> None:
+    if "env" not in given:
+        raise SurefootError(f"Name an environment after the algorithm, as in {_EXAMPLE}.")
+    if given.get("env_python"):
+        return  # Only that interpreter knows its ids.
+    for name in ("env", "eval_env"):
+        if given.get(name) is not None:
+            with file.blamed_for(name):  # Importing the user's own environment may register more ids.
+                given[name] = env_names.spelled_out(given[name], must_exist=not own_code.is_reference(given["env"]))

@@ -1,0 +1,76 @@
+"""What a command has to say, for a person and for a program."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from surefoot.cli import again
+from surefoot.cli.saved_run import SavedRun
+from surefoot.experience.score import Score
+from surefoot.runs.trainer import Run
+from surefoot.settings import plain
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    text: str
+    data: Mapping[str, Any]
+
+    def to_json(self) -> str:
+        """Strict JSON, in which a number that is not finite is null."""
+        return json.dumps(_finite(plain(self.data)), allow_nan=False)
+
+
+def of_run(run: Run) -> Report:
+    rate = f" ({run.steps_per_second:,.0f} steps/s once compiled)" if run.steps_per_second else ""
+    lines = [f"Trained for {run.steps:,} steps in {run.seconds:,.1f} s{rate}."]
+    if run.score:
+        lines.append(score_text(run.score))
+    if run.out:
+        lines += [f"Saved in {run.out}. Next:", *(f"  {command}" for command in _next_commands(run.out, run.steps))]
+    data = {"steps": run.steps, "seconds": run.seconds, "steps_per_second": run.steps_per_second, "out": run.out}
+    return Report("\n".join(lines), data | {"eval": run.score and score_data(run.score)})
+
+
+def score_text(score: Score) -> str:
+    facts = [f"Return {score.mean_return:.6g} ± {score.returns.std():.3g}"]
+    if score.mean_costs.size:
+        facts.append(f"cost {', '.join(f'{cost:.4g}' for cost in score.mean_costs)}")
+    if score.success_rate is not None:
+        facts.append(f"success {score.success_rate:.0%}")
+    episodes = f"{score.episodes:,} episode{'s' * (score.episodes != 1)}"
+    return f"{'; '.join(facts)} over {episodes} (mean length {score.lengths.mean():,.1f})."
+
+
+def score_data(score: Score) -> dict[str, Any]:
+    return {
+        "mean_return": score.mean_return,
+        "mean_costs": score.mean_costs,
+        "success_rate": score.success_rate,
+        "episodes": score.episodes,
+        "mean_length": score.lengths.mean(),
+        "returns": score.returns,
+    }
+
+
+def _next_commands(out: Path, steps: int) -> list[str]:
+    saved = SavedRun.from_checkpoint(out)
+    encoder = {"encoder": saved.record["encoder"]} if saved.record.get("encoder") else {}
+    longer = ["--steps", str(2 * steps)]
+    if saved.record.get("schedule", "constant") != "constant":
+        longer += ["--horizon", str(2 * steps)]
+    return [
+        again.completed(["eval", str(out), "--episodes", "100"], saved.scene().needed() | encoder),
+        again.completed(["resume", str(out), *longer], saved.needed_to_resume()),
+    ]
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _finite(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,85 @@
+"""What a run folder says about its run."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from surefoot import own_code
+from surefoot.cli import again
+from surefoot.cli.settings_file import SettingsFile
+from surefoot.errors import SurefootError
+from surefoot.runs.folder import CONFIG, SNAPSHOTS, RunFolder
+from surefoot.runs.options import RunOptions
+from surefoot.runs.recipe import record_of
+from surefoot.runs.reopen import needed_again
+from surefoot.settings import About, Setting, settings_of
+
+_ENVS = {name: Setting(name, str | None, None, About()) for name in ("env", "eval_env")}
+
+
+@dataclasses.dataclass(frozen=True)
+class Scene:
+    """An environment as a run made it."""
+
+    env: str | None = None
+    kwargs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    has_objects: bool = False
+    """Whether some of `kwargs` only stand for objects."""
+    python: str | None = None
+    max_steps: int | None = None
+
+    def needed(self) -> dict[str, Any]:
+        """What `eval` must be given again."""
+        env = self.env if own_code.is_reference(self.env) else None
+        kwargs = again.objects_in(self.kwargs) if self.has_objects else None
+        return {
+            name: value for name, value in (("env", env), ("env_kwargs", kwargs), ("env_python", self.python)) if value
+        }
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedRun:
+    """A run's record, and the names of its tables that held objects."""
+
+    record: Mapping[str, Any]
+    not_recorded: list[str]
+
+    @classmethod
+    def from_checkpoint(cls, folder: str | Path) -> Self:
+        header = RunFolder(folder).read_checkpoint()[0]
+        return cls(record_of(header), header["not_recorded"])
+
+    @classmethod
+    def around(cls, policy: Path) -> Self | None:
+        """The run of a folder or of a policy file in it, from its checkpoint or failing that its config.toml."""
+        folder = policy if policy.is_dir() else policy.absolute().parent
+        if folder.name == SNAPSHOTS:
+            folder = folder.parent
+        try:
+            return cls.from_checkpoint(folder)
+        except SurefootError:
+            if not (folder / CONFIG).is_file():
+                return None
+        file, known = SettingsFile(folder / CONFIG), _ENVS | settings_of(RunOptions)
+        wanted = ("env", "eval_env", "env_kwargs", "eval_env_kwargs", "env_python", "eval_max_steps")
+        file.values = {name: value for name, value in file.values.items() if name in wanted}
+        return cls(file.checked(known), [])
+
+    def needed_to_resume(self) -> dict[str, Any]:
+        needed: dict[str, Any] = needed_again({"record": self.record, "not_recorded": self.not_recorded})
+        return needed | {name: again.objects_in(self.record[name]) for name in self.not_recorded}
+
+    def scene(self, env: str | None = None) -> Scene:
+        """Where the run evaluates. With `env`: how the run made that environment, if it did."""
+        record = self.record
+        tables = ["eval_env_kwargs"] if record.get("eval_env") else ["env_kwargs", "eval_env_kwargs"]
+        for name, sources in (
+            (record.get("eval_env") or record.get("env"), tables),
+            (record.get("env"), ["env_kwargs"]),
+        ):
+            if env is None or again.is_same(name, env):
+                kwargs = {key: value for source in sources for key, value in record.get(source, {}).items()}
+                has_objects = any(source in self.not_recorded for source in sources)
+                return Scene(name, kwargs, has_objects, record.get("env_python"), record.get("eval_max_steps"))
+        return Scene()

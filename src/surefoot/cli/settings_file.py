@@ -1,0 +1,108 @@
+"""A settings file: its values under the names of the settings, and the line that each came from."""
+
+import contextlib
+import difflib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from surefoot.cli import toml_text
+from surefoot.errors import SettingError, SurefootError, nearest
+from surefoot.runs.folder import CONFIG
+from surefoot.settings import Setting, fold
+
+
+class SettingsFile:
+    """`values` has folded keys, but a table such as `env_kwargs` keeps the spelling of its own. A run folder stands
+    for its config.toml, and None for an empty file."""
+
+    def __init__(self, path: str | Path | None) -> None:
+        self.path = None if path is None else Path(path).expanduser()
+        if self.path and self.path.is_dir():
+            self.path /= CONFIG
+        self._document = toml_text.Document() if self.path is None else toml_text.read(self.path)
+        self._keys: dict[str, toml_text.Keys] = {}
+        self.values: dict[str, Any] = {}
+        for key, value in self._document.table.items():
+            self._put(fold(key), (key,), _with_nones(value) if isinstance(value, dict) else value)
+        self._versions = self.values.pop("versions", None)
+
+    def open_part(self, name: str) -> None:
+        """Turn a part's table into `name`, which says which part it is, and `name.setting` for the rest."""
+        if isinstance(self.values.get(name), dict):
+            table, keys = self.values.pop(name), self._keys[name]
+            for key, value in table.items():
+                self._put(name if fold(key) == "name" else f"{name}.{fold(key)}", (*keys, key), value)
+
+    def checked(self, known: Mapping[str, Setting]) -> dict[str, Any]:
+        """The values, each converted by its setting. A part stays a name."""
+        names = {fold(name): name for name in known}
+        for key in self._versions if isinstance(self._versions, dict) else ():
+            if fold(key) in names:
+                raise self._misplaced((*self._keys["versions"], key))
+        found = {}
+        for name, value in self.values.items():
+            if name not in names:
+                if name.partition(".")[2] in names:
+                    raise self._misplaced(self._keys[name])
+                advice = nearest(name, known, otherwise="`surefoot train ALGO --help` lists them.")
+                raise self.error(name, f"There is no setting {'.'.join(self._keys[name])!r}. {advice}")
+            setting = known[names[name]]
+            with self.blamed_for(name):
+                found[names[name]] = value if setting.about.parts else self._converted(name, setting)
+        return found
+
+    def suggest(self, name: str) -> None:
+        """Refuse a key that looks like a misspelling of `name`, which the file lacks."""
+        for key in difflib.get_close_matches(name, self.values, n=1):
+            raise self.error(key, f"There is no setting {self._keys[key][-1]!r}. Did you mean {name!r}?")
+
+    def error(self, name: str, message: str) -> SurefootError:
+        """An error that names the line where `name` is set."""
+        return SettingError(f"{self.path}, line {self._line(self._keys[name])}: {message}")
+
+    @contextlib.contextmanager
+    def blamed_for(self, name: str | None = None) -> Iterator[None]:
+        """Add its line to an error about `name`, or about whichever setting the error names, if the file set it."""
+        try:
+            yield
+        except SurefootError as error:
+            name = name or getattr(error, "setting", None)
+            if name not in self.values:
+                raise
+            raise self.error(name, str(error)) from None
+
+    def _converted(self, name: str, setting: Setting) -> Any:
+        value = setting.convert(self.values[name])
+        if isinstance(value, int) and isinstance(self.values[name], float):
+            # Only the text can tell 100.0 from 100.000, which may mean a hundred thousand.
+            written = self._document.statements[self._keys[name]][1].partition("=")[2].strip()
+            return value if written.startswith("{") else setting.convert(written)
+        return value
+
+    def _put(self, name: str, keys: toml_text.Keys, value: Any) -> None:
+        if name in self.values:
+            first = self._keys[name]
+            raise SurefootError(
+                f"{self.path}, line {self._line(keys)}: {keys[-1]!r} is the same setting as {first[-1]!r} on line "
+                f"{self._line(first)}. Keep one of them."
+            )
+        self.values[name], self._keys[name] = value, keys
+
+    def _line(self, keys: toml_text.Keys) -> int:
+        return self._document.statements[keys][0]
+
+    def _misplaced(self, keys: toml_text.Keys) -> SurefootError:
+        return SurefootError(
+            f"{self.path}, line {self._line(keys)}: {keys[-1]!r} is under [{keys[0]}], where it means nothing. Move it "
+            "above the first [table]."
+        )
+
+
+def _with_nones(value: Any) -> Any:
+    """TOML has no null, so "none" stands for it."""
+    if isinstance(value, dict):
+        return {key: _with_nones(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_nones(item) for item in value]
+    return None if value == "none" else value

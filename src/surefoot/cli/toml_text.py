@@ -1,0 +1,131 @@
+"""Reading TOML however it was saved, and remembering the line of each key."""
+
+import codecs
+import dataclasses
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from surefoot.errors import SurefootError
+
+Keys = tuple[str, ...]
+
+_MOST_BYTES = 256 * 1024
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_TOKEN = re.compile(
+    r"""
+      "{3}(?:\\.|[^\\])*?(?:"{3,5}|\Z) | '{3}.*?(?:'{3,5}|\Z)
+    | "(?:\\[^\n]|[^\\"\n])*"? | '[^'\n]*'?
+    | \#[^\n]* | [\w.+-]+ | .
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_EQUALS = re.compile(r"[ \t]*=")
+_WORDS = {"true": "true", "false": "false", "none": '"none"'}
+_ADVICE = {
+    r"[“”‘’]": 'Use straight quotes, as in "text".',
+    r"^[^=]*=\s*[-+]?[\d.]+[, ']\d": "Write a number with a decimal point and no thousands separators, as in 0.5 or "
+    "100000, and a list as [64, 64].",
+    r'^[^=]*=\s*".*\\': "Put text that has backslashes in single quotes.",
+    r"^[^=]*=\s*[^\W\d]": 'Put text in quotes, as in name = "text".',
+    r"": 'Write one `name = value` to a line, with text in quotes and lists as [64, 64]. A comment starts with "#".',
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Document:
+    """A TOML file's table, and where each key is written."""
+
+    table: dict[str, Any] = dataclasses.field(default_factory=dict)
+    statements: dict[Keys, tuple[int, str]] = dataclasses.field(default_factory=dict)
+    """The number and the text of the first line that mentions each key."""
+
+
+def read(path: Path) -> Document:
+    """Parse a file, or name the line that is wrong. Beyond TOML, true, false and none may be bare and in any case."""
+    statements = list(_statements(_decoded(path)))
+    text = "\n".join(statement for _, statement in statements)
+    try:
+        table = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise _syntax_error(path, statements, str(error)) from None
+    places: dict[Keys, tuple[int, str]] = {}
+    header: Keys = ()
+    for number, statement in statements:
+        found = list(_keys_in(tomllib.loads(statement)))
+        if statement.lstrip().startswith("["):
+            header = found[-1]
+        else:
+            found = [header + keys for keys in found]
+        for keys in found:
+            places.setdefault(keys, (number, statement))
+    return Document(table, places)
+
+
+def _decoded(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MOST_BYTES + 1)
+    except OSError as error:
+        raise SurefootError(f"Cannot read the settings file {path}: {error.strerror}. Check the path.") from None
+    if len(content) > _MOST_BYTES:
+        raise SurefootError(f"{path} is over {_MOST_BYTES // 1024} KB, so it is no settings file. Give a TOML file.")
+    encodings = [encoding for mark, encoding in _MARKS.items() if content.startswith(mark)][:1]
+    if not encodings and b"\0" in content[:2]:
+        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
+    for encoding in encodings or ["utf-8", "cp1252"]:
+        try:
+            text = content.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return re.sub(r"\r+\n|\r", "\n", text).rstrip("\x1a")
+    raise SurefootError(f"{path} is not a text file. Give a TOML file, saved as UTF-8.")
+
+
+def _statements(text: str) -> Iterator[tuple[int, str]]:
+    """Each table header or `key = value` with its line number, without comments and in strict TOML's spelling."""
+    number, depth, in_value, tokens = 1, 0, False, list[str]()
+    for match in _TOKEN.finditer(text):
+        token = match[0]
+        if token == "\n" and depth <= 0:
+            yield number, (statement := "".join(tokens))
+            number, depth, in_value, tokens = number + statement.count("\n") + 1, 0, False, []
+        elif token.lower() in _WORDS and in_value and not _EQUALS.match(text, match.end()):
+            tokens.append(_WORDS[token.lower()])
+        elif not token.startswith("#") and token not in "\ufeff\u200b":
+            in_value |= token == "="
+            depth += (token in "[{") - (token in "]}")
+            tokens.append(" " if token.isspace() and token != "\n" else token)
+    yield number, "".join(tokens)
+
+
+def _keys_in(table: dict[str, Any]) -> Iterator[Keys]:
+    for key, value in table.items():
+        yield (key,)
+        if isinstance(value, dict):
+            yield from ((key, *keys) for keys in _keys_in(value))
+
+
+def _syntax_error(path: Path, statements: list[tuple[int, str]], complaint: str) -> SurefootError:
+    for number, statement in statements:
+        try:
+            tomllib.loads(statement)
+        except (ValueError, RecursionError):
+            line = statement.strip().partition("\n")[0][:80]
+            advice = next(advice for pattern, advice in _ADVICE.items() if re.search(pattern, line))
+            return SurefootError(f"{path}, line {number}: Cannot read {line!r}. {advice}")
+    # Every statement is sound alone, so one repeats another.
+    place = re.search(r"at line (\d+)", complaint)
+    number, statement = [found for found in statements if not place or found[0] <= int(place[1])][-1]
+    return SurefootError(
+        f"{path}, line {number}: {statement.strip()[:80]!r} sets something that an earlier line has set. Keep one of "
+        'them. (A part that has settings is chosen with `name = "..."` in its table.)'
+    )

@@ -1,0 +1,53 @@
+"""`surefoot train`."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from surefoot.algorithms import registry
+from surefoot.cli import report
+from surefoot.cli.plan import plan
+from surefoot.errors import SurefootError
+from surefoot.runs.files import writing
+from surefoot.runs.training import train
+
+_RUNS = Path("runs")
+
+
+def run(words: Sequence[str]) -> report.Report:
+    planned = plan(words)
+    arguments = dict(planned.arguments)
+    with contextlib.ExitStack() as stack:
+        if "out" not in arguments:
+            if arguments.get("resume_if_exists"):
+                raise SurefootError("--resume-if-exists needs to know where to look. Add --out FOLDER.")
+            arguments["out"] = stack.enter_context(fresh_folder(registry.name_of(planned.algorithm), arguments["env"]))
+        with planned.file.blamed_for():
+            return report.of_run(train(planned.algorithm, **arguments))
+
+
+@contextlib.contextmanager
+def fresh_folder(algorithm: str, env: str) -> Iterator[Path]:
+    """A new folder such as runs/trpo-CartPole-v1-3, which is removed again if nothing is saved in it."""
+    names = [re.split(r"[:/]", name)[-1][:60] for name in (algorithm, env)]
+    stem = re.sub(r"[^\w.-]+", "_", "-".join(names))
+    had_runs = _RUNS.exists()
+    with writing(_RUNS):
+        _RUNS.mkdir(exist_ok=True)
+        numbers = [path.name.removeprefix(f"{stem}-") for path in _RUNS.glob(f"{stem}-*")]
+        for number in itertools.count(1 + max((int(text) for text in numbers if text.isdecimal()), default=0)):
+            # Of two trainers that try the same name at once, only one can make the folder.
+            with contextlib.suppress(FileExistsError):
+                (folder := _RUNS / f"{stem}-{number}").mkdir(parents=True)
+                break
+    try:
+        yield folder
+    finally:
+        with contextlib.suppress(OSError):
+            if all(path.name == ".lock" for path in folder.iterdir()):
+                (folder / ".lock").unlink(missing_ok=True)
+                folder.rmdir()
+                if not had_runs:
+                    _RUNS.rmdir()
