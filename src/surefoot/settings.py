@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+import inspect
 import math
 import os
 import re
 import types
 import typing
+import unicodedata
 from collections.abc import Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -71,6 +73,7 @@ class Setting:
         raise SettingError(f"There is no {self.name} named {name!r}. {nearest(str(name), parts)}", self.name)
 
 
+@typing.dataclass_transform(kw_only_default=True, field_specifiers=(dataclasses.field, eqx.field))
 class _ConvertingMeta(type(eqx.Module)):  # type: ignore[misc]
     if not TYPE_CHECKING:  # Type checkers should go on reading the fields as the signature.
 
@@ -84,15 +87,24 @@ class _ConvertingMeta(type(eqx.Module)):  # type: ignore[misc]
 class Settings(eqx.Module, metaclass=_ConvertingMeta):
     """A frozen object whose fields are checked and converted when it is made."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        # Settings are given by name, so one that is required may follow those that have defaults.
+        super().__init_subclass__(**options)
+        cls.__annotations__ = {"_": dataclasses.KW_ONLY, **inspect.get_annotations(cls)}
+
 
 def fold(name: str) -> str:
-    """A name without the differences that people type by habit: letter case, and hyphens for underscores."""
-    return re.sub(r"[-_\s]+", "_", name.strip()).lower()
+    """A name without the differences that people type by habit: letter case and width, and hyphens for underscores."""
+    return re.sub(r"[-_\s]+", "_", unicodedata.normalize("NFKC", name).strip()).lower()
+
+
+def settings_of(cls: type) -> dict[str, Setting]:
+    """The settings of a dataclass, by name. Any other class has none."""
+    return dict(_settings_of(cls))
 
 
 @functools.cache
-def settings_of(cls: type) -> dict[str, Setting]:
-    """The settings of a dataclass, by name. Any other class has none."""
+def _settings_of(cls: type) -> dict[str, Setting]:
     if not dataclasses.is_dataclass(cls):
         return {}
     hints = typing.get_type_hints(cls, include_extras=True)
@@ -124,7 +136,7 @@ def describe(settings: Any) -> dict[str, Any]:
     for name, setting in settings_of(type(settings)).items():
         value = getattr(settings, name)
         if setting.about.parts is not None and value is not None:
-            shipped = {cls: label for label, cls in setting.about.parts.items()}
+            shipped = {part: label for label, part in setting.about.parts.items()}
             label = shipped.get(type(value)) or own_code.reference_to(value)
             described[name] = {"name": label, **describe(value)}
         else:

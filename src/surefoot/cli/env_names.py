@@ -6,6 +6,7 @@ from surefoot import own_code
 from surefoot.envs.python.making import registered_id
 from surefoot.envs.resolve import LIBRARIES
 from surefoot.envs.tasks import TASKS
+from surefoot.settings import fold
 
 
 def spelled_out(name: str, *, must_exist: bool) -> str:
@@ -15,7 +16,7 @@ def spelled_out(name: str, *, must_exist: bool) -> str:
         return name
     ids = [*gymnasium.registry, *TASKS]
     spellings = {
-        known for id_ in ids for known in (id_, id_.rpartition("-v")[0]) if known and known.lower() == name.lower()
+        known for id_ in ids for known in (id_, id_.rpartition("-v")[0]) if known and fold(known) == fold(name)
     }
     if len(spellings) == 1:
         (name,) = spellings

@@ -47,7 +47,7 @@ class Flags:
             name = prefix + setting.name
             if fold(name) in map(fold, [*self.settings, "help"]):
                 raise SurefootError(f"The setting {name!r} has the name of a flag of {self._command}. Rename it.")
-            self.settings[name] = setting
+            self.settings[name] = dataclasses.replace(setting, name=name)
             group.add_argument(
                 flag(name),
                 dest=name,

@@ -14,7 +14,7 @@ from surefoot.errors import SettingError, SurefootError
 from surefoot.runs.options import RunOptions
 from surefoot.runs.recipe import own_code_in
 from surefoot.runs.reopen import algorithm_class
-from surefoot.settings import About, Setting, Settings, settings_of
+from surefoot.settings import About, Setting, Settings, fold, settings_of
 
 _IN_MEMORY = "a policy in memory"
 _CONFIG = {
@@ -85,6 +85,8 @@ def _algorithm_class(flags: Flags, words: Sequence[str], file: SettingsFile) -> 
         if wants_help(words):
             flags.parse(words)
         file.suggest("algorithm")
+        if file.path:
+            raise SurefootError(f'{file.path} names no algorithm. Add `algorithm = "trpo"` to it, or --algorithm trpo.')
         raise SurefootError(f"Name an algorithm and an environment before the other flags, as in {_EXAMPLE}.")
     if own_code.is_reference(file.values["algorithm"]):
         needed = own_code_in(file.values)
@@ -92,7 +94,7 @@ def _algorithm_class(flags: Flags, words: Sequence[str], file: SettingsFile) -> 
             flags.add("", {name: Setting(name, str, None, About())})
         again.require(["train", *words], file.path, needed, flags.peek(words))
     with file.blamed_for("algorithm"):
-        return registry.shipped(flags.settings["algorithm"].convert(file.values["algorithm"]))
+        return registry.shipped(fold(str(file.values["algorithm"])))
 
 
 def _add_part(flags: Flags, name: str, typed: str | None, file: SettingsFile) -> None:

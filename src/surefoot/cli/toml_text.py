@@ -23,7 +23,7 @@ _TOKEN = re.compile(
     r"""
       "{3}(?:\\.|[^\\])*?(?:"{3,5}|\Z) | '{3}.*?(?:'{3,5}|\Z)
     | "(?:\\[^\n]|[^\\"\n])*"? | '[^'\n]*'?
-    | \#[^\n]* | [\w.+-]+ | .
+    | (?:\#|`{3})[^\n]* | [\w.+-]+ | .
     """,
     re.VERBOSE | re.DOTALL,
 )
@@ -91,7 +91,7 @@ def _decoded(path: Path) -> str:
 
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:
-    """Each table header or `key = value` with its line number, without comments and in strict TOML's spelling."""
+    """Each table header or `key = value` with its line number, in strict TOML without comments or code fences."""
     number, depth, in_value, tokens = 1, 0, False, list[str]()
     for match in _TOKEN.finditer(text):
         token = match[0]
@@ -100,7 +100,7 @@ def _statements(text: str) -> Iterator[tuple[int, str]]:
             number, depth, in_value, tokens = number + statement.count("\n") + 1, 0, False, []
         elif token.lower() in _WORDS and in_value and not _EQUALS.match(text, match.end()):
             tokens.append(_WORDS[token.lower()])
-        elif not token.startswith("#") and token not in "\ufeff\u200b":
+        elif not token.startswith(("#", "```")) and token not in "\ufeff\u200b":
             in_value |= token == "="
             depth += (token in "[{") - (token in "]}")
             tokens.append(" " if token.isspace() and token != "\n" else token)
