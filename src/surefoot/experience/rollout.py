@@ -37,7 +37,7 @@ class Rollout(eqx.Module):
     action: Leaves
     transition: Transition
     axis_name: str | None = eqx.field(static=True, default=None)
-    """The axis over which this is one shard of a larger rollout."""
+    """The axis over which this is one shard of a larger rollout. Every shard's update takes the same key."""
 
     @property
     def average(self) -> Average:

@@ -25,10 +25,11 @@ class Tally(eqx.Module):
         """The tally of transitions with any leading axes."""
         finished, episode, batch = transitions.finished, transitions.episode, range(transitions.valid.ndim)
         is_success = jnp.arange(transitions.extras.shape[-1]) == 0
-        counted = ~jnp.isnan(transitions.extras) & (finished[..., None] | ~is_success)
+        valid = transitions.valid[..., None]
+        counted = ~jnp.isnan(transitions.extras) & jnp.where(is_success, finished[..., None], valid)
         return Tally(
             steps=transitions.valid.sum(),
-            step_costs=transitions.costs.sum(axis=batch),
+            step_costs=transitions.costs.sum(axis=batch, where=valid),
             episodes=finished.sum(),
             returns=episode.reward.sum(where=finished),
             lengths=episode.length.sum(where=finished, dtype=float),

@@ -19,7 +19,8 @@ class Average(eqx.Module):
     """The mean over the valid entries of every shard. An empty batch has mean zero.
 
     To differentiate a mean, differentiate `share` and pass the result to `total`: the gradient of a collective would
-    count each shard once for every other.
+    count each shard once for every other. For the same reason `shard_map` needs `check_vma=False`, or it sums the
+    gradient of replicated parameters before `total` does.
     """
 
     weight: Float[Array, "*batch"]
@@ -53,7 +54,9 @@ class Average(eqx.Module):
         mean += self(values - mean)
         return mean, self((values - mean) ** 2)
 
-    def standardise(self, values: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
-        """Zero mean and unit variance. Constant values become zeros."""
+    def standardise(self, values: Float[Array, "*batch"], *, centre: bool = True) -> Float[Array, "*batch"]:
+        """Zero mean and unit variance, so constant values become zeros. Without `centre`, a mean square of one."""
+        if not centre:
+            return values / (jnp.sqrt(self(values**2)) + 1e-8)
         mean, variance = self.moments(values)
         return (values - mean) / (jnp.sqrt(variance) + 1e-8)

@@ -39,7 +39,7 @@ def conjugate_gradient(product: Product, target: Vector, *, steps: int) -> Solut
         residual = residual - length * image
         return step + 1, positive, x + length * direction, residual, residual + residual @ residual / before * direction
 
-    start = (jnp.array(0), jnp.array(True), jnp.zeros_like(unit), unit, unit)
+    start: tuple[Array, ...] = (jnp.array(0), jnp.array(True), jnp.zeros_like(unit), unit, unit)
     _, _, x, residual, _ = jax.lax.while_loop(unfinished, iterate, start)
     # The iteration keeps residual = g − H·x, so H·x costs no further product.
     return Solution(norm * x, norm * (unit - residual), jnp.linalg.norm(residual))

@@ -66,6 +66,7 @@ def descend(
 
     A row is one step or one whole sequence; `minibatch_size` counts steps, and None means all of them. Once
     `stop(values)` is true of a minibatch, neither it nor any later one changes the parameters or the moments.
+    With no valid row there is no step, not even by momentum.
     """
     rows = len(valid)
     size = rows if minibatch_size is None else min(rows, max(1, minibatch_size * rows // valid.size))
@@ -100,7 +101,7 @@ def _minibatches(
     """(epoch, index) → that minibatch and which of its steps count; and how many minibatches make an epoch."""
     rows = len(valid)
     if size == rows:
-        return lambda epoch, index: (data, valid), jnp.array(1)
+        return lambda epoch, index: (data, valid), valid.any().astype(int)
     useful = valid.reshape(rows, -1).any(axis=1)
     order = jnp.pad(shuffle(useful, epochs, key), ((0, 0), (0, -rows % size))).reshape(epochs, -1, size)
 

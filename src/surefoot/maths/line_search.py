@@ -1,20 +1,21 @@
 """Backtracking along a step, and the rules for accepting a candidate."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, Scalar, ScalarLike
 
+from surefoot.errors import SettingError, nearest
 from surefoot.maths.conjugate_gradient import Vector
 
 Acceptance = Literal["kl", "strict_kl", "ratio", "guarded_ratio"]
 
 
 class Search(eqx.Module):
-    """Where a search ended. If no candidate passed, `params` are the old ones, bit for bit, and the rest is zero."""
+    """Where a search ended. If no candidate passed, `params` are the old ones, bit for bit, and `measured` is 0."""
 
     params: Vector
     accepted: Bool[Array, ""]
@@ -57,6 +58,10 @@ def backtrack(
 
 def acceptable(rule: Acceptance, *, gain: Scalar, expected_gain: Scalar, kl: Scalar, max_kl: ScalarLike) -> Array:
     """Whether a candidate passes one of the published rules."""
+    if rule not in get_args(Acceptance):
+        raise SettingError(
+            f"There is no acceptance rule {rule!r}. {nearest(str(rule), get_args(Acceptance))}", "accept"
+        )
     lives_up = (gain > 0) & (expected_gain > 0) & (gain > 0.1 * expected_gain)
     return {
         "kl": (kl <= max_kl) & (gain >= 0),

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 import jax
 from jax.extend import core
 
-First, Second = TypeVar("First"), TypeVar("Second")
+First = TypeVar("First")
+Second = TypeVar("Second")
 Compile = Callable[[jax.stages.Lowered], jax.stages.Compiled]
 
 _MARK = "side_by_side"
@@ -64,10 +65,16 @@ class Stages:
             known.update(zip(self._stages[index].outputs, outputs, strict=True))
 
         finish(0)
-        elsewhere = _HELPER.submit(finish, 2)  # Programs launched from one thread would queue.
+        # Programs launched from one thread would queue.
+        elsewhere = _HELPER.submit(_at_precision, jax.enable_x64.value, finish, 2)
         finish(1)
         elsewhere.result()
         return jax.tree.unflatten(self._out_tree, launch(3))
+
+
+def _at_precision(x64: bool, job: Callable[[int], None], index: int) -> None:
+    with jax.enable_x64(x64):  # As a context, it holds only on the thread that entered it.
+        job(index)
 
 
 class _Stage:

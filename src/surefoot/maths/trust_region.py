@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Scalar, ScalarLike
 
+from surefoot.errors import SettingError, SurefootError
 from surefoot.maths.conjugate_gradient import Product, Solution, Vector, conjugate_gradient
 from surefoot.maths.fisher import damped, hessian_product
 from surefoot.maths.line_search import Acceptance, Search, acceptable, backtrack
@@ -64,6 +66,10 @@ def natural_gradient_step(
 
     It is zero where the gradient is zero or the solve fails.
     """
+    gradient = _as_vector(gradient, "gradient")
+    _require(max_kl, "max_kl", "above 0", lambda value: value > 0)
+    _require(cg_steps, "cg_steps", "at least 1", lambda value: value >= 1)
+    _require(damping, "damping", "at least 0", lambda value: value >= 0)
     solution = conjugate_gradient(damped(fisher_product, damping), gradient, steps=cg_steps)
     return scale_to_kl(solution.x, solution.x @ solution.product, max_kl)
 
@@ -86,6 +92,10 @@ def trust_region_step(
     `kl(θ)` is the mean KL from the policy at `params`, which it must hold as constant data. The result has the new
     `params`, `accepted`, `backtracks`, and `measured = (gain, kl)`.
     """
+    params = _as_vector(params, "params")
+    _require(first, "first", "above 0", lambda value: value > 0)
+    _require(shrink, "shrink", "between 0 and 1", lambda value: 0 < value < 1)
+    _require(tries, "tries", "at least 1", lambda value: value >= 1)
     before, gradient = jax.value_and_grad(objective)(params)
     fisher_product = hessian_product(kl, params)
     problem = LocalProblem(
@@ -98,3 +108,19 @@ def trust_region_step(
     )
     step = natural_gradient_step(gradient, fisher_product, max_kl=max_kl, cg_steps=cg_steps, damping=damping)
     return problem.search(step, accept, first=first, shrink=shrink, tries=tries)
+
+
+def _as_vector(given: Any, name: str) -> Vector:
+    if getattr(given, "ndim", None) != 1 or not jnp.issubdtype(given.dtype, jnp.floating):
+        found = f"{given.dtype} of shape {given.shape}" if hasattr(given, "shape") else f"a {type(given).__name__}"
+        raise SurefootError(
+            f"{name} must be one flat array of floats, but it is {found}. "
+            "jax.flatten_util.ravel_pytree makes one from a tree of parameters."
+        )
+    return jnp.asarray(given)
+
+
+def _require(value: Any, name: str, wanted: str, holds: Callable[[Any], bool]) -> None:
+    """Check a number that is known while tracing."""
+    if isinstance(value, int | float) and not holds(value):
+        raise SettingError(f"{name} must be {wanted}, but it is {value!r}.", name)

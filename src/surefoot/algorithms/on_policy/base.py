@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray, PyTree, Scalar
 
 from surefoot import trees
@@ -37,15 +38,15 @@ class Learner(eqx.Module):
     """What an update changes."""
 
     model: Model = trees.stored_as("")
-    actor_optimiser: PyTree
-    critic_state: CriticState | None
+    actor_optimiser: PyTree  # type: ignore[misc]
+    critic_state: CriticState | None  # type: ignore[misc]
 
 
 class OnPolicyState(eqx.Module):
     learner: Learner = trees.stored_as("")
     stream: Stream = trees.stored_as("")
-    schedule: Schedule
-    key: PRNGKeyArray
+    schedule: Schedule  # type: ignore[misc]
+    key: PRNGKeyArray  # type: ignore[misc]
 
 
 class AbstractOnPolicy(Algorithm):
@@ -66,18 +67,23 @@ class AbstractOnPolicy(Algorithm):
     encoder: Annotated[Any, About("Your own Equinox network, to go before the hidden layers.", code=True)] = None
     initial_std: words.InitialStd = 1.0
     recurrent: Annotated[bool, About("Give the actor and the critic each a GRU.")] = False
-    memory_size: Annotated[int, About("The GRU's width.", at_least=1, at_most=4096)] = 64
-    sequence_length: Annotated[int, About("How many steps a gradient reaches back through memory.", at_least=1)] = 32
+    memory_size: Annotated[int, About("With recurrent, the GRU's width.", at_least=1, at_most=4096)] = 64
+    sequence_length: Annotated[int, About("With recurrent, how many steps a gradient reaches back.", at_least=1)] = 32
     normalise_observations: Annotated[bool, About("Standardise observations by their running moments.")] = True
     normalise_rewards: Annotated[bool, About("Fit the critic at unit scale, whatever the rewards' scale.")] = True
 
-    critic: Annotated[bool, About("Without one, advantages are the standardised returns of whole episodes.")] = True
-    critic_optimiser: Annotated[Literal["adam", "lbfgs"], About("L-BFGS fits the whole batch at once.")] = "adam"
+    critic: Annotated[
+        bool, About("Without one, advantages are the returns of whole episodes, and gae_lambda is not read.")
+    ] = True
+    critic_optimiser: Annotated[
+        Literal["adam", "lbfgs"],
+        About("L-BFGS takes critic_epochs whole-batch iterations, with no rate, minibatches or gradient clipping."),
+    ] = "adam"
     critic_learning_rate: words.CriticLearningRate = 1e-3
     critic_epochs: words.CriticEpochs = 10
     critic_penalty: Annotated[float, About("The weight of an L2 penalty on the critic.", at_least=0)] = 0.0
     value_loss: words.ValueLoss = "plain"
-    value_clip: Annotated[float, About("How far the clipped value loss lets a normalised value move.", above=0)] = 0.2
+    value_clip: Annotated[float, About("With value_loss=clipped, how far a normalised value may move.", above=0)] = 0.2
     minibatch_size: words.MinibatchSize = 128
     max_gradient_norm: words.MaxGradientNorm = None
 
@@ -95,7 +101,7 @@ class AbstractOnPolicy(Algorithm):
         model_key, env_key, key = jax.random.split(key, 3)
         learner = self.init_learner(envs, model_key)
         stream = Stream.start(envs.batch(), learner.model, env_key)
-        return OnPolicyState(learner, stream, Schedule(horizon, self.schedule), key)
+        return OnPolicyState(learner, stream, Schedule(jnp.float32(horizon), self.schedule), key)
 
     def init_learner(self, envs: Envs, key: PRNGKeyArray) -> Learner:
         model = Model.make(
@@ -107,7 +113,7 @@ class AbstractOnPolicy(Algorithm):
             initial_std=self.initial_std,
             key=key,
         )
-        critic_state = model.critic and self.critic_fit.init(model.critic, envs.num_envs)
+        critic_state = None if model.critic is None else self.critic_fit.init(model.critic, envs.num_envs)
         return Learner(model, self.init_optimiser(model.actor), critic_state)
 
     def step(self, envs: Envs, state: OnPolicyState) -> tuple[OnPolicyState, Metrics]:
@@ -116,7 +122,7 @@ class AbstractOnPolicy(Algorithm):
         model, decay = state.learner.model, state.schedule(state.stream.env.steps.sum(dtype=float))
         stream, rollout = collect(envs.batch(), model, state.stream, steps, collect_key, finish_within=finish_within)
         learner, values = self.update(state.learner, rollout, decay=decay, key=update_key)
-        return OnPolicyState(learner, stream, state.schedule, key), Metrics(Tally.of(rollout.transition), values)
+        return OnPolicyState(learner, stream, state.schedule, key), Metrics(Tally.of(rollout.transition), {**values})
 
     def update(
         self, learner: Learner, rollout: Rollout, *, decay: Any = 1.0, key: PRNGKeyArray
@@ -129,7 +135,7 @@ class AbstractOnPolicy(Algorithm):
         found = estimate(
             model.critic, learner.critic_state, model.normaliser, rollout, reward, self.gamma, self.advantage_lambda
         )
-        advantage = samples.average.standardise(samples.arrange(found.advantage))
+        advantage = samples.average.standardise(samples.arrange(found.advantage), centre=self.centres_advantages)
         (actor, optimiser, values), (critic, critic_state, critic_values) = self.both(
             lambda: self.improve(model.actor, learner.actor_optimiser, samples, advantage, decay, actor_key),
             lambda: self.critic_fit(model.critic, learner.critic_state, samples, found, decay, critic_key),
@@ -151,6 +157,11 @@ class AbstractOnPolicy(Algorithm):
     @property
     def advantage_lambda(self) -> float:
         return self.gae_lambda if self.critic else 1.0
+
+    @property
+    def centres_advantages(self) -> bool:
+        """Not where a batch is one episode: its mean advantage is the only word on how well that episode went."""
+        return True
 
     @property
     def critic_fit(self) -> CriticFit:

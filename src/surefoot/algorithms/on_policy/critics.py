@@ -54,9 +54,11 @@ def estimate(
         value, next_value = critic.to_values(outputs), critic.to_values(next_outputs)
         if after is not None and state.memory is not None:
             memories = jnp.concatenate([state.memory[None], after])
-    cut = transition.truncated | ~transition.valid
-    advantage = gae(signal, value, next_value, transition.terminated, cut, gamma=gamma, gae_lambda=gae_lambda)
-    return Estimate(jnp.where(transition.valid, advantage, 0.0), value, memories)
+    # A step that is not valid becomes an ending worth nothing, so none of it reaches the step before.
+    signal, value = jnp.where(transition.valid, signal, 0.0), jnp.where(transition.valid, value, 0.0)
+    ended = transition.terminated | ~transition.valid
+    advantage = gae(signal, value, next_value, ended, transition.truncated, gamma=gamma, gae_lambda=gae_lambda)
+    return Estimate(advantage, value, memories)
 
 
 def value_error(
@@ -101,12 +103,14 @@ class CriticFit:
             return None, None, {}
         average, memory = samples.average, None
         advantage, value = samples.arrange((found.advantage, found.value))
-        target = value + advantage
+        target, before = value + advantage, critic.to_outputs(value)
         if self.normalise:
-            critic = critic.rescaled_for(target, average)
+            # The first rescaling keeps the network's outputs, and later ones keep its values.
+            fitted, critic = critic.targets.count > 0, critic.rescaled_for(target, average)
+            before = jnp.where(fitted, critic.to_outputs(value), before)
         if found.memories is not None:
             samples, memory = samples.remembering(found.memories[:-1]), found.memories[-1]
-        data = dataclasses.replace(samples.inputs, mask=None), critic.to_outputs(target), critic.to_outputs(value)
+        data = dataclasses.replace(samples.inputs, mask=None), critic.to_outputs(target), before
         if self.optimiser == "lbfgs":
             best = minimise_with_rollback(
                 lambda network: self._loss(network, data, average)[0],

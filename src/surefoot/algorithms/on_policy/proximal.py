@@ -38,9 +38,9 @@ class AbstractProximal(AbstractOnPolicy):
     """An on-policy algorithm that improves its actor as PPO does."""
 
     objective: Annotated[Literal["clipped", "kl_penalty"], About("What holds the policy near the old one.")] = "clipped"
-    clip: Annotated[float, About("How far from 1 the clipped objective lets a ratio go.", above=0)] = 0.2
+    clip: Annotated[float, About("With objective=clipped, how far from 1 a ratio may go.", above=0)] = 0.2
     max_kl: Annotated[
-        float, About("The mean KL per state that the penalty aims at, and early_stop watches.", above=0)
+        float, About("The mean KL per state that kl_penalty aims at, and early_stop watches.", above=0)
     ] = 0.01
     early_stop: Annotated[bool, About("End the actor's epochs once a minibatch's KL passes 1.2 × max_kl.")] = False
     epochs: words.Epochs = 10
@@ -64,6 +64,8 @@ class AbstractProximal(AbstractOnPolicy):
     ) -> tuple[Actor, ProximalState, Values]:
         """`unclipped` is a second advantage, whose surrogate is added to the objective as it is."""
         old, penalised = actor(samples.inputs), self.objective == "kl_penalty"
+        # With nothing to gain the penalty rests: its gradient at θ_old is rounding, which Adam would make a step of.
+        driven = self.entropy_weight > 0 or unclipped is not None or samples.average(jnp.abs(advantage)) > 0
 
         def loss(actor: Actor, data: PyTree, average: Average) -> tuple[Scalar, Values]:
             old: Joint
@@ -72,7 +74,7 @@ class AbstractProximal(AbstractOnPolicy):
             log_ratio = jnp.where(taken.valid, new.log_prob(taken.action) - old_log_prob, 0.0)
             ratio, entropy = jnp.exp(log_ratio), new.entropy()
             if penalised:
-                objective = ratio * advantage - optimiser.kl_weight * old.kl(new)
+                objective = ratio * advantage - driven * optimiser.kl_weight * old.kl(new)
             else:
                 objective = clipped_objective(ratio, advantage, self.clip)
             if unclipped is not None:
@@ -103,5 +105,6 @@ class AbstractProximal(AbstractOnPolicy):
         values["actor_steps"], weight = steps, optimiser.kl_weight
         if penalised:
             values["kl"] = samples.average(old.kl(actor(samples.inputs)))
-            values["kl_weight"] = weight = adapted_kl_weight(weight, values["kl"], self.max_kl)
+            weight = jnp.where(driven, adapted_kl_weight(weight, values["kl"], self.max_kl), weight)
+            values["kl_weight"] = weight
         return actor, ProximalState(moments, weight), values

@@ -21,7 +21,7 @@ Shrink = Annotated[float, About("Each try is this fraction of the last.", above=
 Tries = Annotated[int, About("How many steps to try before keeping the old policy.", at_least=1, at_most=100)]
 Momentum = Annotated[float, About("The share of the last velocity that is kept.", at_least=0, below=1)]
 Dampening = Annotated[float, About("The share of each new direction that is left out.", at_least=0, at_most=1)]
-Nesterov = Annotated[bool, About("Look one momentum step ahead.")]
+Nesterov = Annotated[bool, About("With momentum, look one step ahead.")]
 WeightDecay = Annotated[float, About("Pulls the parameters towards zero.", at_least=0)]
 Rate = Annotated[float, About("What the velocity is multiplied by.", above=0)]
 
@@ -78,7 +78,10 @@ class NaturalGradient(Settings):
 
 @final
 class NormalisedGradient(Settings):
-    """The plain gradient at unit length, shortened until it is strictly inside the KL limit. No Fisher products."""
+    """The plain gradient at unit length, shortened until it is strictly inside the KL limit.
+
+    It makes no Fisher products, so it does not read `cg_steps`, `cg_damping` or `fisher_fraction`.
+    """
 
     shrink: Shrink = 0.5
     tries: Tries = 10
@@ -95,7 +98,10 @@ class NormalisedGradient(Settings):
 
 @final
 class AdamDirection(Settings):
-    """The direction that Adam proposes, scaled to the KL limit with one Fisher product, and then checked."""
+    """The direction that Adam proposes, scaled to the KL limit with one Fisher product, and then checked.
+
+    It does not read `cg_steps`.
+    """
 
     shrink: Shrink = 1 / 1.5
     tries: Tries = 10
@@ -132,7 +138,8 @@ class Velocity(eqx.Module):
 class ExplicitFisher(Settings):
     """The natural step from the empirical Fisher matrix, solved by Cholesky, and taken by momentum SGD.
 
-    Momentum can multiply the KL by 1/(1 − momentum)², so `max_kl` is no longer a bound.
+    Momentum can multiply the KL by 1/(1 − momentum)², so `max_kl` is no longer a bound. It does not read `cg_steps`,
+    `cg_damping` or `fisher_fraction`.
     """
 
     damping: Annotated[float, About("Added to the matrix's diagonal.", above=0)] = 1e-4
@@ -154,11 +161,18 @@ class ExplicitFisher(Settings):
         return Velocity.at_rest(params)
 
     def step(self, problem: LocalProblem, state: Velocity, key: PRNGKeyArray) -> tuple[Vector, Velocity, Values]:
-        assert problem.explicit_fisher is not None
+        if problem.explicit_fisher is None:
+            raise SettingError(
+                "explicit_fisher needs the scores of sampled actions, and this problem has none. "
+                "Use step_rule='natural_gradient'.",
+                "step_rule",
+            )
         fisher = problem.explicit_fisher() + self.damping * jnp.eye(problem.params.size)
         x = jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(fisher), problem.gradient)
         curvature = problem.gradient @ x
-        direction = self.multiplier * scale_to_kl(x, curvature, problem.max_kl) - self.weight_decay * problem.params
+        # A schedule shortens the natural step by sqrt(decay). Left whole, the pull to zero would outlast it.
+        pull = jnp.sqrt(problem.decay) * self.weight_decay * problem.params
+        direction = self.multiplier * scale_to_kl(x, curvature, problem.max_kl) - pull
         step, velocity = state.push(direction, self.momentum, self.dampening, self.nesterov)
         solved = jnp.isfinite(curvature) & (curvature > 0)
         moved = problem.params + self.learning_rate * step, velocity
@@ -169,7 +183,7 @@ class ExplicitFisher(Settings):
 class HessianNoise(Settings):
     """Momentum SGD, plus noise shaped by the loss's Hessian so that it is largest where the loss is sharp.
 
-    It does not read `max_kl`.
+    It does not read `max_kl`, `cg_steps` or `fisher_fraction`. `cg_damping` is added to the Hessian's diagonal.
     """
 
     noise_std: Annotated[float, About("The noise's spread, before the Hessian shapes it.", at_least=0)] = 0.01

@@ -116,12 +116,13 @@ class Surrogate:
     def follow(self, rule: StepRule, state: Any, problem: LocalProblem, key: PRNGKeyArray) -> tuple[Actor, Any, Values]:
         """The actor after one step of `rule`, the rule's new state, and what the step came to."""
         returned = rule.step(problem, state, key)
-        if not (isinstance(returned, tuple) and len(returned) == 3 and jnp.shape(returned[0]) == self.params.shape):
+        params, state, values = returned if isinstance(returned, tuple) and len(returned) == 3 else (None,) * 3
+        if params is None or getattr(params, "shape", None) != self.params.shape or not isinstance(values, dict):
             raise SettingError(
-                f"{type(rule).__name__}.step must return (new parameters, its state, a dict of numbers to log).",
+                f"{type(rule).__name__}.step must return (new parameters, shaped like problem.params; its state; "
+                "a dict of numbers to log, which may be empty).",
                 "step_rule",
             )
-        params, state, values = returned
         if not {"gain", "kl"} <= values.keys():
             values = dict(zip(("gain", "kl"), problem.measure(params), strict=True)) | values
         common = {
