@@ -1,0 +1,51 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from surefoot.maths.stages import Stages, first_mark, side_by_side
+from tests.maths.problems import close, identical
+
+TABLE = np.arange(3.0)
+
+
+def staged(function, *arguments):
+    traced = jax.jit(function).trace(*arguments)
+    return Stages(traced, first_mark(traced), lambda lowered: lowered.compile())
+
+
+def test_stages_give_what_the_plain_function_gives():
+    def function(given, key):
+        shared = given["x"] * TABLE
+        (total, same), (noise, _) = side_by_side(
+            lambda: (shared @ TABLE, shared), lambda: (shared + jax.random.bits(key, (3,), jnp.uint8), shared * 2)
+        )
+        return {"both": total * noise, "early": shared, "twice": (same, same), "given": given["y"], "literal": 1.5}
+
+    first, second = [({"x": TABLE + i, "y": np.int32(i), "unused": TABLE}, jax.random.key(i)) for i in (1, 2)]
+    stages = staged(function, *first)
+    for arguments in (first, second):
+        result, expected = stages(*arguments), jax.jit(function)(*arguments)
+        assert jax.tree.structure(result) == jax.tree.structure(expected)
+        assert identical(result, expected)
+
+
+def test_there_may_be_nothing_before_or_after_the_jobs():
+    close(staged(lambda x: side_by_side(lambda: x + 1, lambda: x * 2), TABLE)(TABLE), [TABLE + 1, TABLE * 2], 0)
+
+
+def test_an_effect_whose_result_is_unused_still_happens_once_a_call():
+    seen = []
+
+    def function(x):
+        jax.debug.callback(lambda value: seen.append(float(value)), x.sum())
+        return side_by_side(lambda: x + 1, lambda: x * 2)
+
+    staged(function, TABLE)(TABLE)
+    jax.effects_barrier()
+    assert seen == [3.0]
+
+
+def test_inside_a_loop_the_mark_is_an_ordinary_call():
+    looped = jax.jit(lambda x: jax.lax.fori_loop(0, 2, lambda _, x: sum(side_by_side(lambda: x, lambda: x * x)), x))
+    assert first_mark(looped.trace(1.0)) is None
+    assert looped(1.0) == 6
