@@ -33,6 +33,10 @@ class NPG(AbstractNatural):
     def advantage_lambda(self) -> float:
         return 1.0 if self.episodic else super().advantage_lambda
 
+    @property
+    def centres_advantages(self) -> bool:
+        return not self.episodic
+
     def default_num_envs(self) -> int:
         return 1 if self.episodic else super().default_num_envs()
 
