@@ -41,13 +41,14 @@ class FunctionChooser:
     def __init__(self, function: Callable[..., Any], spec: EnvSpec) -> None:
         self._function, self._spec, self._wants_mask = function, spec, False
         with contextlib.suppress(ValueError):  # Some built-in functions have no signature.
-            self._wants_mask = spec.masked and "action_mask" in inspect.signature(function).parameters
+            self._wants_mask = "action_mask" in inspect.signature(function).parameters
 
     def __call__(self, records: Records) -> list[np.ndarray]:
         spec = self._spec
         pairs = zip(spec.observations.leaves, records.observation, strict=True)
-        seen = spec.observations.join([p[0].item() if leaf.kind == "Discrete" else p[0].copy() for leaf, p in pairs])
-        chosen = self._function(seen, **({"action_mask": records.mask[0].copy()} if self._wants_mask else {}))
+        parts = [batch[0].item() if leaf.kind == "Discrete" else batch[0].copy() for leaf, batch in pairs]
+        options = {"action_mask": records.mask[0].copy() if spec.masked else None} if self._wants_mask else {}
+        chosen = self._function(spec.observations.join(parts), **options)
         rows = [[_action_leaf(*pair) for pair in zip(spec.actions.leaves, spec.actions.split(chosen), strict=True)]]
         rows += [mild_action(spec.actions, mask if spec.masked else None) for mask in records.mask[1:]]
         return [np.concatenate(column) for column in zip(*rows, strict=True)]
@@ -56,9 +57,11 @@ class FunctionChooser:
 def _action_leaf(leaf: Leaf, given: Any) -> np.ndarray:
     """A function's action as a batch of one. Numbers are clipped to their bounds, as a policy's are."""
     try:
-        part = np.asarray(given, float).reshape(1, *leaf.shape)
+        part = None if given is None else np.asarray(given, float).reshape(1, *leaf.shape)
     except (TypeError, ValueError):
         part = None
     if part is None or (leaf.is_choice and not np.all((leaf.low <= part) & (part <= leaf.high) & (part % 1 == 0))):
         raise SurefootError(f"The function returned {given!r} as the {leaf.name('action')}, which must be in {leaf}.")
-    return part.astype(leaf.dtype) if leaf.is_choice else np.clip(part, leaf.low, leaf.high)
+    if leaf.is_choice:
+        return part.astype(leaf.dtype)
+    return np.where(np.isfinite(part), np.clip(part, leaf.low, leaf.high), part)  # Clipping would hide an infinity.

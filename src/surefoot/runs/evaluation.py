@@ -12,7 +12,7 @@ import numpy as np
 
 from surefoot.envs.faults import fault_codes, fault_error
 from surefoot.envs.resolve import resolve
-from surefoot.envs.simulator import Simulator
+from surefoot.envs.simulator import EnvSpec, Records, Simulator
 from surefoot.envs.sources import CompiledSource, Need, Source
 from surefoot.errors import SurefootError
 from surefoot.experience.score import Score
@@ -21,6 +21,7 @@ from surefoot.runs.choosers import Choose, FunctionChooser, PolicyChooser
 from surefoot.runs.options import EvalOptions
 from surefoot.runs.policy_file import Location, check_spaces, load
 from surefoot.runs.trace import Trace
+from surefoot.settings import settings_of
 
 Controller = Policy | Callable[..., Any]
 
@@ -45,7 +46,7 @@ def evaluate(
 
     Args:
         policy: A policy, the path of one, or a function from an observation to an action. A function plays its
-            episodes one after another, and is given the flat mask if it has a parameter `action_mask`.
+            episodes one after another, and is given the flat mask, or None, if it has a parameter `action_mask`.
         env: An environment, in any form that `train` takes.
         episodes: How many to play.
         seed: Where the episodes' seeds come from.
@@ -56,19 +57,14 @@ def evaluate(
         env_kwargs: Arguments for the environment.
         env_python: Another interpreter for the workers.
     """
-    options = EvalOptions(
-        episodes=episodes,
-        seed=seed,
-        deterministic=deterministic,
-        max_steps=max_steps,
-        workers=workers,
-        env_kwargs=env_kwargs or {},
-        env_python=env_python,  # type: ignore[arg-type]
-    )
+    given = locals()
+    options = EvalOptions(**{name: given[name] for name in settings_of(EvalOptions) if given[name] is not None})
     controller = load(policy) if isinstance(policy, str | os.PathLike) else policy
     if not (isinstance(controller, Policy) or callable(controller)):
         raise SurefootError(f"evaluate takes a policy, such as run.policy, or a function, not {type(policy).__name__}.")
     _, source = resolve(env, options.env_kwargs, python=options.env_python)
+    if isinstance(controller, Policy):
+        check_spaces(controller.model.spec, source.spec, "The policy")
     with contextlib.ExitStack() as stack:
         log = None if trace is None else stack.enter_context(Trace(Path(trace).expanduser(), source.spec))
         return stack.enter_context(Evaluator(source, options))(controller, trace=log)
@@ -90,23 +86,18 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
     def __call__(
         self, policy: Controller, episodes: int | None = None, *, stream: str = "", trace: Trace | None = None
     ) -> Score:
-        spec, episodes = self._source.spec, episodes or self._options.episodes
-        if isinstance(policy, Policy):
-            check_spaces(policy.model.spec, spec, "The policy")
-        simulator = self._simulator(episodes, side_by_side=isinstance(policy, Policy))
+        episodes, side_by_side = episodes or self._options.episodes, isinstance(policy, Policy)
+        simulator = self._simulator(episodes, side_by_side=side_by_side)
         size = len(simulator.records.table)
-        width = size if isinstance(policy, Policy) else 1
         entropy = [self._options.seed, zlib.crc32(f"{self._stream}/{stream}".encode())]
         seeds = np.random.default_rng(entropy).integers(2**31, size=(episodes + size, 2), dtype=np.uint32)
-        score = Score(
-            np.zeros(episodes), np.zeros(episodes, int), np.zeros((episodes, spec.num_costs)), np.zeros(episodes)
-        )
-        cut = 0
+        score, cut, width = _blank_score(episodes, self._source.spec), 0, size if side_by_side else 1
         for first in range(0, episodes, width):
             env_seeds, action_seeds = seeds[first : first + size].T
             simulator.reset(env_seeds.tolist())
-            choose = self._chooser(policy, action_seeds)
-            cut += self._play(simulator, choose, range(first, min(first + width, episodes)), score, trace)
+            wave = _Wave(range(first, min(first + width, episodes)), size, self._source.spec)
+            self._play(wave, simulator, self._chooser(policy, action_seeds), score, trace)
+            cut += int(wave.playing.sum())
         if cut and self._options.max_steps is None:
             warnings.warn(
                 f"{cut} of {episodes} evaluation episodes had not ended after {self._cap:,} steps, and were cut there. "
@@ -139,35 +130,50 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         greedy = policy.deterministic if self._options.deterministic is None else self._options.deterministic
         return PolicyChooser(policy, self._source.spec.masked, None if greedy else seeds)
 
-    def _play(self, simulator: Simulator, choose: Choose, episodes: range, score: Score, trace: Trace | None) -> int:
-        """Play one episode in each of the first copies, adding to `score`. Returns how many had to be cut."""
-        spec, records, copies = self._source.spec, simulator.records, slice(len(episodes))
-        playing, share = np.arange(len(records.table)) < len(episodes), slice(episodes.start, episodes.stop)
-
-        def check(step: int, **seen: Any) -> None:
-            codes = np.where(playing, fault_codes(spec, np, **seen), 0)
-            if codes.any():
-                copy = np.flatnonzero(codes)[0]
-                raise fault_error(spec, codes[copy], f"evaluation episode {episodes[copy]} at its step {step}")
-
+    def _play(self, wave: "_Wave", simulator: Simulator, choose: Choose, score: Score, trace: Trace | None) -> None:
+        """Play until every episode of the wave has ended or reached the cap, adding to `score`."""
+        records, masked = simulator.records, self._source.spec.masked
         for step in range(1, self._cap + 1):
             self._pulse()
-            check(step - 1, observation=records.observation, mask=records.mask if spec.masked else None)
+            wave.check(step - 1, observation=records.observation, mask=records.mask if masked else None)
             action = choose(records)
-            check(step, action=action)
-            before = [part.copy() for part in records.observation] if trace else []
-            simulator.step(action, playing)
-            check(step, reward=records.reward, costs=records.costs)
+            wave.check(step, action=action)
+            acted_on = [part.copy() for part in records.observation] if trace else []
+            simulator.step(action, wave.playing)
             if trace:
-                trace.add(episodes, step, playing, before, action, records)
-            live = playing[copies]
-            score.returns[share] += np.where(live, records.reward[copies], 0.0)
-            score.costs[share] += np.where(live[:, None], records.costs[copies], 0.0)
-            score.lengths[share] += live
-            score.successes[share][live] = records.extras[copies, 0][live]
-            playing &= ~(records.terminated | records.truncated)
-            if not playing.any():
+                trace.add(wave.episodes, step, wave.playing, acted_on, action, records, cut=step == self._cap)
+            wave.check(step, reward=records.reward, costs=records.costs)
+            wave.count(records, score)
+            if not wave.playing.any():
                 break
         if trace:
             trace.end_wave()
-        return int(playing.sum())
+
+
+class _Wave:
+    """Episodes that are played side by side, one in each of a simulator's first copies."""
+
+    def __init__(self, episodes: range, copies: int, spec: EnvSpec) -> None:
+        self.episodes, self._spec = episodes, spec
+        self.playing = np.arange(copies) < len(episodes)
+
+    def check(self, step: int, **seen: Any) -> None:
+        """Raise the first fault in what was `seen` of the episodes under way."""
+        codes = np.where(self.playing, fault_codes(self._spec, np, **seen), 0)
+        if codes.any():
+            copy = np.flatnonzero(codes)[0]
+            raise fault_error(self._spec, codes[copy], f"evaluation episode {self.episodes[copy]} at its step {step}")
+
+    def count(self, records: Records, score: Score) -> None:
+        """Add a step to the score, and note which episodes it ended."""
+        copies = np.flatnonzero(self.playing)
+        episodes = self.episodes.start + copies
+        score.returns[episodes] += records.reward[copies]
+        score.costs[episodes] += records.costs[copies]
+        score.lengths[episodes] += 1
+        score.successes[episodes] = records.extras[copies, 0]
+        self.playing &= ~(records.terminated | records.truncated)
+
+
+def _blank_score(episodes: int, spec: EnvSpec) -> Score:
+    return Score(np.zeros(episodes), np.zeros(episodes, int), np.zeros((episodes, spec.num_costs)), np.zeros(episodes))

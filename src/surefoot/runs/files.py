@@ -47,6 +47,12 @@ def replace_file(path: Path, content: bytes) -> None:
             partial.unlink(missing_ok=True)
 
 
+def append(path: Path, content: bytes) -> None:
+    """Add to a log. A crash can leave part of `content`, which whoever reads the log must expect."""
+    with writing(path), path.open("ab") as file:
+        file.write(content)
+
+
 def arrays_of(tree: Any) -> dict[str, np.ndarray]:
     """A tree's arrays on the host, by their stored names."""
     return {name: np.asarray(_raw(leaf), order="C") for name, leaf in trees.named_arrays(tree).items()}
@@ -102,8 +108,10 @@ def filled(skeleton: Tree, arrays: Mapping[str, np.ndarray], source: object, rem
         if name not in arrays or arrays[name].shape != shape:
             found = f"shape {arrays[name].shape}" if name in arrays else "nothing"
             raise SurefootError(f"{source} has {found} for the array {name!r}, where {shape} is needed. {remedy}")
-        array = arrays[name]
-        leaves.append(jax.random.wrap_key_data(array) if _is_key(like) else jnp.asarray(array.astype(like.dtype)))
+        if _is_key(like):
+            leaves.append(jax.random.wrap_key_data(jnp.asarray(arrays[name])))
+        else:
+            leaves.append(jnp.asarray(arrays[name].astype(like.dtype)))
     return jax.tree.unflatten(jax.tree.structure(skeleton), leaves)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -28,26 +29,36 @@ class Totals:
     updates: int = 0
     seconds: float = 0.0
     costs: tuple[float, ...] = ()
+    stopped: bool = False
+    """Whether the algorithm asked to stop."""
 
 
 class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
     """The lock is the operating system's, so it goes when its trainer does, however that ends."""
 
     def __init__(self, path: Location) -> None:
+        if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+            raise SurefootError(f"A run folder is given by its path, such as 'runs/first', not by {path!r}.")
         self.path = Path(path).expanduser()
-        self._lock = filelock.FileLock(self.path / ".lock", timeout=0)
+        self.root = self.path.absolute()
+        """Where files go, even once a simulator has changed the working folder."""
+        self.saved_steps: int | None = None
+        """The steps of the checkpoint that this trainer last read or wrote."""
+        self._lock = filelock.FileLock(self.root / ".lock", timeout=0)
 
     @property
     def has_checkpoint(self) -> bool:
-        return (self.path / CHECKPOINT).exists()
+        return (self.root / CHECKPOINT).exists()
 
     def claim(self, *, create: bool) -> None:
         """Become the folder's only trainer. Without `create`, a folder that does not exist yet is left so."""
-        if self._lock.is_locked or not (create or self.path.exists()):
+        if self._lock.is_locked or not (create or self.root.exists()):
             return
+        if self.root.is_file():
+            raise SurefootError(f"{self.path} is a file, and a run needs a folder. Choose another path.")
         try:
             with writing(self.path), contextlib.suppress(filelock.Timeout):
-                self.path.mkdir(parents=True, exist_ok=True)
+                self.root.mkdir(parents=True, exist_ok=True)
                 self._lock.acquire()
         except NotImplementedError:
             raise SurefootError(f"The file system of {self.path} has no locks. Choose another folder.") from None
@@ -57,16 +68,25 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
             )
 
     def require_unused(self) -> None:
-        if found := [name for name in _FILES if (self.path / name).exists()]:
+        if found := [name for name in _FILES if (self.root / name).exists()]:
             raise SurefootError(
                 f"{self.path} already holds a run ({found[-1]}). Choose another folder, carry on with resume_if_exists "
                 "(--resume-if-exists), or replace it with overwrite (--overwrite)."
             )
 
+    def make_ready(self, *, overwrite: bool) -> None:
+        """Make and claim the folder for a new run."""
+        self.claim(create=True)
+        if overwrite:
+            self.clear()
+        else:
+            self.require_unused()
+
     def clear(self) -> None:
         """Remove the files of a run, and nothing else. The checkpoint goes last, so what is left still resumes."""
+        snapshots = self.root.glob(f"{SNAPSHOTS}/policy-{'[0-9]' * 12}*.safetensors")
         with writing(self.path):
-            for path in (*self.path.glob(f"{SNAPSHOTS}/policy-*.safetensors"), *(self.path / name for name in _FILES)):
+            for path in (*snapshots, *(self.root / name for name in _FILES)):
                 path.unlink(missing_ok=True)
 
     def read_checkpoint(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -74,27 +94,30 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
             raise SurefootError(
                 f"There is no run in {self.path}: it has no {CHECKPOINT}. Give a folder that train wrote."
             )
-        return read_arrays(self.path / CHECKPOINT, "checkpoint")
+        header, arrays = read_arrays(self.root / CHECKPOINT, "checkpoint")
+        self.saved_steps = header["totals"]["steps"]
+        return header, arrays
 
     def write_checkpoint(self, header: Mapping[str, Any], totals: Totals, state: Any) -> None:
         whole = {**header, "totals": dataclasses.asdict(totals)}
-        write_arrays(self.path / CHECKPOINT, "checkpoint", whole, arrays_of(state))
+        write_arrays(self.root / CHECKPOINT, "checkpoint", whole, arrays_of(state))
+        self.saved_steps = totals.steps
 
     def write_config(self, header: Mapping[str, Any]) -> None:
         table = {**header["record"], "start_from": header["start_from"], "versions": header["versions"]}
-        replace_file(self.path / CONFIG, to_toml(table).encode(errors="replace"))
+        replace_file(self.root / CONFIG, to_toml(table).encode(errors="replace"))
 
     def write_last(self, policy: Policy, steps: int) -> None:
-        write_policy(self.path / LAST, policy, steps=steps)
+        write_policy(self.root / LAST, policy, steps=steps)
 
     def write_snapshot(self, policy: Policy, steps: int) -> None:
         with writing(self.path / SNAPSHOTS):
-            (self.path / SNAPSHOTS).mkdir(exist_ok=True)
-        write_policy(self.path / SNAPSHOTS / f"policy-{steps:012d}.safetensors", policy, steps=steps)
+            (self.root / SNAPSHOTS).mkdir(exist_ok=True)
+        write_policy(self.root / SNAPSHOTS / f"policy-{steps:012d}.safetensors", policy, steps=steps)
 
     def offer_best(self, policy: Policy, steps: int, merit: float | None) -> None:
         """Keep a policy that is at least as good as the best so far. One that was not scored gives way to any other."""
-        path = self.path / BEST
+        path = self.root / BEST
         try:
             best = read_policy(path)[0].get("merit")
         except SurefootError:

@@ -22,9 +22,11 @@ class Interrupts(contextlib.AbstractContextManager["Interrupts"]):
             self._before = {number: signal.signal(number, self._hear) for number in (signal.SIGINT, signal.SIGTERM)}
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
         for number, handler in self._before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if failure is None:
+            self.check()  # A signal in a run's last moments must still stop the script around it.
 
     def _hear(self, number: int, _: object) -> None:
         if self._heard and number == signal.SIGINT:

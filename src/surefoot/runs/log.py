@@ -5,41 +5,43 @@ import csv
 import io
 import math
 import os
-import struct
-import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from surefoot.errors import SurefootError
-from surefoot.runs.files import replace_file, writing
-from surefoot.runs.folder import EVENTS, METRICS
+from surefoot.runs.events import add_events, begin_events
+from surefoot.runs.files import append, replace_file, writing
+from surefoot.runs.folder import EVENTS, METRICS, Totals
 from surefoot.runs.rows import Row
 
 _COUNTS = ("update", "steps", "episodes")
 
 
 class Log:
-    """Rows, one for each update. With no folder they are kept in memory alone."""
+    """Rows, one for each update, at eight bytes a number. With no folder they are kept in memory alone."""
 
     def __init__(self, columns: Sequence[str], folder: Path | None) -> None:
         self.columns, self._folder, self._values = list(columns), folder, array.array("d")
 
-    def begin(self, updates: int) -> None:
-        """Start the files afresh, with the rows of the first `updates` updates. Later ones will be made again."""
-        if self._folder is not None:
-            rows = [row for row in _read(self._folder / METRICS) if row["update"] <= updates] if updates else []
-            self.columns += [name for name in (rows[0] if rows else ()) if name not in self.columns]
-            replace_file(self._folder / METRICS, _csv([self.columns]) + self._remember(rows))
-            replace_file(self._folder / EVENTS, _events(rows, first=True))
+    def begin(self, totals: Totals) -> None:
+        """Cut the files back to the rows that `totals` counts. Later ones will be made again."""
+        if self._folder is None:
+            return
+        lines = bytearray()
+        for row in _read(self._folder / METRICS, totals.updates):
+            if not lines:  # An earlier part of the run may have evaluated, where this one does not.
+                self.columns += [name for name in row if name not in self.columns]
+            lines += self._remember([row])
+        replace_file(self._folder / METRICS, _csv([self.columns]) + lines)
+        begin_events(self._folder / EVENTS, totals.steps)
 
     def add(self, rows: Sequence[Row]) -> None:
         lines = self._remember(rows)
         if self._folder is not None:
-            for path, content in ((self._folder / METRICS, lines), (self._folder / EVENTS, _events(rows))):
-                with writing(path), path.open("ab") as file:
-                    file.write(content)
+            append(self._folder / METRICS, lines)
+            add_events(self._folder / EVENTS, rows)
 
     def sync(self) -> None:
         """Make the rows so far survive a power cut, as the checkpoint that counts them will."""
@@ -48,8 +50,10 @@ class Log:
                 os.fsync(file.fileno())
 
     def arrays(self) -> dict[str, np.ndarray]:
-        table = np.array(self._values).reshape(-1, len(self.columns))
-        return {name: table[:, i].astype(int if name in _COUNTS else float) for i, name in enumerate(self.columns)}
+        """The columns, once the last row is in. They share this log's memory, which spares a long run a copy."""
+        table = np.frombuffer(self._values).reshape(-1, len(self.columns))
+        named = zip(self.columns, table.T, strict=True)
+        return {name: column.astype(int) if name in _COUNTS else column for name, column in named}
 
     def _remember(self, rows: Sequence[Row]) -> bytes:
         """Keep rows exactly as a reader of the file would find them, and return their lines."""
@@ -68,39 +72,25 @@ def _csv(lines: Iterable[Sequence[str]]) -> bytes:
     return text.getvalue().encode()
 
 
-def _read(path: Path) -> list[Row]:
+def _read(path: Path, updates: int) -> Iterator[Row]:
+    """The rows up to update number `updates`. What follows them is not read, since a crash can leave anything there."""
+    if not (updates and path.exists()):
+        return
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        # A crash can leave half a line at the end.
-        header, *lines = csv.reader(io.StringIO(text[: text.rindex("\n") + 1]))
-        rows = [{name: float(cell or "nan") for name, cell in zip(header, line, strict=True)} for line in lines if line]
-        if not set(_COUNTS) <= set(header):
-            raise ValueError
-    except FileNotFoundError:
-        return []
+        with path.open(encoding="utf-8-sig") as file:
+            lines = csv.reader(line for line in file if line.endswith("\n") and line.strip())
+            header = next(lines, [])
+            if not set(_COUNTS) <= set(header):
+                raise ValueError
+            for line in lines:
+                row = {name: float(cell or "nan") for name, cell in zip(header, line, strict=True)}
+                if row["update"] <= updates:
+                    yield row
+                if row["update"] >= updates:
+                    return
+    except OSError as error:
+        raise SurefootError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
     except (ValueError, csv.Error):
         raise SurefootError(
             f"{path} is no longer as Surefoot wrote it. Restore it, or move it away to resume without the earlier rows."
         ) from None
-    return rows
-
-
-def _events(rows: Sequence[Row], *, first: bool = False) -> bytes:
-    # tensorboardX's own writer keeps a thread, which would hide a full disk and outlive a failed run.
-    from tensorboardX.proto.event_pb2 import Event
-    from tensorboardX.record_writer import masked_crc32c
-
-    events = [Event(wall_time=time.time(), file_version="brain.Event:2")] if first else []
-    for row in rows:
-        # TensorBoard draws a thousand points at most, so a long run's events thin out as it goes.
-        if row["update"] % (1 + row["update"] // 1000) == 0 or not math.isnan(row.get("eval_return", math.nan)):
-            events.append(Event(wall_time=time.time(), step=int(row["steps"])))
-            for name, value in row.items():
-                if name != "steps" and not math.isnan(value):
-                    events[-1].summary.value.add(tag=name, simple_value=value)
-    records = []
-    for event in events:
-        body = event.SerializeToString()
-        for part in (struct.pack("<Q", len(body)), body):
-            records += [part, struct.pack("<I", masked_crc32c(part))]
-    return b"".join(records)

@@ -1,22 +1,21 @@
 """The one training loop."""
 
 import contextlib
+import copy
 import dataclasses
 import math
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
 from surefoot.algorithms.algorithm import Evaluate, Judgement
 from surefoot.errors import SurefootError
 from surefoot.networks.policy import Policy
 from surefoot.runs.folder import RunFolder, Totals
 from surefoot.runs.log import Log
+from surefoot.runs.plan import Plan
 from surefoot.runs.program import Chunk, Program
 from surefoot.runs.progress import Display
-from surefoot.runs.recipe import Recipe
 from surefoot.runs.rows import Row, columns, rows_of, score_columns
 
 _CHUNK_SECONDS = 1.0
@@ -41,7 +40,7 @@ class Update:
         return self._policy()
 
     def stop(self) -> None:
-        """End the run here, as if it had reached its steps."""
+        """End the run here, as if it had reached its steps. `resume` can still take it further."""
         self._stopped = True
 
 
@@ -50,15 +49,15 @@ class Loop:
 
     def __init__(
         self,
-        recipe: Recipe,
-        header: Mapping[str, Any],
+        plan: Plan,
         program: Program,
         folder: RunFolder | None,
         evaluate: Evaluate,
         start: tuple[Any, Totals],
         started: float,
     ) -> None:
-        self._algorithm, self._options, self._header = recipe.algorithm, recipe.options, header
+        self._algorithm, self._options, self._header = plan.recipe.algorithm, plan.recipe.options, plan.header
+        self._settings = copy.deepcopy(plan.header["record"])  # What a callback does to them must not be saved.
         self._program, self._folder, self._evaluate = program, folder, evaluate
         # The state and its totals are replaced together, so that whenever a run is cut they can be saved together.
         self._position = start
@@ -66,7 +65,7 @@ class Loop:
         self._served_before = 0
         self._busy_seconds, self._busy_steps = 0.0, 0
         names = columns(program.envs.spec, program.own_columns, evaluates=self._options.eval_every is not None)
-        self.log = Log(names, folder and folder.path)
+        self.log = Log(names, folder.root if folder else None)
 
     @property
     def totals(self) -> Totals:
@@ -106,7 +105,7 @@ class Loop:
             policy = judgement.policy
         if self._folder:
             self._folder.write_last(policy, self.totals.steps)
-            self._folder.offer_best(policy, self.totals.steps, judgement and judgement.merit)
+            self._folder.offer_best(policy, self.totals.steps, judgement.merit if judgement else None)
         return policy, judgement
 
     def _begin(self) -> None:
@@ -115,11 +114,11 @@ class Loop:
             self._folder.write_checkpoint(self._header, self.totals, self._position[0])
             self._folder.write_config(self._header)
             self._folder.write_last(self._algorithm.policy(self._position[0]), self.totals.steps)
-        self.log.begin(self.totals.updates)
+        self.log.begin(self.totals)
 
     def _train(self, display: Display, pulse: Callable[[], None], callback: Callable[[Update], object] | None) -> None:
         updates, idle, saved = 1, 0, time.monotonic()
-        while self.totals.steps < self._options.steps:
+        while self.totals.steps < self._options.steps and not self.totals.stopped:
             pulse()
             started = time.monotonic()
             chunk = self._sound_chunk(updates)
@@ -139,7 +138,7 @@ class Loop:
                 saved = time.monotonic()
             self._busy_seconds += time.monotonic() - started
             self._busy_steps += chunk.steps
-            if (callback is not None and self._called_off(callback, rows[-1])) or np.any(chunk.metrics.stop):
+            if callback is not None and self._called_off(callback, rows[-1]):
                 return
             idle = 0 if chunk.steps else idle + 1
             if idle == _MOST_IDLE_CHUNKS:
@@ -172,7 +171,7 @@ class Loop:
 
     def _called_off(self, callback: Callable[[Update], object], row: Row) -> bool:
         state, whole = self._position[0], dict.fromkeys(self.log.columns, math.nan) | row
-        update = Update(dict(self._header["record"]), self._options.seed, whole, lambda: self._algorithm.policy(state))
+        update = Update(dict(self._settings), self._options.seed, whole, lambda: self._algorithm.policy(state))
         callback(update)
         return update._stopped
 

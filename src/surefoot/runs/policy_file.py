@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,16 +13,31 @@ from surefoot.errors import SurefootError
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
-from surefoot.runs.files import arrays_of, filled, read_arrays, write_arrays
+from surefoot.runs.files import arrays_of, filled, read_arrays, write_arrays, writing
 
 LAST, BEST = "policy.safetensors", "best.safetensors"
 
 Location = str | os.PathLike[str]
 
 
+class Contents(NamedTuple):
+    """What can be known of a policy without the user's code."""
+
+    spec: EnvSpec
+    form: Architecture
+    arrays: dict[str, np.ndarray]
+
+
 def save(policy: Policy, path: Location) -> None:
     """Write a policy to a file that `load` opens."""
-    write_policy(Path(path).expanduser(), policy)
+    if not (isinstance(policy, Policy) and isinstance(path, str | os.PathLike)):
+        raise SurefootError("save takes a policy and then a path, as in save(run.policy, 'policy.safetensors').")
+    file = Path(path).expanduser()
+    if file.is_dir():
+        raise SurefootError(f"{file} is a folder. Give the path of a file, such as {file / 'mine.safetensors'}.")
+    with writing(file):
+        file.parent.mkdir(parents=True, exist_ok=True)
+    write_policy(file, policy)
 
 
 def write_policy(path: Path, policy: Policy, **notes: Any) -> None:
@@ -41,7 +56,7 @@ def write_policy(path: Path, policy: Policy, **notes: Any) -> None:
 def read_policy(location: Location) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The header and arrays of a policy file, or of a run folder's last policy."""
     if not isinstance(location, str | os.PathLike):
-        raise SurefootError(f"Expected the path of a run folder or a policy file, not {location!r}.")
+        raise SurefootError(f"Expected the path of a run folder or a policy file, not {type(location).__name__}.")
     path = Path(location).expanduser()
     return read_arrays(path / LAST if path.is_dir() else path, "policy")
 
@@ -72,13 +87,16 @@ def load(path: Location, *, encoder: Any = None) -> Policy:
     return Policy(model, deterministic=header["deterministic"])
 
 
+def contents(policy: Policy | Location) -> Contents:
+    if isinstance(policy, Policy):
+        return Contents(policy.model.spec, policy.model.form, arrays_of(policy.model))
+    header, arrays = read_policy(policy)
+    return Contents(EnvSpec.from_json(header["spec"]), _form(header), arrays)
+
+
 def started_from(fresh: Model, start: Policy | Location) -> Model:
     """`fresh`, with the weights and the normaliser of another policy. A critic that only one of them has is left."""
-    if isinstance(start, Policy):
-        spec, form, arrays = start.model.spec, start.model.form, arrays_of(start.model)
-    else:
-        header, arrays = read_policy(start)
-        spec, form = EnvSpec.from_json(header["spec"]), _form(header)
+    spec, form, arrays = contents(start)
     check_spaces(spec, fresh.spec, "start_from")
     if form != fresh.form:
         memory = f"recurrent=True, memory_size={form.memory_size}" if form.memory_size else "recurrent=False"

@@ -10,6 +10,7 @@ from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column
 
 from surefoot.runs.rows import Row
 
@@ -29,7 +30,8 @@ class Display(contextlib.AbstractContextManager["Display"]):
         self._bar: Progress | None = None
         console = Console(stderr=True)
         if enabled and (console.is_jupyter or (console.is_terminal and not console.is_dumb_terminal)):
-            text = TextColumn("{task.description}", markup=False)
+            # By default the text would be cropped to the terminal's width, and the time left with it.
+            text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False))
             self._bar = Progress(BarColumn(20), text, console=console, auto_refresh=False, redirect_stdout=False)
             self._task = self._bar.add_task("", total=total, completed=steps)
 

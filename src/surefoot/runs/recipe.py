@@ -17,6 +17,7 @@ from surefoot.runs.options import RunOptions
 from surefoot.settings import describe, settings_of
 
 _PACKAGES = ("surefoot", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium", "mujoco")
+_KWARGS = ("env_kwargs", "eval_env_kwargs")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +42,25 @@ class Recipe:
 
     def not_recorded(self) -> list[str]:
         """The options whose values are objects, which no file can hold."""
-        return [name for name in ("env_kwargs", "eval_env_kwargs") if not _is_data(getattr(self.options, name))]
+        return [name for name in _KWARGS if not _is_data(getattr(self.options, name))]
+
+    def tuples(self) -> list[list[str | int]]:
+        """Where the environments' arguments hold tuples. A record makes them lists, which compare differently."""
+        return list(_tuples_in({name: getattr(self.options, name) for name in _KWARGS}, []))
+
+
+def record_of(header: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint's record, with the environments' arguments as they were given."""
+
+    def restored(value: Any, path: list[str | int]) -> Any:
+        if isinstance(value, Mapping):
+            return {key: restored(item, [*path, key]) for key, item in value.items()}
+        if isinstance(value, list):
+            items = [restored(item, [*path, i]) for i, item in enumerate(value)]
+            return tuple(items) if path in header["tuples"] else items
+        return value
+
+    return restored(header["record"], [])
 
 
 def own_code_in(record: Mapping[str, Any], cls: type | None = None) -> dict[str, str]:
@@ -98,6 +117,17 @@ def to_toml(record: Mapping[str, Any]) -> str:
         return "none" if value is None else value
 
     return tomlkit.dumps(without_nulls(record))
+
+
+def _tuples_in(value: Any, path: list[str | int]) -> Iterator[list[str | int]]:
+    if isinstance(value, tuple):
+        yield path
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _tuples_in(item, [*path, str(key)])
+    elif isinstance(value, list | tuple):
+        for i, item in enumerate(value):
+            yield from _tuples_in(item, [*path, i])
 
 
 def _is_data(value: Any) -> bool:

@@ -8,9 +8,9 @@ from typing import Any
 from surefoot import own_code
 from surefoot.algorithms import registry
 from surefoot.algorithms.algorithm import Algorithm
-from surefoot.errors import SurefootError, nearest
+from surefoot.errors import SettingError, SurefootError, nearest
 from surefoot.runs.options import RunOptions
-from surefoot.runs.recipe import Recipe, own_code_in
+from surefoot.runs.recipe import Recipe, own_code_in, record_of
 from surefoot.settings import settings_of
 
 
@@ -39,6 +39,14 @@ def needed_again(header: Mapping[str, Any]) -> dict[str, str]:
     return own_code_in(record, cls) | dict.fromkeys(header["not_recorded"], "NAME=VALUE")
 
 
+def how_to_resume(run: Path, header: Mapping[str, Any]) -> str:
+    """The shell command, or the Python call where no flag could name a piece: a lambda, say, or an object."""
+    needed = needed_again(header)
+    if header["not_recorded"] or any("<" in name for name in needed.values()):
+        return f"surefoot.resume({str(run)!r}, {', '.join(f'{name}=...' for name in sorted(needed))})"
+    return command_line("resume", run, needed)
+
+
 def require(verb: str, run: Path, needed: Mapping[str, str], given: Mapping[str, Any]) -> None:
     """Refuse to go on until every piece in `needed` has been given."""
     if missing := sorted(needed.keys() - given.keys()):
@@ -51,7 +59,7 @@ def require(verb: str, run: Path, needed: Mapping[str, str], given: Mapping[str,
 
 def reopened(run: Path, header: Mapping[str, Any], given: Mapping[str, Any]) -> Recipe:
     """The recipe of a saved run, with `given` in place of what was recorded."""
-    record, algorithm = header["record"], given.get("algorithm")
+    record, algorithm = record_of(header), given.get("algorithm")
     needed, option_names = needed_again(header), settings_of(RunOptions).keys()
     if isinstance(algorithm, Algorithm):
         needed = {name: value for name, value in needed.items() if name not in settings_of(type(algorithm))}
@@ -67,4 +75,10 @@ def reopened(run: Path, header: Mapping[str, Any], given: Mapping[str, Any]) -> 
         algorithm = cls(**settings)
     merged = {**record, **given}
     options = RunOptions(**{name: merged[name] for name in option_names if name in merged})
+    if options.steps < min(record["steps"], header["totals"]["steps"]):
+        raise SettingError(
+            f"The run in {run} has already taken {header['totals']['steps']:,} steps, and steps is the new total. For "
+            f"{options.steps:,} more, ask for {header['totals']['steps'] + options.steps}.",
+            "steps",
+        )
     return Recipe(algorithm, merged["env"], options, merged["eval_env"])

@@ -1,5 +1,6 @@
 """From what an update reports to a row of the log."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -53,7 +54,7 @@ def rows_of(metrics: Metrics, count: int, spec: EnvSpec, before: Totals, seconds
         row |= _by_cost("cost_rate", [_mean(cost, totals.steps) for cost in totals.costs])
         row |= {f"info_{key}": _mean(extras[j], counts[j]) for j, key in enumerate(spec.log_info, start=1)}
         rows.append(row | {name: float(np.asarray(values)[i]) for name, values in metrics.values.items()})
-    return rows, totals
+    return rows, dataclasses.replace(totals, stopped=True) if np.any(metrics.stop) else totals
 
 
 def score_columns(score: Score) -> Row:

@@ -19,7 +19,7 @@ class Trace(contextlib.AbstractContextManager["Trace"]):
     """Each row has the observation that was acted on, the action and what came of it. Images are left out."""
 
     def __init__(self, path: Path, spec: EnvSpec) -> None:
-        self._path, self._spec = path, spec
+        self._path, self._spec = path.absolute(), spec
         self._waiting: dict[int, list[list[Any]]] = collections.defaultdict(list)
 
     def add(
@@ -30,13 +30,19 @@ class Trace(contextlib.AbstractContextManager["Trace"]):
         observation: Sequence[np.ndarray],
         action: Sequence[np.ndarray],
         records: Records,
+        *,
+        cut: bool,
     ) -> None:
+        """Note a step of the copies that are `playing`. With `cut`, the evaluation ends their episodes here."""
         seen = [
             part for leaf, part in zip(self._spec.observations.leaves, observation, strict=True) if not leaf.is_image
         ]
         for copy in np.flatnonzero(playing):
             numbers = [number for part in (*seen, *action, records.reward, records.costs) for number in part[copy].flat]
-            flags = int(records.terminated[copy]), int(records.truncated[copy])
+            flags = (
+                int(records.terminated[copy]),
+                int(records.truncated[copy] or (cut and not records.terminated[copy])),
+            )
             self._waiting[episodes[copy]].append([episodes[copy], step - 1, *map(str, numbers), *flags])
 
     def end_wave(self) -> None:
@@ -47,19 +53,10 @@ class Trace(contextlib.AbstractContextManager["Trace"]):
         spec = self._spec
         seen = [name for leaf in spec.observations.leaves if not leaf.is_image for name in _names(leaf, "observation")]
         done = [name for leaf in spec.actions.leaves for name in _names(leaf, "action")]
-        header = [
-            "episode",
-            "step",
-            *seen,
-            *done,
-            "reward",
-            *per_cost("cost", spec.num_costs),
-            "terminated",
-            "truncated",
-        ]
+        outcome = ["reward", *per_cost("cost", spec.num_costs), "terminated", "truncated"]
         with writing(self._path):
             self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._write([header], "w")
+        self._write([["episode", "step", *seen, *done, *outcome]], "w")
         return self
 
     def __exit__(self, *_: object) -> None:

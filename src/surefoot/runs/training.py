@@ -115,7 +115,8 @@ def resume(
         callback: Called with an `Update` after each update.
         progress: Show progress on standard error.
         again: Other code of your own (`eval_env`, `encoder`, `step_rule`, `env_python`, `env_kwargs` that hold
-            objects), and those arguments of `train` that do not change what is learned, such as `workers`.
+            objects), and changes to `workers`, `checkpoint_seconds`, `keep_every`, `eval_every`, `eval_episodes` and
+            `eval_max_steps`.
     """
     _check_callback(callback)
     given = {"steps": steps, "horizon": horizon, "env": env, "algorithm": algorithm, **again}

@@ -1,0 +1,66 @@
+"""TensorBoard's event file. tensorboardX's own writer keeps a thread, which would hide a full disk and outlive a
+failed run, so only its message classes are used, and they are imported only when there is a file to write."""
+
+import math
+import os
+import struct
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from surefoot.runs.files import append, replace_file, writing
+from surefoot.runs.rows import Row
+
+_LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
+
+
+def begin_events(path: Path, steps: int) -> None:
+    """Keep the events up to `steps`. They stay in the same file, so a TensorBoard that is open goes on following it."""
+    from tensorboardX.proto.event_pb2 import Event
+
+    kept = 0
+    if steps and path.exists():
+        with writing(path), path.open("r+b") as file:
+            while (event := _next_event(file)) is not None and event.step <= steps:
+                kept = file.tell()
+            file.truncate(kept)
+    if not kept:
+        replace_file(path, _record(Event(wall_time=time.time(), file_version="brain.Event:2")))
+
+
+def add_events(path: Path, rows: Sequence[Row]) -> None:
+    from tensorboardX.proto.event_pb2 import Event
+
+    records = []
+    for row in rows:
+        # TensorBoard draws a thousand points at most, so a long run's events thin out as it goes.
+        if row["update"] % (1 + row["update"] // 1000) == 0 or "eval_return" in row:
+            event = Event(wall_time=time.time(), step=int(row["steps"]))
+            for name, value in row.items():
+                if name != "steps" and not math.isnan(value):
+                    event.summary.value.add(tag=name, simple_value=value)
+            records.append(_record(event))
+    append(path, b"".join(records))
+
+
+def _record(event: Any) -> bytes:
+    from tensorboardX.record_writer import masked_crc32c
+
+    body = event.SerializeToString()
+    return b"".join(part + _CHECKSUM.pack(masked_crc32c(part)) for part in (_LENGTH.pack(len(body)), body))
+
+
+def _next_event(file: BinaryIO) -> Any:
+    """None at the end of the file, or at a record that a crash left unfinished."""
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+    from tensorboardX.proto.event_pb2 import Event
+
+    head = file.read(_LENGTH.size + _CHECKSUM.size)
+    length = _LENGTH.unpack_from(head)[0] if len(head) >= _LENGTH.size else 0
+    if not 0 < length <= os.fstat(file.fileno()).st_size - file.tell() - _CHECKSUM.size:
+        return None
+    try:
+        return Event.FromString(file.read(length + _CHECKSUM.size)[:length])
+    except DecodeError:
+        return None

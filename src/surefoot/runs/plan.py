@@ -1,0 +1,94 @@
+"""Checking a recipe against its environments and its saved run, before anything is compiled or written."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from surefoot.envs.resolve import resolve
+from surefoot.envs.sources import Source
+from surefoot.errors import SettingError, SurefootError
+from surefoot.networks.policy import Policy
+from surefoot.runs.policy_file import check_spaces, contents
+from surefoot.runs.recipe import Recipe, differences, versions
+from surefoot.settings import plain
+
+_FREE_TO_CHANGE = {
+    *("steps", "horizon", "workers", "env_python", "checkpoint_seconds", "keep_every"),
+    *("eval_every", "eval_episodes", "eval_max_steps"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """A recipe with its open choices made, its environments found, and the header of its checkpoints."""
+
+    recipe: Recipe
+    source: Source
+    eval_source: Source
+    header: dict[str, Any]
+
+
+def make_plan(recipe: Recipe, saved: Mapping[str, Any] | None = None, folder: Path | None = None) -> Plan:
+    """The plan of a new run, or of the one in `folder`, whose checkpoint has the header `saved`."""
+    options, start = recipe.options, recipe.start_from
+    name, source = resolve(recipe.env, options.env_kwargs, options.log_info, options.env_python)
+    eval_name, eval_source = _evaluation_source(recipe, source)
+    recipe = _settled(recipe, source, saved)
+    record = recipe.record(name, eval_name)
+    if saved:
+        _require_same_settings(saved["record"], record, folder)
+    elif start is not None:
+        check_spaces(contents(start).spec, source.spec, "start_from")
+    start_name = "a policy in memory" if isinstance(start, Policy) else plain(start)
+    header = {
+        "record": record,
+        "not_recorded": recipe.not_recorded(),
+        "tuples": recipe.tuples(),
+        "start_from": saved["start_from"] if saved else start_name,
+        "versions": versions(),
+    }
+    return Plan(recipe, source, eval_source, header)
+
+
+def _evaluation_source(recipe: Recipe, training: Source) -> tuple[str | None, Source]:
+    options, name, source = recipe.options, None, training
+    if options.eval_every and not options.eval_episodes:
+        raise SettingError("eval_every needs eval_episodes to be at least 1.", "eval_episodes")
+    if recipe.eval_env is not None:
+        name, source = resolve(recipe.eval_env, options.eval_env_kwargs, python=options.env_python)
+    elif options.eval_env_kwargs:
+        _, source = resolve(recipe.env, options.env_kwargs | options.eval_env_kwargs, python=options.env_python)
+    if options.eval_every and training.shared and (source is training or recipe.eval_env is recipe.env):
+        raise SettingError(
+            "Evaluating during training would disturb the one instance that was given. Pass a second as eval_env, "
+            "or pass the environment's class or id.",
+            "eval_every",
+        )
+    check_spaces(training.spec, source.spec, "With eval_env, the policy")
+    if source.spec.num_costs != training.spec.num_costs:
+        raise SurefootError(
+            f"The environment has {training.spec.num_costs} cost(s) but eval_env has {source.spec.num_costs}. Give "
+            "them the same ones."
+        )
+    return name, source
+
+
+def _settled(recipe: Recipe, source: Source, saved: Mapping[str, Any] | None) -> Recipe:
+    """The recipe with its open choices made. A saved run keeps those that it made at first."""
+    options, before = recipe.options, saved["record"] if saved else {}
+    copies = options.num_envs or before.get("num_envs") or source.fixed_size or recipe.algorithm.default_num_envs()
+    chosen: dict[str, Any] = {"num_envs": copies, "horizon": options.horizon or before.get("horizon") or options.steps}
+    if saved:
+        # A run cannot be shortened to less than it has done, so its record goes on saying how it got there.
+        chosen["steps"] = max(options.steps, min(before["steps"], saved["totals"]["steps"]))
+    return dataclasses.replace(recipe, options=dataclasses.replace(options, **chosen))
+
+
+def _require_same_settings(before: Mapping[str, Any], now: Mapping[str, Any], folder: Path | None) -> None:
+    fixed = {name: value for name, value in before.items() if name not in _FREE_TO_CHANGE}
+    if changed := list(differences(fixed, now)):
+        raise SurefootError(
+            f"The run in {folder} has other settings: {'; '.join(changed[:5])}. Resume it as it was, or train in "
+            "another folder with start_from to keep its weights."
+        )

@@ -1,0 +1,38 @@
+import functools
+
+import pytest
+
+from surefoot.envs.sources import CompiledSource
+from surefoot.runs import trainer
+from surefoot.runs.program import Program
+
+PROGRAMS, SIMULATORS = {}, {}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compile_once():
+    """These tests start the same few runs hundreds of times. On a compiled task a program holds no state, so they
+    share programs. Tests in other processes show that nothing rests on that."""
+
+    def identity(env):
+        return type(env), repr(vars(env))
+
+    def program(algorithm, envs, horizon, seed):
+        if not envs.compiled:
+            return Program(algorithm, envs, horizon, seed)
+        key = repr(algorithm), identity(envs._source.env), envs.spec, envs.num_envs, horizon, seed
+        if key not in PROGRAMS:
+            PROGRAMS[key] = Program(algorithm, envs, horizon, seed)
+            PROGRAMS[key].start = functools.cache(PROGRAMS[key].start)
+        return PROGRAMS[key]
+
+    def simulator(source, need, open_=CompiledSource.open):
+        key = identity(source.env), source.spec, need.size
+        if key not in SIMULATORS:
+            SIMULATORS[key] = open_(source, need)
+        return SIMULATORS[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trainer, "Program", program)
+        patch.setattr(CompiledSource, "open", simulator)
+        yield

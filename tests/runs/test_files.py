@@ -1,0 +1,93 @@
+"""Policy files and checkpoints: what they hold, and what happens when they are not what they should be."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors
+import safetensors.numpy
+
+import surefoot as sf
+from surefoot.runs.files import read_arrays
+from tests.runs.toys import checkpoint, resume, train
+
+VERSION_1 = Path(__file__).parent / "version_1"
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return train(out=tmp_path_factory.mktemp("run"))
+
+
+def test_a_saved_policy_loads_in_its_own_mode(run, tmp_path):
+    sampling = sf.Policy(run.policy.model, deterministic=False)
+    sf.save(sampling, tmp_path / "new" / "mine.safetensors")
+    assert sf.load(str(tmp_path / "new" / "mine.safetensors")) == sampling != run.policy
+
+
+def test_mistakes_in_saving_are_named(run, tmp_path):
+    with pytest.raises(sf.SurefootError, match="takes a policy and then a path"):
+        sf.save(tmp_path / "mine.safetensors", run.policy)
+    with pytest.raises(sf.SurefootError, match="is a folder"):
+        sf.save(run.policy, tmp_path)
+
+
+def with_header(path, **changes):
+    with safetensors.safe_open(path, "numpy") as file:
+        header = json.loads(file.metadata()["surefoot"])
+    return safetensors.numpy.save(safetensors.numpy.load_file(path), {"surefoot": json.dumps(header | changes)})
+
+
+SPOILERS = {
+    "empty": (lambda path: b"", "truncated or damaged"),
+    "cut in the header": (lambda path: path.read_bytes()[:100], "truncated or damaged"),
+    "cut in the arrays": (lambda path: path.read_bytes()[:-1], "truncated or damaged"),
+    "a changed byte": (lambda path: path.read_bytes()[:-1] + bytes([path.read_bytes()[-1] ^ 1]), "or damaged"),
+    "a changed header": (lambda path: with_header(path, deterministic=False), "or damaged"),
+    "a zip file": (lambda path: b"PK\3\4" + bytes(200), "is not a Surefoot"),
+    "foreign": (lambda path: safetensors.numpy.save({"w": np.ones(2)}), "was not written by Surefoot"),
+    "newer": (lambda path: with_header(path, format_version=2), "format version 2.*Upgrade Surefoot"),
+}
+
+
+@pytest.mark.parametrize(("name", "open_"), [("policy", sf.load), ("checkpoint", resume)], ids=["load", "resume"])
+@pytest.mark.parametrize(("spoil", "message"), SPOILERS.values(), ids=SPOILERS)
+def test_a_spoiled_file_is_named_and_left_alone(run, tmp_path, name, open_, spoil, message):
+    path = shutil.copytree(run.out, tmp_path / "run") / f"{name}.safetensors"
+    path.write_bytes(content := spoil(path))
+    with pytest.raises(sf.SurefootError, match=f"{name}.safetensors.*{message}"):
+        open_(path.parent)
+    assert path.read_bytes() == content
+
+
+def test_a_file_of_the_wrong_kind_or_none_at_all_is_named(run, tmp_path):
+    with pytest.raises(sf.SurefootError, match="is a checkpoint file, not a policy file"):
+        sf.load(run.out / "checkpoint.safetensors")
+    for path in (tmp_path, tmp_path / "absent"):
+        with pytest.raises(sf.SurefootError, match="There is no policy file"):
+            sf.load(path)
+    shutil.copy(run.out / "policy.safetensors", tmp_path / "checkpoint.safetensors")
+    with pytest.raises(sf.SurefootError, match="is a policy file, not a checkpoint file"):
+        sf.resume(tmp_path)
+
+
+# The files and the names below are a promise to users. If a change breaks these tests, keep the old name with
+# `trees.stored_as`, or raise the format version and go on reading the old one.
+
+
+def test_a_policy_file_of_version_1_still_acts_as_it_did():
+    policy, seen = sf.load(VERSION_1), np.array([0.6, -0.8, 0.5])
+    assert policy.act(seen) == pytest.approx([0.845456], rel=1e-4)
+    assert policy.value(seen) == pytest.approx(-70.9061, rel=1e-4)
+
+
+def test_a_checkpoint_of_version_1_still_resumes_and_arrays_keep_their_names(tmp_path):
+    out = shutil.copytree(VERSION_1, tmp_path / "run")
+    assert sf.resume(out, 192, progress=False).metrics["steps"].tolist() == [64, 128, 192]
+    for name, arrays in (
+        ("policy", read_arrays(out / "policy.safetensors", "policy")),
+        ("checkpoint", checkpoint(out)),
+    ):
+        assert sorted(arrays[1]) == (VERSION_1 / f"{name}_arrays.txt").read_text().split()
