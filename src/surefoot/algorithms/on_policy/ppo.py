@@ -2,6 +2,7 @@
 
 from typing import final
 
+from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.on_policy.proximal import AbstractProximal
 
 
@@ -11,3 +12,5 @@ class PPO(AbstractProximal):
 
     Schulman et al. (2017).
     """
+
+    gamma: words.Gamma = 0.995

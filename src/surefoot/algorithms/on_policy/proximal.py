@@ -46,7 +46,6 @@ class AbstractProximal(AbstractOnPolicy):
     epochs: words.Epochs = 10
     learning_rate: words.LearningRate = 3e-4
     schedule: words.ScheduleDecay = "linear"
-    minibatch_size: words.MinibatchSize = 64
     max_gradient_norm: words.MaxGradientNorm = 0.5
 
     def init_optimiser(self, actor: Actor) -> ProximalState:
