@@ -65,7 +65,8 @@ class CompiledCopies:
             fresh = self.start(jax.random.split(jax.random.fold_in(key, 1), self.size))
             return trees.select(ended, fresh, (moved, view))
 
-        return *jax.lax.cond(ended.any(), restart, lambda: (moved, view)), result
+        inner, shown = jax.lax.cond(ended.any(), restart, lambda: (moved, view))
+        return inner, shown, result
 
     def start(self, keys: PRNGKeyArray) -> tuple[PyTree, View]:
         """A new episode from each key."""

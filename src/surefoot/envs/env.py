@@ -2,7 +2,6 @@
 
 import abc
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
@@ -15,7 +14,7 @@ class Outcome(NamedTuple):
     reward: ArrayLike
     terminated: ArrayLike = False
     truncated: ArrayLike = False
-    info: Mapping[str, Any] = MappingProxyType({})
+    info: Mapping[str, Any] = {}  # A plain dict, so that an Outcome can leave `jit`. Nothing writes to it.
 
 
 class Env(abc.ABC):

@@ -8,8 +8,9 @@ from surefoot import own_code
 from surefoot.envs.env import Env
 from surefoot.envs.python.making import Named, call_factory, make_registered, portable_spec, registered_id
 from surefoot.envs.python.pool import Launch
-from surefoot.envs.python.probe import probe
-from surefoot.envs.sources import CompiledSource, FactorySource, InstanceSource, Source
+from surefoot.envs.python.probe import is_vector, modules_of, probe
+from surefoot.envs.python.serial import close_env
+from surefoot.envs.sources import CompiledSource, FactorySource, InstanceSource, Source, VectorSource
 from surefoot.envs.tasks import TASKS
 from surefoot.errors import SurefootError
 
@@ -28,6 +29,10 @@ def resolve(
     if python is not None:
         if not isinstance(env, str):
             raise SurefootError("With env_python, give the environment by name, as in my_env.py:MyEnv.")
+        if env.partition("/")[0] in LIBRARIES:
+            raise SurefootError(f"env_python runs single Gymnasium environments, which {env} is not. Leave it out.")
+        if env.startswith("surefoot/"):
+            env = registered_id(env, TASKS)
         named = Named(TASKS.get(env, env), kwargs)
         return env, FactorySource(named, *Launch(named, python).probe(log_info), python)
     if isinstance(env, str):
@@ -36,8 +41,9 @@ def resolve(
         return own_code.reference_to(env), _from_factory(partial(call_factory, env, kwargs), log_info)
     if kwargs:
         raise SurefootError("env_kwargs cannot change an environment that is already made. Pass its class or id.")
-    name = own_code.reference_to(getattr(env, "unwrapped", env))
-    return name, CompiledSource(env, log_info) if isinstance(env, Env) else InstanceSource(env, log_info)
+    source = _native(env, log_info) or (VectorSource if is_vector(env) else InstanceSource)(env, log_info)
+    instance = _without_params(env)
+    return own_code.reference_to(getattr(instance, "unwrapped", instance)), source
 
 
 def _from_name(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> tuple[str, Source]:
@@ -54,10 +60,25 @@ def _from_name(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) 
 def _from_factory(factory: Callable[[], Any], log_info: tuple[str, ...]) -> Source:
     # This copy is only looked at. Training makes its own, so that it starts alike here and in workers.
     sample = factory()
-    if isinstance(sample, Env):
-        return CompiledSource(sample, log_info)
+    if source := _native(sample, log_info):
+        return source
     try:
+        if is_vector(sample):
+            return VectorSource(sample, log_info, factory)
         return FactorySource(factory, *probe(sample, log_info), None)
     finally:
-        if hasattr(sample, "close"):
-            sample.close()
+        close_env(sample)
+
+
+def _native(env: Any, log_info: tuple[str, ...]) -> Source | None:
+    """The source for an `Env` or an object of one of the libraries, which serves for any number of batches."""
+    if isinstance(env, Env):
+        return CompiledSource(env, log_info)
+    packages = {module.partition(".")[0] for module in modules_of(_without_params(env))}
+    adopted = (own_code.load(f"surefoot.envs.libraries.{name}:adopt") for name in LIBRARIES if name in packages)
+    return next(filter(None, (adopt(env, log_info) for adopt in adopted)), None)
+
+
+def _without_params(env: Any) -> Any:
+    """`gymnax.make` returns the environment in a pair with its parameters."""
+    return env[0] if isinstance(env, tuple) and len(env) == 2 else env

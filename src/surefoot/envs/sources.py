@@ -11,9 +11,9 @@ from surefoot.envs.compiled import CompiledCopies, CompiledSimulator, read_spec
 from surefoot.envs.env import Env
 from surefoot.envs.python.pool import Launch, PooledCopies
 from surefoot.envs.python.probe import probe
-from surefoot.envs.python.serial import SerialCopies
+from surefoot.envs.python.serial import SerialCopies, make_copies, same_environment
+from surefoot.envs.python.vector import VectorCopies, probe_vector
 from surefoot.envs.simulator import EnvSpec, Simulator
-from surefoot.errors import SurefootError
 
 _WORTHWHILE_STEP_SECONDS = 400e-6
 """A step of all copies must take this long before sharing it out beats the messages that doing so costs."""
@@ -103,21 +103,29 @@ class FactorySource:
         return local(need.size)
 
     def _in_process(self, size: int, *, exact: bool) -> Simulator:
-        envs: list[Any] = []
-        try:
-            envs.extend(self._factory() for _ in range(size))
-            if len({id(env) for env in envs}) < size:
-                raise SurefootError("The factory returns the same environment each time. Have it make a new one.")
-        except BaseException:
-            for env in envs:
-                env.close()
-            raise
-        return SerialCopies(envs, self.spec, exact=exact)
+        return SerialCopies(make_copies(self._factory, size), self.spec, exact=exact)
 
     def _useful_processes(self, need: Need) -> int:
         slow = need.size * self._step_seconds >= _WORTHWHILE_STEP_SECONDS
         long = need.steps * self._step_seconds >= _WORTHWHILE_TOTAL_SECONDS
         return usable_cores() if slow and long else 1
+
+
+class VectorSource:
+    """A Gymnasium vector environment. With a `factory`, `env` is only a sample; without, it is the user's to close."""
+
+    can_pause = False
+
+    def __init__(self, env: Any, log_info: tuple[str, ...], factory: Callable[[], Any] | None = None) -> None:
+        self.spec, self.shared = probe_vector(env, log_info), factory is None
+        self.fixed_size: int | None = int(env.num_envs)
+        self._env, self._factory = env, factory
+
+    def open(self, need: Need) -> Simulator:
+        env = self._env if self._factory is None else self._factory()
+        if env is self._env and not self.shared:
+            raise same_environment()
+        return VectorCopies(env, self.spec, exact=need.exact, owned=not self.shared)
 
 
 def usable_cores() -> int:

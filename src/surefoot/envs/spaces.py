@@ -141,7 +141,7 @@ class Space:
 
     def rows(self, parts: Sequence[np.ndarray]) -> Sequence[Any]:
         """A batch of leaves as one value per row, each of which the Gymnasium space contains."""
-        columns = [
+        columns: list[Any] = [
             part.tolist() if leaf.kind == "Discrete" else leaf.accepted(part)
             for leaf, part in zip(self.leaves, parts, strict=True)
         ]

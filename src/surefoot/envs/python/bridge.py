@@ -140,7 +140,8 @@ class BridgedCopies:
         return tuple(self._column(raw, f"{role}{i}") for i in range(len(self._spec.observations.leaves)))
 
     def _column(self, raw: Array, name: str) -> Array:
-        field, offset = (self.simulator.records.table.dtype.fields or {})[name][:2]
+        fields: Any = self.simulator.records.table.dtype.fields
+        field, offset = fields[name][:2]
         shape, piece = (len(raw), *field.shape), raw[:, offset : offset + field.itemsize]
         if field.base.itemsize == 1:
             return piece.reshape(shape).astype(field.base)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import gymnasium
@@ -47,7 +47,7 @@ def registered_id(name: str, others: Iterable[str] = ()) -> str:
 
 def portable_spec(name: str) -> Any:
     """The registration of an id, holding the class itself if a worker could not import it by name."""
-    spec = gymnasium.registry[name]
+    spec: Any = gymnasium.registry[name]
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
         return dataclasses.replace(spec, entry_point=load_env_creator(spec.entry_point))
     return spec
@@ -61,11 +61,10 @@ def make_registered(spec: Any, kwargs: Mapping[str, Any]) -> Any:
         extra = next((extra for extra in ("mujoco", "box2d") if extra in str(spec.entry_point)), None)
         raise (missing_extra(spec.id, extra) if extra else SurefootError(f"Cannot make {spec.id}: {error}")) from None
     except TypeError as error:
-        refused = next((name for name in kwargs if f"unexpected keyword argument {name!r}" in str(error)), None)
-        if refused is None:
+        if (refused := refused_argument(error, kwargs)) is None:
             raise
         creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-        raise _unknown_argument(spec.id, refused, inspect.signature(creator)) from None
+        raise unknown_argument(spec.id, refused, inspect.signature(creator).parameters) from None
 
 
 def call_factory(factory: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
@@ -79,7 +78,7 @@ def call_factory(factory: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
         return factory(**kwargs)
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
         for given in kwargs.keys() - signature.parameters.keys():
-            raise _unknown_argument(name, given, signature)
+            raise unknown_argument(name, given, signature.parameters)
     try:
         signature.bind(**kwargs)
     except TypeError as error:
@@ -87,6 +86,18 @@ def call_factory(factory: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
     return factory(**kwargs)
 
 
-def _unknown_argument(env: str, given: str, signature: inspect.Signature) -> SurefootError:
-    advice = nearest(given, signature.parameters) if signature.parameters else "It takes none."
+def refused_argument(error: Exception, kwargs: Iterable[str]) -> str | None:
+    """The one of `kwargs` that `error` says a function does not take, if it says that."""
+    return next((name for name in kwargs if f"unexpected keyword argument {name!r}" in str(error)), None)
+
+
+def unknown_name(library: str, name: str, known: Iterable[str]) -> SurefootError:
+    advice = nearest(name, known)
+    if "surefoot list" in advice:
+        advice = f"The documentation of {library} lists them."
+    return SurefootError(f"{library} has no environment named {name!r}. {advice}")
+
+
+def unknown_argument(env: str, given: str, known: Collection[str]) -> SurefootError:
+    advice = nearest(given, known) if known else "It takes none."
     return SurefootError(f"env_kwargs has {given!r}, which {env} does not take. {advice}")

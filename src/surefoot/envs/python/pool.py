@@ -60,7 +60,7 @@ class Launch:
                 f"The environment's factory cannot be sent to a worker process ({error}). Let the factory open what "
                 "it needs itself, or pass workers=0."
             ) from None
-        path, registered = ([], []) if self.python else (sys.path, _own_registrations())
+        path, registered = ([], []) if self.python else (sys.path, _registrations())
         return pickle.dumps({"factory": factory, "path": path, "registered": registered, **fields})
 
     def probe(self, log_info: tuple[str, ...]) -> tuple[EnvSpec, float]:
@@ -224,10 +224,10 @@ def _rebuild(whole: bytes, pieces: bytes, trace: str) -> BaseException:
     return RuntimeError(trace.strip().rpartition("\n")[2])
 
 
-def _own_registrations() -> list[bytes]:
+def _registrations() -> list[bytes]:
+    """All of them, since the user may have registered one of Gymnasium's own classes with other arguments."""
     pickled = []
-    for name, spec in gymnasium.registry.items():
-        if not str(spec.entry_point).startswith("gymnasium."):
-            with contextlib.suppress(Exception):  # One that cannot travel matters only if the factory asks for it.
-                pickled.append(cloudpickle.dumps(portable_spec(name)))
+    for name in list(gymnasium.registry):
+        with contextlib.suppress(Exception):  # One that cannot travel matters only if the factory asks for it.
+            pickled.append(cloudpickle.dumps(portable_spec(name)))
     return pickled

@@ -19,6 +19,12 @@ _TIMED_STEPS, _TIMED_SECONDS = 8, 0.05
 
 def probe(env: Any, log_info: tuple[str, ...]) -> tuple[EnvSpec, float]:
     """The environment's spec, and the seconds that one step takes. It plays a few steps of one episode."""
+    # Only a worker meets these kinds here: the trainer gives them sources of their own.
+    if is_vector(env) or "surefoot.envs.env" in modules_of(env):
+        raise SurefootError(
+            f"env_python runs single Gymnasium environments, which {type(env).__name__} is not. Name a single one, or "
+            "leave env_python out."
+        )
     for name in ("observation_space", "action_space", "reset", "step"):
         if not hasattr(env, name):
             raise SurefootError(
@@ -28,7 +34,7 @@ def probe(env: Any, log_info: tuple[str, ...]) -> tuple[EnvSpec, float]:
     observations, actions = Space.of(env.observation_space, "observation"), Space.of(env.action_space, "action")
     limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
     spec = EnvSpec(observations, actions, max_episode_steps=limit, log_info=log_info)
-    observation, info = two_values(env.reset(seed=0))
+    observation, info = two_values(_first_reset(env))
     masked, durations = find_mask(observation, info) is not None, list[float]()
     while len(durations) < _TIMED_STEPS and sum(durations) < _TIMED_SECONDS:
         check_shapes(spec, observation)
@@ -48,6 +54,27 @@ def probe(env: Any, log_info: tuple[str, ...]) -> tuple[EnvSpec, float]:
             raise missing_mask()
     check_shapes(spec, observation)
     return spec, min(durations)
+
+
+def is_vector(env: Any) -> bool:
+    return hasattr(env, "single_action_space") or "gymnasium.vector.vector_env" in modules_of(env)
+
+
+def modules_of(env: Any) -> set[str]:
+    """Where an object's class and its ancestors come from, which tells its kind without importing anything."""
+    return {cls.__module__ for cls in type(env).__mro__}
+
+
+def _first_reset(env: Any) -> Any:
+    try:
+        return env.reset(seed=0)
+    except TypeError as error:
+        if not any(f"unexpected keyword argument {name!r}" in str(error) for name in ("seed", "options")):
+            raise
+        raise SurefootError(
+            f"The environment's reset does not take the arguments that Gymnasium's does ({error}). If it follows the "
+            "old Gym API, define reset(self, *, seed=None, options=None) to return (observation, info)."
+        ) from None
 
 
 def mild_action(actions: Space, mask: Any) -> list[np.ndarray]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,8 @@ class SerialCopies:
         plain = not (spec.masked or spec.num_costs)
         rewards, terminations, truncations, ended = [0.0] * count, [False] * count, [False] * count, []
         records.extras.fill(np.nan)
-        for row in active.nonzero()[0].tolist():
+        rows = active.nonzero()[0].tolist()
+        for row in rows:
             returned = envs[row].step(each_action[row])
             try:
                 observation, rewards[row], terminated, truncated, info = (
@@ -60,13 +61,16 @@ class SerialCopies:
             records.reward[:] = [one_number(reward, "reward") for reward in rewards]
         records.terminated[:], records.truncated[:], records.valid[:] = terminations, truncations, active
         for shown, successor in zip(records.observation, records.successor, strict=True):
-            shown[...] = successor
+            if len(rows) == count:
+                shown[...] = successor
+            else:
+                shown[rows] = successor[rows]
         for row in ended:
             self._start(row, None)
 
     def close(self) -> None:
         while self._to_close:
-            self._to_close.pop().close()
+            close_env(self._to_close.pop())
 
     def _start(self, row: int, seed: int | None) -> None:
         observation, info = two_values(self._envs[row].reset(seed=seed))
@@ -91,6 +95,29 @@ class SerialCopies:
                 self.records.extras[row, column] = one_number(info[name], f"info[{name!r}]")
         if self._spec.num_costs:
             self.records.costs[row] = read_costs(info.get(COST_KEY), self._spec)
+
+
+def make_copies(factory: Callable[[], Any], size: int) -> list[Any]:
+    """Distinct environments. If one cannot be made, the others are closed."""
+    envs: list[Any] = []
+    try:
+        envs.extend(factory() for _ in range(size))
+        if len({id(getattr(env, "unwrapped", env)) for env in envs}) < size:
+            raise same_environment()
+    except BaseException:
+        for env in envs:
+            close_env(env)
+        raise
+    return envs
+
+
+def close_env(env: Any) -> None:
+    if hasattr(env, "close"):
+        env.close()
+
+
+def same_environment() -> SurefootError:
+    return SurefootError("The factory returns the same environment each time. Have it make a new one.")
 
 
 def two_values(returned: Any) -> tuple[Any, Mapping[str, Any]]:
@@ -129,11 +156,15 @@ def read_costs(cost: Any, spec: EnvSpec) -> Any:
     if isinstance(cost, float) and spec.num_costs == 1:
         return cost
     if cost is None or np.size(cost) != spec.num_costs:
-        raise SurefootError(
-            f"The environment's first step gave {spec.num_costs} cost(s), but a later one gave "
-            f"{'none' if cost is None else np.size(cost)}. Give the same number at every step, zeros included."
-        )
+        raise wrong_costs(spec, None if cost is None else np.size(cost))
     return np.ravel(cost)
+
+
+def wrong_costs(spec: EnvSpec, count: int | None) -> SurefootError:
+    return SurefootError(
+        f"The environment's first step gave {spec.num_costs} cost(s), but a later one gave {count or 'none'}. Give "
+        "the same number at every step, zeros included."
+    )
 
 
 def missing_mask() -> SurefootError:

@@ -14,9 +14,11 @@ import time
 import traceback
 from typing import Any
 
+import numpy as np
+
 from surefoot.envs.python import wire
 from surefoot.envs.python.probe import probe
-from surefoot.envs.python.serial import SerialCopies
+from surefoot.envs.python.serial import SerialCopies, close_env, make_copies
 from surefoot.envs.simulator import EnvSpec
 
 
@@ -41,6 +43,10 @@ def serve(descriptor: int, parent: int) -> None:
 class _Share:
     """The copies that this worker holds."""
 
+    _copies: SerialCopies
+    _orders: np.ndarray
+    _actions: list[np.ndarray]
+
     def __init__(self) -> None:
         self._envs: list[Any] = []
 
@@ -55,7 +61,7 @@ class _Share:
             sys.path[:] = dict.fromkeys([*request["path"], *sys.path])
             _register(request["registered"])
             factory = pickle.loads(request["factory"])
-            self._envs.extend(factory() for _ in range(request["size"]))
+            self._envs = make_copies(factory, request["size"])
             if kind == wire.PROBE:
                 spec, seconds = probe(self._envs[0], request["log_info"])
                 return json.dumps([spec.to_json(), seconds]).encode()
@@ -67,7 +73,7 @@ class _Share:
 
     def close(self) -> None:
         for env in self._envs:
-            env.close()
+            close_env(env)
 
 
 def _register(pickled_specs: list[bytes]) -> None:
@@ -77,7 +83,7 @@ def _register(pickled_specs: list[bytes]) -> None:
 
         with contextlib.suppress(Exception):  # If the factory does need this one, it will say so.
             spec = pickle.loads(pickled)
-            gymnasium.registry.setdefault(spec.id, spec)
+            gymnasium.registry[spec.id] = spec
 
 
 def _describe(error: Exception) -> bytes:

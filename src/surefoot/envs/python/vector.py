@@ -1,0 +1,227 @@
+"""Gymnasium vector environments, in any autoreset mode."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from surefoot.envs.masks import find_mask
+from surefoot.envs.python.probe import mild_action
+from surefoot.envs.python.serial import close_env, five_values, two_values, wrong_costs
+from surefoot.envs.python.vector_info import Info, batching_without_loss, final_info, read_masks, read_numbers
+from surefoot.envs.simulator import COST_KEY, EnvSpec, Records
+from surefoot.envs.spaces import Space
+from surefoot.errors import SurefootError
+
+_MOST_TRIES_TO_SETTLE = 100
+
+
+class VectorCopies:
+    """Copies that all step at once. In next-step mode, the call in which a copy only resets is not valid for it.
+
+    `seed_each` says that `reset` takes a seed for each copy, as Gymnasium's own vector environments do. Any other is
+    given one seed.
+    """
+
+    def __init__(
+        self, env: Any, spec: EnvSpec, *, exact: bool = False, owned: bool = True, seed_each: bool = False
+    ) -> None:
+        self.records = Records(spec, env.num_envs, exact=exact)
+        self._env, self._spec, self._mode, self._to_close = env, spec, autoreset_mode(env), [env] if owned else []
+        self._base = getattr(env, "unwrapped", env)
+        self._standard = isinstance(self._base, SyncVectorEnv | AsyncVectorEnv)
+        self._seed_each, self._numeric_keys = seed_each or self._standard, {COST_KEY, *spec.extras}
+        self._everyone, self._resetting = np.ones(env.num_envs, bool), np.zeros(env.num_envs, bool)
+        # Without shared memory, AsyncVectorEnv's reset leaves an autoreset that is due still to come.
+        self._reset_leaks = self._mode is AutoresetMode.NEXT_STEP and not getattr(self._base, "shared_memory", True)
+
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        numbers = [None if seed is None else int(seed) for seed in seeds]
+        chosen = np.array([seed is not None for seed in seeds])
+        if chosen.all():
+            if self._reset_leaks:
+                self._settle()
+            self._start(chosen, seed=numbers if self._seed_each else numbers[0])
+        elif chosen.any():
+            if not self._standard or self._reset_leaks:
+                raise SurefootError(
+                    "This algorithm restarts copies one by one, which this vector environment cannot do. Pass an id, "
+                    "a class or a factory of single environments."
+                )
+            self._start(chosen, seed=numbers, options={"reset_mask": chosen.copy()})
+        self._resetting &= ~chosen
+
+    def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
+        records = self.records
+        records.extras.fill(np.nan)
+        if not active.any():
+            records.reward[:] = records.valid[:] = records.terminated[:] = records.truncated[:] = False
+            return
+        observation, reward, terminated, truncated, info, costs = self._step(actions)
+        valid = ~self._resetting
+        records.valid[:], records.reward[:] = valid, self._one_each(reward, "reward", float)
+        records.terminated[:] = valid & self._one_each(terminated, "terminated", bool)
+        records.truncated[:] = valid & self._one_each(truncated, "truncated", bool)
+        ended = records.terminated | records.truncated
+        same_step = self._mode is AutoresetMode.SAME_STEP
+        self._show(observation, info, self._everyone, with_mask=self._everyone if same_step else ~ended)
+        for successor, shown in zip(records.successor, records.observation, strict=True):
+            successor[...] = shown
+        if same_step and ended.any():
+            self._write_final_observations(info, ended)
+            self._write_info({**final_info(info), **costs}, ended)
+            valid = valid & ~ended
+        self._write_info({**info, **costs}, valid)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            # The next action of these copies is thrown away, and a final observation's mask may allow none.
+            self._resetting, records.mask[ended] = ended, True
+        elif self._mode is AutoresetMode.DISABLED and ended.any():
+            self._start(ended, options={"reset_mask": ended.copy()})
+
+    def close(self) -> None:
+        while self._to_close:
+            close_env(self._to_close.pop())
+
+    def count_costs(self) -> int:
+        """How many costs a step gives, found by taking one."""
+        if self._reset_leaks:
+            self._settle()
+        self._start(self._everyone)
+        *_, info, costs = self._step(self._mild_actions())
+        return max(read_numbers(part, COST_KEY, self._everyone)[1].shape[1] for part in (costs, info, final_info(info)))
+
+    def _start(self, rows: np.ndarray, **arguments: Any) -> None:
+        with self._guarded():
+            observation, info = two_values(self._env.reset(**arguments))
+        self._show(observation, info, rows, with_mask=rows)
+
+    def _step(self, actions: Sequence[np.ndarray]) -> tuple[Any, Any, Any, Any, Info, Info]:
+        """The five values of a step, then the cost of a six-value step as an info of its own."""
+        space = self._spec.actions
+        batch = space.join([leaf.accepted(part) for leaf, part in zip(space.leaves, actions, strict=True)])
+        with self._guarded():
+            returned = self._env.step(batch)
+        five = five_values(returned)
+        return *five, {COST_KEY: returned[2], f"_{COST_KEY}": self._everyone} if len(returned) == 6 else {}
+
+    def _guarded(self) -> contextlib.AbstractContextManager[None]:
+        return batching_without_loss(self._base, self._numeric_keys) if self._standard else contextlib.nullcontext()
+
+    def _settle(self) -> None:
+        """Step until no copy has just ended, so that no autoreset is due."""
+        for _ in range(_MOST_TRIES_TO_SETTLE):
+            self._start(self._everyone)
+            _, _, terminated, truncated, *_ = self._step(self._mild_actions())
+            if not np.logical_or(terminated, truncated).any():
+                return
+        raise SurefootError(
+            "With shared_memory=False in next-step mode, AsyncVectorEnv cannot reset episodes as short as these. "
+            "Make it with shared_memory=True, or with another autoreset_mode."
+        )
+
+    def _mild_actions(self) -> list[np.ndarray]:
+        rows = [mild_action(self._spec.actions, mask if self._spec.masked else None) for mask in self.records.mask]
+        return [np.concatenate(column) for column in zip(*rows, strict=True)]
+
+    def _show(self, observation: Any, info: Info, rows: np.ndarray, *, with_mask: np.ndarray) -> None:
+        self._write(self.records.observation, observation, rows)
+        if self._spec.masked and with_mask.any():
+            self.records.mask[with_mask] = read_masks(observation, info, self._spec.actions, with_mask)
+
+    def _write(self, columns: list[np.ndarray], observation: Any, rows: np.ndarray) -> None:
+        space, at = self._spec.observations, ... if rows is self._everyone else rows
+        for leaf, column, part in zip(space.leaves, columns, space.split(observation), strict=True):
+            if np.shape(part) != column.shape and not np.size(part) == column.size == len(column):
+                raise SurefootError(
+                    f"The vector environment's {leaf.name('observation')} has shape {np.shape(part)}, but "
+                    f"{len(column)} copies of its single space, {leaf}, make {column.shape}. Make them agree."
+                )
+            column[at] = np.reshape(part, column.shape)[at]
+
+    def _write_final_observations(self, info: Info, ended: np.ndarray) -> None:
+        final = info.get("final_obs", info.get("final_observation"))
+        if final is None:
+            raise SurefootError(
+                "The vector environment is in same-step mode, but an episode ended with no info['final_obs']. Put the "
+                "final observations there, or correct metadata['autoreset_mode']."
+            )
+        if not isinstance(final, list) and getattr(final, "dtype", None) != np.dtype(object):
+            self._write(self.records.successor, final, ended)
+            return
+        for row in np.flatnonzero(ended):
+            for column, part in zip(self.records.successor, self._spec.observations.split(final[row]), strict=True):
+                column[row] = part
+
+    def _write_info(self, info: Info, rows: np.ndarray) -> None:
+        for column, name in enumerate(self._spec.extras):
+            if name in info:
+                found, values = read_numbers(info, name, rows)
+                if values.shape[1] > 1:
+                    raise SurefootError(f"A step's info[{name!r}] must be one number, but it is {values[0]!r}.")
+                self.records.extras[found, column] = values.ravel()
+        if self._spec.num_costs and rows.any():
+            found, costs = read_numbers(info, COST_KEY, rows)
+            count = costs.shape[1] if found[rows].all() else None
+            if count != self._spec.num_costs:
+                raise wrong_costs(self._spec, count)
+            self.records.costs[rows] = costs
+
+    def _one_each(self, values: Any, name: str, dtype: type) -> np.ndarray:
+        try:
+            return np.asarray(values, dtype).reshape(self._everyone.shape)
+        except (TypeError, ValueError):
+            raise SurefootError(
+                f"A vector environment's {name} must hold one value for each of its {len(self._everyone)} copies, but "
+                f"it is {values!r}."
+            ) from None
+
+
+def probe_vector(env: Any, log_info: tuple[str, ...]) -> EnvSpec:
+    """A vector environment's spec. It resets the environment, and takes a step."""
+    for name in ("num_envs", "single_observation_space", "single_action_space"):
+        if not hasattr(env, name):
+            raise SurefootError(
+                f"The vector environment {type(env).__name__} has no {name}. Set it, as Gymnasium's do."
+            )
+    base = getattr(env, "unwrapped", env)
+    if getattr(base, "is_async", False):
+        raise unordered_rows()
+    autoreset_mode(env)
+    described = base.envs[0] if isinstance(base, SyncVectorEnv) else env
+    spec = EnvSpec(
+        Space.of(env.single_observation_space, "observation"),
+        Space.of(env.single_action_space, "action"),
+        max_episode_steps=getattr(getattr(described, "spec", None), "max_episode_steps", None),
+        log_info=log_info,
+    )
+    spec = dataclasses.replace(spec, masked=find_mask(*two_values(env.reset())) is not None)
+    return dataclasses.replace(spec, num_costs=VectorCopies(env, spec, exact=True).count_costs())
+
+
+def autoreset_mode(env: Any) -> AutoresetMode:
+    base, metadata = getattr(env, "unwrapped", env), getattr(env, "metadata", None)
+    if isinstance(base, SyncVectorEnv | AsyncVectorEnv):
+        # Their metadata may be the sub-environments' own dict, where the last one made has overwritten the mode.
+        return base.autoreset_mode
+    stated = metadata.get("autoreset_mode") if isinstance(metadata, Mapping) else None
+    try:
+        return AutoresetMode(getattr(stated, "value", stated))
+    except ValueError:
+        problem = "does not say when it resets" if stated is None else f"has the unknown autoreset mode {stated!r}"
+        raise SurefootError(
+            f"The vector environment {type(env).__name__} {problem}. State the mode, as in env.metadata = "
+            '{**env.metadata, "autoreset_mode": "NextStep"}: "NextStep" if a copy resets on the call after its episode '
+            'ends, "SameStep" if on the same call, or "Disabled" if only when it is told to.'
+        ) from None
+
+
+def unordered_rows() -> SurefootError:
+    return SurefootError(
+        "An EnvPool pool with a batch_size below its num_envs answers with whichever copies finish first, which "
+        "Surefoot does not support. Leave batch_size out."
+    )
