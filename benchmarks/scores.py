@@ -7,6 +7,7 @@ import argparse
 import dataclasses
 import multiprocessing
 import statistics
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import surefoot as sf
@@ -21,6 +22,7 @@ class Row:
     target: str
     episodes: int = 100
     settings: dict = dataclasses.field(default_factory=dict)
+    sampling: bool = False
 
 
 ROWS = {
@@ -37,12 +39,27 @@ ROWS = {
     "ppo-recall-memoryless": Row("PPO", "surefoot/Recall", 100_000, 3, "chance, 0.25", 1000),
     "trpo-recall-memoryless": Row("TRPO", "surefoot/Recall", 100_000, 3, "chance, 0.25", 1000),
 }
+for robot, least in (("Hopper", "1,500"), ("HalfCheetah", "1,650")):
+    env, target = f"surefoot/{robot}Velocity", f"at least {least}, at a cost of at most 25"
+    ROWS[f"cpo-{robot.lower()}-velocity"] = Row("CPO", env, 1_000_000, 3, target, 20, sampling=True)
+    ROWS[f"lagrangian-{robot.lower()}-velocity"] = Row("TRPOLagrangian", env, 1_000_000, 3, target, 20, sampling=True)
+    ROWS[f"trpo-{robot.lower()}-velocity"] = Row("TRPO", env, 1_000_000, 3, "none", 20, sampling=True)
 
 
 def score(row, seed):
     algorithm = getattr(sf, row.algorithm)(**row.settings)
     run = sf.train(algorithm, row.env, steps=row.steps, seed=seed, workers=0, eval_episodes=0, progress=False)
-    return sf.evaluate(run.policy, row.env, episodes=row.episodes, seed=1000 + seed, workers=0).mean_return
+    found = sf.evaluate(
+        run.policy, row.env, episodes=row.episodes, seed=1000 + seed, deterministic=not row.sampling, workers=0
+    )
+    result = found.mean_return, *found.mean_costs
+    print(f"  {row.algorithm} on {row.env}, seed {seed}: {text(result)}", file=sys.stderr, flush=True)
+    return result
+
+
+def text(result):
+    """A return, then any costs."""
+    return " / ".join(f"{value:.5g}" for value in result)
 
 
 def main():
@@ -55,9 +72,9 @@ def main():
             name: [pool.submit(score, ROWS[name], s) for s in range(ROWS[name].seeds)] for name in args.rows or ROWS
         }
         for name, seeds in jobs.items():
-            returns = [job.result() for job in seeds]
-            each = ", ".join(f"{value:.5g}" for value in returns)
-            print(f"{name}: {statistics.mean(returns):.5g} (seeds: {each}; target: {ROWS[name].target})", flush=True)
+            results = [job.result() for job in seeds]
+            mean, each = text(map(statistics.mean, zip(*results, strict=True))), ", ".join(map(text, results))
+            print(f"{name}: {mean} (seeds: {each}; target: {ROWS[name].target})", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,12 +8,12 @@ from surefoot import trees
 
 
 class Inner(eqx.Module):
-    weight: float = trees.stored_as("w")
+    weight: float = eqx.field(metadata=trees.stored_as("w"))
     bias: float | None = None
 
 
 class Outer(eqx.Module):
-    inner: Inner = trees.stored_as("")
+    inner: Inner = eqx.field(metadata=trees.stored_as(""))
     rest: dict
 
 

@@ -23,6 +23,15 @@ if TYPE_CHECKING:
     )
     from surefoot.algorithms.on_policy.trpo import TRPO
     from surefoot.algorithms.on_policy.vpg import VPG
+    from surefoot.algorithms.safe.cpo import CPO
+    from surefoot.algorithms.safe.multipliers import (
+        AdamMultiplier,
+        PIDMultiplier,
+        ProjectedMultiplier,
+        SoftplusMultiplier,
+    )
+    from surefoot.algorithms.safe.ppo_lagrangian import PPOLagrangian
+    from surefoot.algorithms.safe.trpo_lagrangian import TRPOLagrangian
     from surefoot.envs.env import Env, Outcome
     from surefoot.errors import SurefootError
     from surefoot.experience.score import Score
@@ -47,6 +56,10 @@ _HOMES = {
     ],
     "algorithms.on_policy.trpo": ["TRPO"],
     "algorithms.on_policy.vpg": ["VPG"],
+    "algorithms.safe.cpo": ["CPO"],
+    "algorithms.safe.multipliers": ["AdamMultiplier", "PIDMultiplier", "ProjectedMultiplier", "SoftplusMultiplier"],
+    "algorithms.safe.ppo_lagrangian": ["PPOLagrangian"],
+    "algorithms.safe.trpo_lagrangian": ["TRPOLagrangian"],
     "envs.env": ["Env", "Outcome"],
     "errors": ["SurefootError"],
     "experience.score": ["Score"],
@@ -60,9 +73,10 @@ _HOMES = {
 }
 
 __all__ = [
-    "A2C", "NPG", "PPO", "TRPO", "VPG", "AdamDirection", "Algorithm", "Env", "ExplicitFisher", "HessianNoise",
-    "LocalProblem", "NaturalGradient", "NormalisedGradient", "Outcome", "Policy", "Run", "Score", "StepRule",
-    "SurefootError", "TrustRegion", "Update", "evaluate", "load", "natural_gradient_step", "resume", "save", "train",
+    "A2C", "CPO", "NPG", "PPO", "TRPO", "VPG", "AdamDirection", "AdamMultiplier", "Algorithm", "Env", "ExplicitFisher",
+    "HessianNoise", "LocalProblem", "NaturalGradient", "NormalisedGradient", "Outcome", "PIDMultiplier",
+    "PPOLagrangian", "Policy", "ProjectedMultiplier", "Run", "Score", "SoftplusMultiplier", "StepRule", "SurefootError",
+    "TRPOLagrangian", "TrustRegion", "Update", "evaluate", "load", "natural_gradient_step", "resume", "save", "train",
     "trust_region_step",
 ]  # fmt: skip
 

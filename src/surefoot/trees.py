@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PyTree
@@ -13,12 +12,12 @@ Node = TypeVar("Node")
 Tree = TypeVar("Tree")
 
 
-def stored_as(name: str) -> Any:
-    """A field whose arrays are saved under `name` instead of the field's own. An empty name adds no level.
+def stored_as(name: str) -> dict[str, str]:
+    """Metadata for a field whose arrays are saved under `name` instead of its own. An empty name adds no level.
 
     This is how a field is renamed, or moved into another container, without breaking the files that hold it.
     """
-    return eqx.field(metadata={"stored_as": name})
+    return {"stored_as": name}
 
 
 def named_arrays(tree: PyTree) -> dict[str, Any]:

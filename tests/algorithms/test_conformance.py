@@ -13,15 +13,19 @@ from surefoot.algorithms import registry
 
 SMALL = {"batch_steps": 256, "hidden_sizes": (16,), "critic_epochs": 4}
 MEMORY = {"recurrent": True, "memory_size": 8, "sequence_length": 8}
+QUICK_PPO = {"epochs": 4, "minibatch_size": 64, "learning_rate": 0.003, "critic_learning_rate": 0.003}
 
 ALGORITHMS = {
     "trpo": sf.TRPO(**SMALL),
     "npg": sf.NPG(**SMALL),
     "vpg": sf.VPG(**SMALL, learning_rate=0.02),
     "a2c": sf.A2C(batch_steps=64, hidden_sizes=(16,), learning_rate=0.005, critic_learning_rate=0.01),
-    "ppo": sf.PPO(**SMALL, epochs=4, learning_rate=0.003, critic_learning_rate=0.003),
+    "ppo": sf.PPO(**SMALL, **QUICK_PPO),
     "reinforce": sf.VPG(**SMALL, critic=False, learning_rate=0.02),
     "recurrent-trpo": sf.TRPO(**SMALL, **MEMORY, fisher_fraction=0.5),
+    "cpo": sf.CPO(**SMALL, cost_limit=0),
+    "trpo-lagrangian": sf.TRPOLagrangian(**SMALL, cost_limit=0),
+    "ppo-lagrangian": sf.PPOLagrangian(**SMALL, **MEMORY, **QUICK_PPO, cost_limit=0),
     "own": AWR(batch_steps=256),
 }
 

@@ -8,8 +8,10 @@ import equinox as eqx
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from surefoot.envs.envs import Envs
+from surefoot.envs.simulator import EnvSpec
 from surefoot.experience.score import Score
 from surefoot.experience.tally import Tally
+from surefoot.experience.verdict import Verdict
 from surefoot.networks.policy import Policy
 from surefoot.settings import Settings
 
@@ -24,9 +26,12 @@ class Metrics(eqx.Module):
 
 
 class Evaluate(Protocol):
-    """Plays fresh episodes: as many as the user asked for, unless `episodes` says otherwise."""
+    """Plays fresh episodes: as many as the user asked for, unless `episodes` says otherwise.
 
-    def __call__(self, policy: Policy, episodes: int | None = None) -> Score: ...
+    Each `stream` has episodes of its own, so a final judgement can avoid those by which a policy was chosen.
+    """
+
+    def __call__(self, policy: Policy, episodes: int | None = None, *, stream: str = "") -> Score: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +42,7 @@ class Judgement:
     score: Score
     merit: float | None
     """Higher is better. None keeps the policy from being the run's best."""
+    verdict: Verdict | None = None
 
 
 class Algorithm(Settings):
@@ -54,7 +60,7 @@ class Algorithm(Settings):
     def policy(self, state: Any) -> Policy:
         """The policy that `state` holds."""
 
-    def default_num_envs(self) -> int:
+    def default_num_envs(self, spec: EnvSpec) -> int:
         """How many copies of the environment to run, unless the user says."""
         return 16
 

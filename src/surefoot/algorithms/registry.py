@@ -11,6 +11,9 @@ ALGORITHMS = {
     "ppo": "surefoot.algorithms.on_policy.ppo:PPO",
     "npg": "surefoot.algorithms.on_policy.npg:NPG",
     "trpo": "surefoot.algorithms.on_policy.trpo:TRPO",
+    "cpo": "surefoot.algorithms.safe.cpo:CPO",
+    "trpo-lagrangian": "surefoot.algorithms.safe.trpo_lagrangian:TRPOLagrangian",
+    "ppo-lagrangian": "surefoot.algorithms.safe.ppo_lagrangian:PPOLagrangian",
 }
 
 

@@ -8,6 +8,10 @@ from surefoot.settings import About
 BatchSteps = Annotated[int, About("Environment steps an update, over all copies.", at_least=1, at_most=2**24)]
 CgDamping = Annotated[float, About("Added to the Fisher matrix's diagonal.", at_least=0)]
 CgSteps = Annotated[int, About("Conjugate-gradient iterations.", at_least=1, at_most=10_000)]
+CostLimit = Annotated[
+    float | tuple[float, ...],
+    About("The most that an episode may cost, on average and undiscounted; one for each cost."),
+]
 CriticEpochs = Annotated[int, About("Passes over each batch to fit the critic.", at_least=1, at_most=1000)]
 CriticLearningRate = Annotated[float, About("Adam's rate for the critic.", above=0)]
 Epochs = Annotated[int, About("Passes over each batch to improve the actor.", at_least=1, at_most=1000)]

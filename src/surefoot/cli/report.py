@@ -27,12 +27,15 @@ class Report:
 def of_run(run: Run) -> Report:
     rate = f" ({run.steps_per_second:,.0f} steps/s once compiled)" if run.steps_per_second else ""
     lines = [f"Trained for {run.steps:,} steps in {run.seconds:,.1f} s{rate}."]
-    if run.score:
+    if run.verdict:
+        lines.append(str(run.verdict))
+    elif run.score:
         lines.append(score_text(run.score))
     if run.out:
         lines += [f"Saved in {run.out}. Next:", *(f"  {command}" for command in _next_commands(run.out, run.steps))]
     data = {"steps": run.steps, "seconds": run.seconds, "steps_per_second": run.steps_per_second, "out": run.out}
-    return Report("\n".join(lines), data | {"eval": run.score and score_data(run.score)})
+    verdict = {"verdict": run.verdict.to_json()} if run.verdict else {}
+    return Report("\n".join(lines), data | {"eval": run.score and score_data(run.score)} | verdict)
 
 
 def score_text(score: Score) -> str:

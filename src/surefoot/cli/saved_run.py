@@ -28,14 +28,14 @@ class Scene:
     """Whether some of `kwargs` only stand for objects."""
     python: str | None = None
     max_steps: int | None = None
+    cost: str | None = None
 
     def needed(self) -> dict[str, Any]:
         """What `eval` must be given again."""
         env = self.env if own_code.is_reference(self.env) else None
         kwargs = again.objects_in(self.kwargs) if self.has_objects else None
-        return {
-            name: value for name, value in (("env", env), ("env_kwargs", kwargs), ("env_python", self.python)) if value
-        }
+        own = {"env": env, "env_kwargs": kwargs, "env_python": self.python, "cost": self.cost}
+        return {name: value for name, value in own.items() if value}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,5 +81,5 @@ class SavedRun:
             if env is None or again.is_same(name, env):
                 kwargs = {key: value for source in sources for key, value in record.get(source, {}).items()}
                 has_objects = any(source in self.not_recorded for source in sources)
-                return Scene(name, kwargs, has_objects, record.get("env_python"), record.get("eval_max_steps"))
+                return Scene(name, kwargs, has_objects, *map(record.get, ("env_python", "eval_max_steps", "cost")))
         return Scene()

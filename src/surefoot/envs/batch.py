@@ -68,7 +68,7 @@ class EnvState(eqx.Module):
     """Where a batch stands. The training loop finds these in an algorithm's state, to check them and to resume."""
 
     inner: PyTree
-    view: View = eqx.field(metadata={"stored_as": ""})  # mypy would read `trees.stored_as("")` as a default.
+    view: View = eqx.field(metadata=trees.stored_as(""))
     episode: Episode
     steps: Int[Array, " copy"]
     """Each copy's transitions over the whole run."""

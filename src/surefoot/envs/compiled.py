@@ -38,7 +38,8 @@ def read_spec(env: Env, log_info: tuple[str, ...]) -> EnvSpec:
             f"{type(env).__name__} gives its mask in `info`, which leaves the first step of an episode without one. "
             "Give it a method action_mask(state) instead."
         )
-    return dataclasses.replace(spec, masked=mask is not None, num_costs=info[COST_KEY].size if COST_KEY in info else 0)
+    num_costs = sum(part.size for part in jax.tree.leaves(info.get(COST_KEY)))
+    return dataclasses.replace(spec, masked=mask is not None, num_costs=num_costs)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

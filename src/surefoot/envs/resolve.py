@@ -5,7 +5,9 @@ from functools import partial
 from typing import Any
 
 from surefoot import own_code
+from surefoot.envs.costs import with_cost
 from surefoot.envs.env import Env
+from surefoot.envs.python.costed import CostFunction
 from surefoot.envs.python.making import Named, call_factory, make_registered, portable_spec, registered_id
 from surefoot.envs.python.pool import Launch
 from surefoot.envs.python.probe import is_vector, modules_of, probe
@@ -23,9 +25,18 @@ LIBRARIES = {
 
 
 def resolve(
-    env: Any, kwargs: Mapping[str, Any], log_info: tuple[str, ...] = (), python: str | None = None
+    env: Any,
+    kwargs: Mapping[str, Any],
+    log_info: tuple[str, ...] = (),
+    python: str | None = None,
+    cost: CostFunction | None = None,
 ) -> tuple[str, Source]:
     """The name that a run records for `env`, and its source. A name with a colon in it is the user's own code."""
+    name, source = _find(env, kwargs, log_info, python)
+    return name, with_cost(source, cost)
+
+
+def _find(env: Any, kwargs: Mapping[str, Any], log_info: tuple[str, ...], python: str | None) -> tuple[str, Source]:
     if python is not None:
         if not isinstance(env, str):
             raise SurefootError("With env_python, give the environment by name, as in my_env.py:MyEnv.")

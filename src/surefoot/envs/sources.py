@@ -74,10 +74,10 @@ class InstanceSource:
     can_pause = True
 
     def __init__(self, env: Any, log_info: tuple[str, ...]) -> None:
-        self._env, (self.spec, _) = env, probe(env, log_info)
+        self.env, (self.spec, _) = env, probe(env, log_info)
 
     def open(self, need: Need) -> Simulator:
-        return SerialCopies([self._env], self.spec, exact=need.exact, owned=False)
+        return SerialCopies([self.env], self.spec, exact=need.exact, owned=False)
 
 
 class FactorySource:
@@ -88,12 +88,12 @@ class FactorySource:
     can_pause = True
 
     def __init__(self, factory: Callable[[], Any], spec: EnvSpec, step_seconds: float, python: str | None) -> None:
-        self._factory, self.spec, self._step_seconds, self._python = factory, spec, step_seconds, python
+        self.factory, self.spec, self._step_seconds, self.python = factory, spec, step_seconds, python
 
     def open(self, need: Need) -> Simulator:
-        launch = Launch(self._factory, self._python, need.pulse)
+        launch = Launch(self.factory, self.python, need.pulse)
         processes = min(need.size, self._useful_processes(need) if need.workers is None else need.workers)
-        if self._python is not None or need.workers:
+        if self.python is not None or need.workers:
             return PooledCopies(launch, self.spec, need.size, max(processes, 1), exact=need.exact)
         local = partial(self._in_process, exact=need.exact)
         if processes > 1:
@@ -103,7 +103,7 @@ class FactorySource:
         return local(need.size)
 
     def _in_process(self, size: int, *, exact: bool) -> Simulator:
-        return SerialCopies(make_copies(self._factory, size), self.spec, exact=exact)
+        return SerialCopies(make_copies(self.factory, size), self.spec, exact=exact)
 
     def _useful_processes(self, need: Need) -> int:
         slow = need.size * self._step_seconds >= _WORTHWHILE_STEP_SECONDS

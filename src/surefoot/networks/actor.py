@@ -26,7 +26,7 @@ class Actor(eqx.Module):
     `to_env` makes the copy that the environment gets.
     """
 
-    network: Network = trees.stored_as("")
+    network: Network = eqx.field(metadata=trees.stored_as(""))
     log_std: Float[Array, " number"] | None
     actions: Space = eqx.field(static=True)
 

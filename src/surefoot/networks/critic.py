@@ -22,7 +22,7 @@ class Critic(eqx.Module):
     moved, and would leave values in no fixed unit.
     """
 
-    network: Network = trees.stored_as("")
+    network: Network = eqx.field(metadata=trees.stored_as(""))
     targets: Moments
 
     @staticmethod

@@ -40,7 +40,7 @@ class Network(eqx.Module):
     """With memory, the head reads the GRU beside the last hidden layer, so what needs no memory need not pass it."""
 
     encoder: StandardEncoder | OwnEncoder
-    hidden: MLP = trees.stored_as("")
+    hidden: MLP = eqx.field(metadata=trees.stored_as(""))
     gru: GRU | None
     head: Dense
 
@@ -72,7 +72,7 @@ class Network(eqx.Module):
         if self.gru is None:
             return self.step(observation, None)
 
-        def advance(memory: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        def advance(memory: Memory, step: tuple[Array, Array | None]) -> tuple[Memory, Array]:
             memory = self._remember(step[0], memory, step[1])
             return memory, memory
 

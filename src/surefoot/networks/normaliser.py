@@ -16,7 +16,7 @@ _LIMIT = 10.0
 class Normaliser(eqx.Module):
     """Standardises each Box that is not an image, and clips it to ±10. Other leaves pass unchanged."""
 
-    moments: tuple[Moments | None, ...] = trees.stored_as("")
+    moments: tuple[Moments | None, ...] = eqx.field(metadata=trees.stored_as(""))
 
     @staticmethod
     def make(observations: Space, *, enabled: bool = True) -> "Normaliser":

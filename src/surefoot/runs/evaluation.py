@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from surefoot.envs.faults import fault_codes, fault_error
+from surefoot.envs.python.costed import CostFunction
 from surefoot.envs.resolve import resolve
 from surefoot.envs.simulator import EnvSpec, Records, Simulator
 from surefoot.envs.sources import CompiledSource, Need, Source
@@ -41,6 +42,7 @@ def evaluate(
     workers: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     env_python: Location | None = None,
+    cost: CostFunction | None = None,
 ) -> Score:
     """Score a policy on fresh episodes. Each has a seed of its own, so more episodes extend the same list.
 
@@ -56,13 +58,14 @@ def evaluate(
         workers: Processes for a Python environment. 0 keeps it in this one, and None chooses by timing it.
         env_kwargs: Arguments for the environment.
         env_python: Another interpreter for the workers.
+        cost: A function (observation, action, next_observation, info) that gives each step's cost, or costs.
     """
     given = locals()
     options = EvalOptions(**{name: given[name] for name in settings_of(EvalOptions) if given[name] is not None})
     controller = load(policy) if isinstance(policy, str | os.PathLike) else policy
     if not (isinstance(controller, Policy) or callable(controller)):
         raise SurefootError(f"evaluate takes a policy, such as run.policy, or a function, not {type(policy).__name__}.")
-    _, source = resolve(env, options.env_kwargs, python=options.env_python)
+    _, source = resolve(env, options.env_kwargs, python=options.env_python, cost=options.cost)
     if isinstance(controller, Policy):
         check_spaces(controller.model.spec, source.spec, "The policy")
     with contextlib.ExitStack() as stack:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,14 +12,15 @@ import filelock
 import numpy as np
 
 from surefoot.errors import SurefootError
+from surefoot.experience.verdict import Verdict
 from surefoot.networks.policy import Policy
 from surefoot.runs.files import arrays_of, read_arrays, replace_file, write_arrays, writing
 from surefoot.runs.policy_file import BEST, LAST, Location, read_policy, write_policy
 from surefoot.runs.recipe import to_toml
 
 CHECKPOINT, CONFIG, METRICS = "checkpoint.safetensors", "config.toml", "metrics.csv"
-EVENTS, SNAPSHOTS = "events.out.tfevents.0.surefoot", "snapshots"
-_FILES = (LAST, BEST, CONFIG, METRICS, EVENTS, CHECKPOINT)
+EVENTS, SNAPSHOTS, VERDICT = "events.out.tfevents.0.surefoot", "snapshots", "verdict.json"
+_FILES = (VERDICT, LAST, BEST, CONFIG, METRICS, EVENTS, CHECKPOINT)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +111,14 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
 
     def write_last(self, policy: Policy, steps: int) -> None:
         write_policy(self.root / LAST, policy, steps=steps)
+
+    def write_verdict(self, verdict: Verdict | None) -> None:
+        """Record the verdict on the last policy, or withdraw one that no longer describes it."""
+        if verdict is None:
+            with writing(self.path / VERDICT):
+                (self.root / VERDICT).unlink(missing_ok=True)
+        else:
+            replace_file(self.root / VERDICT, json.dumps(verdict.to_json(), indent=2).encode())
 
     def write_snapshot(self, policy: Policy, steps: int) -> None:
         with writing(self.path / SNAPSHOTS):

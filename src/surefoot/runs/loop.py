@@ -8,8 +8,10 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from surefoot.algorithms.algorithm import Evaluate, Judgement
+from surefoot.algorithms.algorithm import Evaluate
 from surefoot.errors import SurefootError
+from surefoot.experience.score import Score
+from surefoot.experience.verdict import Verdict
 from surefoot.networks.policy import Policy
 from surefoot.runs.folder import RunFolder, Totals
 from surefoot.runs.log import Log
@@ -97,22 +99,30 @@ class Loop:
             raise
         self._save()
 
-    def conclude(self) -> tuple[Policy, Judgement | None]:
+    def conclude(self) -> tuple[Policy, Score | None, Verdict | None]:
         """The last policy, judged on fresh episodes if the user wants any."""
-        policy, judgement = self._algorithm.policy(self._position[0]), None
+        policy, score, merit, verdict = self._algorithm.policy(self._position[0]), None, None, None
         if self._options.eval_episodes:
             judgement = self._algorithm.judge(policy, self._evaluate, final=True)
-            policy = judgement.policy
+            policy, score, merit = judgement.policy, judgement.score, judgement.merit
+            verdict = judgement.verdict.given_training(self.log.arrays()) if judgement.verdict else None
         if self._folder:
             self._folder.write_last(policy, self.totals.steps)
-            self._folder.offer_best(policy, self.totals.steps, judgement.merit if judgement else None)
-        return policy, judgement
+            self._folder.write_verdict(verdict)
+            self._offer_best(policy, self.totals.steps, merit)
+        return policy, score, verdict
+
+    def _offer_best(self, policy: Policy, steps: int, merit: float | None) -> None:
+        # Where there are limits, a policy that was not shown to meet them must never pass for the best.
+        if self._folder and (merit is not None or not self._algorithm.limits()):
+            self._folder.offer_best(policy, steps, merit)
 
     def _begin(self) -> None:
         if self._folder:
             # The checkpoint holds the settings too, so from the moment that it exists the folder resumes.
             self._folder.write_checkpoint(self._header, self.totals, self._position[0])
             self._folder.write_config(self._header)
+            self._folder.write_verdict(None)
             self._folder.write_last(self._algorithm.policy(self._position[0]), self.totals.steps)
         self.log.begin(self.totals)
 
@@ -165,8 +175,7 @@ class Loop:
         if not due(self._options.eval_every):
             return {}
         judgement = self._algorithm.judge(self._algorithm.policy(state), self._evaluate, final=False)
-        if self._folder:
-            self._folder.offer_best(judgement.policy, steps, judgement.merit)
+        self._offer_best(judgement.policy, steps, judgement.merit)
         return score_columns(judgement.score)
 
     def _called_off(self, callback: Callable[[Update], object], row: Row) -> bool:

@@ -15,6 +15,7 @@ Workers = Annotated[
 ]
 EnvKwargs = Annotated[dict[str, Any], About("Arguments for the environment.")]
 EnvPython = Annotated[str | None, About("Another Python interpreter, for the environment's workers.")]
+Cost = Annotated[Any, About("A function (observation, action, next_observation, info) that gives the cost.", code=True)]
 EpisodeCap = Annotated[
     int | None,
     About("Evaluation cuts an episode here. None is 10,000, unless the environment states a limit.", at_least=1),
@@ -36,6 +37,7 @@ class RunOptions(Settings):
     workers: Workers = None
     env_kwargs: EnvKwargs = eqx.field(default_factory=dict)
     env_python: EnvPython = None
+    cost: Cost = None
     eval_every: Annotated[int | None, About("Steps between evaluations during training.", at_least=1)] = None
     eval_episodes: Annotated[
         int, About("Episodes in each evaluation. 0 skips the one at the end.", at_least=0, at_most=1_000_000)
@@ -60,3 +62,4 @@ class EvalOptions(Settings):
     workers: Workers = None
     env_kwargs: EnvKwargs = eqx.field(default_factory=dict)
     env_python: EnvPython = None
+    cost: Cost = None

@@ -32,7 +32,7 @@ class Plan:
 def make_plan(recipe: Recipe, saved: Mapping[str, Any] | None = None, folder: Path | None = None) -> Plan:
     """The plan of a new run, or of the one in `folder`, whose checkpoint has the header `saved`."""
     options, start = recipe.options, recipe.start_from
-    name, source = resolve(recipe.env, options.env_kwargs, options.log_info, options.env_python)
+    name, source = resolve(recipe.env, options.env_kwargs, options.log_info, options.env_python, options.cost)
     eval_name, eval_source = _evaluation_source(recipe, source)
     recipe = _settled(recipe, source, saved)
     record = recipe.record(name, eval_name)
@@ -56,9 +56,10 @@ def _evaluation_source(recipe: Recipe, training: Source) -> tuple[str | None, So
     if options.eval_every and not options.eval_episodes:
         raise SettingError("eval_every needs eval_episodes to be at least 1.", "eval_episodes")
     if recipe.eval_env is not None:
-        name, source = resolve(recipe.eval_env, options.eval_env_kwargs, python=options.env_python)
+        name, source = resolve(recipe.eval_env, options.eval_env_kwargs, python=options.env_python, cost=options.cost)
     elif options.eval_env_kwargs:
-        _, source = resolve(recipe.env, options.env_kwargs | options.eval_env_kwargs, python=options.env_python)
+        kwargs = options.env_kwargs | options.eval_env_kwargs
+        _, source = resolve(recipe.env, kwargs, python=options.env_python, cost=options.cost)
     if options.eval_every and training.shared and (source is training or recipe.eval_env is recipe.env):
         raise SettingError(
             "Evaluating during training would disturb the one instance that was given. Pass a second as eval_env, "
@@ -77,7 +78,12 @@ def _evaluation_source(recipe: Recipe, training: Source) -> tuple[str | None, So
 def _settled(recipe: Recipe, source: Source, saved: Mapping[str, Any] | None) -> Recipe:
     """The recipe with its open choices made. A saved run keeps those that it made at first."""
     options, before = recipe.options, saved["record"] if saved else {}
-    copies = options.num_envs or before.get("num_envs") or source.fixed_size or recipe.algorithm.default_num_envs()
+    copies = (
+        options.num_envs
+        or before.get("num_envs")
+        or source.fixed_size
+        or recipe.algorithm.default_num_envs(source.spec)
+    )
     chosen: dict[str, Any] = {"num_envs": copies, "horizon": options.horizon or before.get("horizon") or options.steps}
     if saved:
         # A run cannot be shortened to less than it has done, so its record goes on saying how it got there.

@@ -16,6 +16,7 @@ from surefoot.envs.sources import usable_cores
 from surefoot.runs.options import RunOptions
 from surefoot.settings import describe, settings_of
 
+_MAY_BE_CODE = ("algorithm", "env", "eval_env", "cost")
 _PACKAGES = ("surefoot", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium", "mujoco")
 _KWARGS = ("env_kwargs", "eval_env_kwargs")
 
@@ -68,7 +69,7 @@ def own_code_in(record: Mapping[str, Any], cls: type | None = None) -> dict[str,
 
     `cls` is the algorithm's class. Without it, any text that looks like a reference counts.
     """
-    found = {name: record[name] for name in ("algorithm", "env", "eval_env") if own_code.is_reference(record.get(name))}
+    found = {name: record[name] for name in _MAY_BE_CODE if own_code.is_reference(record.get(name))}
     if str(record.get("env_python")).lower() != "none":
         found["env_python"] = record["env_python"]
     known = None if cls is None else settings_of(cls)

@@ -17,6 +17,7 @@ from surefoot.algorithms.schedule import Schedule
 from surefoot.envs.envs import Envs
 from surefoot.errors import SettingError
 from surefoot.experience.score import Score
+from surefoot.experience.verdict import Verdict
 from surefoot.networks.model import Model
 from surefoot.networks.policy import Policy
 from surefoot.runs.evaluation import Evaluator
@@ -51,6 +52,8 @@ class Run:
     score: Score | None
     """The last policy's evaluation, unless `eval_episodes` was 0."""
     out: Path | None
+    verdict: Verdict | None = None
+    """Whether the last policy keeps its cost limits, where the algorithm has any."""
 
 
 class Trainer:
@@ -74,6 +77,8 @@ class Trainer:
         for key in plan.recipe.options.log_info:
             if np.isnan(run.metrics[f"info_{key}"]).all():
                 warnings.warn(f"log_info has {key!r}, which no step's info held. Check its spelling.", stacklevel=3)
+        if run.verdict and run.verdict.status == "not met":
+            warnings.warn("The trained policy has not met its cost limits. See the run's verdict.", stacklevel=3)
         return run
 
     @property
@@ -118,9 +123,10 @@ class Trainer:
                 loop.run(display, self._pulse, callback)
             finally:
                 self._report = lambda: None
-        policy, judgement = loop.conclude()
-        score = judgement.score if judgement else None
-        return Run(policy, loop.log.arrays(), loop.totals.steps, loop.seconds, loop.steps_per_second, score, self._out)
+        policy, score, verdict = loop.conclude()
+        return Run(
+            policy, loop.log.arrays(), loop.totals.steps, loop.seconds, loop.steps_per_second, score, self._out, verdict
+        )
 
 
 def _evaluation_options(options: RunOptions) -> EvalOptions:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from surefoot.algorithms.algorithm import Algorithm
+from surefoot.envs.python.costed import CostFunction
 from surefoot.errors import SettingError
 from surefoot.networks.policy import Policy
 from surefoot.runs.folder import RunFolder
@@ -28,6 +29,7 @@ def train(
     workers: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     env_python: Location | None = None,
+    cost: CostFunction | None = None,
     start_from: Policy | Location | None = None,
     horizon: float | None = None,
     eval_env: Any = None,
@@ -55,6 +57,7 @@ def train(
         workers: Processes for a Python environment. 0 keeps it in this one, and None chooses by timing it.
         env_kwargs: Arguments for the environment.
         env_python: Another interpreter for the workers, which needs only Gymnasium and the environment.
+        cost: A function (observation, action, next_observation, info) that gives each step's cost, or costs.
         start_from: A policy, a policy file or a run folder to fine-tune.
         horizon: Steps over which schedules fall to zero, if that is not `steps`.
         eval_env: Where to evaluate, if not on copies of `env`.

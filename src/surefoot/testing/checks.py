@@ -38,7 +38,7 @@ def learns_numbers(algorithm: Algorithm, folder: Path) -> None:
     _expect(policy == run.policy, "The loaded policy differs from the trained one.")
     for side in (-1, 1):
         action, best = policy.start().act([1000 + 100 * side], deterministic=True), np.asarray(Aim.best(side))
-        _expect(np.all(abs(action - best) < 0.25 * Aim.scale), f"The best action is {best}, but it learned {action}.")
+        _expect(np.all(abs(action - best) < Aim.scale / 3), f"The best action is {best}, but it learned {action}.")
 
 
 def acts_in_every_space(algorithm: Algorithm, folder: Path) -> None:

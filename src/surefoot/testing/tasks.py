@@ -34,15 +34,15 @@ class MaskedChoice(gymnasium.Env[int, int]):
 
 
 class Aim(Env):
-    """One step. The observation is 1000 ± 100; the best action is (2.5 ± 0.25, −30, 3), in awkward bounds."""
+    """One step. The observation is 1000 ± 100; the best action is (2.5 ± 0.15, −30, 3), in awkward bounds."""
 
     observation_space = spaces.Box(-np.inf, np.inf, (1,))
     action_space = spaces.Box(np.array([2, -50, -np.inf], np.float32), np.array([3, 10, np.inf], np.float32))
-    scale = np.array([0.5, 30, 2], np.float32)
+    scale = np.array([0.3, 20, 1.5], np.float32)
 
     @staticmethod
     def best(side: Any) -> Array:
-        return jnp.array([2.5 + 0.25 * side, -30, 3])
+        return jnp.array([2.5 + 0.15 * side, -30, 3])
 
     def reset(self, key: PRNGKeyArray) -> tuple[Array, Array]:
         side = jax.random.rademacher(key, (), float)
@@ -64,7 +64,7 @@ class EverySpace(gymnasium.Env[Any, Any]):
                 whole=spaces.Box(-1, 2, (2,), np.int64),
                 wide=spaces.Box(0, 1000, (1,), np.int32),
                 fine=spaces.Box(0.1, 0.3, (2, 1), np.float64),
-                half=spaces.Box(1.0, np.inf, ()),
+                half=spaces.Box(1.0, np.inf, (1,)),
             ),
         }
         self.action_space = spaces.Dict(common)

@@ -37,16 +37,16 @@ _WORTH_A_CORE = 8192
 class Learner(eqx.Module):
     """What an update changes."""
 
-    model: Model = trees.stored_as("")
-    actor_optimiser: PyTree  # type: ignore[misc]
-    critic_state: CriticState | None  # type: ignore[misc]
+    model: Model = eqx.field(metadata=trees.stored_as(""))
+    actor_optimiser: PyTree
+    critic_state: CriticState | None
 
 
 class OnPolicyState(eqx.Module):
-    learner: Learner = trees.stored_as("")
-    stream: Stream = trees.stored_as("")
-    schedule: Schedule  # type: ignore[misc]
-    key: PRNGKeyArray  # type: ignore[misc]
+    learner: Learner = eqx.field(metadata=trees.stored_as(""))
+    stream: Stream = eqx.field(metadata=trees.stored_as(""))
+    schedule: Schedule
+    key: PRNGKeyArray
 
 
 class AbstractOnPolicy(Algorithm):
@@ -91,11 +91,11 @@ class AbstractOnPolicy(Algorithm):
     def init_optimiser(self, actor: Actor) -> PyTree:
         """Whatever `improve` carries from one update to the next."""
 
-    @abc.abstractmethod
     def improve(
         self, actor: Actor, optimiser: PyTree, samples: Samples, advantage: jax.Array, decay: Scalar, key: PRNGKeyArray
     ) -> tuple[Actor, PyTree, Values]:
         """A better actor, from standardised advantages. `decay` is the schedule's factor."""
+        raise NotImplementedError(f"{type(self).__name__} must supply `improve`, or an `update` that needs none.")
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OnPolicyState:
         model_key, env_key, key = jax.random.split(key, 3)

@@ -7,6 +7,7 @@ from surefoot.algorithms.on_policy.base import room_to_finish
 from surefoot.algorithms.on_policy.natural import AbstractNatural
 from surefoot.algorithms.on_policy.step_rules import NaturalGradient, StepRule
 from surefoot.envs.envs import Envs
+from surefoot.envs.simulator import EnvSpec
 from surefoot.settings import About
 
 
@@ -37,8 +38,8 @@ class NPG(AbstractNatural):
     def centres_advantages(self) -> bool:
         return not self.episodic
 
-    def default_num_envs(self) -> int:
-        return 1 if self.episodic else super().default_num_envs()
+    def default_num_envs(self, spec: EnvSpec) -> int:
+        return 1 if self.episodic else super().default_num_envs(spec)
 
     def rollout_steps(self, envs: Envs) -> tuple[int, int]:
         return (1, room_to_finish(envs)) if self.episodic else super().rollout_steps(envs)

@@ -4,4 +4,11 @@ TASKS = {
     "surefoot/CartPole-v0": "surefoot.envs.tasks.cartpole:CartPole",
     "surefoot/Pendulum-v0": "surefoot.envs.tasks.pendulum:Pendulum",
     "surefoot/Recall-v0": "surefoot.envs.tasks.recall:Recall",
+    "surefoot/PointCircle-v0": "surefoot.envs.tasks.point_circle:PointCircle",
+    "surefoot/HopperVelocity-v0": "surefoot.envs.tasks.velocity:hopper",
+    "surefoot/HalfCheetahVelocity-v0": "surefoot.envs.tasks.velocity:half_cheetah",
+    "surefoot/Walker2dVelocity-v0": "surefoot.envs.tasks.velocity:walker",
+    "surefoot/SwimmerVelocity-v0": "surefoot.envs.tasks.velocity:swimmer",
+    "surefoot/AntVelocity-v0": "surefoot.envs.tasks.velocity:ant",
+    "surefoot/HumanoidVelocity-v0": "surefoot.envs.tasks.velocity:humanoid",
 }

@@ -15,7 +15,10 @@ _MAX_POSITION, _MAX_ANGLE = 2.4, math.radians(12)
 
 
 class CartPole(Env):
-    """The state and the observation are (position, velocity, angle, angular velocity). Each step pays 1."""
+    """Keep a pole upright on a cart. Each step pays 1.
+
+    The state and the observation are (position, velocity, angle, angular velocity).
+    """
 
     def __init__(self, max_episode_steps: int = 500) -> None:
         high = np.array([2 * _MAX_POSITION, np.inf, 2 * _MAX_ANGLE, np.inf], np.float32)

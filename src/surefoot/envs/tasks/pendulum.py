@@ -12,7 +12,10 @@ _MAX_SPIN, _MAX_TORQUE, _DT = 8.0, 2.0, 0.05
 
 
 class Pendulum(Env):
-    """A rod of unit mass and length. The state is (angle from upright, angular velocity); `g` is gravity."""
+    """Swing a pendulum upright and hold it there.
+
+    The rod has unit mass and length. The state is (angle from upright, angular velocity); `g` is gravity.
+    """
 
     def __init__(self, g: float = 10.0, max_episode_steps: int = 200) -> None:
         high = np.array([1, 1, _MAX_SPIN], np.float32)

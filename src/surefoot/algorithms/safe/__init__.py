@@ -1,0 +1,1 @@
+"""Raising the return while mean episode costs stay within limits."""

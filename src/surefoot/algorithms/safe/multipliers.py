@@ -1,0 +1,143 @@
+"""Rules for a Lagrange multiplier: it rises while a cost is over its limit, and falls while it is under."""
+
+from typing import Annotated, Any, Protocol, final, runtime_checkable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PyTree
+
+from surefoot.maths.constrained import PerCost
+from surefoot.maths.descent import adam_direction, adam_init
+from surefoot.settings import About, Settings
+
+Initial = Annotated[float, About("The multiplier's first value.", at_least=0)]
+AdamRate = Annotated[float, About("Roughly how far it moves in an update, whatever the violation.", above=0)]
+Smoothing = Annotated[float, About("The share of the last smoothed value that is kept.", at_least=0, below=1)]
+
+
+@runtime_checkable
+class Multiplier(Protocol):
+    """Any object with these two methods. Each returns the multipliers, one for each cost, and the rule's state."""
+
+    def init(self, limit: PerCost) -> tuple[PerCost, PyTree]: ...
+
+    def update(self, state: Any, cost: PerCost, limit: PerCost) -> tuple[PerCost, PyTree]: ...
+
+
+@final
+class ProjectedMultiplier(Settings):
+    """ν ← max(0, ν + rate·(cost − limit))."""
+
+    rate: Annotated[float, About("The rise for each unit of cost over the limit.", above=0)] = 0.002
+    initial: Initial = 0.0
+
+    def init(self, limit: PerCost) -> tuple[PerCost, PerCost]:
+        value = jnp.full_like(limit, self.initial)
+        return value, value
+
+    def update(self, state: PerCost, cost: PerCost, limit: PerCost) -> tuple[PerCost, PerCost]:
+        value = jnp.maximum(0.0, state + self.rate * (cost - limit))
+        return value, value
+
+
+class AdamState(eqx.Module):
+    position: PerCost
+    moments: PyTree
+
+    @staticmethod
+    def at(position: PerCost) -> "AdamState":
+        return AdamState(position, adam_init(position))
+
+    def climbed(self, excess: PerCost, rate: float, floor: float) -> "AdamState":
+        direction, moments = adam_direction(excess, self.moments)
+        return AdamState(jnp.maximum(floor, self.position + rate * direction), moments)
+
+
+@final
+class AdamMultiplier(Settings):
+    """Adam ascent on ν, clipped at zero, as in OmniSafe."""
+
+    rate: AdamRate = 0.035
+    initial: Initial = 0.001
+
+    def init(self, limit: PerCost) -> tuple[PerCost, AdamState]:
+        state = AdamState.at(jnp.full_like(limit, self.initial))
+        return state.position, state
+
+    def update(self, state: AdamState, cost: PerCost, limit: PerCost) -> tuple[PerCost, AdamState]:
+        state = state.climbed(cost - limit, self.rate, floor=0.0)
+        return state.position, state
+
+
+@final
+class SoftplusMultiplier(Settings):
+    """ν = softplus(u), with Adam ascent on u (Ray et al., 2019).
+
+    The gradient is the excess cost itself. Taken through the softplus, it would stall a small multiplier.
+    """
+
+    rate: AdamRate = 0.05
+    initial: Annotated[float, About("The multiplier's first value.", above=0)] = 1.0
+    floor: Annotated[float, About("The least u, so that a long safe stretch does not delay the response.")] = -5.0
+
+    def init(self, limit: PerCost) -> tuple[PerCost, AdamState]:
+        value = jnp.full_like(limit, self.initial)
+        return value, AdamState.at(value + jnp.log(-jnp.expm1(-value)))
+
+    def update(self, state: AdamState, cost: PerCost, limit: PerCost) -> tuple[PerCost, AdamState]:
+        state = state.climbed(cost - limit, self.rate, self.floor)
+        return jax.nn.softplus(state.position), state
+
+
+class PIDState(eqx.Module):
+    integral: PerCost
+    excess: PerCost
+    history: Float[Array, "delay cost"]
+    """The smoothed cost after each of the last updates, oldest first."""
+    started: Bool[Array, ""]
+
+
+@final
+class PIDMultiplier(Settings):
+    """A PID controller, which damps the overshoot of the plain multiplier (Stooke et al., 2020).
+
+    The gains suit a limit near 25, and scale inversely with the size of the cost.
+    """
+
+    kp: Annotated[float, About("The gain on the smoothed excess cost.", at_least=0)] = 0.1
+    ki: Annotated[float, About("The gain on its running sum.", at_least=0)] = 0.01
+    kd: Annotated[float, About("The gain on a rise in the smoothed cost.", at_least=0)] = 0.01
+    p_smoothing: Smoothing = 0.95
+    d_smoothing: Smoothing = 0.95
+    delay: Annotated[int, About("Over how many updates a rise is measured.", at_least=1, at_most=10_000)] = 10
+    initial: Initial = 0.001
+    cap: Annotated[float | None, About("The largest multiplier.", above=0)] = 100.0
+
+    def init(self, limit: PerCost) -> tuple[PerCost, PIDState]:
+        value, history = jnp.full_like(limit, self.initial), jnp.zeros((self.delay, len(limit)), limit.dtype)
+        return value, PIDState(value, jnp.zeros_like(limit), history, jnp.array(False))
+
+    def update(self, state: PIDState, cost: PerCost, limit: PerCost) -> tuple[PerCost, PIDState]:
+        # A history that began at zero would read the first cost as a sudden rise.
+        history = jnp.where(state.started, state.history, cost)
+        integral = jnp.clip(state.integral + self.ki * (cost - limit), 0.0, self.cap)
+        excess = self.p_smoothing * state.excess + (1 - self.p_smoothing) * (cost - limit)
+        smoothed = self.d_smoothing * history[-1] + (1 - self.d_smoothing) * cost
+        rise = jnp.maximum(0.0, smoothed - history[0])
+        value = jnp.clip(self.kp * excess + integral + self.kd * rise, 0.0, self.cap)
+        return value, PIDState(integral, excess, jnp.concatenate([history[1:], smoothed[None]]), jnp.array(True))
+
+
+MultiplierSetting = Annotated[
+    Multiplier,
+    About(
+        "How the Lagrange multipliers follow the costs.",
+        parts={
+            "pid": PIDMultiplier,
+            "projected": ProjectedMultiplier,
+            "adam": AdamMultiplier,
+            "softplus": SoftplusMultiplier,
+        },
+    ),
+]

@@ -1,0 +1,46 @@
+"""A Gymnasium environment whose cost comes from the user's function."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from surefoot.envs.python.serial import close_env, five_values, two_values
+from surefoot.envs.simulator import COST_KEY
+from surefoot.errors import SurefootError
+
+CostFunction = Callable[[Any, Any, Any, Mapping[str, Any]], Any]
+"""(observation, action, next observation, info) → a cost, or a vector of them."""
+
+
+class Costed:
+    """Puts the function's answer in `info["cost"]`, in place of any cost of the environment's own."""
+
+    def __init__(self, env: Any, cost: CostFunction) -> None:
+        self._env, self._cost, self.spec = env, cost, getattr(env, "spec", None)
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+
+    def reset(self, *, seed: int | None = None) -> tuple[Any, Mapping[str, Any]]:
+        observation, info = two_values(self._env.reset(seed=seed))
+        self._last = copy.deepcopy(observation)  # The environment may write its next one over this.
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        observation, *outcome, info = five_values(self._env.step(action))
+        cost = answer(self._cost, self._last, action, observation, info)
+        self._last = copy.deepcopy(observation)
+        return observation, *outcome, {**info, COST_KEY: cost}
+
+    def close(self) -> None:
+        close_env(self._env)
+
+
+def make_costed(factory: Callable[[], Any], cost: CostFunction) -> Costed:
+    return Costed(factory(), cost)
+
+
+def answer(cost: CostFunction, *step: Any) -> Any:
+    if (value := cost(*step)) is None:
+        raise SurefootError("The cost function returned None. Return a number at every step, zeros included.")
+    return value

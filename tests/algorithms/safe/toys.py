@@ -1,0 +1,49 @@
+import jax
+import jax.numpy as jnp
+from gymnasium import spaces
+
+import surefoot as sf
+
+
+class Throttles(sf.Env):
+    """Ten steps. Each lever pays its position and costs its square, so a limit of d is best spent at sqrt(d / 10)."""
+
+    observation_space = spaces.Box(0.0, 1.0, (1,))
+    max_episode_steps = 10
+
+    def __init__(self, levers=1, fixed_cost=0.0):
+        self.action_space, self.fixed_cost = spaces.Box(-1.0, 1.0, (levers,)), fixed_cost
+
+    def reset(self, key):
+        return jnp.zeros(1), jnp.zeros(1)
+
+    def step(self, state, action, key):
+        state = state + 0.1
+        return state, sf.Outcome(state, action.sum(), state[0] > 0.95, info={"cost": action**2 + self.fixed_cost})
+
+
+class Steady(sf.Env):
+    """Reward 1 and cost 0.2 at each of 50 steps, whatever is done."""
+
+    observation_space = spaces.Box(-1.0, 1.0, (1,))
+    action_space = spaces.Discrete(2)
+    max_episode_steps = 50
+
+    def reset(self, key):
+        return jnp.zeros(()), jax.random.uniform(key, (1,))
+
+    def step(self, state, action, key):
+        return state, sf.Outcome(jax.random.uniform(key, (1,)), 1.0, info={"cost": 0.2})
+
+
+class Gamble(sf.Env):
+    """One step. Action 1 pays 1 and costs 1, so under a limit of 0.7 the best policy is to take it at random."""
+
+    observation_space = spaces.Discrete(1)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, key):
+        return jnp.int32(0), jnp.int32(0)
+
+    def step(self, state, action, key):
+        return state, sf.Outcome(state, action, terminated=True, info={"cost": action})

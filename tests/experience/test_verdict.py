@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from surefoot.experience.score import Score
+from surefoot.experience.verdict import Finding, Verdict
+
+
+def finding(costs, *limits):
+    costs = np.array(costs, float).reshape(-1, len(limits))
+    return Finding(Score(np.zeros(len(costs)), np.ones(len(costs)), costs, np.zeros(len(costs))), limits)
+
+
+def test_the_interval_is_students():
+    costs = [3, 7, 4, 9, 2]
+    np.testing.assert_allclose(finding(costs, 1).intervals[0], stats.ttest_1samp(costs, 0).confidence_interval())
+
+
+@pytest.mark.parametrize(
+    ("costs", "limits", "status"),
+    [
+        ([3, 7, 4, 9, 2], (9,), "met"),
+        ([3, 7, 4, 9, 2], (6,), "undecided"),
+        ([3, 7, 4, 9, 2], (1,), "not met"),
+        ([0, 0], (0,), "met"),
+        ([0], (5,), "undecided"),
+        ([[1, 3], [1, 7]], (2, 6), "undecided"),
+        ([[3, 3], [3, 7]], (2, 6), "not met"),
+    ],
+)
+def test_status(costs, limits, status):
+    assert finding(costs, *limits).status == status
+
+
+def test_a_policy_is_greedy_only_where_that_was_shown_to_be_safe():
+    met, undecided = finding([0, 0], 5), finding([0, 8], 5)
+    assert Verdict(sampling=undecided, greedy=met).deterministic
+    assert not Verdict(sampling=met, greedy=undecided).deterministic
+    assert not Verdict(sampling=undecided, greedy=undecided).deterministic
+
+
+@pytest.mark.parametrize(("costs", "out_of_reach"), [([9] * 20, (0,)), (range(28, 8, -1), ()), ([9, 4] * 10, ())])
+def test_a_limit_is_out_of_reach_only_if_training_had_stopped_approaching_it(costs, out_of_reach):
+    verdict = Verdict(finding([9, 9], 5), finding([9, 9], 5))
+    assert verdict.given_training({"episode_cost": np.array(costs, float)}).out_of_reach == out_of_reach
