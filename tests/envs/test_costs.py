@@ -1,11 +1,14 @@
 """Costs from the user's function."""
 
 import gymnasium
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import surefoot as sf
 from surefoot.cli.main import main
+from surefoot.envs.resolve import resolve
+from surefoot.envs.sources import Need
 
 
 def left(observation):
@@ -44,6 +47,26 @@ def test_the_function_sees_both_ends_of_each_step(env, workers):
 def test_a_bad_cost_function_is_refused(env, cost, message):
     with pytest.raises(sf.SurefootError, match=message):
         sf.evaluate(left, env, cost=cost)
+
+
+def test_reset_and_step_need_not_give_observations_of_one_dtype():
+    class Counter(sf.Env):
+        observation_space, action_space = gymnasium.spaces.Box(0.0, 9.0, (1,)), gymnasium.spaces.Discrete(2)
+        max_episode_steps = 3
+
+        def reset(self, key):
+            return jnp.zeros(1), jnp.array([0])
+
+        def step(self, state, action, key):
+            return state + 0.5, sf.Outcome(state + 0.5, 0.0)
+
+    assert sf.evaluate(left, Counter, episodes=1, cost=lambda observation, *_: observation).mean_costs == [1.5]
+
+
+def test_a_cost_function_does_not_hide_that_copies_are_one_environment():
+    env = gymnasium.make("CartPole-v1")
+    with pytest.raises(sf.SurefootError, match="same environment"):
+        resolve(lambda: env, {}, cost=speed)[1].open(Need(2, workers=0))
 
 
 def test_a_run_with_a_cost_function_asks_for_it_again(tmp_path, capsys):

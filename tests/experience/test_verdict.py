@@ -6,9 +6,9 @@ from surefoot.experience.score import Score
 from surefoot.experience.verdict import Finding, Verdict
 
 
-def finding(costs, *limits):
+def finding(costs, *limits, earns=0.0):
     costs = np.array(costs, float).reshape(-1, len(limits))
-    return Finding(Score(np.zeros(len(costs)), np.ones(len(costs)), costs, np.zeros(len(costs))), limits)
+    return Finding(Score(np.full(len(costs), earns), np.ones(len(costs)), costs, np.zeros(len(costs))), limits)
 
 
 def test_the_interval_is_students():
@@ -39,7 +39,22 @@ def test_a_policy_is_greedy_only_where_that_was_shown_to_be_safe():
     assert not Verdict(sampling=undecided, greedy=undecided).deterministic
 
 
-@pytest.mark.parametrize(("costs", "out_of_reach"), [([9] * 20, (0,)), (range(28, 8, -1), ()), ([9, 4] * 10, ())])
+def test_where_both_modes_met_the_limit_the_higher_return_is_saved():
+    idle, bold = finding([0, 0], 5), finding([4, 4], 5, earns=3)
+    assert not Verdict(sampling=bold, greedy=idle).deterministic
+    assert Verdict(sampling=idle, greedy=bold).deterministic
+    assert Verdict(sampling=finding([0, 8], 5, earns=3), greedy=idle).deterministic
+
+
+def test_an_interval_with_no_width_says_what_the_episodes_could_have_missed():
+    same, varied = finding([0] * 32, 1), finding([0, 0.1] * 16, 1)
+    assert "Up to 11% of episodes could still cost more" in str(Verdict(same, same))
+    assert "could still cost more" not in str(Verdict(varied, varied))
+
+
+@pytest.mark.parametrize(
+    ("costs", "out_of_reach"), [([9] * 20, (0,)), (range(28, 8, -1), ()), ([9, 4] * 10, ()), ([0] + [9] * 19, ())]
+)
 def test_a_limit_is_out_of_reach_only_if_training_had_stopped_approaching_it(costs, out_of_reach):
     verdict = Verdict(finding([9, 9], 5), finding([9, 9], 5))
     assert verdict.given_training({"episode_cost": np.array(costs, float)}).out_of_reach == out_of_reach

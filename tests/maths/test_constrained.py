@@ -103,6 +103,7 @@ def test_the_papers_dual_gives_the_same_step():
                 tight = a / (2 * lam) + big_b * lam / 2 - r * c / s
                 return tight if r + lam * c > 0 else q / (2 * lam) + DELTA * lam
 
+            np.testing.assert_allclose([*found.spare_gain, *found.spare_kl], [a, big_b], atol=1e-10)
             lam = min([np.sqrt(a / big_b), np.sqrt(q / (2 * DELTA))], key=dual)
             np.testing.assert_allclose(found.step, (v - max(0, r + lam * c) / s * w) / lam, atol=1e-8)
             compared += 1
@@ -123,6 +124,7 @@ def test_two_tight_constraints():
         pytest.param((1, 0), 0, G, (0, 0.141421), False, id="on the boundary"),
         pytest.param((0, 0), 0, G, TRPO_STEP, False, id="no cost and a limit of zero"),
         pytest.param((0, 0), 0.1, G, (0, 0), True, id="broken, with no gradient"),
+        pytest.param((1, 0), -1e25, G, TRPO_STEP, False, id="a limit whose square overflows"),
         pytest.param((1, 0), -0.05, (0, 0), (0, 0), False, id="no reward, feasible"),
         pytest.param((1, 0), 0.05, (0, 0), (-0.05, 0.025), False, id="no reward, infeasible"),
         pytest.param((1, 0), -0.05, (3, 0), (0.05, -0.025), False, id="reward along the cost"),

@@ -4,6 +4,8 @@ import contextlib
 import inspect
 from functools import partial
 
+import jax
+import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray, PyTree
 
 from surefoot.envs.env import Env, Outcome
@@ -11,6 +13,7 @@ from surefoot.envs.python.costed import Costed, CostFunction, answer, make_coste
 from surefoot.envs.python.probe import probe
 from surefoot.envs.simulator import COST_KEY
 from surefoot.envs.sources import CompiledSource, FactorySource, InstanceSource, Source
+from surefoot.envs.spaces import Space
 from surefoot.errors import SettingError
 
 
@@ -21,7 +24,7 @@ def with_cost(source: Source, cost: CostFunction | None) -> Source:
     _check_signature(cost)
     log_info = source.spec.log_info
     if isinstance(source, CompiledSource):
-        return CompiledSource(_CostedEnv(source.env, cost), log_info)
+        return CompiledSource(_CostedEnv(source.env, source.spec.observations, cost), log_info)
     if isinstance(source, InstanceSource):
         return InstanceSource(Costed(source.env, cost), log_info)
     if isinstance(source, FactorySource) and source.python is None:
@@ -38,26 +41,36 @@ def with_cost(source: Source, cost: CostFunction | None) -> Source:
 class _CostedEnv(Env):
     """`Costed`, for an environment written in JAX."""
 
-    def __init__(self, env: Env, cost: CostFunction) -> None:
-        self._env, self._cost, self.max_episode_steps = env, cost, env.max_episode_steps
+    def __init__(self, env: Env, observations: Space, cost: CostFunction) -> None:
+        self._env, self._observations, self._cost = env, observations, cost
+        self.max_episode_steps = env.max_episode_steps
         self.observation_space, self.action_space = env.observation_space, env.action_space
 
     def reset(self, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
         state, observation = self._env.reset(key)
-        return {"inner": state, "last": observation}, observation
+        return {"inner": state, "last": self._as_declared(observation)}, observation
 
     def step(self, state: PyTree, action: PyTree, key: PRNGKeyArray) -> tuple[PyTree, Outcome]:
         inner, outcome = self._env.step(state["inner"], action, key)
-        cost = answer(self._cost, state["last"], action, outcome.observation, outcome.info)
-        return {"inner": inner, "last": outcome.observation}, outcome._replace(info={**outcome.info, COST_KEY: cost})
+        observation = self._as_declared(outcome.observation)
+        cost = answer(self._cost, state["last"], action, observation, outcome.info)
+        return {"inner": inner, "last": observation}, outcome._replace(info={**outcome.info, COST_KEY: cost})
 
     def action_mask(self, state: PyTree) -> PyTree:
         return self._env.action_mask(state["inner"])
+
+    def _as_declared(self, observation: PyTree) -> PyTree:
+        """In its space's dtypes. A state must keep one form, but reset and step need not agree on an observation's."""
+        space = self._observations
+        pairs = zip(space.leaves, space.split(observation), strict=True)
+        return space.join([jnp.asarray(part).astype(jax.dtypes.canonicalize_dtype(leaf.dtype)) for leaf, part in pairs])
 
 
 def _check_signature(cost: CostFunction) -> None:
     try:
         inspect.signature(cost).bind(None, None, None, None)
+    except ValueError:
+        pass  # A function from a compiled extension may have no signature to read.
     except TypeError:
         raise SettingError(
             "cost must be a function of (observation, action, next_observation, info).", "cost"

@@ -68,12 +68,16 @@ class Verdict:
     sampling: Finding
     greedy: Finding
     out_of_reach: tuple[int, ...] = ()
-    """The costs whose limits training did not meet, and was no longer approaching."""
+    """The costs whose limits training never met, and was no longer approaching."""
 
     @property
     def deterministic(self) -> bool:
-        """The mode in which the policy is saved: greedy only where that was shown to meet every limit."""
-        return self.greedy.status == "met"
+        """The mode in which the policy is saved: greedy only where that was shown to meet every limit.
+
+        The best policy under a limit is often a random one, so where both modes met them the higher return wins.
+        """
+        outdone = self.sampling.status == "met" and self.sampling.score.mean_return > self.greedy.score.mean_return
+        return self.greedy.status == "met" and not outdone
 
     @property
     def finding(self) -> Finding:
@@ -98,9 +102,18 @@ class Verdict:
             f"  sampling: {self.sampling}",
             f"  greedy:   {self.greedy}",
         ]
+        score, names = self.finding.score, per_cost("cost", len(limits))
+        # An outcome with this chance is missed by every episode one time in 40, as each end of an interval is.
+        unseen = 1 - 0.025 ** (1 / score.episodes)
         lines += [
-            f"  The limit of {limits[i]:g} on {per_cost('cost', len(limits))[i]} looks out of reach: training stayed "
-            "above it and had stopped closing in. Raise it, or check what the cost counts."
+            f"  Every episode had the same {name}, so its interval has no width. Up to {100 * unseen:.2g}% of episodes "
+            "could still cost more; more verdict_episodes would narrow that."
+            for name, status, spread in zip(names, self.finding.statuses, np.ptp(score.costs, axis=0), strict=True)
+            if status == "met" and spread == 0
+        ]
+        lines += [
+            f"  The limit of {limits[i]:g} on {names[i]} looks out of reach: training never got within it, and had "
+            "stopped closing in. Raise it, or check what the cost counts."
             for i in self.out_of_reach
         ]
         return "\n".join(lines)
@@ -117,9 +130,12 @@ class Verdict:
 
 
 def _has_stalled(excess: np.ndarray) -> bool:
-    """Whether the last half of a run was all over the limit, and its last quarter closed under a tenth of the gap."""
+    """Whether a run was always over the limit, and its last quarter closed under a tenth of the gap.
+
+    A limit that was once kept can be reached, however far training then strayed while a multiplier grew.
+    """
     excess = excess[~np.isnan(excess)]
     if len(excess) < 8:
         return False
     *_, third, fourth = np.array_split(excess, 4)
-    return bool(min(third.min(), fourth.min()) > 0 and fourth.mean() > 0.9 * third.mean())
+    return bool(excess.min() > 0 and fourth.mean() > 0.9 * third.mean())

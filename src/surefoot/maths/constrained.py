@@ -37,6 +37,10 @@ class ConstrainedStep(NamedTuple):
     q: Scalar
     r: PerCost
     s: PerCost
+    spare_gain: PerCost
+    """The paper's A = q − r²/s, for each cost alone. Like B, it is 0 for a cost with no gradient."""
+    spare_kl: PerCost
+    """And B = 2δ − c²/s, which is negative where the limit's plane misses the trust region."""
 
 
 def constrained_step(reward: Solution, costs: Solution, gap: PerCost, max_kl: ScalarLike) -> ConstrainedStep:
@@ -80,6 +84,8 @@ def constrained_step(reward: Solution, costs: Solution, gap: PerCost, max_kl: Sc
         q=q,
         r=r,
         s=s,
+        spare_gain=jnp.where(live, jnp.maximum(q - (r * per_cost) ** 2, 0.0), 0.0),
+        spare_kl=jnp.where(live, jnp.maximum(2 * max_kl - unit.gap**2, jnp.finfo(s.dtype).min), 0.0),
     )
 
 

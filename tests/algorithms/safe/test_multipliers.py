@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from surefoot.algorithms.safe.multipliers import AdamMultiplier, PIDMultiplier, ProjectedMultiplier, SoftplusMultiplier
+from surefoot.errors import SettingError
 
 LIMIT = jnp.array([25.0])
 RULES = [PIDMultiplier(), ProjectedMultiplier(), AdamMultiplier(), SoftplusMultiplier()]
@@ -52,3 +53,11 @@ def test_each_cost_has_its_own_multiplier_which_rises_only_over_the_limit(rule):
     assert np.all(np.diff(over) > 0)
     assert np.all(np.diff(under) <= 0)
     assert under.min() >= 0
+
+
+@pytest.mark.parametrize(
+    ("rule", "initial", "bound"), [(SoftplusMultiplier, 1e-3, "floor"), (PIDMultiplier, 101, "cap")]
+)
+def test_a_first_value_that_the_rule_could_not_keep_is_refused(rule, initial, bound):
+    with pytest.raises(SettingError, match=bound):
+        rule(initial=initial)

@@ -1,6 +1,7 @@
 """The safe family's `step` and `update`, fed directly."""
 
 import dataclasses
+import inspect
 from functools import partial
 
 import jax
@@ -14,7 +15,9 @@ from surefoot.algorithms.safe.base import Spending
 from surefoot.envs.envs import Envs
 from surefoot.envs.resolve import resolve
 from surefoot.experience.rollout import collect
+from surefoot.settings import settings_of
 from tests.algorithms.safe.toys import Steady, Throttles
+from tests.experience.walk import Walk
 
 KEY = jax.random.key(0)
 SMALL = {"batch_steps": 400, "hidden_sizes": (4,), "critic_epochs": 1, "gamma": 0.99, "gae_lambda": 0.95}
@@ -92,6 +95,21 @@ def test_spending_counts_whole_episodes_across_batches_and_keeps_its_last_estima
         spending = spending.after(rollout)
         seen.append((spending.cost[0], spending.length, spending.known))
     np.testing.assert_allclose(seen, [(4, 20, 0), (8, 40, 0), (10, 50, 1), (10, 50, 1)], rtol=1e-5)
+
+
+def test_whole_episodes_with_masks_memory_and_no_critic():
+    algorithm = sf.CPO(cost_limit=0, critic=False, recurrent=True, memory_size=2, hidden_sizes=(2,), batch_steps=32)
+    change, values = updated(algorithm, Walk, kind="masked")
+    assert values["gap"] == pytest.approx(0.25)  # What each step costs, however long its episode.
+    assert all(np.isfinite(value).all() for value in (change, *values.values()))
+
+
+@pytest.mark.parametrize("cls", [sf.CPO, sf.TRPOLagrangian, sf.PPOLagrangian])
+def test_each_default_is_that_of_the_nearest_class_to_state_it(cls):
+    # A dataclass takes a field from its first base, even where that only inherits it and the second restates it.
+    for name, setting in settings_of(cls).items():
+        nearest = next(base for base in cls.__mro__ if name in inspect.get_annotations(base))
+        assert setting.default == settings_of(nearest)[name].default, f"Restate {name} in {cls.__name__}."
 
 
 def test_each_critic_is_in_its_own_units_with_its_own_discount_and_the_price_waits_for_an_episode():

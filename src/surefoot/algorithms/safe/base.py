@@ -75,13 +75,24 @@ class AbstractConstrained(AbstractOnPolicy):
         About("Training aims this share below each limit, since it hovers around its aim.", at_least=0, below=1),
     ] = 0.2
     cost_gamma: Annotated[
-        float | None, About("The cost critics' discount; none means gamma.", at_least=0, at_most=1)
+        float | None,
+        About("The costs' discount; none means gamma. It is not read with penalty=reward.", at_least=0, at_most=1),
     ] = None
     cost_gae_lambda: Annotated[
-        float | None, About("gae_lambda for the costs; none means the same.", at_least=0, at_most=1)
+        float | None,
+        About(
+            "gae_lambda for the costs; none means the same. It is not read with penalty=reward, or without a critic.",
+            at_least=0,
+            at_most=1,
+        ),
     ] = None
     verdict_episodes: Annotated[
-        int, About("Fresh episodes, in each mode, for the verdict at the end.", at_least=2, at_most=1_000_000)
+        int,
+        About(
+            "Fresh episodes, in each mode, for the verdict at the end. With eval_episodes=0 there is no verdict.",
+            at_least=2,
+            at_most=1_000_000,
+        ),
     ] = 32
 
     @abc.abstractmethod

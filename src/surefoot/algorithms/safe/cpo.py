@@ -94,6 +94,8 @@ class CPO(AbstractConstrained):
             gap=gap,
             r=proposal.r,
             s=proposal.s,
+            A=proposal.spare_gain,
+            B=proposal.spare_kl,
             expected_cost_rise=rise * spending.length,
         )
         return surrogate.unflatten(search.params), None, values

@@ -1,5 +1,6 @@
 """Rules for a Lagrange multiplier: it rises while a cost is over its limit, and falls while it is under."""
 
+import math
 from typing import Annotated, Any, Protocol, final, runtime_checkable
 
 import equinox as eqx
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
+from surefoot.errors import SettingError
 from surefoot.maths.constrained import PerCost
 from surefoot.maths.descent import adam_direction, adam_init
 from surefoot.settings import About, Settings
@@ -81,6 +83,15 @@ class SoftplusMultiplier(Settings):
     initial: Annotated[float, About("The multiplier's first value.", above=0)] = 1.0
     floor: Annotated[float, About("The least u, so that a long safe stretch does not delay the response.")] = -5.0
 
+    def __check_init__(self) -> None:
+        # The first update would lift such a multiplier to the floor, even under the limit.
+        if (first := self.initial + math.log(-math.expm1(-self.initial))) < self.floor:
+            raise SettingError(
+                f"initial={self.initial:g} starts u at {first:.3g}, below floor={self.floor:g}. Raise initial, or "
+                "lower floor.",
+                "initial",
+            )
+
     def init(self, limit: PerCost) -> tuple[PerCost, AdamState]:
         value = jnp.full_like(limit, self.initial)
         return value, AdamState.at(value + jnp.log(-jnp.expm1(-value)))
@@ -113,6 +124,12 @@ class PIDMultiplier(Settings):
     delay: Annotated[int, About("Over how many updates a rise is measured.", at_least=1, at_most=10_000)] = 10
     initial: Initial = 0.001
     cap: Annotated[float | None, About("The largest multiplier.", above=0)] = 100.0
+
+    def __check_init__(self) -> None:
+        if self.cap is not None and self.initial > self.cap:
+            raise SettingError(
+                f"initial={self.initial:g} is above cap={self.cap:g}. Lower it, or raise cap.", "initial"
+            )
 
     def init(self, limit: PerCost) -> tuple[PerCost, PIDState]:
         value, history = jnp.full_like(limit, self.initial), jnp.zeros((self.delay, len(limit)), limit.dtype)

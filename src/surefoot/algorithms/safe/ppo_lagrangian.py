@@ -21,7 +21,11 @@ class PPOLagrangian(AbstractProximal, AbstractLagrangian):
     """
 
     clip_costs: Annotated[
-        bool, About("Clip the mixed advantage. Otherwise clip the reward's surrogate and leave the costs' unclipped.")
+        bool,
+        About(
+            "With objective=clipped and penalty=objective: true clips the mixed advantage, and false clips the "
+            "reward's surrogate alone."
+        ),
     ] = True
 
     def improve_priced(

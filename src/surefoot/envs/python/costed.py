@@ -20,6 +20,7 @@ class Costed:
     def __init__(self, env: Any, cost: CostFunction) -> None:
         self._env, self._cost, self.spec = env, cost, getattr(env, "spec", None)
         self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.unwrapped = getattr(env, "unwrapped", env)  # By which copies that are one environment are noticed.
 
     def reset(self, *, seed: int | None = None) -> tuple[Any, Mapping[str, Any]]:
         observation, info = two_values(self._env.reset(seed=seed))
