@@ -1,9 +1,13 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from scipy import stats
 
+import surefoot as sf
 from surefoot.experience.score import Score
 from surefoot.experience.verdict import Finding, Verdict
+from tests.algorithms.safe.toys import Steady
 
 
 def finding(costs, *limits, earns=0.0):
@@ -32,6 +36,12 @@ def test_status(costs, limits, status):
     assert finding(costs, *limits).status == status
 
 
+def test_episodes_that_were_cut_short_cannot_show_that_a_limit_is_met():
+    score = sf.evaluate(lambda observation: 0, Steady, episodes=2, max_steps=10)  # Whole ones would cost 10.
+    assert [Finding(score, (limit,)).status for limit in (5, 1)] == ["undecided", "not met"]
+    assert "2 episodes were cut short" in str(Finding(score, (5,)))
+
+
 def test_a_policy_is_greedy_only_where_that_was_shown_to_be_safe():
     met, undecided = finding([0, 0], 5), finding([0, 8], 5)
     assert Verdict(sampling=undecided, greedy=met).deterministic
@@ -43,6 +53,10 @@ def test_where_both_modes_met_the_limit_the_higher_return_is_saved():
     idle, bold = finding([0, 0], 5), finding([4, 4], 5, earns=3)
     assert not Verdict(sampling=bold, greedy=idle).deterministic
     assert Verdict(sampling=idle, greedy=bold).deterministic
+    lucky = dataclasses.replace(
+        idle, score=dataclasses.replace(idle.score, returns=idle.score.returns + np.array([-4, 5]))
+    )
+    assert Verdict(sampling=lucky, greedy=idle).deterministic
     assert Verdict(sampling=finding([0, 8], 5, earns=3), greedy=idle).deterministic
 
 

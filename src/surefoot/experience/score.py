@@ -15,6 +15,8 @@ class Score:
     """Shaped (episode, cost). It has no columns where the environment has no cost."""
     successes: np.ndarray
     """`info["is_success"]` at each episode's last step, or NaN."""
+    cut: int = 0
+    """How many episodes the evaluation stopped before they had ended."""
 
     @property
     def episodes(self) -> int:

@@ -33,7 +33,8 @@ class Finding:
         # Costs are summed from 32-bit steps, so a total that is exactly at its limit may be a rounding above it.
         limits = np.array(self.limits) + 1e-6 * np.abs(self.limits)
         pairs = zip(self.intervals, limits, strict=True)
-        return ["met" if high <= limit else "not met" if low > limit else "undecided" for (low, high), limit in pairs]
+        within: Status = "undecided" if self.score.cut else "met"  # The rest of a cut episode could cost anything.
+        return [within if high <= limit else "not met" if low > limit else "undecided" for (low, high), limit in pairs]
 
     @property
     def status(self) -> Status:
@@ -48,7 +49,8 @@ class Finding:
             f"{name} {mean:.4g} (95% interval {low:.4g} to {high:.4g}) against {limit:g}: {status}"
             for name, mean, (low, high), limit, status in columns
         )
-        return f"return {self.score.mean_return:.5g}; {'; '.join(costs)}"
+        cut = f"; {self.score.cut} episodes were cut short, so raise eval_max_steps" if self.score.cut else ""
+        return f"return {self.score.mean_return:.5g}; {'; '.join(costs)}{cut}"
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -74,9 +76,12 @@ class Verdict:
     def deterministic(self) -> bool:
         """The mode in which the policy is saved: greedy only where that was shown to meet every limit.
 
-        The best policy under a limit is often a random one, so where both modes met them the higher return wins.
+        The best policy under a limit is often a random one, so sampling is kept where it met them too and
+        earned clearly more: by two standard errors.
         """
-        outdone = self.sampling.status == "met" and self.sampling.score.mean_return > self.greedy.score.mean_return
+        sampled, greedy = self.sampling.score.returns, self.greedy.score.returns
+        error = np.sqrt(sampled.var() / len(sampled) + greedy.var() / len(greedy))
+        outdone = self.sampling.status == "met" and sampled.mean() - greedy.mean() > 2 * error
         return self.greedy.status == "met" and not outdone
 
     @property

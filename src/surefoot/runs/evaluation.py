@@ -1,6 +1,7 @@
 """Playing fresh episodes with a policy, or with any function of the observation."""
 
 import contextlib
+import dataclasses
 import os
 import warnings
 import zlib
@@ -107,7 +108,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
                 "Give the environment a time limit, or pass max_steps (eval_max_steps in train).",
                 stacklevel=3,
             )
-        return score
+        return dataclasses.replace(score, cut=cut)
 
     def __enter__(self) -> Self:
         return self
