@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 import surefoot as sf
 from surefoot.envs.spaces import Space
-from surefoot.networks.encoders import StandardEncoder, feature_size
+from surefoot.networks.encoders import Convolution, StandardEncoder, feature_size
 from tests.networks.toys import Lidar, model_for
 
 CAR = spaces.Dict(rays=spaces.Box(0.0, 1.0, (4,)), gear=spaces.Discrete(2))
@@ -22,6 +22,16 @@ def test_discrete_entries_are_one_hot_from_their_start():
     )
     features = encoder_for(space)((jnp.array([-1]), jnp.array([[2, 0]]), jnp.array([[1, 0]])))
     assert features.tolist() == [[1, 0, 0, 0, 1, 0, 1, 0, 1, 0]]
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (4, 2), (3, 1)])
+def test_a_convolution_is_xlas(kernel, stride):
+    random = np.random.default_rng(0)
+    image, weight = (np.float32(random.normal(size=shape)) for shape in [(2, 9, 12, 3), (kernel, kernel, 3, 5)])
+    expected = jax.lax.conv_general_dilated(
+        image, weight, (stride, stride), "VALID", None, None, ("NHWC", "HWIO", "NHWC")
+    )
+    np.testing.assert_allclose(Convolution(weight, jnp.ones(5), stride)(image), jax.nn.relu(expected + 1), atol=1e-5)
 
 
 def test_channels_may_come_first_or_last():

@@ -40,9 +40,13 @@ class Convolution(eqx.Module):
     stride: int = eqx.field(static=True)
 
     def __call__(self, image: Float[Array, "batch height width in"]) -> Array:
-        layout = ("NHWC", "HWIO", "NHWC")
-        out = jax.lax.conv_general_dilated(image, self.weight, (self.stride,) * 2, "VALID", dimension_numbers=layout)
-        return jax.nn.relu(out + self.bias)
+        # Patches times a matrix: inside a loop on the CPU, XLA's own convolution has a gradient several times slower.
+        kernel = len(self.weight)
+        for axis in (2, 1):
+            span = image.shape[axis] - kernel + 1
+            shifts = [jax.lax.slice_in_dim(image, start, start + span, self.stride, axis) for start in range(kernel)]
+            image = jnp.concatenate(shifts, axis=-1)
+        return jax.nn.relu(image @ self.weight.reshape(-1, len(self.bias)) + self.bias)
 
 
 class StandardEncoder(eqx.Module):
