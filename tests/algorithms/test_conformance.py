@@ -23,8 +23,8 @@ ALGORITHMS = {
     "ppo": sf.PPO(**SMALL, **QUICK_PPO),
     "reinforce": sf.VPG(**SMALL, critic=False, learning_rate=0.02),
     "recurrent-trpo": sf.TRPO(**SMALL, **MEMORY, fisher_fraction=0.5),
-    "cpo": sf.CPO(**SMALL, cost_limit=0),
-    "trpo-lagrangian": sf.TRPOLagrangian(**SMALL, cost_limit=0),
+    "cpo": sf.CPO(**SMALL, cost_limit=0, critic_learning_rate=0.003),
+    "trpo-lagrangian": sf.TRPOLagrangian(**SMALL, cost_limit=0, critic_learning_rate=0.003),
     "ppo-lagrangian": sf.PPOLagrangian(**SMALL, **MEMORY, **QUICK_PPO, cost_limit=0),
     "own": AWR(batch_steps=256),
 }

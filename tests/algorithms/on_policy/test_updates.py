@@ -231,7 +231,7 @@ def test_episodic_npg_steps_along_the_return_less_the_old_baseline():
         textbook(learner.model, rollout, slow_advantages(learner.model, rollout, 0.9, 1.0), 0.0)
     )
     x = np.linalg.solve(fisher + 0.1 * np.eye(len(fisher)), gradient)
-    assert (algorithm.default_num_envs(), algorithm.rollout_steps(walk())) == (1, (1, 5))
+    assert (algorithm.default_num_envs(walk().spec), algorithm.rollout_steps(walk())) == (1, (1, 5))
     close(movement(learner, update(algorithm, learner, rollout)[0]), np.sqrt(0.02 / (gradient @ x)) * x, 1e-8)
 
 

@@ -74,7 +74,11 @@ def tight():
     lam = np.sqrt(a / b)
     nu = (r + lam * c) / s
     columns = {"case": 1, "gap": c, "q": q, "r": r, "s": s, "A": a, "B": b, "kl_multiplier": lam, "multiplier": nu}
-    return tiny(sf.CPO, cost_limit=known.cost - c * known.length, shrink=0.8, **NATURAL), (v - nu * w) / lam, columns
+    return (
+        tiny(sf.CPO, cost_limit=known.cost - c * known.length, shrink=0.8, margin_rate=0, **NATURAL),
+        (v - nu * w) / lam,
+        columns,
+    )
 
 
 def moved(algorithm, decay=1.0):

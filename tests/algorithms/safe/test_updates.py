@@ -21,6 +21,7 @@ from tests.experience.walk import Walk
 
 KEY = jax.random.key(0)
 SMALL = {"batch_steps": 400, "hidden_sizes": (4,), "critic_epochs": 1, "gamma": 0.99, "gae_lambda": 0.95}
+SMALL |= {"initial_std": 1.0, "max_kl": 0.01}
 NO_PRICE = sf.ProjectedMultiplier()
 
 
@@ -100,7 +101,7 @@ def test_spending_counts_whole_episodes_across_batches_and_keeps_its_last_estima
 def test_whole_episodes_with_masks_memory_and_no_critic():
     algorithm = sf.CPO(cost_limit=0, critic=False, recurrent=True, memory_size=2, hidden_sizes=(2,), batch_steps=32)
     change, values = updated(algorithm, Walk, kind="masked")
-    assert values["gap"] == pytest.approx(0.25)  # What each step costs, however long its episode.
+    assert values["gap"] == pytest.approx(0.25 * (1 + algorithm.margin_rate))  # A step's cost, and the margin on it.
     assert all(np.isfinite(value).all() for value in (change, *values.values()))
 
 
@@ -114,7 +115,7 @@ def test_each_default_is_that_of_the_nearest_class_to_state_it(cls):
 
 def test_each_critic_is_in_its_own_units_with_its_own_discount_and_the_price_waits_for_an_episode():
     envs = envs_of(Steady, copies=16)
-    settings = {"batch_steps": 16 * 20, "hidden_sizes": (4,), "gamma": 0.9, "cost_gamma": 0.5}
+    settings = {"batch_steps": 16 * 20, "hidden_sizes": (4,), "gamma": 0.9, "cost_gamma": 0.5, "schedule": "constant"}
     algorithm = sf.TRPOLagrangian(cost_limit=0, multiplier=sf.ProjectedMultiplier(rate=0.01), **settings)
 
     def train(key):

@@ -26,8 +26,12 @@ class CPO(AbstractConstrained):
     Achiam et al. (2017). It stays near its limits throughout training, and has no multiplier to tune.
     """
 
+    gamma: words.Gamma = 0.995
+    gae_lambda: words.GaeLambda = 0.97
     batch_steps: words.BatchSteps = 4096
-    max_kl: words.MaxKl = 0.01
+    initial_std: words.InitialStd = 0.6
+    schedule: words.ScheduleDecay = "linear"
+    max_kl: words.MaxKl = 0.02
     cg_steps: words.CgSteps = 10
     cg_damping: words.CgDamping = 0.1
     fisher_fraction: words.FisherFraction = 1.0
@@ -35,7 +39,7 @@ class CPO(AbstractConstrained):
     tries: Tries = 10
     margin_rate: Annotated[
         float, About("How fast a margin grows under lasting violations, to tighten the limit. 0 is off.", at_least=0)
-    ] = 0.0
+    ] = 0.03
     cost_tolerance: Annotated[
         float, About("How far past its slack the line search lets an episode's cost rise.", at_least=0)
     ] = 0.0

@@ -4,6 +4,7 @@ from typing import Annotated, final
 
 from jaxtyping import Array, PRNGKeyArray, PyTree, Scalar
 
+from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.on_policy.proximal import AbstractProximal
 from surefoot.algorithms.safe.base import SafeLearner
 from surefoot.algorithms.safe.lagrangian import AbstractLagrangian
@@ -20,6 +21,8 @@ class PPOLagrangian(AbstractProximal, AbstractLagrangian):
     Ray et al. (2019), with the PID multiplier of Stooke et al. (2020) by default.
     """
 
+    gamma: words.Gamma = 0.995
+    initial_std: words.InitialStd = 0.6
     clip_costs: Annotated[
         bool,
         About(

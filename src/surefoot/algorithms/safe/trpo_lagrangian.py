@@ -15,7 +15,12 @@ class TRPOLagrangian(AbstractNatural, AbstractLagrangian):
     Ray et al. (2019), with the PID multiplier of Stooke et al. (2020) by default.
     """
 
+    gamma: words.Gamma = 0.995
+    gae_lambda: words.GaeLambda = 0.97
     batch_steps: words.BatchSteps = 4096
+    initial_std: words.InitialStd = 0.6
+    schedule: words.ScheduleDecay = "linear"
+    max_kl: words.MaxKl = 0.02
     step_rule: StepRuleSetting = TrustRegion()
 
     @property
