@@ -21,7 +21,6 @@ from surefoot.envs.batch import Leaves, Result, View
 from surefoot.envs.simulator import EnvSpec, Simulator
 
 Value = TypeVar("Value")
-_POLL_SECONDS = 0.2
 
 
 class Server:
@@ -72,14 +71,7 @@ class Server:
             raise RuntimeError("The program was abandoned.")
 
     def _serve(self, pulse: Callable[[], None]) -> None:
-        while True:
-            try:
-                work = self._requests.get(timeout=_POLL_SECONDS)
-            except queue.Empty:
-                pulse()
-                continue
-            if work is None:
-                return
+        while (work := self._requests.get()) is not None:
             pulse()
             work()
             self._replies.put(None)

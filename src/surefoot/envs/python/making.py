@@ -55,8 +55,8 @@ def portable_spec(name: str) -> Any:
 
 def make_registered(spec: Any, kwargs: Mapping[str, Any]) -> Any:
     try:
-        # The probe makes the checks that matter, and the checker's wrapper would slow every step.
-        return gymnasium.make(spec, **{"disable_env_checker": True, **kwargs})
+        # The probe makes the checks that matter, and Gymnasium's two checking wrappers would slow every step.
+        return gymnasium.make(dataclasses.replace(spec, order_enforce=False), **{"disable_env_checker": True, **kwargs})
     except gymnasium.error.DependencyNotInstalled as error:
         extra = next((extra for extra in ("mujoco", "box2d") if extra in str(spec.entry_point)), None)
         raise (missing_extra(spec.id, extra) if extra else SurefootError(f"Cannot make {spec.id}: {error}")) from None

@@ -15,7 +15,7 @@ from surefoot.envs.simulator import EnvSpec
 
 PROBE, OPEN, RESET, STEP, DONE, FAILED = range(6)
 _HEADER = struct.Struct("<BQ")
-_WATCH_SECONDS = 500e-6
+_WATCH_SECONDS = 3e-3
 
 
 class Wire:
