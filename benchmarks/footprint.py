@@ -32,7 +32,6 @@ def cold(args):
         "surefoot --help": [sys.executable, "-m", "surefoot", "--help"],
         "surefoot train trpo CartPole-v1": [*TRAIN, "CartPole-v1"],
         "sb3-contrib, 16 copies (the speed benchmark's settings)": [*peer, "--cold"],
-        "sb3-contrib, its defaults": [*peer, "--defaults"],
     }
     for name, command in commands.items():
         print(f"{name}: {measure(command)[0]:.2f} s", flush=True)

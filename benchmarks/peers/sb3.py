@@ -1,6 +1,6 @@
 """Stable-Baselines3's PPO and sb3-contrib's TRPO, timed. Prints one JSON object.
 
-python benchmarks/peers/sb3.py {trpo,ppo} ENV STEPS [--defaults] [--threads N] [--subprocess]
+python benchmarks/peers/sb3.py {trpo,ppo} ENV STEPS [--cold] [--threads N] [--subprocess]
 """
 
 import argparse
@@ -25,7 +25,6 @@ def main():
     parser.add_argument("algorithm", choices=SETTINGS)
     parser.add_argument("env")
     parser.add_argument("steps", type=int)
-    parser.add_argument("--defaults", action="store_true", help="the library's own settings, with no warm-up")
     parser.add_argument("--cold", action="store_true", help="no warm-up")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--subprocess", action="store_true")
@@ -33,12 +32,9 @@ def main():
     if args.threads:
         torch.set_num_threads(args.threads)
     cls, settings = SETTINGS[args.algorithm]
-    if args.defaults:
-        model = cls("MlpPolicy", args.env, seed=0, device="cpu")
-    else:
-        env = make_vec_env(args.env, COPIES, seed=0, vec_env_cls=SubprocVecEnv if args.subprocess else None)
-        model = cls("MlpPolicy", env, seed=0, device="cpu", **settings)
-    if not (args.defaults or args.cold):
+    env = make_vec_env(args.env, COPIES, seed=0, vec_env_cls=SubprocVecEnv if args.subprocess else None)
+    model = cls("MlpPolicy", env, seed=0, device="cpu", **settings)
+    if not args.cold:
         model.learn(1)
     before, started = model.num_timesteps, time.perf_counter()
     model.learn(args.steps, reset_num_timesteps=False)
