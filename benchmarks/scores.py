@@ -1,6 +1,6 @@
 """What default settings learn: the last policy, on fresh episodes, for seeds 0, 1, 2, ...
 
-python benchmarks/scores.py [ROW ...] [--jobs N]
+python benchmarks/scores.py [ROW ...] [--jobs N] [--out FOLDER]
 """
 
 import argparse
@@ -9,6 +9,7 @@ import multiprocessing
 import statistics
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import surefoot as sf
 
@@ -46,9 +47,10 @@ for robot, least in (("Hopper", "1,500"), ("HalfCheetah", "1,650")):
     ROWS[f"trpo-{robot.lower()}-velocity"] = Row("TRPO", env, 1_000_000, 3, "none", 20, sampling=True)
 
 
-def score(row, seed):
-    algorithm = getattr(sf, row.algorithm)(**row.settings)
-    run = sf.train(algorithm, row.env, steps=row.steps, seed=seed, workers=0, eval_episodes=0, progress=False)
+def score(name, seed, folder):
+    row = ROWS[name]
+    algorithm, out = getattr(sf, row.algorithm)(**row.settings), folder and folder / f"{name}-{seed}"
+    run = sf.train(algorithm, row.env, steps=row.steps, seed=seed, out=out, workers=0, eval_episodes=0, progress=False)
     found = sf.evaluate(
         run.policy, row.env, episodes=row.episodes, seed=1000 + seed, deterministic=not row.sampling, workers=0
     )
@@ -66,10 +68,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; all by default")
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time")
+    parser.add_argument("--out", type=Path, help="keep the run folders here")
     args = parser.parse_args()
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
         jobs = {
-            name: [pool.submit(score, ROWS[name], s) for s in range(ROWS[name].seeds)] for name in args.rows or ROWS
+            name: [pool.submit(score, name, seed, args.out) for seed in range(ROWS[name].seeds)]
+            for name in args.rows or ROWS
         }
         for name, seeds in jobs.items():
             results = [job.result() for job in seeds]

@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from surefoot.algorithms.algorithm import Algorithm
+    from surefoot.algorithms.off_policy.ddpg import DDPG
+    from surefoot.algorithms.off_policy.sac import SAC
+    from surefoot.algorithms.off_policy.td3 import TD3
     from surefoot.algorithms.on_policy.a2c import A2C
     from surefoot.algorithms.on_policy.npg import NPG
     from surefoot.algorithms.on_policy.ppo import PPO
@@ -47,6 +50,9 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "algorithms.algorithm": ["Algorithm"],
+    "algorithms.off_policy.ddpg": ["DDPG"],
+    "algorithms.off_policy.sac": ["SAC"],
+    "algorithms.off_policy.td3": ["TD3"],
     "algorithms.on_policy.a2c": ["A2C"],
     "algorithms.on_policy.npg": ["NPG"],
     "algorithms.on_policy.ppo": ["PPO"],
@@ -73,7 +79,8 @@ _HOMES = {
 }
 
 __all__ = [
-    "A2C", "CPO", "NPG", "PPO", "TRPO", "VPG", "AdamDirection", "AdamMultiplier", "Algorithm", "Env", "ExplicitFisher",
+    "A2C", "CPO", "DDPG", "NPG", "PPO", "SAC", "TD3", "TRPO", "VPG",
+    "AdamDirection", "AdamMultiplier", "Algorithm", "Env", "ExplicitFisher",
     "HessianNoise", "LocalProblem", "NaturalGradient", "NormalisedGradient", "Outcome", "PIDMultiplier",
     "PPOLagrangian", "Policy", "ProjectedMultiplier", "Run", "Score", "SoftplusMultiplier", "StepRule", "SurefootError",
     "TRPOLagrangian", "TrustRegion", "Update", "evaluate", "load", "natural_gradient_step", "resume", "save", "train",

@@ -13,6 +13,8 @@ from surefoot.algorithms import registry
 
 SMALL = {"batch_steps": 256, "hidden_sizes": (16,), "critic_epochs": 4}
 MEMORY = {"recurrent": True, "memory_size": 8, "sequence_length": 8}
+REPLAY = {"hidden_sizes": (16,), "minibatch_size": 32, "batch_steps": 256, "updates_per_step": 0.25, "tau": 0.05}
+REPLAY |= {"warmup_steps": 256, "replay_size": 900, "learning_rate": 0.001, "critic_learning_rate": 0.01}
 QUICK_PPO = {"epochs": 4, "minibatch_size": 64, "learning_rate": 0.003, "critic_learning_rate": 0.003}
 
 ALGORITHMS = {
@@ -26,6 +28,9 @@ ALGORITHMS = {
     "cpo": sf.CPO(**SMALL, cost_limit=0, critic_learning_rate=0.003),
     "trpo-lagrangian": sf.TRPOLagrangian(**SMALL, cost_limit=0, critic_learning_rate=0.003),
     "ppo-lagrangian": sf.PPOLagrangian(**SMALL, **MEMORY, **QUICK_PPO, cost_limit=0),
+    "ddpg": sf.DDPG(**REPLAY, n_step=3),
+    "td3": sf.TD3(**REPLAY, cost_limit=0),
+    "sac": sf.SAC(**REPLAY, initial_temperature=0.01),
     "own": AWR(batch_steps=256),
 }
 

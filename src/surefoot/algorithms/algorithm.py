@@ -60,6 +60,11 @@ class Algorithm(Settings):
     def policy(self, state: Any) -> Policy:
         """The policy that `state` holds."""
 
+    @classmethod
+    def refusal(cls, spec: EnvSpec) -> str | None:
+        """Why the algorithm cannot serve an environment, to follow its name in a sentence; or None if it can."""
+        return None
+
     def default_num_envs(self, spec: EnvSpec) -> int:
         """How many copies of the environment to run, unless the user says."""
         return 16

@@ -14,6 +14,9 @@ ALGORITHMS = {
     "cpo": "surefoot.algorithms.safe.cpo:CPO",
     "trpo-lagrangian": "surefoot.algorithms.safe.trpo_lagrangian:TRPOLagrangian",
     "ppo-lagrangian": "surefoot.algorithms.safe.ppo_lagrangian:PPOLagrangian",
+    "ddpg": "surefoot.algorithms.off_policy.ddpg:DDPG",
+    "td3": "surefoot.algorithms.off_policy.td3:TD3",
+    "sac": "surefoot.algorithms.off_policy.sac:SAC",
 }
 
 
@@ -31,6 +34,13 @@ def name_of(algorithm: Any) -> str:
     """The name that a run records: a short one, or a reference to the user's own code."""
     reference = own_code.reference_to(algorithm)
     return next((name for name, known in ALGORITHMS.items() if known == reference), reference)
+
+
+def require_fit(algorithm: Any, spec: Any) -> None:
+    """Refuse an environment that an algorithm cannot serve, with the names of those that can."""
+    if reason := algorithm.refusal(spec):
+        able = [cls.__name__ for cls in map(shipped, ALGORITHMS) if not cls.refusal(spec)]
+        raise SurefootError(f"{type(algorithm).__name__} {reason} These can take it as it is: {', '.join(able)}.")
 
 
 def _letters(name: str) -> str:

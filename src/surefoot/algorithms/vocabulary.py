@@ -1,8 +1,9 @@
 """Settings that several algorithms have. One idea has one name, one scale and one description in all of them."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from surefoot.algorithms.schedule import Decay
+from surefoot.networks.layers import Activation
 from surefoot.settings import About
 
 BatchSteps = Annotated[int, About("Environment steps an update, over all copies.", at_least=1, at_most=2**24)]
@@ -14,14 +15,21 @@ CostLimit = Annotated[
 ]
 CriticEpochs = Annotated[int, About("Passes over each batch to fit the critic.", at_least=1, at_most=1000)]
 CriticLearningRate = Annotated[float, About("Adam's rate for the critic.", above=0)]
+Encoder = Annotated[Any, About("Your own Equinox network, to go before the hidden layers.", code=True)]
 Epochs = Annotated[int, About("Passes over each batch to improve the actor.", at_least=1, at_most=1000)]
 FisherFraction = Annotated[float, About("The share of each batch that Fisher products use.", above=0, at_most=1)]
 GaeLambda = Annotated[float, About("From one-step advantages (0) to whole returns (1).", at_least=0, at_most=1)]
 Gamma = Annotated[float, About("The discount.", at_least=0, at_most=1)]
+HiddenActivation = Annotated[Activation, About("The hidden layers' activation.")]
+HiddenSizes = Annotated[
+    tuple[int, ...], About("Widths of the actor's hidden layers, and the critic's.", at_least=1, at_most=16_384)
+]
 InitialStd = Annotated[float, About("The first spread of continuous actions, where their bounds are ±1.", above=0)]
 LearningRate = Annotated[float, About("Adam's rate for the actor. `schedule` makes it fall.", above=0)]
 MaxGradientNorm = Annotated[float | None, About("Gradients are shortened to this norm before Adam.", above=0)]
 MaxKl = Annotated[float, About("The limit on an update's KL divergence, as a mean per state.", above=0)]
 MinibatchSize = Annotated[int | None, About("Steps in a minibatch; none means the whole batch.", at_least=1)]
+NoiseStd = Annotated[float, About("The spread of exploration noise, where the actions' bounds are ±1.", at_least=0)]
+NormaliseObservations = Annotated[bool, About("Standardise observations by their running moments.")]
 ScheduleDecay = Annotated[Decay, About("How learning rates and a trust region fall to zero over the horizon.")]
 ValueLoss = Annotated[Literal["plain", "huber", "clipped"], About("The critic's loss.")]

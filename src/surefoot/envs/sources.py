@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
@@ -14,6 +13,7 @@ from surefoot.envs.python.probe import probe
 from surefoot.envs.python.serial import SerialCopies, make_copies, same_environment
 from surefoot.envs.python.vector import VectorCopies, probe_vector
 from surefoot.envs.simulator import EnvSpec, Simulator
+from surefoot.machine import usable_cores
 
 _WORTHWHILE_STEP_SECONDS = 400e-6
 """A step of all copies must take this long before sharing it out beats the messages that doing so costs."""
@@ -126,8 +126,3 @@ class VectorSource:
         if env is self._env and not self.shared:
             raise same_environment()
         return VectorCopies(env, self.spec, exact=need.exact, owned=not self.shared)
-
-
-def usable_cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

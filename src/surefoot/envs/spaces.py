@@ -15,6 +15,8 @@ from surefoot.errors import SurefootError
 _KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
 _MOST_INTEGER_CHOICES = 64
 _INT32 = np.iinfo(np.int32)
+NO_BOUND = 1e30
+"""A bound this large stands for infinity."""
 
 Path = tuple[str | int, ...]
 
@@ -48,6 +50,12 @@ class Leaf:
     @cached_property
     def is_float(self) -> bool:
         return np.dtype(self.dtype).kind == "f"
+
+    @cached_property
+    def bounded(self) -> np.ndarray:
+        """Which entries have both bounds. Gymnasium writes an integer Box's infinite ones as its dtype's limits."""
+        infinite = NO_BOUND if self.is_float else _INT32.max
+        return (self.low.astype(np.float64) > -infinite) & (self.high.astype(np.float64) < infinite)
 
     @cached_property
     def is_image(self) -> bool:
@@ -111,6 +119,10 @@ class Space:
         if not leaves:
             raise SurefootError(f"The {role} space {space} is empty. Give it at least one entry.")
         return Space(tuple(leaves), nesting)
+
+    @property
+    def size(self) -> int:
+        return sum(leaf.size for leaf in self.leaves)
 
     def split(self, value: Any) -> list[Any]:
         """The leaves of a value that is nested as the environment nests it."""

@@ -1,19 +1,23 @@
 """Collecting on-policy experience."""
 
+from collections.abc import Callable
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, PRNGKeyArray
+from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
 from surefoot import trees
-from surefoot.envs.batch import Batch, EnvState, Leaves, Transition, View
+from surefoot.envs.batch import Batch, EnvState, Transition, View
 from surefoot.maths.average import Average
-from surefoot.maths.distributions import Joint
-from surefoot.networks.model import Model
+from surefoot.networks.model import AbstractModel
 from surefoot.networks.network import Memory
 
-Chance = tuple[Leaves, PRNGKeyArray]
+Chance = tuple[PyTree, PRNGKeyArray]
 """A step's randomness: noise for the action, and a key for the environment."""
+Behaviour = Callable[[Any, PyTree, "Stream"], tuple[PyTree, Memory]]
+"""(the actor's distribution, its noise, the stream) → the action to take, and what to remember."""
 
 
 class Stream(eqx.Module):
@@ -23,7 +27,7 @@ class Stream(eqx.Module):
     memory: Memory
 
     @staticmethod
-    def start(batch: Batch, model: Model, key: PRNGKeyArray) -> "Stream":
+    def start(batch: Batch, model: AbstractModel, key: PRNGKeyArray) -> "Stream":
         return Stream(batch.reset(key), model.actor.network.blank_memory(batch.size))
 
 
@@ -34,7 +38,7 @@ class Rollout(eqx.Module):
     first: Bool[Array, "time copy"]
     memory: Memory
     """The actor's, before each step."""
-    action: Leaves
+    action: PyTree
     transition: Transition
     axis_name: str | None = eqx.field(static=True, default=None)
     """The axis over which this is one shard of a larger rollout. Every shard's update takes the same key."""
@@ -45,21 +49,30 @@ class Rollout(eqx.Module):
 
 
 def collect(
-    batch: Batch, model: Model, stream: Stream, steps: int, key: PRNGKeyArray, *, finish_within: int = 0
+    batch: Batch,
+    model: AbstractModel,
+    stream: Stream,
+    steps: int,
+    key: PRNGKeyArray,
+    *,
+    finish_within: int = 0,
+    behaviour: Behaviour | None = None,
 ) -> tuple[Stream, Rollout]:
-    """Take `steps` steps in each copy, sampling from the model's actor.
+    """Take `steps` steps in each copy, sampling from the model's actor unless there is another `behaviour`.
 
     With `finish_within`, each copy then plays on to the end of its episode, for up to that many more steps, and waits
     for the others. The rollout has room for all of those steps, and the ones not taken are not valid.
     """
 
-    def decide(stream: Stream) -> tuple[Joint, Memory]:
+    def decide(stream: Stream) -> tuple[Any, Memory]:
         view = stream.env.view
         return model.actor.step(model.normaliser(view.observation), view.mask, stream.memory, stream.env.first)
 
     def step(stream: Stream, chance: Chance, active: Array | None = None) -> tuple[Stream, Rollout]:
         (distribution, memory), (noise, env_key) = decide(stream), chance
-        action = distribution.shape_noise(noise)
+        action, memory = (
+            behaviour(distribution, noise, stream) if behaviour else (distribution.shape_noise(noise), memory)
+        )
         env, transition = batch.step(stream.env, model.actor.to_env(action), env_key, active)
         return Stream(env, memory), Rollout(stream.env.view, stream.env.first, stream.memory, action, transition)
 

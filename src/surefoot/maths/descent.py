@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree, Scalar, ScalarLike
+from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree, Scalar, ScalarLike
 
 from surefoot import trees
 from surefoot.maths.average import Average
@@ -35,6 +35,15 @@ def adam_direction(gradient: Params, moments: PyTree, max_norm: float | None = N
         scale = max_norm / jnp.maximum(optax.tree.norm(gradient), max_norm)
         gradient = jax.tree.map(lambda part: scale * part, gradient)
     return _ADAM.update(gradient, moments)
+
+
+def adam_step(
+    loss: Callable[[Params], tuple[Scalar, Values]], params: Params, moments: PyTree, rate: ArrayLike
+) -> tuple[Params, PyTree, Values]:
+    """One step down `loss`: the new parameters and moments, and the values that the loss reported."""
+    gradient, values = jax.grad(loss, has_aux=True)(params)
+    direction, moments = adam_direction(gradient, moments)
+    return jax.tree.map(lambda old, change: old - rate * change, params, direction), moments, values
 
 
 def shuffle(valid: Bool[Array, " row"], epochs: int, key: PRNGKeyArray) -> Int[Array, "epoch row"]:

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, ScalarLike
+from jaxtyping import Array, Bool, Float, Int, ScalarLike
 
 
 def gae(
@@ -32,3 +32,21 @@ def gae(
         return advantage, advantage
 
     return jax.lax.scan(look_back, jnp.zeros_like(td_error[0]), (td_error, carried), reverse=True)[1]
+
+
+def n_step_return(
+    signals: Float[Array, "n *batch signal"],
+    terminated: Bool[Array, " n *batch"],
+    taken: Bool[Array, " n *batch"],
+    *,
+    gamma: float,
+) -> tuple[Float[Array, "*batch signal"], Float[Array, "*batch"], Int[Array, "*batch"]]:
+    """Over the m steps that were `taken`, up to and including a termination: Σγᵏ·signal, γᵐ·(1 − terminated), and m."""
+    total, discount = signals[0], jnp.where(terminated[0], 0.0, gamma)
+    going, count = ~terminated[0], jnp.ones(discount.shape, jnp.int32)
+    for k in range(1, len(signals)):
+        counts = going & taken[k]
+        total += jnp.where(counts[..., None], discount[..., None] * signals[k], 0.0)
+        discount = jnp.where(counts, jnp.where(terminated[k], 0.0, gamma * discount), discount)
+        going, count = counts & ~terminated[k], count + counts
+    return total, discount, count

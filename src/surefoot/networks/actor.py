@@ -11,12 +11,9 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from surefoot import trees
 from surefoot.envs.batch import Leaves
 from surefoot.envs.simulator import EnvSpec
-from surefoot.envs.spaces import Leaf, Space
+from surefoot.envs.spaces import NO_BOUND, Leaf, Space
 from surefoot.maths.distributions import Categorical, Gaussian, Joint
 from surefoot.networks.network import Architecture, Inputs, Memory, Network
-
-_NO_BOUND = 1e30
-"""A bound this large stands for infinity."""
 
 
 class Actor(eqx.Module):
@@ -52,10 +49,7 @@ class Actor(eqx.Module):
 
     def to_env(self, action: Leaves) -> Leaves:
         """A sample in the environment's own units and shapes, inside its bounds."""
-        return tuple(
-            _in_env_units(leaf, part.reshape(*part.shape[:-1], *leaf.shape))
-            for leaf, part in zip(self.actions.leaves, action, strict=True)
-        )
+        return tuple(map(in_env_units, self.actions.leaves, action))
 
     def _distribution(self, outputs: Float[Array, "*batch output"], mask: Array | None) -> Joint:
         parts: list[Any] = []
@@ -86,14 +80,13 @@ def _categorical(
     return Categorical.masked(logits[..., position], jnp.asarray(real) if mask is None else mask[..., position] & real)
 
 
-def _in_env_units(leaf: Leaf, sample: Array) -> Array:
+def in_env_units(leaf: Leaf, flat: Array) -> Array:
+    """One leaf of an action, from indices that start at zero or numbers whose bounds are ±1."""
+    sample = flat.reshape(*flat.shape[:-1], *leaf.shape)
     if leaf.is_choice:
         return (sample + leaf.low.astype(np.int32)).astype(jnp.int32)
-    low, high = (np.clip(bound.astype(np.float64), -_NO_BOUND, _NO_BOUND) for bound in (leaf.low, leaf.high))
-    # Gymnasium writes an integer Box's infinite bounds as the limits of its dtype.
-    infinite = _NO_BOUND if leaf.is_float else np.iinfo(np.int32).max
-    bounded = (low > -infinite) & (high < infinite)
-    centre = np.where(bounded, (low + high) / 2, np.clip(0, low, high))
-    radius = np.where(bounded, (high - low) / 2, 1)
+    low, high = (np.clip(bound.astype(np.float64), -NO_BOUND, NO_BOUND) for bound in (leaf.low, leaf.high))
+    centre = np.where(leaf.bounded, (low + high) / 2, np.clip(0, low, high))
+    radius = np.where(leaf.bounded, (high - low) / 2, 1)
     scaled = jnp.asarray(centre, float) + jnp.asarray(radius, float) * sample
     return jnp.clip(scaled, jnp.asarray(low, float), jnp.asarray(high, float)).astype(jnp.float32)

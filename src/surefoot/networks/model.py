@@ -1,6 +1,8 @@
 """Everything that a policy file holds."""
 
-from typing import Any
+import abc
+from collections.abc import Mapping
+from typing import Any, final
 
 import equinox as eqx
 import jax
@@ -16,16 +18,51 @@ from surefoot.networks.network import Architecture
 from surefoot.networks.normaliser import Normaliser
 
 
-class Model(eqx.Module):
-    """A normaliser, an actor and perhaps a critic. `start_from` replaces the one that it finds in a state."""
+class AbstractModel(eqx.Module):
+    """What a policy acts with. `start_from` replaces the one that it finds in a state."""
 
     normaliser: Normaliser
-    actor: Actor
-    critic: Critic | None
+    actor: Any
+    """It has a `network`, a `step` that gives a distribution, and `to_env`."""
     spec: EnvSpec = eqx.field(static=True)
     form: Architecture = eqx.field(static=True)
     encoder_name: str | None = eqx.field(static=True)
     """How the user's own encoder is named, if there is one."""
+
+    @abc.abstractmethod
+    def details(self) -> dict[str, Any]:
+        """What a policy file must say, beyond the fields above, for `from_details` to make a model like this one."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "AbstractModel":
+        """`common` is `encoder`, `normalise_observations` and `key`."""
+
+    @property
+    @abc.abstractmethod
+    def has_values(self) -> bool: ...
+
+    @abc.abstractmethod
+    def value(self, observation: Leaves) -> Float[Array, "*batch"]:
+        """The estimated return from raw observations, in reward units."""
+
+
+def basics(spec: EnvSpec, form: Architecture, encoder: Any, *, normalise_observations: bool) -> dict[str, Any]:
+    """The fields that every model makes in the same way."""
+    return {
+        "normaliser": Normaliser.make(spec.observations, enabled=normalise_observations),
+        "spec": EnvSpec(spec.observations, spec.actions, spec.masked),
+        "form": form,
+        "encoder_name": None if encoder is None else own_code.reference_to(encoder),
+    }
+
+
+@final
+class Model(AbstractModel):
+    """A normaliser, an actor for any action space, and perhaps a state critic."""
+
+    actor: Actor
+    critic: Critic | None
 
     @staticmethod
     def make(
@@ -40,16 +77,24 @@ class Model(eqx.Module):
     ) -> "Model":
         actor_key, critic_key = jax.random.split(key)
         return Model(
-            Normaliser.make(spec.observations, enabled=normalise_observations),
-            Actor(spec, form, encoder=encoder, initial_std=initial_std, key=actor_key),
-            Critic.make(spec.observations, form, encoder=encoder, key=critic_key) if critic else None,
-            EnvSpec(spec.observations, spec.actions, spec.masked),
-            form,
-            None if encoder is None else own_code.reference_to(encoder),
+            **basics(spec, form, encoder, normalise_observations=normalise_observations),
+            actor=Actor(spec, form, encoder=encoder, initial_std=initial_std, key=actor_key),
+            critic=Critic.make(spec.observations, form, encoder=encoder, key=critic_key) if critic else None,
         )
 
+    def details(self) -> dict[str, Any]:
+        return {"critic": self.has_values}
+
+    @staticmethod
+    def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "Model":
+        return Model.make(spec, form, critic=details["critic"], **common)
+
+    @property
+    def has_values(self) -> bool:
+        return self.critic is not None
+
     def value(self, observation: Leaves) -> Float[Array, "*batch"]:
-        """The critic's estimate for raw observations, in reward units. With memory, as at an episode's start."""
+        """With memory, as at an episode's start."""
         assert self.critic is not None
         network = self.critic.network
         batch = batch_shape(self.spec.observations, observation)

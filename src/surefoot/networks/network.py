@@ -45,13 +45,21 @@ class Network(eqx.Module):
     head: Dense
 
     def __init__(
-        self, space: Space, form: Architecture, outputs: int, *, encoder: Any, head_gain: float, key: PRNGKeyArray
+        self,
+        space: Space,
+        form: Architecture,
+        outputs: int,
+        *,
+        encoder: Any,
+        head_gain: float,
+        extra_inputs: int = 0,
+        key: PRNGKeyArray,
     ) -> None:
         keys = jax.random.split(key, 4)
         self.encoder = (
             StandardEncoder(space, key=keys[0]) if encoder is None else OwnEncoder(encoder, space, key=keys[0])
         )
-        sizes = (feature_size(self.encoder), *form.hidden_sizes)
+        sizes = (feature_size(self.encoder) + extra_inputs, *form.hidden_sizes)
         self.hidden = MLP(sizes, form.activation, key=keys[1])
         self.gru = GRU(sizes[-1], form.memory_size, key=keys[2]) if form.memory_size else None
         self.head = Dense.make(sizes[-1] + form.memory_size, outputs, gain=head_gain, key=keys[3])
@@ -59,9 +67,12 @@ class Network(eqx.Module):
     def blank_memory(self, *batch: int) -> Memory:
         return None if self.gru is None else jnp.zeros((*batch, self.gru.size))
 
-    def step(self, observation: Leaves, memory: Memory, first: Array | None = None) -> tuple[Array, Memory]:
+    def step(
+        self, observation: Leaves, memory: Memory, first: Array | None = None, *, extra: Array | None = None
+    ) -> tuple[Array, Memory]:
         """The output for one step, and the memory after it. The memory is wiped where an episode is `first`."""
-        features = self.hidden(self.encoder(observation))
+        features = self.encoder(observation)
+        features = self.hidden(features if extra is None else jnp.concatenate([features, extra], axis=-1))
         if self.gru is None:
             return self.head(features), None
         memory = self._remember(self.gru.from_input(features), memory, first)

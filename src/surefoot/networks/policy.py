@@ -13,7 +13,7 @@ from surefoot import trees
 from surefoot.envs.batch import Leaves
 from surefoot.envs.masks import allows_nothing, find_mask, flatten_mask
 from surefoot.errors import SurefootError
-from surefoot.networks.model import Model
+from surefoot.networks.model import AbstractModel
 from surefoot.networks.network import Memory
 
 
@@ -23,7 +23,7 @@ class Policy:
     `deterministic` is the policy's own mode: greedy, unless a cost limit was only shown to hold when sampling.
     """
 
-    def __init__(self, model: Model, *, deterministic: bool = True) -> None:
+    def __init__(self, model: AbstractModel, *, deterministic: bool = True) -> None:
         self.model, self.deterministic = model, deterministic
         self._arrays, structure = jax.tree.flatten(model)
         self._decide, self._appraise = _compiled(structure)
@@ -49,7 +49,7 @@ class Policy:
 
     def value(self, observation: Any) -> Any:
         """The critic's estimate of the discounted return, in reward units. With memory, as at an episode's start."""
-        if self.model.critic is None:
+        if not self.model.has_values:
             raise SurefootError(
                 "This policy was trained without a critic, so it has no values. Train with critic=True."
             )
@@ -62,8 +62,8 @@ class Policy:
             return NotImplemented
         ours, theirs = trees.named_arrays(self.model), trees.named_arrays(other.model)
         return (
-            (self.model.spec, self.model.form, self.deterministic, ours.keys())
-            == (other.model.spec, other.model.form, other.deterministic, theirs.keys())
+            (self.model.spec, self.model.form, self.model.details(), self.deterministic, ours.keys())
+            == (other.model.spec, other.model.form, other.model.details(), other.deterministic, theirs.keys())
         ) and all(np.array_equal(array, theirs[name]) for name, array in ours.items())
 
     __hash__ = None  # type: ignore[assignment]
@@ -169,7 +169,7 @@ def _compiled(structure: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
     def decide(
         arrays: list[Array], observation: Leaves, mask: Array | None, memory: Memory, seeds: Array | None
     ) -> Any:
-        model: Model = jax.tree.unflatten(structure, arrays)
+        model: AbstractModel = jax.tree.unflatten(structure, arrays)
         if memory is None:
             memory = model.actor.network.blank_memory(len(observation[0]))
         distribution, memory = model.actor.step(model.normaliser(observation), mask, memory)

@@ -12,13 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from surefoot import trees
 from surefoot.errors import SurefootError
 
 Tree = TypeVar("Tree")
 FORMAT_VERSION = 1
+_KINDS = {"f": "F", "i": "I", "u": "U", "c": "C", "V": "BF"}  # NumPy files bfloat16 under V.
 
 
 @contextlib.contextmanager
@@ -33,13 +33,13 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    """Put `content` at `path` in one step."""
+def replace_file(path: Path, *content: Any) -> None:
+    """Put the bytes of `content` at `path` in one step."""
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         try:
             with partial.open("wb") as file:
-                file.write(content)
+                file.writelines(content)
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
@@ -61,8 +61,15 @@ def arrays_of(tree: Any) -> dict[str, np.ndarray]:
 def write_arrays(path: Path, kind: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
     """A safetensors file whose metadata has one entry, "surefoot", holding the header as JSON."""
     whole = {"kind": kind, "format_version": FORMAT_VERSION, **header}
-    metadata = {"surefoot": json.dumps({**whole, "checksum": _checksum(whole, arrays)})}
-    replace_file(path, safetensors.numpy.save(dict(arrays), metadata))
+    index: dict[str, Any] = {"__metadata__": {"surefoot": json.dumps({**whole, "checksum": _checksum(whole, arrays)})}}
+    # The library's `save` would copy a replay twice, and its `save_file` leaves a stray file behind when it is killed.
+    widest_first, end = sorted(arrays.items(), key=lambda item: -item[1].itemsize), 0
+    for name, array in widest_first:
+        dtype = "BOOL" if array.dtype == bool else f"{_KINDS[array.dtype.kind]}{8 * array.itemsize}"
+        index[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [end, end := end + array.nbytes]}
+    text = json.dumps(index).encode()
+    text += b" " * (-len(text) % 8)
+    replace_file(path, len(text).to_bytes(8, "little"), text, *(_bytes(array) for _, array in widest_first))
 
 
 def read_arrays(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -111,7 +118,7 @@ def filled(skeleton: Tree, arrays: Mapping[str, np.ndarray], source: object, rem
         if _is_key(like):
             leaves.append(jax.random.wrap_key_data(jnp.asarray(arrays[name])))
         else:
-            leaves.append(jnp.asarray(arrays[name].astype(like.dtype)))
+            leaves.append(jnp.asarray(arrays[name].astype(like.dtype, copy=False)))
     return jax.tree.unflatten(jax.tree.structure(skeleton), leaves)
 
 
@@ -123,8 +130,12 @@ def _raw(array: Any) -> Any:
     return jax.random.key_data(array) if _is_key(array) else array
 
 
+def _bytes(array: np.ndarray) -> np.ndarray:
+    return array.reshape(-1).view(np.uint8)
+
+
 def _checksum(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> int:
     checksum = zlib.crc32(json.dumps(header, sort_keys=True).encode())
     for name in sorted(arrays):
-        checksum = zlib.crc32(arrays[name].tobytes(), checksum)
+        checksum = zlib.crc32(_bytes(arrays[name]).data, checksum)
     return checksum

@@ -12,6 +12,7 @@ import filelock
 import numpy as np
 
 from surefoot.errors import SurefootError
+from surefoot.experience.store import trimmed
 from surefoot.experience.verdict import Verdict
 from surefoot.networks.policy import Policy
 from surefoot.runs.files import arrays_of, read_arrays, replace_file, write_arrays, writing
@@ -102,7 +103,7 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
 
     def write_checkpoint(self, header: Mapping[str, Any], totals: Totals, state: Any) -> None:
         whole = {**header, "totals": dataclasses.asdict(totals)}
-        write_arrays(self.root / CHECKPOINT, "checkpoint", whole, arrays_of(state))
+        write_arrays(self.root / CHECKPOINT, "checkpoint", whole, arrays_of(trimmed(state)))
         self.saved_steps = totals.steps
 
     def write_config(self, header: Mapping[str, Any]) -> None:

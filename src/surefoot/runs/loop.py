@@ -11,6 +11,7 @@ from typing import Any
 from surefoot.algorithms.algorithm import Evaluate
 from surefoot.errors import SurefootError
 from surefoot.experience.score import Score
+from surefoot.experience.store import settled
 from surefoot.experience.verdict import Verdict
 from surefoot.networks.policy import Policy
 from surefoot.runs.folder import RunFolder, Totals
@@ -22,6 +23,7 @@ from surefoot.runs.rows import Row, columns, rows_of, score_columns
 
 _CHUNK_SECONDS = 1.0
 _MOST_IDLE_CHUNKS = 100
+_SAVING_SHARE = 0.03
 
 
 @dataclasses.dataclass
@@ -127,7 +129,7 @@ class Loop:
         self.log.begin(self.totals)
 
     def _train(self, display: Display, pulse: Callable[[], None], callback: Callable[[Update], object] | None) -> None:
-        updates, idle, saved = 1, 0, time.monotonic()
+        updates, idle, save_at = 1, 0, time.monotonic() + self._options.checkpoint_seconds
         while self.totals.steps < self._options.steps and not self.totals.stopped:
             pulse()
             started = time.monotonic()
@@ -143,9 +145,8 @@ class Loop:
             for row in rows:
                 display.note(row)
             display.show(totals.steps)
-            if time.monotonic() - saved >= self._options.checkpoint_seconds:
-                self._save()
-                saved = time.monotonic()
+            if time.monotonic() >= save_at:
+                save_at = self._save_on_the_way()
             self._busy_seconds += time.monotonic() - started
             self._busy_steps += chunk.steps
             if callback is not None and self._called_off(callback, rows[-1]):
@@ -156,6 +157,8 @@ class Loop:
 
     def _sound_chunk(self, updates: int) -> Chunk:
         """The next updates, ending where something is due. Sound ones come back before a failure is raised."""
+        if self._program.has_stores:
+            self._position = settled(self._position[0]), self.totals
         state, totals = self._position
         periods = [period for period in (self._options.eval_every, self._options.keep_every) if period]
         steps = min([self._options.steps - totals.steps, *(period - totals.steps % period for period in periods)])
@@ -183,6 +186,14 @@ class Loop:
         update = Update(dict(self._settings), self._options.seed, whole, lambda: self._algorithm.policy(state))
         callback(update)
         return update._stopped
+
+    def _save_on_the_way(self) -> float:
+        """Save, and say when to do so next: a replay that is slow to write is written less often."""
+        started = time.monotonic()
+        self._save()
+        now = time.monotonic()
+        patience = (now - started) / _SAVING_SHARE if self._program.has_stores else 0.0
+        return now + max(self._options.checkpoint_seconds, patience)
 
     def _save(self) -> None:
         if self._folder:

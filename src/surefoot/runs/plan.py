@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from surefoot.algorithms.registry import require_fit
 from surefoot.envs.resolve import resolve
 from surefoot.envs.sources import Source
 from surefoot.errors import SettingError, SurefootError
@@ -33,6 +34,7 @@ def make_plan(recipe: Recipe, saved: Mapping[str, Any] | None = None, folder: Pa
     """The plan of a new run, or of the one in `folder`, whose checkpoint has the header `saved`."""
     options, start = recipe.options, recipe.start_from
     name, source = resolve(recipe.env, options.env_kwargs, options.log_info, options.env_python, options.cost)
+    require_fit(recipe.algorithm, source.spec)
     eval_name, eval_source = _evaluation_source(recipe, source)
     recipe = _settled(recipe, source, saved)
     record = recipe.record(name, eval_name)

@@ -10,12 +10,15 @@ import numpy as np
 
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SurefootError
-from surefoot.networks.model import Model
+from surefoot.networks.model import AbstractModel, Model
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
+from surefoot.networks.q_model import QModel
 from surefoot.runs.files import arrays_of, filled, read_arrays, write_arrays, writing
 
 LAST, BEST = "policy.safetensors", "best.safetensors"
+
+_MODELS: dict[str, type[AbstractModel]] = {"on-policy": Model, "off-policy": QModel}
 
 Location = str | os.PathLike[str]
 
@@ -23,6 +26,7 @@ Location = str | os.PathLike[str]
 class Contents(NamedTuple):
     """What can be known of a policy without the user's code."""
 
+    family: str
     spec: EnvSpec
     form: Architecture
     arrays: dict[str, np.ndarray]
@@ -46,7 +50,8 @@ def write_policy(path: Path, policy: Policy, **notes: Any) -> None:
         "spec": model.spec.to_json(),
         "form": dataclasses.asdict(model.form),
         "encoder": model.encoder_name,
-        "critic": model.critic is not None,
+        "family": _family_of(model),
+        **model.details(),
         "normalise_observations": any(model.normaliser.moments),
         "deterministic": policy.deterministic,
     }
@@ -73,12 +78,12 @@ def load(path: Location, *, encoder: Any = None) -> Policy:
             "again: surefoot.load(path, encoder=...)."
         )
 
-    def make() -> Model:
-        return Model.make(
+    def make() -> AbstractModel:
+        return _MODELS[_family_in(header)].from_details(
             EnvSpec.from_json(header["spec"]),
             _form(header),
+            header,
             encoder=encoder,
-            critic=header["critic"],
             normalise_observations=header["normalise_observations"],
             key=jax.random.key(0),
         )
@@ -89,25 +94,34 @@ def load(path: Location, *, encoder: Any = None) -> Policy:
 
 def contents(policy: Policy | Location) -> Contents:
     if isinstance(policy, Policy):
-        return Contents(policy.model.spec, policy.model.form, arrays_of(policy.model))
+        return Contents(_family_of(policy.model), policy.model.spec, policy.model.form, arrays_of(policy.model))
     header, arrays = read_policy(policy)
-    return Contents(EnvSpec.from_json(header["spec"]), _form(header), arrays)
+    return Contents(_family_in(header), EnvSpec.from_json(header["spec"]), _form(header), arrays)
 
 
-def started_from(fresh: Model, start: Policy | Location) -> Model:
+def started_from(fresh: AbstractModel, start: Policy | Location) -> AbstractModel:
     """`fresh`, with the weights and the normaliser of another policy. A critic that only one of them has is left."""
-    spec, form, arrays = contents(start)
+    family, spec, form, arrays = contents(start)
     check_spaces(spec, fresh.spec, "start_from")
+    if family != _family_of(fresh):
+        raise SurefootError(
+            f"start_from is an {family} policy, whose networks do not fit an {_family_of(fresh)} algorithm. Fine-tune "
+            "it with an algorithm of its own family."
+        )
     if form != fresh.form:
-        memory = f"recurrent=True, memory_size={form.memory_size}" if form.memory_size else "recurrent=False"
+        memory = f", recurrent=True, memory_size={form.memory_size}" if form.memory_size else ""
+        memory = memory or (", recurrent=False" if fresh.form.memory_size else "")
         raise SurefootError(
             f"start_from has a network of another form. Train with hidden_sizes={form.hidden_sizes}, "
-            f"activation={form.activation!r}, {memory}."
+            f"activation={form.activation!r}{memory}."
         )
-    if fresh.critic is None or not any(name.startswith("critic.") for name in arrays):
-        arrays = {name: array for name, array in arrays.items() if not name.startswith("critic.")}
-        arrays |= arrays_of({"critic": fresh.critic})
-    return filled(fresh, arrays, "start_from", "Train with the encoder and normalise_observations that it had.")
+    own = arrays_of(fresh)
+    for critic in ("critic.", "critics.1.", "state_critic."):
+        if not all(any(name.startswith(critic) for name in names) for names in (own, arrays)):
+            arrays = {name: array for name, array in arrays.items() if not name.startswith(critic)}
+            arrays |= {name: array for name, array in own.items() if name.startswith(critic)}
+    remedy = "Train with the kind of actor, the encoder and the normalise_observations that it had."
+    return filled(fresh, arrays, "start_from", remedy)
 
 
 def check_spaces(policy: EnvSpec, env: EnvSpec, who: str) -> None:
@@ -122,6 +136,17 @@ def check_spaces(policy: EnvSpec, env: EnvSpec, who: str) -> None:
             f"{who} is for observations {policy.observations} and actions {policy.actions}, but the environment has "
             f"{env.observations} and {env.actions}. Use an environment with the same spaces."
         )
+
+
+def _family_of(model: AbstractModel) -> str:
+    return next(family for family, cls in _MODELS.items() if isinstance(model, cls))
+
+
+def _family_in(header: dict[str, Any]) -> str:
+    family = header.get("family", "on-policy")
+    if family not in _MODELS:
+        raise SurefootError(f"This Surefoot has no {family!r} policies. Upgrade it to open this one.")
+    return family
 
 
 def _form(header: dict[str, Any]) -> Architecture:

@@ -1,7 +1,6 @@
 """An algorithm on its environments, compiled."""
 
 import dataclasses
-import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,6 +15,8 @@ from surefoot.algorithms.algorithm import Algorithm, Metrics
 from surefoot.envs.batch import EnvState
 from surefoot.envs.envs import Envs
 from surefoot.errors import SurefootError
+from surefoot.experience.store import Store, with_rows, without_rows
+from surefoot.machine import memory_bytes
 from surefoot.maths.stages import Stages, first_mark
 
 _MOST_UPDATES = 256
@@ -40,20 +41,25 @@ class Program:
 
     def __init__(self, algorithm: Algorithm, envs: Envs, horizon: int, seed: int) -> None:
         self.envs, self._seed = envs, np.uint32(seed)
-        self.capacity = _MOST_UPDATES if envs.compiled else 1
         self._init = jax.jit(lambda seed: _as_arrays(algorithm.init(envs, horizon, jax.random.key(seed))))
         self.skeleton = self._init.eval_shape(self._seed)
+        self.has_stores = bool(trees.find(self.skeleton, Store))
+        self.capacity = _MOST_UPDATES if envs.compiled and not self.has_stores else 1
         step = jax.jit(partial(_checked_step, algorithm, envs))
         traced = step.trace(self.skeleton)
         self.own_columns = list(traced.out_info[1].values)
         mark = first_mark(traced) if jax.default_backend() == "cpu" else None
-        if mark is None:
+        if mark is not None:
+            stages = Stages(traced, mark, partial(_compile, cpu_options=_RUN_FAST))
+            programs = stages.programs
+            self._chunk: Callable[..., Chunk] = partial(_hosted_chunk, stages)
+        elif self.has_stores:
+            programs = [_compile(traced.lower(), _RUN_FAST)]
+            self._chunk = partial(_hosted_chunk, programs[0])
+        else:
             lowered = jax.jit(partial(_compiled_chunk, step, self.capacity)).lower(self.skeleton, *_bounds(0, 0))
             programs = [_compile(lowered, _RUN_FAST)]
-            self._chunk: Callable[..., Chunk] = programs[0]
-        else:
-            stages = Stages(traced, mark, partial(_compile, cpu_options=_RUN_FAST))
-            programs, self._chunk = stages.programs, partial(_hosted_chunk, stages)
+            self._chunk = programs[0]
         _check_memory(programs)
 
     def start(self) -> Any:
@@ -75,16 +81,17 @@ class Program:
 
             return trees.replace(state, EnvState, one)
 
-        count = len(trees.find(state, EnvState))
-        state = self.envs.run(partial(_compile(jax.jit(restart).lower(state), _COMPILE_FAST), state))
-        self._raise_faults(state)
-        return state
+        count, light = len(trees.find(state, EnvState)), without_rows(state)
+        light = self.envs.run(partial(_compile(jax.jit(restart).lower(light), _COMPILE_FAST), light))
+        self._raise_faults(light)
+        return with_rows(light, state)
 
     def advance(self, state: Any, updates: int, steps: int) -> Chunk:
         """Take up to `updates` updates, ending early once `steps` steps are taken, or on a failure or a stop."""
         chunk = self.envs.run(partial(self._chunk, state, *_bounds(min(updates, self.capacity), steps)))
         metrics = jax.tree.map(np.asarray, chunk.metrics)
-        return Chunk(chunk.state, metrics, int(chunk.count), int(chunk.steps), bool(chunk.sound))
+        after = with_rows(chunk.state, state) if self.has_stores else chunk.state
+        return Chunk(after, metrics, int(chunk.count), int(chunk.steps), bool(chunk.sound))
 
     def raise_failure(self, chunk: Chunk, update: int, steps: int) -> None:
         """Say why a chunk is not sound. Its last update was number `update`, which began after `steps` steps."""
@@ -117,8 +124,8 @@ def _compiled_chunk(step: Any, capacity: int, state: Any, updates: Array, steps:
     return jax.lax.while_loop(unfinished, one_more, Chunk(state, rows, jnp.array(0), jnp.array(0), jnp.array(True)))
 
 
-def _hosted_chunk(step: Stages, state: Any, updates: int, steps: int) -> Chunk:
-    """The same chunk, for a step that is several programs."""
+def _hosted_chunk(step: Callable[[Any], Any], state: Any, updates: int, steps: int) -> Chunk:
+    """The same chunk, for a step that is several programs or that reads a store."""
     rows, taken, sound, stopped = list[Metrics](), 0, True, False
     while len(rows) < updates and taken < steps and sound and not stopped:
         state, metrics, sound = step(state)
@@ -151,7 +158,7 @@ def _checked_step(algorithm: Algorithm, envs: Envs, state: Any) -> tuple[Any, Me
     values = {column: jnp.asarray(value, float) for column, value in metrics.values.items()}
     checks = [jnp.isfinite(number).all() for number in (*values.values(), *_learned(after).values())]
     checks += [env.faults.healthy for env in trees.find(after, EnvState)]
-    return after, dataclasses.replace(metrics, values=values), jnp.array(checks).all()
+    return without_rows(after), dataclasses.replace(metrics, values=values), jnp.array(checks).all()
 
 
 def _as_arrays(tree: Any) -> Any:
@@ -166,16 +173,14 @@ def _as_arrays(tree: Any) -> Any:
 
 def _learned(state: Any) -> dict[str, Array]:
     """The floats that must stay finite. An environment may keep infinities inside, and has checks of its own."""
-    named = trees.named_arrays(trees.replace(state, EnvState, lambda _: None))
+    named = trees.named_arrays(trees.replace(without_rows(state), EnvState, lambda _: None))
     return {name: leaf for name, leaf in named.items() if jnp.issubdtype(leaf.dtype, jnp.floating)}
 
 
 def _check_memory(programs: Sequence[Any]) -> None:
-    if jax.default_backend() != "cpu" or not hasattr(os, "sysconf"):
-        return
+    there = memory_bytes()
     sizes = [program.memory_analysis() for program in programs]
     needed = sum(size.temp_size_in_bytes + size.output_size_in_bytes for size in sizes)
-    there = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if needed > there:
         raise SurefootError(
             f"One update would need {needed / 1e9:,.0f} GB of memory, and this machine has {there / 1e9:,.0f} GB. "

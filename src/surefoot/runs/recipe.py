@@ -12,7 +12,7 @@ import tomlkit
 from surefoot import own_code
 from surefoot.algorithms import registry
 from surefoot.algorithms.algorithm import Algorithm
-from surefoot.envs.sources import usable_cores
+from surefoot.machine import usable_cores
 from surefoot.runs.options import RunOptions
 from surefoot.settings import describe, settings_of
 

@@ -17,8 +17,9 @@ from surefoot.algorithms.schedule import Schedule
 from surefoot.envs.envs import Envs
 from surefoot.errors import SettingError
 from surefoot.experience.score import Score
+from surefoot.experience.store import restore_blanks
 from surefoot.experience.verdict import Verdict
-from surefoot.networks.model import Model
+from surefoot.networks.model import AbstractModel
 from surefoot.networks.policy import Policy
 from surefoot.runs.evaluation import Evaluator
 from surefoot.runs.files import filled
@@ -151,19 +152,20 @@ def _fresh(program: Program, start_from: Any) -> Any:
     state = program.start()
     if start_from is None:
         return state
-    if not trees.find(state, Model):
+    if not trees.find(state, AbstractModel):
         raise SettingError("start_from needs an algorithm whose state holds a surefoot.parts.Model.", "start_from")
-    return trees.replace(state, Model, lambda fresh: started_from(fresh, start_from))
+    return trees.replace(state, AbstractModel, lambda fresh: started_from(fresh, start_from))
 
 
 def _restored(
     program: Program,
     header: Mapping[str, Any],
-    arrays: Mapping[str, np.ndarray],
+    arrays: dict[str, np.ndarray],
     options: RunOptions,
     folder: Path | None,
 ) -> tuple[Any, Totals]:
     remedy = "Resume with the environment and the algorithm that the run began with."
+    restore_blanks(arrays, program.skeleton)
     state = filled(program.skeleton, arrays, f"The checkpoint in {folder}", remedy)
     state = trees.replace(state, Schedule, lambda old: Schedule(jnp.float32(options.horizon), old.decay))
     totals = Totals(**{**header["totals"], "costs": tuple(header["totals"]["costs"])})

@@ -5,7 +5,8 @@
         check(MyAlgorithm(batch_steps=256), tmp_path)
 
 Give the algorithm settings with which it learns a trivial task in `STEPS` steps, in fifty updates or more. Every task
-reports a cost of zero, so an algorithm with a cost limit joins as it is.
+reports a cost of zero, so an algorithm with a cost limit joins as it is. One whose `refusal` rules out choices or
+unbounded actions is given bounded numbers instead.
 """
 
 from surefoot.testing.checks import (

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from surefoot.algorithms.algorithm import Algorithm
+from surefoot.envs.resolve import resolve
 from surefoot.networks.policy import Policy
 from surefoot.runs.evaluation import evaluate
 from surefoot.runs.files import arrays_of
@@ -21,6 +22,8 @@ STEPS = 25_000
 
 def learns_choices_under_a_mask(algorithm: Algorithm, folder: Path) -> None:
     """On a Python environment: offset choices are learned, and no forbidden one is sent, after loading either."""
+    if _refuses(algorithm, MaskedChoice):
+        return
     _train(algorithm, MaskedChoice, out=folder)
     policy = _load(algorithm, folder)
     answers = [policy.start().act(cue, deterministic=True, action_mask=[1, 1, 0, 1]) for cue in (5, 6)]
@@ -33,7 +36,7 @@ def learns_choices_under_a_mask(algorithm: Algorithm, folder: Path) -> None:
 
 def learns_numbers(algorithm: Algorithm, folder: Path) -> None:
     """On a compiled environment: lopsided and unbounded actions are learned from badly scaled observations."""
-    run = _train(algorithm, Aim, out=folder)
+    run = _train(algorithm, Aim, env_kwargs={"bounded": _refuses(algorithm, Aim)}, out=folder)
     policy = _load(algorithm, folder)
     _expect(policy == run.policy, "The loaded policy differs from the trained one.")
     for side in (-1, 1):
@@ -43,8 +46,9 @@ def learns_numbers(algorithm: Algorithm, folder: Path) -> None:
 
 def acts_in_every_space(algorithm: Algorithm, folder: Path) -> None:
     """Nested observations with an image go in, and every action that comes out is in its space."""
-    run = _train(algorithm, EverySpace, steps=512, out=folder)
-    policy, env = _load(algorithm, folder), EverySpace()
+    bounded = _refuses(algorithm, EverySpace)
+    run = _train(algorithm, EverySpace, env_kwargs={"bounded": bounded}, steps=512, out=folder)
+    policy, env = _load(algorithm, folder), EverySpace(bounded=bounded)
     _expect(policy == run.policy, "The loaded policy differs from the trained one.")
     observation, _ = env.reset(seed=0)
     for deterministic in (True, False):
@@ -58,7 +62,7 @@ def tells_time_limits_from_endings(algorithm: Algorithm, folder: Path) -> None:
     finished = run.metrics["episodes"] > 0
     unpaid = (run.metrics["episode_length"] - run.metrics["episode_return"])[finished]
     _expect(finished.any() and np.allclose(unpaid, 1), "Each episode's return should be its length less one.")
-    if has_gamma and run.policy.model.critic is not None:
+    if has_gamma and run.policy.model.has_values:
         values = run.policy.value([0, 2])
         _expect(np.allclose(values, [9, 0.9], atol=0.6), f"The values should be [9, 0.9], but they are {values}.")
 
@@ -93,6 +97,10 @@ def repeats_and_resumes_exactly(algorithm: Algorithm, folder: Path) -> None:
 
 def _train(algorithm: Algorithm, env: Any, *, steps: int = STEPS, **options: Any) -> Run:
     return train(algorithm, env, steps=steps, workers=0, eval_episodes=0, progress=False, **options)
+
+
+def _refuses(algorithm: Algorithm, env: Any) -> bool:
+    return algorithm.refusal(resolve(env, {})[1].spec) is not None
 
 
 def _load(algorithm: Algorithm, folder: Path) -> Policy:

@@ -40,6 +40,10 @@ class Aim(Env):
     action_space = spaces.Box(np.array([2, -50, -np.inf], np.float32), np.array([3, 10, np.inf], np.float32))
     scale = np.array([0.3, 20, 1.5], np.float32)
 
+    def __init__(self, *, bounded: bool = False) -> None:
+        if bounded:
+            self.action_space = spaces.Box(np.array([2, -50, -1], np.float32), np.array([3, 10, 5], np.float32))
+
     @staticmethod
     def best(side: Any) -> Array:
         return jnp.array([2.5 + 0.15 * side, -30, 3])
@@ -54,9 +58,12 @@ class Aim(Env):
 
 
 class EverySpace(gymnasium.Env[Any, Any]):
-    """Every kind of space, nested, as both observation and action. It checks each action that it is sent."""
+    """Every kind of space, nested, as both observation and action. It checks each action that it is sent.
 
-    def __init__(self) -> None:
+    With `bounded`, the actions are only numbers that have both bounds.
+    """
+
+    def __init__(self, *, bounded: bool = False) -> None:
         common: dict[str, spaces.Space[Any]] = {
             "pair": spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiDiscrete([2, 3], start=[1, -1])]),
             "flags": spaces.MultiBinary([2, 2]),
@@ -67,7 +74,8 @@ class EverySpace(gymnasium.Env[Any, Any]):
                 half=spaces.Box(1.0, np.inf, (1,)),
             ),
         }
-        self.action_space = spaces.Dict(common)
+        numbers = spaces.Dict({name: common["boxes"][name] for name in ("wide", "fine")})  # type: ignore[index]
+        self.action_space = spaces.Dict({"boxes": numbers} if bounded else common)
         self.observation_space = spaces.Dict({**common, "camera": spaces.Box(0, 255, (8, 8, 3), np.uint8)})
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -80,7 +88,7 @@ class EverySpace(gymnasium.Env[Any, Any]):
         if not self.action_space.contains(action):
             raise AssertionError(f"The environment was sent {action!r}, which is not in its action space.")
         self._time += 1
-        return self._shown, float(action["flags"].sum()), False, self._time == 8, dict(_NO_COST)
+        return self._shown, float(action["boxes"]["fine"].sum()), False, self._time == 8, dict(_NO_COST)
 
 
 class TwoEndings(Env):

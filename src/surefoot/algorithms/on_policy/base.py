@@ -24,7 +24,6 @@ from surefoot.experience.tally import Tally
 from surefoot.maths.descent import Values
 from surefoot.maths.stages import First, Second, side_by_side
 from surefoot.networks.actor import Actor
-from surefoot.networks.layers import Activation
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
@@ -60,16 +59,14 @@ class AbstractOnPolicy(Algorithm):
     entropy_weight: Annotated[float, About("The weight of the policy's entropy in the objective.", at_least=0)] = 0.0
     schedule: words.ScheduleDecay = "constant"
 
-    hidden_sizes: Annotated[
-        tuple[int, ...], About("Widths of the actor's hidden layers, and the critic's.", at_least=1, at_most=16_384)
-    ] = (64, 64)
-    activation: Annotated[Activation, About("The hidden layers' activation.")] = "tanh"
-    encoder: Annotated[Any, About("Your own Equinox network, to go before the hidden layers.", code=True)] = None
+    hidden_sizes: words.HiddenSizes = (64, 64)
+    activation: words.HiddenActivation = "tanh"
+    encoder: words.Encoder = None
     initial_std: words.InitialStd = 1.0
     recurrent: Annotated[bool, About("Give the actor and the critic each a GRU.")] = False
     memory_size: Annotated[int, About("With recurrent, the GRU's width.", at_least=1, at_most=4096)] = 64
     sequence_length: Annotated[int, About("With recurrent, how many steps a gradient reaches back.", at_least=1)] = 32
-    normalise_observations: Annotated[bool, About("Standardise observations by their running moments.")] = True
+    normalise_observations: words.NormaliseObservations = True
     normalise_rewards: Annotated[bool, About("Fit the critic at unit scale, whatever the rewards' scale.")] = True
 
     critic: Annotated[

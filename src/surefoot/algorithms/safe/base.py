@@ -6,44 +6,24 @@ from typing import Annotated, Any, NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, Scalar
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Scalar
 
 from surefoot import trees
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.algorithm import Evaluate, Judgement
 from surefoot.algorithms.on_policy.base import AbstractOnPolicy, Learner, OnPolicyState
 from surefoot.algorithms.on_policy.critics import CriticState, Estimate, estimate
+from surefoot.algorithms.safe.limits import AbstractLimited, Spending
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
-from surefoot.errors import SettingError
 from surefoot.experience.rollout import Rollout
 from surefoot.experience.samples import Samples
 from surefoot.experience.score import per_cost
-from surefoot.experience.verdict import Finding, Verdict
-from surefoot.maths.average import Average
-from surefoot.maths.constrained import MOST_CONSTRAINTS, PerCost
+from surefoot.maths.constrained import PerCost
 from surefoot.maths.descent import Values
 from surefoot.networks.actor import Actor
 from surefoot.networks.critic import Critic
 from surefoot.networks.policy import Policy
 from surefoot.settings import About
-
-
-class Spending(eqx.Module):
-    """The mean cost J_c and length T̄ of the last episodes to finish, undiscounted and in the environment's units."""
-
-    cost: PerCost
-    length: Scalar
-    known: Bool[Array, ""]
-    """Until an episode has finished, the numbers are those of the episodes so far."""
-
-    def after(self, rollout: Rollout) -> "Spending":
-        episode, finished = rollout.transition.episode, Average(rollout.transition.finished, rollout.axis_name)
-        under_way = Average(jnp.ones_like(rollout.first[-1]), rollout.axis_name)
-        fresh = Spending(finished(episode.costs), finished(episode.length), jnp.array(True))
-        so_far = Spending(under_way(episode.costs[-1]), jnp.maximum(under_way(episode.length[-1]), 1), jnp.array(False))
-        return trees.select(finished.count > 0, fresh, trees.select(self.known, self, so_far))
 
 
 class CostCritic(eqx.Module):
@@ -66,14 +46,10 @@ class Advantages(NamedTuple):
     """Centred but not rescaled: their size must stay in the units of the limits."""
 
 
-class AbstractConstrained(AbstractOnPolicy):
+class AbstractConstrained(AbstractOnPolicy, AbstractLimited):
     """An on-policy algorithm with limits. It supplies `steer`, once a batch, and `improve_within`."""
 
     cost_limit: words.CostLimit = 25.0
-    headroom: Annotated[
-        float,
-        About("Training aims this share below each limit, since it hovers around its aim.", at_least=0, below=1),
-    ] = 0.2
     cost_gamma: Annotated[
         float | None,
         About("The costs' discount; none means gamma. It is not read with penalty=reward.", at_least=0, at_most=1),
@@ -86,14 +62,6 @@ class AbstractConstrained(AbstractOnPolicy):
             at_most=1,
         ),
     ] = None
-    verdict_episodes: Annotated[
-        int,
-        About(
-            "Fresh episodes, in each mode, for the verdict at the end. With eval_episodes=0 there is no verdict.",
-            at_least=2,
-            at_most=1_000_000,
-        ),
-    ] = 32
 
     @abc.abstractmethod
     def init_control(self) -> PyTree:
@@ -117,22 +85,8 @@ class AbstractConstrained(AbstractOnPolicy):
         """Whether each cost gets advantages of its own."""
         return True
 
-    @property
-    def cost_limits(self) -> tuple[float, ...]:
-        return self.cost_limit if isinstance(self.cost_limit, tuple) else (self.cost_limit,)
-
-    @property
-    def aims(self) -> PerCost:
-        return jnp.array([limit - self.headroom * abs(limit) for limit in self.cost_limits], float)
-
-    def __check_init__(self) -> None:
-        if not 1 <= len(self.cost_limits) <= MOST_CONSTRAINTS:
-            raise SettingError(
-                f"cost_limit takes 1 to {MOST_CONSTRAINTS} limits, but it has {len(self.cost_limits)}.", "cost_limit"
-            )
-
     def init_learner(self, envs: Envs, key: PRNGKeyArray) -> SafeLearner:
-        self._check_costs(envs.spec)
+        self.check_costs(envs.spec)
         learner, count = super().init_learner(envs, key), len(self.cost_limits)
         model, critics = learner.model, []
         for i in range(count if self.learns_costs else 0):
@@ -142,7 +96,7 @@ class AbstractConstrained(AbstractOnPolicy):
             own_key = jax.random.fold_in(key, 2 + i)
             critic = Critic.make(envs.spec.observations, model.form, encoder=self.encoder, key=own_key)
             critics.append(CostCritic(critic, self.critic_fit.init(critic, envs.num_envs)))
-        spending = Spending(jnp.zeros(count), jnp.ones(()), jnp.array(False))
+        spending = Spending.unknown(count)
         return SafeLearner(
             model, learner.actor_optimiser, learner.critic_state, tuple(critics), spending, self.init_control()
         )
@@ -185,20 +139,6 @@ class AbstractConstrained(AbstractOnPolicy):
         """Few enough that episodes finish in every batch: an old estimate of the cost makes training overshoot."""
         return max(1, min(16, self.batch_steps // (spec.max_episode_steps or 1)))
 
-    def limits(self) -> dict[str, float]:
-        return dict(zip(per_cost("episode_cost", len(self.cost_limits)), self.cost_limits, strict=True))
-
-    def judge(self, policy: Policy, evaluate: Evaluate, *, final: bool) -> Judgement:
-        def finding(deterministic: bool) -> Finding:
-            in_mode = Policy(policy.model, deterministic=deterministic)
-            score = evaluate(in_mode, self.verdict_episodes, stream="verdict") if final else evaluate(in_mode)
-            return Finding(score, self.cost_limits)
-
-        verdict = Verdict(sampling=finding(False), greedy=finding(True))
-        score = verdict.finding.score
-        merit = score.mean_return if verdict.status == "met" else None
-        return Judgement(Policy(policy.model, deterministic=verdict.deterministic), score, merit, verdict)
-
     def _estimates(self, critics: tuple[CostCritic, ...], learner: SafeLearner, rollout: Rollout) -> list[Estimate]:
         """For the reward, and then for each cost that has advantages of its own."""
         gamma = self.gamma if self.cost_gamma is None else self.cost_gamma
@@ -207,25 +147,3 @@ class AbstractConstrained(AbstractOnPolicy):
         signals += [(rollout.transition.costs[..., i], gamma, gae_lambda) for i in range(len(critics) - 1)]
         pairs = zip(critics, signals, strict=True)
         return [estimate(each.critic, each.state, learner.model.normaliser, rollout, *signal) for each, signal in pairs]
-
-    def _check_costs(self, spec: EnvSpec) -> None:
-        if spec.num_costs == 0:
-            raise SettingError(
-                f"{type(self).__name__} limits a cost, but the environment's first step reported none. Put "
-                'info["cost"] in every step (zeros too), return six values with the cost third, or pass a function as '
-                "cost.",
-                "cost_limit",
-            )
-        if spec.num_costs != len(self.cost_limits):
-            raise SettingError(
-                f"The environment has {spec.num_costs} cost(s), but cost_limit has {len(self.cost_limits)} limit(s). "
-                "Give one limit for each cost.",
-                "cost_limit",
-            )
-
-
-def by_cost(**columns: PerCost) -> Values:
-    """Values to log, with a column for each cost."""
-    return {
-        name: values[i] for column, values in columns.items() for i, name in enumerate(per_cost(column, len(values)))
-    }

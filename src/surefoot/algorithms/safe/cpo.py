@@ -9,7 +9,8 @@ from jaxtyping import PRNGKeyArray, Scalar
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.on_policy.step_rules import Shrink, Tries
 from surefoot.algorithms.on_policy.surrogate import Surrogate
-from surefoot.algorithms.safe.base import AbstractConstrained, Advantages, SafeLearner, by_cost
+from surefoot.algorithms.safe.base import AbstractConstrained, Advantages, SafeLearner
+from surefoot.algorithms.safe.limits import by_cost
 from surefoot.experience.samples import Samples
 from surefoot.maths.conjugate_gradient import Vector, conjugate_gradient
 from surefoot.maths.constrained import PerCost, constrained_search, constrained_step

@@ -2,25 +2,18 @@
 
 from typing import Annotated, Literal
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Scalar
 
-from surefoot.algorithms.safe.base import AbstractConstrained, Advantages, SafeLearner, by_cost
-from surefoot.algorithms.safe.multipliers import MultiplierSetting, PIDMultiplier
+from surefoot.algorithms.safe.base import AbstractConstrained, Advantages, SafeLearner
+from surefoot.algorithms.safe.limits import by_cost
+from surefoot.algorithms.safe.multipliers import MultiplierSetting, PIDMultiplier, Prices
 from surefoot.experience.rollout import Rollout
 from surefoot.experience.samples import Samples
 from surefoot.maths.constrained import PerCost
 from surefoot.maths.descent import Values
 from surefoot.networks.actor import Actor
 from surefoot.settings import About
-
-
-class Prices(eqx.Module):
-    """The multipliers ν, and the state of the rule that sets them."""
-
-    multipliers: PerCost
-    rule: PyTree
 
 
 class AbstractLagrangian(AbstractConstrained):

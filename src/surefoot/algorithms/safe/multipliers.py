@@ -27,6 +27,13 @@ class Multiplier(Protocol):
     def update(self, state: Any, cost: PerCost, limit: PerCost) -> tuple[PerCost, PyTree]: ...
 
 
+class Prices(eqx.Module):
+    """The multipliers ν, and the state of the rule that sets them."""
+
+    multipliers: PerCost
+    rule: PyTree
+
+
 @final
 class ProjectedMultiplier(Settings):
     """ν ← max(0, ν + rate·(cost − limit))."""

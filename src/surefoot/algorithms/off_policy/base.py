@@ -1,0 +1,199 @@
+"""What every off-policy algorithm does around its own update."""
+
+import abc
+import dataclasses
+import math
+from typing import Annotated, Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree, Scalar
+
+from surefoot import trees
+from surefoot.algorithms import vocabulary as words
+from surefoot.algorithms.algorithm import Metrics
+from surefoot.algorithms.off_policy.exploration import Exploration
+from surefoot.algorithms.off_policy.learner import Budget, Learner, Targets
+from surefoot.algorithms.safe.limits import AbstractLimited, Spending, by_cost
+from surefoot.algorithms.safe.multipliers import MultiplierSetting, PIDMultiplier, Prices
+from surefoot.algorithms.schedule import Schedule
+from surefoot.envs.envs import Envs
+from surefoot.envs.simulator import EnvSpec
+from surefoot.errors import SettingError
+from surefoot.experience import top_decile
+from surefoot.experience.replay import Minibatch, Replay
+from surefoot.experience.rollout import Rollout, Stream, collect
+from surefoot.experience.tally import Tally
+from surefoot.maths.descent import Values, adam_init
+from surefoot.networks.network import Architecture
+from surefoot.networks.policy import Policy
+from surefoot.networks.q_model import ActionCritic, QModel
+from surefoot.settings import About
+
+Noise = Float[Array, "2 row action"]
+"""An update's standard normal draws: for the action at each successor, and for a fresh one at each observation."""
+
+
+class OffPolicyState(eqx.Module):
+    learner: Learner = eqx.field(metadata=trees.stored_as(""))
+    replay: Replay
+    stream: Stream = eqx.field(metadata=trees.stored_as(""))
+    schedule: Schedule
+    key: PRNGKeyArray
+
+
+class AbstractOffPolicy(AbstractLimited):
+    """Learn from the replay, then collect a little more for it. An algorithm supplies its networks and `update`."""
+
+    gamma: words.Gamma = 0.99
+    n_step: Annotated[int, About("Steps of real reward in a target, before it bootstraps.", at_least=1, at_most=64)] = 1
+    tau: Annotated[float, About("The share of the way that a target network moves.", above=0, at_most=1)] = 0.005
+    learning_rate: words.LearningRate = 1e-3
+    critic_learning_rate: words.CriticLearningRate = 1e-3
+    schedule: words.ScheduleDecay = "constant"
+
+    batch_steps: words.BatchSteps = 64
+    updates_per_step: Annotated[float, About("Gradient steps for each environment step.", above=0, at_most=1000)] = 1.0
+    minibatch_size: Annotated[int, About("Steps in a minibatch.", at_least=1, at_most=2**20)] = 256
+    epochs: Annotated[int, About("Gradient steps on each minibatch that is drawn.", at_least=1, at_most=1000)] = 1
+    warmup_steps: Annotated[int, About("Steps before learning begins.", at_least=0, at_most=2**30)] = 5000
+    random_warmup: Annotated[bool, About("Warm up with uniform actions. Turn it off to fine-tune.")] = True
+    replay_size: Annotated[int, About("Steps that are kept, over all copies.", at_least=1, at_most=2**30)] = 1_000_000
+    top_reward_share: Annotated[
+        float, About("The share of a minibatch from the tenth of steps with most reward.", at_least=0, at_most=1)
+    ] = 0.0
+    top_return_share: Annotated[
+        float, About("The share from the tenth of steps whose episodes earned most.", at_least=0, at_most=1)
+    ] = 0.0
+
+    hidden_sizes: words.HiddenSizes = (128, 128)
+    activation: words.HiddenActivation = "relu"
+    encoder: words.Encoder = None
+    normalise_observations: words.NormaliseObservations = True
+
+    multiplier: MultiplierSetting = PIDMultiplier()
+
+    @abc.abstractmethod
+    def init_model(self, spec: EnvSpec, form: Architecture, key: PRNGKeyArray) -> QModel: ...
+
+    @abc.abstractmethod
+    def init_own(self, model: QModel, key: PRNGKeyArray) -> PyTree:
+        """Whatever the algorithm learns beside its model."""
+
+    @abc.abstractmethod
+    def targets_of(self, model: QModel) -> Targets:
+        """The networks that have slow copies."""
+
+    @abc.abstractmethod
+    def update(
+        self, learner: Learner, batch: Minibatch, noise: Noise, decay: ArrayLike = 1.0
+    ) -> tuple[Learner, Values]:
+        """One gradient step, on normalised observations. It is pure. `learner.updates` counts this one already."""
+
+    @abc.abstractmethod
+    def exploration(self, horizon: Scalar) -> Exploration: ...
+
+    def __check_init__(self) -> None:
+        if self.top_reward_share + self.top_return_share > 1:
+            raise SettingError(
+                "top_reward_share and top_return_share come to more than a whole minibatch. Lower one of them.",
+                "top_return_share",
+            )
+
+    @classmethod
+    def refusal(cls, spec: EnvSpec) -> str | None:
+        for leaf in spec.actions.leaves:
+            what = f"the {leaf.name('action')} is {leaf}"
+            if leaf.is_choice:
+                return f"needs continuous actions, but {what}, a choice."
+            if not leaf.bounded.all():
+                return f"needs actions with both bounds, but {what}. Give it finite bounds, or choose another method."
+        return None
+
+    def default_num_envs(self, spec: EnvSpec) -> int:
+        return 1
+
+    def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OffPolicyState:
+        learner_key, env_key, key = jax.random.split(key, 3)
+        replay = Replay.blank(envs.spec, size=self.replay_size, copies=envs.num_envs, block=self._block(envs))
+        stream = Stream(envs.batch().reset(env_key), jnp.zeros((envs.num_envs, envs.spec.actions.size)))
+        schedule = Schedule(jnp.float32(horizon), self.schedule)
+        return OffPolicyState(self.init_learner(envs.spec, learner_key), replay, stream, schedule, key)
+
+    def init_learner(self, spec: EnvSpec, key: PRNGKeyArray) -> Learner:
+        model_key, cost_key, own_key = jax.random.split(key, 3)
+        model = self.init_model(spec, Architecture(self.hidden_sizes, self.activation), model_key)
+        cost_critic, budget = None, None
+        if self.cost_limits:
+            self.check_costs(spec)
+            cost_critic = ActionCritic(spec, model.form, spec.num_costs, encoder=self.encoder, key=cost_key)
+            budget = Budget(Spending.unknown(spec.num_costs), Prices(*self.multiplier.init(self.aims)))
+        targets = dataclasses.replace(self.targets_of(model), cost_critic=cost_critic)
+        moments = adam_init(model.actor), adam_init((model.critics, cost_critic))
+        return Learner(model, cost_critic, targets, *moments, budget, self.init_own(model, own_key), jnp.int32(0))
+
+    def step(self, envs: Envs, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
+        # Learning comes first, so that a step only reads its replay: the loop writes the new rows in between.
+        learn_key, collect_key, key = jax.random.split(state.key, 3)
+        steps, block = state.stream.env.steps.sum(dtype=float), self._block(envs)
+        minibatches = max(1, round(self.updates_per_step * block * envs.num_envs))
+        warm = steps >= max(1, self.warmup_steps)
+        learner, values = self.learn(state.learner, state.replay, minibatches, warm, state.schedule(steps), learn_key)
+        behaviour = self.exploration(state.schedule.horizon)
+        stream, rollout = collect(envs.batch(), learner.model, state.stream, block, collect_key, behaviour=behaviour)
+        learner = self._having_seen(learner, rollout)
+        values["gradient_steps"] = learner.updates
+        if learner.budget:
+            values |= by_cost(multiplier=learner.budget.prices.multipliers)
+        after = OffPolicyState(learner, state.replay.adding(rollout), stream, state.schedule, key)
+        return after, Metrics(Tally.of(rollout.transition), {**values})
+
+    def learn(
+        self, learner: Learner, replay: Replay, minibatches: int, warm: ArrayLike, decay: ArrayLike, key: PRNGKeyArray
+    ) -> tuple[Learner, Values]:
+        """Update on that many minibatches, if `warm`; and the mean of what the updates report."""
+        draw_key, noise_key = jax.random.split(key)
+        shape, count = (minibatches, self.minibatch_size), minibatches * self.epochs
+        picks, summary = top_decile.draw(
+            replay, shape, by_reward=self.top_reward_share, by_return=self.top_return_share, key=draw_key
+        )
+        noise = jax.random.normal(noise_key, (count, 2, self.minibatch_size, replay.spec.actions.size))
+        normalise = learner.model.normaliser
+
+        def one(learner: Learner, i: Any) -> tuple[Learner, Values]:
+            own = jax.tree.map(lambda rows: rows[i // self.epochs], picks)
+            batch = replay.minibatch(own, gamma=self.gamma, n_step=self.n_step)
+            batch = dataclasses.replace(
+                batch, observation=normalise(batch.observation), successor=normalise(batch.successor)
+            )
+            return self.update(dataclasses.replace(learner, updates=learner.updates + 1), batch, noise[i], decay)
+
+        def another(i: Array, carry: tuple[Learner, Values]) -> tuple[Learner, Values]:
+            learner, values = one(carry[0], i)
+            return learner, {name: carry[1][name] + value / count for name, value in values.items()}
+
+        # Targets start as exact copies, also of networks that `start_from` has put in since `init`.
+        copied = learner.move_targets(actor=1.0, critics=1.0).targets
+        learner = dataclasses.replace(learner, targets=trees.select(learner.updates == 0, copied, learner.targets))
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, learner, 0)[1])
+        learner, values = jax.lax.fori_loop(0, jnp.where(warm, count, 0), another, (learner, zeros))
+        return learner, values | summary
+
+    def policy(self, state: OffPolicyState) -> Policy:
+        return Policy(state.learner.model, deterministic=not self.cost_limits)
+
+    def _block(self, envs: Envs) -> int:
+        """The steps that each copy takes between rounds of learning."""
+        return math.ceil(self.batch_steps / envs.num_envs)
+
+    def _having_seen(self, learner: Learner, rollout: Rollout) -> Learner:
+        """Move the normaliser; and the prices, if episodes of a policy that is learning have finished."""
+        normaliser = learner.model.normaliser.including(rollout.view.observation, rollout.average)
+        learner = dataclasses.replace(learner, model=dataclasses.replace(learner.model, normaliser=normaliser))
+        if learner.budget is None:
+            return learner
+        spending, prices = learner.budget.spending.after(rollout), learner.budget.prices
+        moved = Prices(*self.multiplier.update(prices.rule, spending.cost, self.aims))
+        news = rollout.transition.finished.any() & (learner.updates > 0)
+        return dataclasses.replace(learner, budget=Budget(spending, trees.select(news, moved, prices)))

@@ -1,0 +1,32 @@
+"""How off-policy methods act while they train."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import ArrayLike
+
+from surefoot.experience.rollout import Stream
+from surefoot.maths.bounded import AbstractBounded, Action
+
+
+@dataclasses.dataclass(frozen=True)
+class Exploration:
+    """Uniform actions for `uniform_steps`, then the actor's samples until `noisy_steps`, and greedy ones after that.
+
+    The actor's noise follows x ← x − θ·x + e, from zero at each episode's start (Ornstein and Uhlenbeck, 1930).
+    With `theta` at 1 each step's is independent.
+    """
+
+    uniform_steps: int
+    noisy_steps: ArrayLike = math.inf
+    theta: float = 1.0
+
+    def __call__(self, distribution: AbstractBounded, noise: Action, stream: Stream) -> tuple[Action, Action]:
+        assert stream.memory is not None
+        steps = stream.env.steps.sum(dtype=float)
+        drift = (1 - self.theta) * jnp.where(stream.env.first[:, None], 0.0, stream.memory) + noise
+        action = distribution.shape_noise(jnp.where(steps < self.noisy_steps, drift, 0.0))
+        uniform = jax.scipy.special.erf(noise / math.sqrt(2))
+        return jnp.where(steps < self.uniform_steps, uniform, action), drift

@@ -1,0 +1,173 @@
+"""Replay: a ring of past steps for each copy of the environment, and the minibatches that are read from it."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from surefoot.envs.batch import Leaves
+from surefoot.envs.simulator import EnvSpec
+from surefoot.envs.spaces import Leaf
+from surefoot.errors import SettingError
+from surefoot.experience.rollout import Rollout
+from surefoot.experience.store import Store
+from surefoot.machine import memory_bytes
+from surefoot.maths.returns import n_step_return
+
+
+class Step(eqx.Module):
+    """A row of the replay. Observations are raw; the action is the one executed, with its bounds at ±1."""
+
+    observation: Leaves
+    action: Float[Array, "*batch action"]
+    reward: Float[Array, "*batch"]
+    costs: Float[Array, "*batch cost"]
+    successor: Leaves
+    terminated: Bool[Array, "*batch"]
+    episode: Int[Array, "*batch"]
+    """Its episode's number, within its copy."""
+
+
+class Span(eqx.Module):
+    """An episode as far as it has come. Its steps are those of its copy from `last` − `length` + 1 to `last`."""
+
+    last: Int[Array, "*batch"]
+    length: Int[Array, "*batch"]
+    reward: Float[Array, "*batch"]
+    finished: Bool[Array, "*batch"]
+
+
+class Picks(NamedTuple):
+    """Rows of a replay. `step` counts a copy's steps since the run began."""
+
+    step: Int[Array, "*batch"]
+    copy: Int[Array, "*batch"]
+
+
+class Minibatch(eqx.Module):
+    """Rows to learn from. Every target is `reward + discount·V(successor)`, over one step or over several."""
+
+    observation: Leaves
+    action: Float[Array, "row action"]
+    reward: Float[Array, " row"]
+    costs: Float[Array, "row cost"]
+    successor: Leaves
+    discount: Float[Array, " row"]
+    """γ to the number of steps, or 0 after a termination."""
+    episode_return: Float[Array, " row"]
+    finished: Bool[Array, " row"]
+    """Whether the row's episode is over, so that its return is whole."""
+
+
+class Replay(eqx.Module):
+    """Each copy's valid steps in order, so that an episode's steps are neighbours; and a span for each episode."""
+
+    steps: Store
+    spans: Store
+    written: Int[Array, " copy"]
+    episodes: Int[Array, " copy"]
+    spec: EnvSpec = eqx.field(static=True)
+
+    @staticmethod
+    def blank(spec: EnvSpec, *, size: int, copies: int, block: int) -> "Replay":
+        """Room for `size` steps, to which each copy adds `block` at a time."""
+        slots = math.ceil(size / copies)
+        if slots < block:
+            raise SettingError(
+                f"replay_size={size:,} cannot hold the {block * copies:,} steps of one batch. Raise it, or lower "
+                "batch_steps.",
+                "replay_size",
+            )
+
+        def zeros(dtype: DTypeLike, *shape: int) -> Array:
+            return jnp.zeros((block, copies, *shape), dtype)
+
+        seen = tuple(zeros(_stored_dtype(leaf), *leaf.shape) for leaf in spec.observations.leaves)
+        number, count, flag = zeros(np.float32), zeros(np.int32), zeros(bool)
+        action, costs = zeros(np.float32, spec.actions.size), zeros(np.float32, spec.num_costs)
+        step, span = Step(seen, action, number, costs, seen, flag, count), Span(count, count, number, flag)
+        _check_room(
+            slots * copies, sum(part.size * part.itemsize for part in jax.tree.leaves((step, span))) // count.size
+        )
+        return Replay(Store.blank(step, slots), Store.blank(span, slots), count[0], count[0], spec)
+
+    @property
+    def held(self) -> Int[Array, " copy"]:
+        return jnp.minimum(self.written, self.steps.slots)
+
+    def adding(self, rollout: Rollout) -> "Replay":
+        """The replay with a rollout's valid steps due. It must be `settled` before it is read or added to again."""
+        taken, valid = rollout.transition, rollout.transition.valid
+        index = self.written + jnp.cumsum(valid, axis=0, dtype=jnp.int32) - 1
+        episode = self.episodes + jnp.cumsum(valid & rollout.first, axis=0, dtype=jnp.int32) - 1
+        step = Step(
+            rollout.view.observation,
+            rollout.action,
+            taken.reward,
+            taken.costs,
+            taken.successor,
+            taken.terminated,
+            episode,
+        )
+        step = jax.tree.map(lambda part, like: part.astype(like.dtype), step, self.steps.due)
+        span = Span(index, taken.episode.length, taken.episode.reward, taken.finished)
+        latest = taken.finished | (valid & (index == index[-1]))  # Each episode's span is written once.
+        steps, spans = self.steps.ordering(step, index, valid), self.spans.ordering(span, episode, latest)
+        return Replay(steps, spans, index[-1] + 1, episode[-1] + 1, self.spec)
+
+    def uniform(self, shape: tuple[int, ...], key: PRNGKeyArray) -> Picks:
+        """Rows drawn with replacement, each as likely as any other."""
+        ends = jnp.cumsum(self.held)
+        row = jax.random.randint(key, shape, 0, ends[-1], jnp.int32)
+        copy = jnp.minimum(jnp.searchsorted(ends, row, side="right"), len(ends) - 1)
+        return Picks(self.written[copy] - ends[copy] + row, copy)
+
+    def read(self, picks: Picks) -> tuple[Step, Span]:
+        """The rows, with observations in the dtypes that networks take; and their episodes."""
+        step: Step = self.steps.at(*picks)
+        leaves = self.spec.observations.leaves
+        observation, successor = (
+            tuple(part.astype(leaf.narrow_dtype) for leaf, part in zip(leaves, parts, strict=True))
+            for parts in (step.observation, step.successor)
+        )
+        step = dataclasses.replace(step, observation=observation, successor=successor)
+        return step, self.spans.at(step.episode, picks.copy)
+
+    def window(self, picks: Picks, n_step: int) -> tuple[Picks, Bool[Array, " n *batch"]]:
+        """Each row and the `n_step` − 1 after it; and which of those are steps of its episode that were taken."""
+        index = picks.step + jnp.arange(n_step).reshape(-1, *[1] * picks.step.ndim)
+        last = self.read(picks)[1].last if n_step > 1 else picks.step
+        return Picks(jnp.minimum(index, last), jnp.broadcast_to(picks.copy, index.shape)), index <= last
+
+    def minibatch(self, picks: Picks, *, gamma: float, n_step: int = 1) -> Minibatch:
+        first, span = self.read(picks)
+        rows, taken = self.window(picks, n_step)
+        steps, _ = self.read(rows)
+        signals = jnp.concatenate([steps.reward[..., None], steps.costs], axis=-1)
+        sums, discount, count = n_step_return(signals, steps.terminated, taken, gamma=gamma)
+        successor = self.read(Picks(picks.step + count - 1, picks.copy))[0].successor
+        return Minibatch(
+            first.observation, first.action, sums[:, 0], sums[:, 1:], successor, discount, span.reward, span.finished
+        )
+
+
+def _check_room(rows: int, row_bytes: int) -> None:
+    room = memory_bytes() / 2  # Resuming holds the saved replay and the new one at once.
+    if rows * row_bytes > room:
+        raise SettingError(
+            f"A replay of {rows:,} steps would take {rows * row_bytes / 1e9:,.1f} GB, and may take half of the "
+            f"{2 * room / 1e9:,.1f} GB of memory here. Lower replay_size to {int(room // row_bytes):,} or less.",
+            "replay_size",
+        )
+
+
+def _stored_dtype(leaf: Leaf) -> np.dtype:
+    """The environment's own, unless that is wider than the 32 bits in which compiled code works."""
+    own = np.dtype(leaf.dtype)
+    return own if own.itemsize < leaf.narrow_dtype.itemsize else leaf.narrow_dtype

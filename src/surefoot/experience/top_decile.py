@@ -1,0 +1,66 @@
+"""Minibatches that lean towards the best tenth of a replay. No weights undo that: the bias is their purpose."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from surefoot.experience.replay import Picks, Replay
+from surefoot.maths.average import Average
+from surefoot.maths.descent import Values
+
+
+class _Ranking(NamedTuple):
+    """A number for each slot of a replay, newest first, and whether that slot is a candidate."""
+
+    rows: Picks
+    value: Float[Array, " slot"]
+    counts: Bool[Array, " slot"]
+
+    def draw(self, otherwise: Picks, key: PRNGKeyArray) -> Picks:
+        """Rows of the best tenth, with replacement. Ties go to the newest; with no candidate, it is `otherwise`."""
+        _, best = jax.lax.top_k(jnp.where(self.counts, self.value, -jnp.inf), max(1, len(self.value) // 10))
+        candidates = self.counts.sum()
+        chosen = best[jax.random.randint(key, otherwise.step.shape, 0, jnp.maximum(1, candidates // 10))]
+        return jax.tree.map(lambda top, other: jnp.where(candidates > 0, top[chosen], other), self.rows, otherwise)
+
+    def summary(self, name: str) -> Values:
+        value = jnp.where(self.counts, self.value, 0.0)
+        mean, variance = Average(self.counts).moments(value)
+        return {
+            f"{name}_min": jnp.min(value, where=self.counts, initial=mean),
+            f"{name}_mean": mean,
+            f"{name}_max": jnp.max(value, where=self.counts, initial=mean),
+            f"{name}_std": jnp.sqrt(variance),
+        }
+
+
+def draw(
+    replay: Replay, shape: tuple[int, int], *, by_reward: float, by_return: float, key: PRNGKeyArray
+) -> tuple[Picks, Values]:
+    """Minibatches, shaped (minibatch, row), and a summary of what was ranked.
+
+    A share of each comes from the best tenth by a step's own reward, a share from the best tenth by its finished
+    episode's return, and the rest from anywhere.
+    """
+    uniform_key, *keys = jax.random.split(key, 3)
+    picks = replay.uniform(shape, uniform_key)
+    if not (by_reward or by_return):
+        return picks, {}
+    age, copy = jnp.divmod(jnp.arange(replay.steps.slots * len(replay.written)), len(replay.written))
+    rows, held = Picks(replay.written[copy] - 1 - age, copy), age < replay.held[copy]
+    steps, spans = replay.read(rows)
+    rankings = _Ranking(rows, steps.reward, held), _Ranking(rows, spans.reward, held & spans.finished)
+    start, parts = 0, []
+    for share, ranking, own_key in zip((by_reward, by_return), rankings, keys, strict=True):
+        if count := math.floor(share * shape[1] + 1e-9):
+            parts.append(ranking.draw(_columns(picks, start, start + count), own_key))
+            start += count
+    picks = jax.tree.map(lambda *columns: jnp.concatenate(columns, axis=1), *parts, _columns(picks, start, None))
+    return picks, rankings[0].summary("replay_reward") | rankings[1].summary("replay_return")
+
+
+def _columns(picks: Picks, start: int, stop: int | None) -> Picks:
+    return Picks(picks.step[:, start:stop], picks.copy[:, start:stop])

@@ -1,0 +1,131 @@
+"""The networks of off-policy methods: an actor for bounded numbers, and critics of an observation and an action."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from surefoot import trees
+from surefoot.envs.batch import Leaves
+from surefoot.envs.simulator import EnvSpec
+from surefoot.envs.spaces import Space
+from surefoot.maths.bounded import Action, Jittered, Squashed
+from surefoot.networks.actor import in_env_units
+from surefoot.networks.model import AbstractModel, basics
+from surefoot.networks.network import Architecture, Network
+
+
+@dataclasses.dataclass(frozen=True)
+class Spread:
+    """How an actor samples: with a log spread that it learns, clipped to a range; or else with fixed noise."""
+
+    log_std_range: tuple[float, float] | None = None
+    std: float = 0.0
+
+
+class BoundedActor(eqx.Module):
+    """Its actions are one flat vector, on a scale where the bounds are ±1."""
+
+    network: Network = eqx.field(metadata=trees.stored_as(""))
+    actions: Space = eqx.field(static=True)
+    spread: Spread = eqx.field(static=True)
+
+    def __init__(self, spec: EnvSpec, form: Architecture, spread: Spread, *, encoder: Any, key: PRNGKeyArray) -> None:
+        outputs = spec.actions.size * (2 if spread.log_std_range else 1)
+        self.network = Network(spec.observations, form, outputs, encoder=encoder, head_gain=0.01, key=key)
+        self.actions, self.spread = spec.actions, spread
+
+    def __call__(self, observation: Leaves) -> Squashed | Jittered:
+        outputs, _ = self.network.step(observation, None)
+        if self.spread.log_std_range is None:
+            return Jittered(outputs, self.spread.std)
+        centre, log_std = jnp.split(outputs, 2, axis=-1)
+        return Squashed(centre, jnp.clip(log_std, *self.spread.log_std_range))
+
+    def step(self, observation: Leaves, *_: Any) -> tuple[Squashed | Jittered, None]:
+        """As `Actor.step`, with no mask to heed and nothing to remember."""
+        return self(observation), None
+
+    def to_env(self, action: Action) -> Leaves:
+        leaves = self.actions.leaves
+        parts = jnp.split(action, np.cumsum([leaf.size for leaf in leaves])[:-1], axis=-1)
+        return tuple(map(in_env_units, leaves, parts))
+
+
+class ActionCritic(eqx.Module):
+    """Q(observation, action), with a column for each of its outputs. The action joins the encoder's features."""
+
+    network: Network = eqx.field(metadata=trees.stored_as(""))
+
+    def __init__(self, spec: EnvSpec, form: Architecture, outputs: int = 1, *, encoder: Any, key: PRNGKeyArray) -> None:
+        self.network = Network(
+            spec.observations, form, outputs, encoder=encoder, head_gain=0.1, extra_inputs=spec.actions.size, key=key
+        )
+
+    def __call__(self, observation: Leaves, action: Action) -> Float[Array, "*batch output"]:
+        return self.network.step(observation, None, extra=action)[0]
+
+
+def each_value(critics: tuple[ActionCritic, ...], observation: Leaves, action: Action) -> Float[Array, "*batch critic"]:
+    return jnp.concatenate([critic(observation, action) for critic in critics], axis=-1)
+
+
+@final
+class QModel(AbstractModel):
+    """A normaliser, a bounded actor, one or two action critics, and perhaps a state critic."""
+
+    actor: BoundedActor
+    critics: tuple[ActionCritic, ...]
+    state_critic: Network | None
+
+    @staticmethod
+    def make(
+        spec: EnvSpec,
+        form: Architecture,
+        spread: Spread,
+        *,
+        critics: int,
+        state_critic: bool = False,
+        encoder: Any = None,
+        normalise_observations: bool = True,
+        key: PRNGKeyArray,
+    ) -> "QModel":
+        actor_key, state_key, *critic_keys = jax.random.split(key, 2 + critics)
+        return QModel(
+            **basics(spec, form, encoder, normalise_observations=normalise_observations),
+            actor=BoundedActor(spec, form, spread, encoder=encoder, key=actor_key),
+            critics=tuple(ActionCritic(spec, form, encoder=encoder, key=own_key) for own_key in critic_keys),
+            state_critic=(
+                Network(spec.observations, form, 1, encoder=encoder, head_gain=0.1, key=state_key)
+                if state_critic
+                else None
+            ),
+        )
+
+    def details(self) -> dict[str, Any]:
+        spread = dataclasses.asdict(self.actor.spread)
+        return {"spread": spread, "critics": len(self.critics), "state_critic": self.state_critic is not None}
+
+    @staticmethod
+    def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "QModel":
+        bounds, std = details["spread"]["log_std_range"], details["spread"]["std"]
+        spread = Spread(bounds and tuple(bounds), std)
+        return QModel.make(
+            spec, form, spread, critics=details["critics"], state_critic=details["state_critic"], **common
+        )
+
+    @property
+    def has_values(self) -> bool:
+        return True
+
+    def value(self, observation: Leaves) -> Float[Array, "*batch"]:
+        """The state critic's estimate, or else the action critics' mean for the greedy action."""
+        seen = self.normaliser(observation)
+        if self.state_critic is not None:
+            return self.state_critic.step(seen, None)[0][..., 0]
+        return each_value(self.critics, seen, self.actor(seen).mode()).mean(axis=-1)
