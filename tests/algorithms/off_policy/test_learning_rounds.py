@@ -1,0 +1,91 @@
+"""What is drawn from the replay for each update, and how many updates there are."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import surefoot as sf
+from surefoot.maths.moments import Moments
+from surefoot.networks.normaliser import Normaliser
+from tests.algorithms.off_policy.learners import same
+from tests.algorithms.off_policy.toys import SHOWN, Diary, Watcher, train
+from tests.experience.test_replay import SPEC, filled
+from tests.experience.walk import scrambled
+
+DRAWS = {"minibatch_size": 10, "top_reward_share": 0.2, "top_return_share": 0.1, "epochs": 2}
+WATCHER = Watcher(hidden_sizes=(2,), gamma=0.5, n_step=2, **DRAWS)
+learn = jax.jit(lambda learner, replay, warm: WATCHER.learn(learner, replay, 3, warm, 1.0, jax.random.key(0)))
+
+
+def round_of(*, warm=True, updates=0):
+    """Three minibatches, for a learner whose targets are far from its model and that halves what it sees."""
+    learner = scrambled(jax.eval_shape(lambda: WATCHER.init_learner(SPEC, jax.random.key(0))))
+    halving = Normaliser((Moments(np.float32(1), np.float32([0, 0]), np.float32([4, 4])),))
+    model = dataclasses.replace(learner.model, normaliser=halving)
+    replay = filled(["C.......", ""], 16, lambda copy, i: [5.0, 0, 0, 8, 0, 0, 0, 0][i])
+    SHOWN.clear()
+    after, values = jax.device_get(learn(dataclasses.replace(learner, model=model, updates=updates), replay, warm))
+    jax.effects_barrier()
+    return after, values, list(SHOWN)
+
+
+def test_each_minibatch_is_used_for_its_epochs_with_fresh_noise_each_time():
+    after, values, shown = round_of()
+    batches, noise = zip(*shown, strict=True)
+    assert [same(*batches[i : i + 2]) for i in range(5)] == [True, False, True, False, True]
+    assert len(np.unique(noise)) == 6 * 2 * 10
+    assert (after.updates, values["number"]) == (6, pytest.approx(3.5))
+
+
+def test_a_minibatch_has_its_shares_its_n_step_sums_and_normalised_observations():
+    for batch, _ in round_of()[2]:
+        step = np.rint(64 * batch.action[:, 0]).astype(int)
+        assert step[:3].tolist() == [3, 3, 0]
+        steps_taken = np.where((step == 0) | (step == 7), 1, 2)
+        np.testing.assert_allclose(batch.reward, np.array([5, 0, 4, 8, 0, 0, 0, 0])[step])
+        np.testing.assert_allclose(batch.discount, 0.5**steps_taken)
+        np.testing.assert_allclose(batch.observation[0][:, 1], step / 2, rtol=1e-5)
+        np.testing.assert_allclose(batch.successor[0][:, 1], (step + steps_taken - 0.5) / 2, rtol=1e-5)
+
+
+def test_nothing_is_learned_during_the_warm_up():
+    after, _, shown = round_of(warm=False)
+    assert (after.updates, shown) == (0, [])
+
+
+@pytest.mark.parametrize(("updates", "copied"), [(0, True), (1, False)])
+def test_targets_take_up_the_weights_that_start_from_put_in_and_only_at_first(updates, copied):
+    after = round_of(updates=updates)[0]
+    assert same(after.targets, (after.model.actor, after.model.critics)) == copied
+
+
+def test_a_ratio_of_less_than_one_update_to_a_batch_is_kept_or_refused():
+    try:
+        algorithm = Watcher(hidden_sizes=(2,), batch_steps=1, updates_per_step=0.25, warmup_steps=0, replay_size=64)
+        run = train(algorithm, Diary(), steps=41)
+    except sf.SurefootError as error:
+        assert "updates_per_step" in str(error)
+    else:
+        assert run.metrics["gradient_steps"][-1] == pytest.approx(10, abs=1)
+
+
+def test_fractions_from_a_space_of_integers_are_learned_from_as_they_were_acted_on_or_refused():
+    class Scaled(Diary):
+        """As under a wrapper that scales bytes down and leaves the space alone."""
+
+        observation_space = spaces.Box(0, 255, (1,), np.uint8)
+
+        def step(self, action):
+            return np.float32([0.5]), *super().step(action)[1:]
+
+    SHOWN.clear()
+    settings = {"batch_steps": 2, "warmup_steps": 0, "replay_size": 64, "normalise_observations": False}
+    try:
+        train(Watcher(hidden_sizes=(2,), **settings), Scaled(), steps=4)
+    except sf.SurefootError as error:
+        assert "observation" in str(error)
+    else:
+        assert set(SHOWN[-1][0].successor[0].ravel().tolist()) == {0.5}

@@ -1,0 +1,123 @@
+"""No setting is accepted and then ignored, and what cannot work is refused.
+
+Those that act outside an update are in test_learning_rounds, test_exploration and test_training.
+"""
+
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import surefoot as sf
+from tests.algorithms.off_policy.learners import TINY, flat, learner_of, made, same, spec_of, updated
+from tests.algorithms.off_policy.toys import Diary, train
+
+SHARED = {"tau": 0.5, "learning_rate": 0.1, "critic_learning_rate": 0.1, "activation": "elu"}
+ACTUALIZED = {"actualization_weight": 1, "actualization_rate": 0.2, "actualization_scale": 10}
+CHANGES = [
+    (sf.DDPG, {}, SHARED),
+    (sf.TD3, {"policy_delay": 1}, SHARED | {"policy_delay": 2, "target_noise": 0.01, "target_noise_clip": 0.01}),
+    (sf.TD3, {"policy_delay": 2, "delay_targets": True}, {"delay_targets": False}),
+    (
+        sf.TD3,
+        {"policy_delay": 1, **ACTUALIZED},
+        {"actualization_weight": 2, "actualization_rate": 0.5, "actualization_scale": 1},
+    ),
+    (sf.SAC, {}, SHARED | {"initial_temperature": 0.37, "target_entropy": 0.5, "target_update_interval": 2}),
+    (sf.SAC, {"temperature": 0.5}, {"temperature": 0.1}),
+    (sf.SAC, {"form": "value-network"}, {"temperature": 0.7, "tau": 0.5}),
+    (sf.SAC, {"form": "deterministic"}, {"noise_std": 0.01}),
+]
+
+
+def outcome(algorithm):
+    after = updated(algorithm, learner_of(algorithm))[0]
+    return after.model, after.targets, after.actor_moments, after.critic_moments, after.own
+
+
+@pytest.mark.parametrize(("cls", "base", "changes"), CHANGES)
+def test_each_setting_changes_the_update(cls, base, changes):
+    before = outcome(cls(**TINY | base))
+    assert [name for name, value in changes.items() if same(before, outcome(cls(**TINY | base | {name: value})))] == []
+
+
+@pytest.mark.parametrize(
+    "algorithm",
+    [
+        sf.DDPG(**TINY, cost_limit=(1, 2)),
+        sf.TD3(**TINY, **ACTUALIZED, policy_delay=1),
+        sf.SAC(**TINY),
+        sf.SAC(**TINY, form="value-network"),
+    ],
+)
+def test_a_schedule_that_has_run_out_holds_everything_that_is_learned(algorithm):
+    def learned(learner):
+        own = [getattr(learner.own, name, None) for name in ("network", "log_temperature")]
+        return flat((learner.model, learner.cost_critic, own))
+
+    before = learner_of(algorithm)
+    np.testing.assert_array_equal(learned(updated(algorithm, before, decay=0.0)[0]), learned(before))
+
+
+@pytest.mark.parametrize("cls", [sf.DDPG, sf.SAC])
+@pytest.mark.parametrize("normalise", [True, False])
+def test_the_networks_have_the_form_that_is_asked_for(cls, normalise):
+    algorithm = cls(hidden_sizes=(3, 5), normalise_observations=normalise, cost_limit=1)
+    learner = jax.eval_shape(lambda: made(algorithm))
+    for part in (learner.model.actor, *learner.model.critics, learner.cost_critic):
+        assert [layer.bias.size for layer in part.network.hidden.layers] == [3, 5]
+    assert (learner.model.normaliser.moments[0] is not None) == normalise
+
+
+@pytest.mark.parametrize(("form", "limits"), [("modern", [-20, 2]), ("value-network", [-10, 5])])
+def test_the_log_spread_of_sac_is_kept_in_its_range(form, limits):
+    actor = jax.tree.map(lambda weight: 1e4 * weight, learner_of(sf.SAC(**TINY, form=form)).model.actor)
+    log_std = np.asarray(actor((np.random.default_rng(0).normal(size=(6, 2)).astype(np.float32) * 9,)).log_std)
+    assert [log_std.min(), log_std.max()] == limits
+
+
+@pytest.mark.parametrize(
+    ("cls", "settings", "message"),
+    [
+        (sf.TD3, {"variant": "min"}, "actor-on-minimum"),
+        (sf.TD3, {"target_noise": True}, "target_noise"),
+        (sf.DDPG, {"top_reward_share": 0.6, "top_return_share": 0.5}, "more than a whole minibatch"),
+        (sf.SAC, {"form": "deterministic", "temperature": 0.2}, "no entropy"),
+        (sf.SAC, {"temperature": 0.2, "target_entropy": -1}, "learned temperature"),
+        (sf.SAC, {"form": "value-network", "target_entropy": -1}, "learned temperature"),
+    ],
+)
+def test_settings_that_make_no_sense_are_refused(cls, settings, message):
+    with pytest.raises(sf.SurefootError, match=message):
+        cls(**settings)
+
+
+def test_an_entropy_that_no_bounded_policy_has_is_refused():
+    with pytest.raises(sf.SurefootError, match=r"below 1\.39"):
+        made(sf.SAC(target_entropy=1.4))
+
+
+@pytest.mark.parametrize(("costs", "message"), [(0, "reported none"), (1, r"1 cost\(s\), but cost_limit has 2")])
+def test_limits_need_a_cost_each(costs, message):
+    algorithm = sf.SAC(**TINY, cost_limit=(1, 2))
+    with pytest.raises(sf.SurefootError, match=message):
+        jax.eval_shape(lambda: algorithm.init_learner(spec_of(costs=costs), jax.random.key(0)))
+
+
+@pytest.mark.parametrize("cls", [sf.DDPG, sf.TD3, sf.SAC])
+@pytest.mark.parametrize(
+    ("actions", "reason"),
+    [
+        (spaces.Discrete(3), "continuous actions"),
+        (spaces.Dict(arm=spaces.Box(-1, 1, (2,)), grip=spaces.MultiBinary(1)), r"action\.grip"),
+        (spaces.Box(np.float32([0, 0]), np.float32([1, np.inf])), "both bounds"),
+    ],
+)
+def test_other_actions_are_refused_with_the_names_of_methods_that_can_take_them(cls, actions, reason, tmp_path):
+    env = Diary()
+    env.action_space = actions
+    with pytest.raises(sf.SurefootError, match=f"^{cls.__name__} .*{reason}") as refusal:
+        train(cls(), env, out=tmp_path / "run")
+    able = set(str(refusal.value).rstrip(".").split(": ")[-1].split(", "))
+    assert able & {"PPO", "TRPO", "DDPG", "TD3", "SAC"} == {"PPO", "TRPO"}
+    assert not (tmp_path / "run").exists()
