@@ -9,6 +9,7 @@ import multiprocessing
 import statistics
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import surefoot as sf
@@ -24,6 +25,9 @@ class Row:
     episodes: int = 100
     settings: dict = dataclasses.field(default_factory=dict)
     sampling: bool = False
+    env_kwargs: dict = dataclasses.field(default_factory=dict)
+    enough: float | None = None
+    """Training stops once an evaluation, every 10,000 steps and on episodes of its own, returns this much."""
 
 
 ROWS = {
@@ -45,18 +49,46 @@ for robot, least in (("Hopper", "1,500"), ("HalfCheetah", "1,650")):
     ROWS[f"cpo-{robot.lower()}-velocity"] = Row("CPO", env, 1_000_000, 3, target, 20, sampling=True)
     ROWS[f"lagrangian-{robot.lower()}-velocity"] = Row("TRPOLagrangian", env, 1_000_000, 3, target, 20, sampling=True)
     ROWS[f"trpo-{robot.lower()}-velocity"] = Row("TRPO", env, 1_000_000, 3, "none", 20, sampling=True)
+for algorithm in ("DDPG", "TD3", "SAC"):
+    ROWS[f"{algorithm.lower()}-pendulum"] = Row(algorithm, "Pendulum-v1", 20_000, 3, "above -200")
+for algorithm in ("TD3", "SAC"):
+    ROWS[f"{algorithm.lower()}-lander"] = Row(
+        algorithm, "LunarLanderContinuous-v3", 300_000, 3, "above 200", enough=240
+    )
+ROWS["td3-halfcheetah"] = Row("TD3", "HalfCheetah-v5", 200_000, 1, "above 5,000", 20, enough=5300)
+LIMITED_SAC = {"cost_limit": 5, "hidden_sizes": (64, 64), "minibatch_size": 128, "schedule": "linear"}
+ROWS["cpo-circle"] = Row("CPO", "surefoot/PointCircle", 1_000_000, 3, "none", 1000, {"cost_limit": 5}, sampling=True)
+ROWS["sac-circle"] = Row(
+    "SAC",
+    "surefoot/PointCircle",
+    60_000,
+    3,
+    "90% of cpo-circle, at a cost of at most 5",
+    1000,
+    LIMITED_SAC,
+    sampling=True,
+)
 
 
 def score(name, seed, folder):
     row = ROWS[name]
     algorithm, out = getattr(sf, row.algorithm)(**row.settings), folder and folder / f"{name}-{seed}"
-    run = sf.train(algorithm, row.env, steps=row.steps, seed=seed, out=out, workers=0, eval_episodes=0, progress=False)
+    where = {"env_kwargs": row.env_kwargs, "workers": 0}
+    checks = {"eval_episodes": 0}
+    if row.enough is not None:
+        checks = {"eval_every": 10_000, "eval_episodes": 20, "callback": partial(stop_at, row.enough)}
+    run = sf.train(algorithm, row.env, steps=row.steps, seed=seed, out=out, progress=False, **where, **checks)
     found = sf.evaluate(
-        run.policy, row.env, episodes=row.episodes, seed=1000 + seed, deterministic=not row.sampling, workers=0
+        run.policy, row.env, episodes=row.episodes, seed=1000 + seed, deterministic=not row.sampling, **where
     )
     result = found.mean_return, *found.mean_costs
-    print(f"  {row.algorithm} on {row.env}, seed {seed}: {text(result)}", file=sys.stderr, flush=True)
+    print(f"  {name}, seed {seed}: {text(result)} after {run.steps:,} steps", file=sys.stderr, flush=True)
     return result
+
+
+def stop_at(enough, update):
+    if update.row["eval_return"] >= enough:
+        update.stop()
 
 
 def text(result):

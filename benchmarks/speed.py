@@ -15,8 +15,10 @@ import tempfile
 from pathlib import Path
 
 PEERS = Path(__file__).parent / "peers"
+TRPO = "--batch-steps 4096 --cg-steps 10 --fisher-fraction 1 --critic-epochs 10 --minibatch-size 128"
 FLAGS = {
-    "trpo": "--batch-steps 4096 --cg-steps 10 --fisher-fraction 1 --critic-epochs 10 --minibatch-size 128",
+    "trpo": TRPO,
+    "cpo": f"{TRPO} --cost-limit 5",
     "ppo": "--batch-steps 2048 --epochs 4 --critic-epochs 4 --minibatch-size 512",
 }
 # algorithm, our environment, our steps, the peer, its environment, its steps, the target ratio
@@ -27,6 +29,7 @@ ROWS = {
     "ppo-compiled": ("ppo", "surefoot/CartPole", 600_000, "rejax", "CartPole-v1", 400_000, 1.5),
     "ppo-cartpole": ("ppo", "CartPole-v1", 120_000, "sb3", "CartPole-v1", 32_768, 3),
     "ppo-hopper": ("ppo", "Hopper-v5", 50_000, "sb3", "Hopper-v5", 16_384, 2.5),
+    "cpo-circle": ("cpo", "surefoot/PointCircle", 300_000, "trpo", "surefoot/PointCircle", 300_000, 0.5),
 }
 
 
@@ -37,29 +40,26 @@ def rate(command):
     return json.loads(done.stdout.splitlines()[-1])["steps_per_second"]
 
 
+def surefoot_command(algorithm, env, steps, scratch):
+    flags = (
+        f"{FLAGS[algorithm]} --steps {steps} --num-envs 16 --hidden-sizes 64,64 --eval-episodes 0 --overwrite --json"
+    )
+    return [sys.executable, "-m", "surefoot", "train", algorithm, env, *flags.split(), "--out", scratch]
+
+
 def measure(name, args, scratch):
     algorithm, env, steps, peer, peer_env, peer_steps, target = ROWS[name]
-    ours = [sys.executable, "-m", "surefoot", "train", algorithm, env, "--steps", steps, *FLAGS[algorithm].split()]
-    ours += [
-        "--num-envs",
-        16,
-        "--hidden-sizes",
-        "64,64",
-        "--eval-episodes",
-        0,
-        "--out",
-        scratch,
-        "--overwrite",
-        "--json",
-    ]
+    ours = surefoot_command(algorithm, env, steps, scratch)
     theirs, setup = [args.rejax_python, PEERS / "rejax_ppo.py", peer_steps], ""
-    if peer == "sb3":
+    if peer in FLAGS:
+        theirs = surefoot_command(peer, peer_env, peer_steps, scratch)
+    elif peer == "sb3":
         theirs = [args.sb3_python, PEERS / "sb3.py", algorithm, peer_env, peer_steps]
         setups = ["", "--threads 1"] + (["--threads 1 --subprocess"] if "Hopper" in env else [])
         setup = max(setups, key=lambda flags: rate(theirs + flags.split()))
     rounds = [(rate(ours), rate(theirs + setup.split())) for _ in range(args.rounds)]
     mine, its = (statistics.median(column) for column in zip(*rounds, strict=True))
-    each = ", ".join(f"{a / b:.1f}" for a, b in rounds)
+    each = ", ".join(f"{a / b:.2f}" for a, b in rounds)
     print(
         f"{name}: {mine:,.0f} against {peer} {setup} {its:,.0f}: {mine / its:.2f}x (rounds: {each}; target: {target}x)"
     )

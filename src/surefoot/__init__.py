@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from surefoot.algorithms.algorithm import Algorithm
+    from surefoot.algorithms.hindsight.htrpo import HTRPO
     from surefoot.algorithms.off_policy.ddpg import DDPG
     from surefoot.algorithms.off_policy.sac import SAC
     from surefoot.algorithms.off_policy.td3 import TD3
@@ -50,6 +51,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "algorithms.algorithm": ["Algorithm"],
+    "algorithms.hindsight.htrpo": ["HTRPO"],
     "algorithms.off_policy.ddpg": ["DDPG"],
     "algorithms.off_policy.sac": ["SAC"],
     "algorithms.off_policy.td3": ["TD3"],
@@ -79,7 +81,7 @@ _HOMES = {
 }
 
 __all__ = [
-    "A2C", "CPO", "DDPG", "NPG", "PPO", "SAC", "TD3", "TRPO", "VPG",
+    "A2C", "CPO", "DDPG", "HTRPO", "NPG", "PPO", "SAC", "TD3", "TRPO", "VPG",
     "AdamDirection", "AdamMultiplier", "Algorithm", "Env", "ExplicitFisher",
     "HessianNoise", "LocalProblem", "NaturalGradient", "NormalisedGradient", "Outcome", "PIDMultiplier",
     "PPOLagrangian", "Policy", "ProjectedMultiplier", "Run", "Score", "SoftplusMultiplier", "StepRule", "SurefootError",

@@ -28,6 +28,7 @@ ALGORITHMS = {
     "cpo": sf.CPO(**SMALL, cost_limit=0, critic_learning_rate=0.003),
     "trpo-lagrangian": sf.TRPOLagrangian(**SMALL, cost_limit=0, critic_learning_rate=0.003),
     "ppo-lagrangian": sf.PPOLagrangian(**SMALL, **MEMORY, **QUICK_PPO, cost_limit=0),
+    "htrpo": sf.HTRPO(hidden_sizes=(16,), goals=8, sample_steps=64),
     "ddpg": sf.DDPG(**REPLAY, n_step=3),
     "td3": sf.TD3(**REPLAY, cost_limit=0),
     "sac": sf.SAC(**REPLAY, initial_temperature=0.01),

@@ -23,6 +23,8 @@ class Metrics(eqx.Module):
     tally: Tally
     values: dict[str, ArrayLike] = eqx.field(default_factory=dict)
     stop: ArrayLike = False
+    blank: dict[str, ArrayLike] = eqx.field(default_factory=dict)
+    """For any of `values`, whether this update had nothing to measure, so that its cell is left empty."""
 
 
 class Evaluate(Protocol):
@@ -64,6 +66,9 @@ class Algorithm(Settings):
     def refusal(cls, spec: EnvSpec) -> str | None:
         """Why the algorithm cannot serve an environment, to follow its name in a sentence; or None if it can."""
         return None
+
+    def prepare(self, envs: Envs) -> None:
+        """Work on the host before anything is compiled, such as checking the environment."""
 
     def default_num_envs(self, spec: EnvSpec) -> int:
         """How many copies of the environment to run, unless the user says."""

@@ -14,6 +14,7 @@ ALGORITHMS = {
     "cpo": "surefoot.algorithms.safe.cpo:CPO",
     "trpo-lagrangian": "surefoot.algorithms.safe.trpo_lagrangian:TRPOLagrangian",
     "ppo-lagrangian": "surefoot.algorithms.safe.ppo_lagrangian:PPOLagrangian",
+    "htrpo": "surefoot.algorithms.hindsight.htrpo:HTRPO",
     "ddpg": "surefoot.algorithms.off_policy.ddpg:DDPG",
     "td3": "surefoot.algorithms.off_policy.td3:TD3",
     "sac": "surefoot.algorithms.off_policy.sac:SAC",

@@ -16,6 +16,7 @@ CostLimit = Annotated[
 CriticEpochs = Annotated[int, About("Passes over each batch to fit the critic.", at_least=1, at_most=1000)]
 CriticLearningRate = Annotated[float, About("Adam's rate for the critic.", above=0)]
 Encoder = Annotated[Any, About("Your own Equinox network, to go before the hidden layers.", code=True)]
+EntropyWeight = Annotated[float, About("The weight of the policy's entropy in the objective.", at_least=0)]
 Epochs = Annotated[int, About("Passes over each batch to improve the actor.", at_least=1, at_most=1000)]
 FisherFraction = Annotated[float, About("The share of each batch that Fisher products use.", above=0, at_most=1)]
 GaeLambda = Annotated[float, About("From one-step advantages (0) to whole returns (1).", at_least=0, at_most=1)]

@@ -14,6 +14,7 @@ from surefoot import trees
 from surefoot.envs.batch import Leaves, Result, View
 from surefoot.envs.env import Env, Outcome
 from surefoot.envs.masks import MASK_KEY, find_mask, flatten_mask
+from surefoot.envs.python.referee import no_reward_function
 from surefoot.envs.simulator import COST_KEY, EnvSpec, Records
 from surefoot.envs.spaces import Space
 from surefoot.errors import SurefootError
@@ -148,6 +149,28 @@ class CompiledSimulator:
             column[...] = part
         if view.mask is not None:
             self.records.mask[...] = view.mask
+
+
+class CompiledReferee:
+    """The goal functions of an environment written in JAX, over rows. It can be traced."""
+
+    def __init__(self, env: Env) -> None:
+        reward, terminated = (getattr(env, name, None) for name in ("compute_reward", "compute_terminated"))
+        if reward is None:
+            raise no_reward_function(type(env).__name__)
+
+        def one(achieved: Array, desired: Array) -> Array:
+            ends = _scalar(terminated(achieved, desired, {}), "compute_terminated", bool) if terminated else np.nan
+            paid = (_scalar(reward(goal, desired, {}), "compute_reward") for goal in (achieved, desired))
+            return jnp.array([*paid, ends], jnp.float32)
+
+        self._over_rows = jax.jit(jax.vmap(one, out_axes=1))
+
+    def __call__(self, achieved: Any, desired: Any) -> Array:
+        return self._over_rows(achieved, desired)
+
+    def close(self) -> None:
+        """It holds nothing."""
 
 
 def _start(copies: CompiledCopies, seeds: Array) -> PyTree:

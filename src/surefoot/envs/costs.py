@@ -45,6 +45,8 @@ class _CostedEnv(Env):
         self._env, self._observations, self._cost = env, observations, cost
         self.max_episode_steps = env.max_episode_steps
         self.observation_space, self.action_space = env.observation_space, env.action_space
+        for name in ("compute_reward", "compute_terminated"):
+            setattr(self, name, getattr(env, name, None))
 
     def reset(self, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
         state, observation = self._env.reset(key)

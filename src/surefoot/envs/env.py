@@ -20,7 +20,8 @@ class Outcome(NamedTuple):
 class Env(abc.ABC):
     """One copy of an environment in pure JAX. Surefoot batches it, compiles it and resets it when an episode ends.
 
-    Set `observation_space` and `action_space` to Gymnasium spaces. The state is any tree of arrays.
+    Set `observation_space` and `action_space` to Gymnasium spaces. The state is any tree of arrays. A goal environment
+    also has `compute_reward(achieved_goal, desired_goal, info)` and perhaps `compute_terminated`, for a single pair.
     """
 
     observation_space: Any

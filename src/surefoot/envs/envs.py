@@ -2,12 +2,17 @@
 
 import contextlib
 from collections.abc import Callable
+from functools import partial
 from typing import Self, TypeVar
 
 import jax
+import numpy as np
 
 from surefoot.envs.batch import Batch
+from surefoot.envs.goal_check import check_goals
+from surefoot.envs.goals import ACHIEVED, DESIRED, Goals
 from surefoot.envs.python.bridge import BridgedCopies, Server
+from surefoot.envs.python.referee import Referee
 from surefoot.envs.sources import CompiledSource, Need, Source
 from surefoot.errors import SurefootError
 
@@ -32,17 +37,27 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
                 "Leave it out for this one."
             )
         self.spec, self.num_envs, self.can_pause = source.spec, num_envs, source.can_pause
+        self.planned_steps = steps
         self.compiled = isinstance(source, CompiledSource)
-        self._source, self._workers, self._steps, self._pulse = source, workers, steps, pulse
+        self._source, self._workers, self._pulse = source, workers, pulse
         self._batches: dict[str, Batch] = {}
         self._bridges: list[BridgedCopies] = []
-        self._server = Server()
+        self._server, self._to_close = Server(), contextlib.ExitStack()
+        self._goals: Goals | None = None
 
     def batch(self, name: str = "train", size: int | None = None) -> Batch:
         """The batch of this name, made on first use with `size` copies (by default, `num_envs`)."""
         if name not in self._batches:
             self._batches[name] = self._open(name, size or self.num_envs)
         return self._batches[name]
+
+    def goals(self) -> Goals:
+        """A goal environment's functions. The first call checks them, so it belongs in an algorithm's `prepare`."""
+        if self._goals is None:
+            referee = self._to_close.enter_context(contextlib.closing(self._source.referee()))
+            check_goals(self._source, referee)
+            self._goals = Goals(self.spec.observations, referee if self.compiled else partial(self._ask, referee))
+        return self._goals
 
     def run(self, program: Callable[[], Value]) -> Value:
         """Wait for a compiled program that steps these environments."""
@@ -57,9 +72,15 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         return self
 
     def __exit__(self, *_: object) -> None:
-        with contextlib.ExitStack() as stack:
-            while self._bridges:
-                stack.callback(self._bridges.pop().simulator.close)
+        self._to_close.close()
+
+    def _ask(self, referee: Referee, achieved: jax.Array, desired: jax.Array) -> jax.Array:
+        dtypes = {leaf.path: leaf.dtype for leaf in self.spec.observations.leaves}
+
+        def work(out: np.ndarray, achieved: np.ndarray, desired: np.ndarray) -> None:
+            out[...] = referee(achieved.astype(dtypes[ACHIEVED,]), desired.astype(dtypes[DESIRED,]))
+
+        return self._server.call(work, jax.ShapeDtypeStruct((3, len(achieved)), np.float32), achieved, desired)
 
     def _open(self, name: str, size: int) -> Batch:
         source = self._source
@@ -73,6 +94,7 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
             )
         if source.shared and self._bridges:
             raise SurefootError("This algorithm needs several batches. Pass an id, a class or a factory.")
-        simulator = source.open(Need(size, self._workers, self._steps, pulse=self._pulse))
+        simulator = source.open(Need(size, self._workers, self.planned_steps, pulse=self._pulse))
+        self._to_close.callback(simulator.close)
         self._bridges.append(BridgedCopies(simulator, self.spec, self._server))
         return Batch(name, self.spec, size, self._bridges[-1])

@@ -52,8 +52,12 @@ def fault_codes(
     successor: Sequence[Any] = (),
     observation: Sequence[Any] = (),
     mask: Any = None,
+    stored: Sequence[Any] = (),
 ) -> Any:
-    """For each copy, the code of the first thing wrong among those given, or 0. `xp` is NumPy or `jax.numpy`."""
+    """For each copy, the code of the first thing wrong among those given, or 0. `xp` is NumPy or `jax.numpy`.
+
+    `stored` are observations that will be kept in their space's own dtype, and so must fit it.
+    """
 
     def checks() -> Iterator[tuple[int, Any]]:
         for part in action:
@@ -67,6 +71,9 @@ def fault_codes(
                     yield _FIRST_LEAF + i, ~xp.isfinite(part)
                 elif leaf.kind != "Box":
                     yield _FIRST_LEAF + i, (part < leaf.low) | (part > leaf.high)
+        for i, (leaf, part) in enumerate(zip(spec.observations.leaves, stored, strict=False)):
+            if not leaf.is_float and np.dtype(leaf.dtype).itemsize < part.dtype.itemsize:
+                yield _FIRST_LEAF + i, part.astype(leaf.dtype) != part
         if mask is not None:
             yield _MASK, allows_nothing(mask, spec.actions, xp)
 

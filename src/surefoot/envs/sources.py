@@ -6,10 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
-from surefoot.envs.compiled import CompiledCopies, CompiledSimulator, read_spec
+from surefoot.envs.compiled import CompiledCopies, CompiledReferee, CompiledSimulator, read_spec
 from surefoot.envs.env import Env
-from surefoot.envs.python.pool import Launch, PooledCopies
+from surefoot.envs.python.pool import Launch, PooledCopies, RemoteReferee
 from surefoot.envs.python.probe import probe
+from surefoot.envs.python.referee import LocalReferee, Referee
 from surefoot.envs.python.serial import SerialCopies, make_copies, same_environment
 from surefoot.envs.python.vector import VectorCopies, probe_vector
 from surefoot.envs.simulator import EnvSpec, Simulator
@@ -48,6 +49,9 @@ class Source(Protocol):
 
     def open(self, need: Need) -> Simulator: ...
 
+    def referee(self) -> Referee:
+        """The functions of a goal environment."""
+
 
 class CompiledSource:
     """An environment written in JAX."""
@@ -65,6 +69,9 @@ class CompiledSource:
     def open(self, need: Need) -> Simulator:
         return CompiledSimulator(self.copies(need.size))
 
+    def referee(self) -> Referee:
+        return CompiledReferee(self.env)
+
 
 class InstanceSource:
     """One Gymnasium environment that the user made, and so keeps and closes."""
@@ -78,6 +85,9 @@ class InstanceSource:
 
     def open(self, need: Need) -> Simulator:
         return SerialCopies([self.env], self.spec, exact=need.exact, owned=False)
+
+    def referee(self) -> Referee:
+        return LocalReferee(self.env, owned=False)
 
 
 class FactorySource:
@@ -101,6 +111,11 @@ class FactorySource:
             with contextlib.suppress(Exception):
                 return PooledCopies(launch, self.spec, need.size, processes - 1, exact=need.exact, local=local)
         return local(need.size)
+
+    def referee(self) -> Referee:
+        if self.python is not None:
+            return RemoteReferee(Launch(self.factory, self.python))
+        return LocalReferee(self.factory(), owned=True)
 
     def _in_process(self, size: int, *, exact: bool) -> Simulator:
         return SerialCopies(make_copies(self.factory, size), self.spec, exact=exact)
@@ -126,3 +141,12 @@ class VectorSource:
         if env is self._env and not self.shared:
             raise same_environment()
         return VectorCopies(env, self.spec, exact=need.exact, owned=not self.shared)
+
+    def referee(self) -> Referee:
+        base = getattr(self._env, "unwrapped", self._env)
+        if hasattr(base, "compute_reward") or not hasattr(base, "env_fns"):
+            return LocalReferee(base, owned=False)
+        # A function in `env_fns` may hand out the very copy that is being stepped, which must not be reset or closed.
+        if self.shared and hasattr(base, "envs"):
+            return LocalReferee(base.envs[0], owned=False)
+        return LocalReferee(base.env_fns[0](), owned=True)

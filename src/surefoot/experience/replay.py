@@ -93,7 +93,7 @@ class Replay(eqx.Module):
         action, costs = zeros(np.float32, spec.actions.size), zeros(np.float32, spec.num_costs)
         step, span = Step(seen, action, number, costs, seen, flag, count), Span(count, count, number, flag)
         _check_room(
-            slots * copies, sum(part.size * part.itemsize for part in jax.tree.leaves((step, span))) // count.size
+            slots, copies, sum(part.size * part.itemsize for part in jax.tree.leaves((step, span))) // count.size
         )
         return Replay(Store.blank(step, slots), Store.blank(span, slots), count[0], count[0], spec)
 
@@ -145,24 +145,29 @@ class Replay(eqx.Module):
         last = self.read(picks)[1].last if n_step > 1 else picks.step
         return Picks(jnp.minimum(index, last), jnp.broadcast_to(picks.copy, index.shape)), index <= last
 
-    def minibatch(self, picks: Picks, *, gamma: float, n_step: int = 1) -> Minibatch:
+    def minibatch(
+        self, picks: Picks, *, gamma: float, n_step: int = 1, outcomes: tuple[Array, Array] | None = None
+    ) -> Minibatch:
+        """`outcomes` are rewards and terminations for the rows' windows, in place of those that are stored."""
         first, span = self.read(picks)
         rows, taken = self.window(picks, n_step)
         steps, _ = self.read(rows)
-        signals = jnp.concatenate([steps.reward[..., None], steps.costs], axis=-1)
-        sums, discount, count = n_step_return(signals, steps.terminated, taken, gamma=gamma)
+        reward, terminated = outcomes or (steps.reward, steps.terminated)
+        signals = jnp.concatenate([reward[..., None], steps.costs], axis=-1)
+        sums, discount, count = n_step_return(signals, terminated, taken, gamma=gamma)
         successor = self.read(Picks(picks.step + count - 1, picks.copy))[0].successor
         return Minibatch(
             first.observation, first.action, sums[:, 0], sums[:, 1:], successor, discount, span.reward, span.finished
         )
 
 
-def _check_room(rows: int, row_bytes: int) -> None:
-    room = memory_bytes() / 2  # Resuming holds the saved replay and the new one at once.
+def _check_room(slots: int, copies: int, row_bytes: int) -> None:
+    rows, room = slots * copies, memory_bytes() / 2  # Resuming holds the saved replay and the new one at once.
     if rows * row_bytes > room:
+        most = int(room // row_bytes // copies) * copies
         raise SettingError(
             f"A replay of {rows:,} steps would take {rows * row_bytes / 1e9:,.1f} GB, and may take half of the "
-            f"{2 * room / 1e9:,.1f} GB of memory here. Lower replay_size to {int(room // row_bytes):,} or less.",
+            f"{2 * room / 1e9:,.1f} GB of memory here. Lower replay_size to {most:,} or less.",
             "replay_size",
         )
 

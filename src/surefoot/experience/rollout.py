@@ -89,3 +89,20 @@ def collect(
     if finish_within:
         return jax.lax.scan(step_or_wait, stream, (jnp.arange(len(env_keys)), chances))
     return jax.lax.scan(step, stream, chances)
+
+
+def collect_episodes(
+    batch: Batch, model: AbstractModel, stream: Stream, episodes: int, length: int, key: PRNGKeyArray
+) -> tuple[Stream, Rollout]:
+    """Play `episodes` episodes in each copy. The rollout has `length` rows, and a column for each episode.
+
+    A longer episode is cut, and its rest takes the next column.
+    """
+
+    def one_each(stream: Stream, key: PRNGKeyArray) -> tuple[Stream, Rollout]:
+        return collect(batch, model, stream, 1, key, finish_within=length - 1)
+
+    stream, rounds = jax.lax.scan(one_each, stream, jax.random.split(key, episodes))
+    return stream, jax.tree.map(
+        lambda array: array.swapaxes(0, 1).reshape(length, episodes * batch.size, *array.shape[3:]), rounds
+    )

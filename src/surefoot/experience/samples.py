@@ -6,7 +6,7 @@ from typing import Self, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
 from surefoot.envs.batch import Leaves
 from surefoot.experience.rollout import Rollout
@@ -28,6 +28,8 @@ class Samples(eqx.Module):
     valid: Bool[Array, " row *time"]
     length: int | None = eqx.field(static=True)
     axis_name: str | None = eqx.field(static=True)
+    weight: Float[Array, " row *time"] | None = None
+    """How much each step counts in a mean, where they do not all count alike."""
 
     @staticmethod
     def of(rollout: Rollout, normaliser: Normaliser, sequence_length: int = 32) -> "Samples":
@@ -39,8 +41,12 @@ class Samples(eqx.Module):
         return samples.remembering(rollout.memory)
 
     @property
+    def counts(self) -> Array:
+        return self.valid if self.weight is None else self.weight
+
+    @property
     def average(self) -> Average:
-        return Average(self.valid, self.axis_name)
+        return Average(self.counts, self.axis_name)
 
     def arrange(self, steps: Tree) -> Tree:
         """Arrays shaped (time, copy, ...), laid out like these samples."""

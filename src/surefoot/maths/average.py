@@ -5,7 +5,7 @@ from typing import TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Scalar
+from jaxtyping import Array, Float, Scalar, Shaped
 
 Tree = TypeVar("Tree")
 
@@ -27,9 +27,10 @@ class Average(eqx.Module):
     count: Scalar
     axis_name: str | None = eqx.field(static=True)
 
-    def __init__(self, valid: Bool[Array, "*batch"], axis_name: str | None = None) -> None:
+    def __init__(self, valid: Shaped[Array, "*batch"], axis_name: str | None = None) -> None:
+        """`valid` is a flag for each entry, or a weight."""
         self.count = over_shards(jnp.sum(valid, dtype=float), axis_name)
-        self.weight = valid / jnp.maximum(self.count, 1)
+        self.weight = valid / jnp.where(self.count > 0, self.count, 1)
         self.axis_name = axis_name
 
     def __call__(self, values: Float[Array, "*batch_and_more"]) -> Array:

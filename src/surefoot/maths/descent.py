@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree, Scalar, ScalarLike
+from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree, Scalar, ScalarLike, Shaped
 
 from surefoot import trees
 from surefoot.maths.average import Average
@@ -61,7 +61,7 @@ def descend(
     params: Params,
     moments: PyTree,
     data: PyTree,
-    valid: Bool[Array, " row *time"],
+    valid: Shaped[Array, " row *time"],
     *,
     rate: ScalarLike,
     epochs: int = 1,
@@ -71,7 +71,7 @@ def descend(
     axis_name: str | None = None,
     key: PRNGKeyArray,
 ) -> Descent[Params]:
-    """Minimise `loss` with Adam, over `epochs` passes through the valid rows of `data`.
+    """Minimise `loss` with Adam, over `epochs` passes through the valid rows of `data`. `valid` may be weights.
 
     A row is one step or one whole sequence; `minibatch_size` counts steps, and None means all of them. Once
     `stop(values)` is true of a minibatch, neither it nor any later one changes the parameters or the moments.
@@ -117,6 +117,6 @@ def _minibatches(
     def minibatch(epoch: Array, index: Array) -> tuple[PyTree, Array]:
         chosen = order[epoch, index]
         taken, taken_valid = jax.tree.map(lambda array: array.at[chosen].get(mode="promise_in_bounds"), (data, valid))
-        return taken, trees.select(index * size + jnp.arange(size) < rows, taken_valid, False & taken_valid)
+        return taken, trees.select(index * size + jnp.arange(size) < rows, taken_valid, jnp.zeros_like(taken_valid))
 
     return minibatch, -(-useful.sum() // size)

@@ -41,6 +41,7 @@ class Program:
 
     def __init__(self, algorithm: Algorithm, envs: Envs, horizon: int, seed: int) -> None:
         self.envs, self._seed = envs, np.uint32(seed)
+        algorithm.prepare(envs)
         self._init = jax.jit(lambda seed: _as_arrays(algorithm.init(envs, horizon, jax.random.key(seed))))
         self.skeleton = self._init.eval_shape(self._seed)
         self.has_stores = bool(trees.find(self.skeleton, Store))

@@ -53,7 +53,8 @@ def rows_of(metrics: Metrics, count: int, spec: EnvSpec, before: Totals, seconds
         row |= _by_cost("episode_cost", [_mean(cost, episodes) for cost in tally.costs[i]])
         row |= _by_cost("cost_rate", [_mean(cost, totals.steps) for cost in totals.costs])
         row |= {f"info_{key}": _mean(extras[j], counts[j]) for j, key in enumerate(spec.log_info, start=1)}
-        rows.append(row | {name: float(np.asarray(values)[i]) for name, values in metrics.values.items()})
+        row |= {name: float(np.asarray(values)[i]) for name, values in metrics.values.items()}
+        rows.append(row | {name: math.nan for name, flags in metrics.blank.items() if np.asarray(flags)[i]})
     return rows, dataclasses.replace(totals, stopped=True) if np.any(metrics.stop) else totals
 
 

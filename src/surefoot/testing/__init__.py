@@ -5,8 +5,8 @@
         check(MyAlgorithm(batch_steps=256), tmp_path)
 
 Give the algorithm settings with which it learns a trivial task in `STEPS` steps, in fifty updates or more. Every task
-reports a cost of zero, so an algorithm with a cost limit joins as it is. One whose `refusal` rules out choices or
-unbounded actions is given bounded numbers instead.
+reports a cost of zero, so an algorithm with a cost limit joins as it is. Where its `refusal` rules a task out, it
+is given one with bounded actions or with goals instead; a check that has no such task passes.
 """
 
 from surefoot.testing.checks import (

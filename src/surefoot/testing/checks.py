@@ -1,6 +1,7 @@
 """What every algorithm must do."""
 
 import dataclasses
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,14 @@ from surefoot.runs.loop import Update
 from surefoot.runs.policy_file import load
 from surefoot.runs.trainer import Run
 from surefoot.runs.training import resume, train
-from surefoot.testing.tasks import Aim, Drift, EverySpace, MaskedChoice, TwoEndings
+from surefoot.testing.tasks import Aim, Drift, EverySpace, GoalDrift, MaskedChoice, TwoEndings
 
 STEPS = 25_000
 
 
 def learns_choices_under_a_mask(algorithm: Algorithm, folder: Path) -> None:
     """On a Python environment: offset choices are learned, and no forbidden one is sent, after loading either."""
-    if _refuses(algorithm, MaskedChoice):
+    if not _first_served(algorithm, MaskedChoice):
         return
     _train(algorithm, MaskedChoice, out=folder)
     policy = _load(algorithm, folder)
@@ -36,7 +37,9 @@ def learns_choices_under_a_mask(algorithm: Algorithm, folder: Path) -> None:
 
 def learns_numbers(algorithm: Algorithm, folder: Path) -> None:
     """On a compiled environment: lopsided and unbounded actions are learned from badly scaled observations."""
-    run = _train(algorithm, Aim, env_kwargs={"bounded": _refuses(algorithm, Aim)}, out=folder)
+    if not (task := _first_served(algorithm, Aim, partial(Aim, bounded=True))):
+        return
+    run = _train(algorithm, task, out=folder)
     policy = _load(algorithm, folder)
     _expect(policy == run.policy, "The loaded policy differs from the trained one.")
     for side in (-1, 1):
@@ -46,9 +49,10 @@ def learns_numbers(algorithm: Algorithm, folder: Path) -> None:
 
 def acts_in_every_space(algorithm: Algorithm, folder: Path) -> None:
     """Nested observations with an image go in, and every action that comes out is in its space."""
-    bounded = _refuses(algorithm, EverySpace)
-    run = _train(algorithm, EverySpace, env_kwargs={"bounded": bounded}, steps=512, out=folder)
-    policy, env = _load(algorithm, folder), EverySpace(bounded=bounded)
+    if not (task := _first_served(algorithm, EverySpace, partial(EverySpace, bounded=True))):
+        return
+    run = _train(algorithm, task, steps=512, out=folder)
+    policy, env = _load(algorithm, folder), task()
     _expect(policy == run.policy, "The loaded policy differs from the trained one.")
     observation, _ = env.reset(seed=0)
     for deterministic in (True, False):
@@ -57,6 +61,8 @@ def acts_in_every_space(algorithm: Algorithm, folder: Path) -> None:
 
 def tells_time_limits_from_endings(algorithm: Algorithm, folder: Path) -> None:
     """Episodes are logged whole; and a critic bootstraps at a time limit, and not at a termination."""
+    if not _first_served(algorithm, TwoEndings):
+        return
     has_gamma = hasattr(algorithm, "gamma")
     run = _train(dataclasses.replace(algorithm, gamma=0.9) if has_gamma else algorithm, TwoEndings)  # type: ignore[call-arg]
     finished = run.metrics["episodes"] > 0
@@ -69,7 +75,7 @@ def tells_time_limits_from_endings(algorithm: Algorithm, folder: Path) -> None:
 
 def survives_no_reward(algorithm: Algorithm, folder: Path) -> None:
     """With nothing to learn from, on a number of copies that divides nothing, everything stays finite."""
-    run = _train(algorithm, Drift, env_kwargs={"weight": 0.0}, steps=2000, num_envs=3)
+    run = _train(algorithm, _walk(algorithm), env_kwargs={"weight": 0.0}, steps=2000, num_envs=3)
     _expect(all(np.isfinite(array).all() for array in arrays_of(run.policy.model).values()), "A weight is not finite.")
     lengths = run.metrics["episode_length"][run.metrics["episodes"] > 0]
     _expect(len(lengths) > 0 and np.all(lengths == 7), f"Every episode has 7 steps, but the log has {lengths}.")
@@ -84,23 +90,28 @@ def repeats_and_resumes_exactly(algorithm: Algorithm, folder: Path) -> None:
         if update.row["steps"] >= 1000:
             update.stop()
 
-    whole = _train(algorithm, Drift, steps=3000)
-    half = _train(algorithm, Drift, steps=3000, out=folder, callback=stop_halfway)
+    task = _walk(algorithm)
+    whole = _train(algorithm, task, steps=3000)
+    half = _train(algorithm, task, steps=3000, out=folder, callback=stop_halfway)
     _expect(half.steps < whole.steps, "An update takes too many steps for this check. Make it take fewer than 1,500.")
-    resumed = resume(folder, env=Drift, algorithm=algorithm, progress=False)
+    resumed = resume(folder, env=task, algorithm=algorithm, progress=False)
     _expect(resumed.policy == whole.policy, "The resumed run's weights differ from an unbroken run's.")
     for name in whole.metrics.keys() - {"seconds"}:
         same = np.array_equal(resumed.metrics[name], whole.metrics[name], equal_nan=True)
         _expect(same, f"The resumed run's {name} differs from an unbroken run's.")
-    _expect(_train(algorithm, Drift, steps=3000, seed=1).policy != whole.policy, "The seed changes nothing.")
+    _expect(_train(algorithm, task, steps=3000, seed=1).policy != whole.policy, "The seed changes nothing.")
 
 
 def _train(algorithm: Algorithm, env: Any, *, steps: int = STEPS, **options: Any) -> Run:
     return train(algorithm, env, steps=steps, workers=0, eval_episodes=0, progress=False, **options)
 
 
-def _refuses(algorithm: Algorithm, env: Any) -> bool:
-    return algorithm.refusal(resolve(env, {})[1].spec) is not None
+def _first_served(algorithm: Algorithm, *tasks: Any) -> Any:
+    return next((task for task in tasks if algorithm.refusal(resolve(task, {})[1].spec) is None), None)
+
+
+def _walk(algorithm: Algorithm) -> Any:
+    return _first_served(algorithm, Drift) or GoalDrift
 
 
 def _load(algorithm: Algorithm, folder: Path) -> Policy:

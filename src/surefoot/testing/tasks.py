@@ -128,3 +128,26 @@ class Drift(Env):
     def step(self, state: Array, action: Array, key: PRNGKeyArray) -> tuple[Array, Outcome]:
         state = state + action + jax.random.uniform(key, (1,), minval=-0.1, maxval=0.1)
         return state, Outcome(state, -self.weight * jnp.abs(state[0]), info=_NO_COST)
+
+
+class GoalDrift(Env):
+    """`Drift` as a goal environment: each step that ends far from a random goal pays −`weight`."""
+
+    observation_space = spaces.Dict(achieved_goal=Drift.observation_space, desired_goal=Drift.observation_space)
+    action_space = Drift.action_space
+    max_episode_steps = Drift.max_episode_steps
+
+    def __init__(self, weight: float = 1.0) -> None:
+        self.weight = weight
+
+    def reset(self, key: PRNGKeyArray) -> tuple[dict[str, Array], dict[str, Array]]:
+        start, goal = jax.random.uniform(key, (2, 1), minval=-2, maxval=2)
+        return ({"achieved_goal": start, "desired_goal": goal},) * 2
+
+    def step(self, state: dict[str, Array], action: Array, key: PRNGKeyArray) -> tuple[dict[str, Array], Outcome]:
+        state = {**state, "achieved_goal": Drift().step(state["achieved_goal"], action / 2, key)[0]}
+        reward = self.compute_reward(state["achieved_goal"], state["desired_goal"], {})
+        return state, Outcome(state, reward, info=_NO_COST)
+
+    def compute_reward(self, achieved_goal: Array, desired_goal: Array, info: Any) -> Array:
+        return -self.weight * (jnp.abs(achieved_goal - desired_goal)[0] > 0.2)

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree, Scalar
 
+from surefoot import trees
 from surefoot.envs.simulator import EnvSpec
 from surefoot.experience.replay import Minibatch
 from surefoot.maths.average import Average
@@ -39,4 +40,4 @@ class Actualization(eqx.Module):
             return error, {"actualization_loss": error}
 
         network, moments, values = adam_step(loss, self.network, self.moments, rate)
-        return Actualization(network, moments), values
+        return trees.select(batch.finished.any(), Actualization(network, moments), self), values

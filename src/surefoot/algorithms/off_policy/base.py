@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import math
+import warnings
 from typing import Annotated, Any
 
 import equinox as eqx
@@ -19,9 +20,11 @@ from surefoot.algorithms.safe.limits import AbstractLimited, Spending, by_cost
 from surefoot.algorithms.safe.multipliers import MultiplierSetting, PIDMultiplier, Prices
 from surefoot.algorithms.schedule import Schedule
 from surefoot.envs.envs import Envs
+from surefoot.envs.goals import Goals, goal_refusal
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SettingError
 from surefoot.experience import top_decile
+from surefoot.experience.hindsight import Strategy, including_goals, relabel
 from surefoot.experience.replay import Minibatch, Replay
 from surefoot.experience.rollout import Rollout, Stream, collect
 from surefoot.experience.tally import Tally
@@ -30,6 +33,8 @@ from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
 from surefoot.networks.q_model import ActionCritic, QModel
 from surefoot.settings import About
+
+_MOST_ROUNDING = 0.1
 
 Noise = Float[Array, "2 row action"]
 """An update's standard normal draws: for the action at each successor, and for a fresh one at each observation."""
@@ -47,14 +52,16 @@ class AbstractOffPolicy(AbstractLimited):
     """Learn from the replay, then collect a little more for it. An algorithm supplies its networks and `update`."""
 
     gamma: words.Gamma = 0.99
-    n_step: Annotated[int, About("Steps of real reward in a target, before it bootstraps.", at_least=1, at_most=64)] = 1
+    n_step: Annotated[int, About("Steps of real reward in a target, before it bootstraps.", at_least=1, at_most=64)] = 3
     tau: Annotated[float, About("The share of the way that a target network moves.", above=0, at_most=1)] = 0.005
     learning_rate: words.LearningRate = 1e-3
     critic_learning_rate: words.CriticLearningRate = 1e-3
     schedule: words.ScheduleDecay = "constant"
 
     batch_steps: words.BatchSteps = 64
-    updates_per_step: Annotated[float, About("Gradient steps for each environment step.", above=0, at_most=1000)] = 1.0
+    updates_per_step: Annotated[
+        float, About("Minibatches to learn from, for each environment step.", above=0, at_most=1000)
+    ] = 1.0
     minibatch_size: Annotated[int, About("Steps in a minibatch.", at_least=1, at_most=2**20)] = 256
     epochs: Annotated[int, About("Gradient steps on each minibatch that is drawn.", at_least=1, at_most=1000)] = 1
     warmup_steps: Annotated[int, About("Steps before learning begins.", at_least=0, at_most=2**30)] = 5000
@@ -66,6 +73,10 @@ class AbstractOffPolicy(AbstractLimited):
     top_return_share: Annotated[
         float, About("The share from the tenth of steps whose episodes earned most.", at_least=0, at_most=1)
     ] = 0.0
+    hindsight: Annotated[
+        Strategy | None, About("In a goal environment, where a replayed step's new goal comes from. None is off.")
+    ] = None
+    hindsight_ratio: Annotated[float, About("Relabelled steps for each that keeps its real goal.", above=0)] = 4.0
 
     hidden_sizes: words.HiddenSizes = (128, 128)
     activation: words.HiddenActivation = "relu"
@@ -114,6 +125,22 @@ class AbstractOffPolicy(AbstractLimited):
     def default_num_envs(self, spec: EnvSpec) -> int:
         return 1
 
+    def prepare(self, envs: Envs) -> None:
+        steps = self._block(envs) * envs.num_envs
+        if abs(self._minibatches(envs) / (self.updates_per_step * steps) - 1) > _MOST_ROUNDING:
+            raise SettingError(
+                f"updates_per_step={self.updates_per_step:g} comes to {self.updates_per_step * steps:g} gradient steps "
+                f"for each batch of {steps}, which is far from a whole number. Raise batch_steps.",
+                "updates_per_step",
+            )
+        if 0 < envs.planned_steps <= self.warmup_steps:
+            advice = f"Nothing is learned in the first {self.warmup_steps:,} steps. Raise steps, or lower warmup_steps."
+            warnings.warn(advice, stacklevel=6)
+        if self.hindsight:
+            if reason := goal_refusal(envs.spec.observations):
+                raise SettingError(f"With hindsight={self.hindsight}, {type(self).__name__} {reason}", "hindsight")
+            envs.goals()
+
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OffPolicyState:
         learner_key, env_key, key = jax.random.split(key, 3)
         replay = Replay.blank(envs.spec, size=self.replay_size, copies=envs.num_envs, block=self._block(envs))
@@ -137,20 +164,30 @@ class AbstractOffPolicy(AbstractLimited):
         # Learning comes first, so that a step only reads its replay: the loop writes the new rows in between.
         learn_key, collect_key, key = jax.random.split(state.key, 3)
         steps, block = state.stream.env.steps.sum(dtype=float), self._block(envs)
-        minibatches = max(1, round(self.updates_per_step * block * envs.num_envs))
-        warm = steps >= max(1, self.warmup_steps)
-        learner, values = self.learn(state.learner, state.replay, minibatches, warm, state.schedule(steps), learn_key)
+        minibatches, warm = self._minibatches(envs), steps >= max(1, self.warmup_steps)
+        decay, goals = state.schedule(steps), envs.goals() if self.hindsight else None
+        learner, values = self.learn(state.learner, state.replay, minibatches, warm, decay, learn_key, goals)
         behaviour = self.exploration(state.schedule.horizon)
         stream, rollout = collect(envs.batch(), learner.model, state.stream, block, collect_key, behaviour=behaviour)
-        learner = self._having_seen(learner, rollout)
+        learner = self._having_seen(learner, rollout, goals)
+        blank: dict[str, ArrayLike] = dict.fromkeys(values, ~warm)
         values["gradient_steps"] = learner.updates
         if learner.budget:
             values |= by_cost(multiplier=learner.budget.prices.multipliers)
-        after = OffPolicyState(learner, state.replay.adding(rollout), stream, state.schedule, key)
-        return after, Metrics(Tally.of(rollout.transition), {**values})
+        after = OffPolicyState(
+            learner, state.replay.adding(rollout), _checked(stream, rollout, envs.spec), state.schedule, key
+        )
+        return after, Metrics(Tally.of(rollout.transition), {**values}, blank=blank)
 
     def learn(
-        self, learner: Learner, replay: Replay, minibatches: int, warm: ArrayLike, decay: ArrayLike, key: PRNGKeyArray
+        self,
+        learner: Learner,
+        replay: Replay,
+        minibatches: int,
+        warm: ArrayLike,
+        decay: ArrayLike,
+        key: PRNGKeyArray,
+        goals: Goals | None = None,
     ) -> tuple[Learner, Values]:
         """Update on that many minibatches, if `warm`; and the mean of what the updates report."""
         draw_key, noise_key = jax.random.split(key)
@@ -159,11 +196,19 @@ class AbstractOffPolicy(AbstractLimited):
             replay, shape, by_reward=self.top_reward_share, by_return=self.top_return_share, key=draw_key
         )
         noise = jax.random.normal(noise_key, (count, 2, self.minibatch_size, replay.spec.actions.size))
-        normalise = learner.model.normaliser
+        normalise, hindsight = learner.model.normaliser, None
+        if self.hindsight and goals:
+            share, own_key = self.hindsight_ratio / (self.hindsight_ratio + 1), jax.random.fold_in(key, 2)
+            hindsight = relabel(
+                replay, picks, goals, strategy=self.hindsight, share=share, n_step=self.n_step, key=own_key
+            )
 
         def one(learner: Learner, i: Any) -> tuple[Learner, Values]:
-            own = jax.tree.map(lambda rows: rows[i // self.epochs], picks)
-            batch = replay.minibatch(own, gamma=self.gamma, n_step=self.n_step)
+            own, relabelled = jax.tree.map(lambda rows: rows[i // self.epochs], (picks, hindsight))
+            if relabelled:
+                batch = relabelled.minibatch(replay, own, goals, gamma=self.gamma)
+            else:
+                batch = replay.minibatch(own, gamma=self.gamma, n_step=self.n_step)
             batch = dataclasses.replace(
                 batch, observation=normalise(batch.observation), successor=normalise(batch.successor)
             )
@@ -187,9 +232,13 @@ class AbstractOffPolicy(AbstractLimited):
         """The steps that each copy takes between rounds of learning."""
         return math.ceil(self.batch_steps / envs.num_envs)
 
-    def _having_seen(self, learner: Learner, rollout: Rollout) -> Learner:
+    def _minibatches(self, envs: Envs) -> int:
+        return max(1, round(self.updates_per_step * self._block(envs) * envs.num_envs))
+
+    def _having_seen(self, learner: Learner, rollout: Rollout, goals: Goals | None) -> Learner:
         """Move the normaliser; and the prices, if episodes of a policy that is learning have finished."""
-        normaliser = learner.model.normaliser.including(rollout.view.observation, rollout.average)
+        old, seen = learner.model.normaliser, rollout.view.observation
+        normaliser = including_goals(old, rollout, goals) if goals else old.including(seen, rollout.average)
         learner = dataclasses.replace(learner, model=dataclasses.replace(learner.model, normaliser=normaliser))
         if learner.budget is None:
             return learner
@@ -197,3 +246,12 @@ class AbstractOffPolicy(AbstractLimited):
         moved = Prices(*self.multiplier.update(prices.rule, spending.cost, self.aims))
         news = rollout.transition.finished.any() & (learner.updates > 0)
         return dataclasses.replace(learner, budget=Budget(spending, trees.select(news, moved, prices)))
+
+
+def _checked(stream: Stream, rollout: Rollout, spec: EnvSpec) -> Stream:
+    """With a fault where an observation would be altered by the dtype that the replay keeps it in."""
+    seen = zip(rollout.view.observation, rollout.transition.successor, strict=True)
+    faults = stream.env.faults.after(
+        spec, stream.env.steps, stored=[jnp.concatenate(pair).swapaxes(0, 1) for pair in seen]
+    )
+    return eqx.tree_at(lambda old: old.env.faults, stream, faults)

@@ -21,9 +21,9 @@ class AbstractDeterministic(AbstractOffPolicy):
         Literal["gaussian", "ornstein-uhlenbeck"], About("Exploration noise: fresh at each step, or drifting.")
     ] = "gaussian"
     noise_std: words.NoiseStd = 0.1
-    noise_theta: Annotated[float, About("The share of drifting noise that fades in a step.", at_least=0, at_most=1)] = (
-        0.15
-    )
+    noise_theta: Annotated[
+        float, About("With drifting noise, the share that fades in a step.", at_least=0, at_most=1)
+    ] = 0.15
     explore_fraction: Annotated[
         float, About("The share of the horizon for which the noise is on; 1 is for ever.", at_least=0, at_most=1)
     ] = 1.0

@@ -54,9 +54,9 @@ class TD3(AbstractDeterministic):
         float, About("How far the actor also climbs a prediction of its whole episode's return. 0 is off.", at_least=0)
     ] = 0.0
     actualization_rate: Annotated[
-        float, About("The share of the real return in that prediction's target.", above=0, at_most=1)
+        float, About("With actualization, the share of the real return in its target.", above=0, at_most=1)
     ] = 0.2
-    actualization_scale: Annotated[float, About("The factor on the return that is predicted.", above=0)] = 10.0
+    actualization_scale: Annotated[float, About("With actualization, the factor on the return.", above=0)] = 10.0
 
     @property
     def num_critics(self) -> int:

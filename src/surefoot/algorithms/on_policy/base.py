@@ -56,7 +56,7 @@ class AbstractOnPolicy(Algorithm):
     gae_lambda: words.GaeLambda = 0.95
     batch_steps: words.BatchSteps = 2048
     whole_episodes: Annotated[bool, About("After batch_steps, each copy plays on to the end of its episode.")] = False
-    entropy_weight: Annotated[float, About("The weight of the policy's entropy in the objective.", at_least=0)] = 0.0
+    entropy_weight: words.EntropyWeight = 0.0
     schedule: words.ScheduleDecay = "constant"
 
     hidden_sizes: words.HiddenSizes = (64, 64)

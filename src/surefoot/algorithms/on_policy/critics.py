@@ -125,7 +125,7 @@ class CriticFit:
                 critic.network,
                 state.moments,
                 data,
-                samples.valid,
+                samples.counts,
                 rate=self.rate * decay,
                 epochs=self.epochs,
                 minibatch_size=self.minibatch_size,

@@ -1,7 +1,7 @@
 """The surrogate objective of a batch, as a function of the actor's parameters in one flat vector."""
 
 import math
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,13 +20,25 @@ from surefoot.networks.actor import Actor
 
 _SCORES_AT_ONCE = 512
 
+Divergence = Literal["exact", "quadratic", "sampled"]
+"""The KL over all actions; or from the actions taken, with d = log π_old − log π_θ, the mean of ½·d² or of d."""
+
+
+class _LogProbs(NamedTuple):
+    """The quadratic KL is a squared distance between these, so its metric is the identity."""
+
+    values: Array
+
+    def fisher_product(self, tangent: "_LogProbs") -> "_LogProbs":
+        return tangent
+
 
 class Surrogate:
     """L(θ) = mean(ρ·A) + β·mean(entropy), where ρ = π_θ(a|s)/π_old(a|s), and the geometry around θ_old."""
 
-    def __init__(self, actor: Actor, samples: Samples) -> None:
+    def __init__(self, actor: Actor, samples: Samples, divergence: Divergence = "exact") -> None:
         self.params, self.unflatten = ravel_pytree(actor)
-        self.samples, self.average = samples, samples.average
+        self.samples, self.average, self._divergence = samples, samples.average, divergence
         self.old, self._pull = jax.vjp(self.distribution, self.params)
         self._old_log_prob = self.old.log_prob(samples.action)
 
@@ -47,7 +59,10 @@ class Surrogate:
         return self.average.total(share)
 
     def kl(self, new: Joint) -> Scalar:
-        return self.average(self.old.kl(new))
+        if self._divergence == "exact":
+            return self.average(self.old.kl(new))
+        fall = jnp.where(self.samples.valid, self._old_log_prob - new.log_prob(self.samples.action), 0.0)
+        return self.average(fall if self._divergence == "sampled" else fall**2 / 2)
 
     def fisher_product(self, fraction: float, key: PRNGKeyArray) -> Product:
         """v → F·v, on a share of the rows that is drawn once: a new draw for each product would change F."""
@@ -55,7 +70,17 @@ class Surrogate:
         if fraction < 1:
             order = shuffle(samples.valid.reshape(rows, -1).any(axis=1), 1, key)[0]
             samples = jax.tree.map(lambda array: array[order[: math.ceil(fraction * rows)]], samples)
-        return gauss_newton_product(lambda params: self.unflatten(params)(samples.inputs), self.params, samples.average)
+        average = samples.average
+
+        def log_probs(params: Vector) -> _LogProbs:
+            return _LogProbs(self.unflatten(params)(samples.inputs).log_prob(samples.action))
+
+        if self._divergence == "sampled":
+            share = hessian_product(lambda params: -average.share(log_probs(params).values), self.params)
+            return lambda vector: average.total(share(vector))
+        if self._divergence == "quadratic":
+            return gauss_newton_product(log_probs, self.params, average)
+        return gauss_newton_product(lambda params: self.unflatten(params)(samples.inputs), self.params, average)
 
     def explicit_fisher(self) -> Float[Array, "parameter parameter"]:
         """The mean of u·uᵀ over every step's score u = ∇log π(a|s), a few hundred steps at a time."""
@@ -66,7 +91,7 @@ class Surrogate:
 
         def add(total: Array, chunk: Samples) -> tuple[Array, None]:
             u = jnp.where(chunk.valid[..., None], jax.vmap(scores)(chunk), 0.0).reshape(-1, len(self.params))
-            return total + u.T @ u, None
+            return total + u.T @ (u if chunk.weight is None else chunk.weight.reshape(-1, 1) * u), None
 
         rows = len(self.samples.valid)
         size = min(rows, max(1, _SCORES_AT_ONCE * rows // self.samples.valid.size))
@@ -76,7 +101,7 @@ class Surrogate:
             return padded.reshape(-1, size, *array.shape[1:])
 
         total, _ = jax.lax.scan(add, jnp.zeros(self.params.shape * 2), jax.tree.map(in_chunks, self.samples))
-        return self.average.total(total) / jnp.maximum(self.average.count, 1)
+        return self.average.total(total) / jnp.where(self.average.count > 0, self.average.count, 1)
 
     def problem(
         self,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from surefoot.envs.python.making import refused_argument, unknown_argument, unknown_name
+from surefoot.envs.python.referee import Referee, no_reward_function
 from surefoot.envs.python.vector import VectorCopies, probe_vector, unordered_rows
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.sources import Need, Source
@@ -62,6 +63,9 @@ class PoolSource:
             spec, limit = probe_vector(sample, log_info), sample.config["max_episode_steps"]
         # A task without a limit has the largest int32.
         self.spec = dataclasses.replace(spec, max_episode_steps=limit if limit < 2**31 - 1 else None)
+
+    def referee(self) -> Referee:
+        raise no_reward_function("An EnvPool environment")
 
     def open(self, need: Need) -> Simulator:
         if need.workers:

@@ -70,6 +70,20 @@ class Server:
         if self._abandoned:
             raise RuntimeError("The program was abandoned.")
 
+    def call(self, work: Callable[..., None], like: jax.ShapeDtypeStruct, *arguments: Array) -> Array:
+        """From compiled code: the array that `work(out, *arguments)` fills on the serving thread."""
+
+        def in_place(_: Any, *buffers: Any) -> None:
+            self.ask(partial(work, *map(np.asarray, buffers)))
+
+        def by_copy(*arrays: Any) -> np.ndarray:
+            in_place(None, out := np.empty(like.shape, like.dtype), *arrays)
+            return out
+
+        if jax.default_backend() == "cpu":
+            return buffer_callback(in_place, like, has_side_effect=True)(*arguments)
+        return io_callback(by_copy, like, *arguments)
+
     def _serve(self, pulse: Callable[[], None]) -> None:
         while (work := self._requests.get()) is not None:
             pulse()
@@ -108,20 +122,12 @@ class BridgedCopies:
     def _call(self, work: Callable[..., None], counter: Array, *arguments: Array) -> tuple[Array, Array]:
         """Do `work` on the host, and bring back the bytes of the records."""
         records = self.simulator.records.bytes
-        shape = jax.ShapeDtypeStruct(records.shape, np.uint8)
 
-        def in_place(_: Any, out: Any, __: Any, *buffers: Any) -> None:
-            self._server.ask(partial(work, *map(np.asarray, buffers)))
-            np.asarray(out)[...] = records
+        def fetch(out: np.ndarray, _: np.ndarray, *arrays: np.ndarray) -> None:
+            work(*arrays)
+            out[...] = records
 
-        def by_copy(_: Any, *arrays: Any) -> np.ndarray:
-            self._server.ask(partial(work, *map(np.asarray, arrays)))
-            return records.copy()
-
-        if jax.default_backend() == "cpu":
-            raw = buffer_callback(in_place, shape, has_side_effect=True)(counter, *arguments)
-        else:
-            raw = io_callback(by_copy, shape, counter, *arguments)
+        raw = self._server.call(fetch, jax.ShapeDtypeStruct(records.shape, np.uint8), counter, *arguments)
         # Making the counter depend on this call's result stops the next call from overtaking it.
         return counter + 1 + raw[0, 0].astype(jnp.int32), raw
 

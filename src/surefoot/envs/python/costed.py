@@ -33,6 +33,9 @@ class Costed:
         self._last = copy.deepcopy(observation)
         return observation, *outcome, {**info, COST_KEY: cost}
 
+    def get_wrapper_attr(self, name: str) -> Any:
+        return self._env.get_wrapper_attr(name)
+
     def close(self) -> None:
         close_env(self._env)
 

@@ -143,6 +143,26 @@ class PooledCopies:
             table[share] = np.frombuffer(worker.receive(), np.uint8).reshape(-1, table.shape[1])
 
 
+class RemoteReferee:
+    """A `LocalReferee` in a worker of its own."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._worker = _Worker(launch, "The worker that computes rewards")
+        try:
+            self._worker.send(wire.APPOINT, launch.request(size=1))
+            self._worker.receive()
+        except BaseException:
+            self.close()
+            raise
+
+    def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        self._worker.send(wire.RULE, wire.pack(achieved, desired))
+        return wire.unpack(self._worker.receive(), 1)[0]
+
+    def close(self) -> None:
+        _end([self._worker])
+
+
 class _Worker:
     def __init__(self, launch: Launch, label: str) -> None:
         if os.name != "posix":

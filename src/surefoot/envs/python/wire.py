@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import select
 import socket
@@ -13,7 +14,7 @@ import numpy as np
 
 from surefoot.envs.simulator import EnvSpec
 
-PROBE, OPEN, RESET, STEP, DONE, FAILED = range(6)
+PROBE, OPEN, RESET, STEP, APPOINT, RULE, DONE, FAILED = range(8)
 _HEADER = struct.Struct("<BQ")
 _WATCH_SECONDS = 3e-3
 
@@ -51,6 +52,19 @@ class Wire:
                 raise ConnectionResetError("The other end has gone.")
             message += arrived
         return message[0], bytes(message[_HEADER.size :])
+
+
+def pack(*arrays: np.ndarray) -> bytes:
+    """Arrays in a form that any version of NumPy reads."""
+    buffer = io.BytesIO()
+    for array in arrays:
+        np.save(buffer, array)
+    return buffer.getvalue()
+
+
+def unpack(body: bytes, count: int) -> list[np.ndarray]:
+    buffer = io.BytesIO(body)
+    return [np.load(buffer) for _ in range(count)]
 
 
 def order_table(spec: EnvSpec, size: int, *, exact: bool) -> np.ndarray:

@@ -18,6 +18,7 @@ import numpy as np
 
 from surefoot.envs.python import wire
 from surefoot.envs.python.probe import probe
+from surefoot.envs.python.referee import LocalReferee
 from surefoot.envs.python.serial import SerialCopies, close_env, make_copies
 from surefoot.envs.simulator import EnvSpec
 
@@ -44,6 +45,7 @@ class _Share:
     """The copies that this worker holds."""
 
     _copies: SerialCopies
+    _referee: LocalReferee
     _orders: np.ndarray
     _actions: list[np.ndarray]
 
@@ -51,6 +53,8 @@ class _Share:
         self._envs: list[Any] = []
 
     def answer(self, kind: int, body: bytes) -> bytes:
+        if kind == wire.RULE:
+            return wire.pack(self._referee(*wire.unpack(body, 2)))
         if kind == wire.STEP:
             self._orders.view("u1").data[:] = body
             self._copies.step(self._actions, self._orders["active"])
@@ -65,6 +69,10 @@ class _Share:
             if kind == wire.PROBE:
                 spec, seconds = probe(self._envs[0], request["log_info"])
                 return json.dumps([spec.to_json(), seconds]).encode()
+            if kind == wire.APPOINT:
+                self._referee = LocalReferee(self._envs.pop(), owned=True)
+                self._envs.append(self._referee)
+                return b""
             spec = EnvSpec.from_json(request["spec"])
             self._copies = SerialCopies(self._envs, spec, exact=request["exact"])
             self._orders = wire.order_table(spec, request["size"], exact=request["exact"])

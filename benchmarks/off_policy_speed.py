@@ -1,0 +1,87 @@
+"""SAC and TD3 beside their peers and beside the machine's matrix rate. Run it on a quiet machine.
+
+    python benchmarks/off_policy_speed.py [--peer-python PATH] [--rounds N]
+
+One copy of Pendulum-v1, 256×256 networks, minibatches of 256, and one gradient step for each environment step. Each
+library is timed taking those steps in turn (every 1), and taking 64 of one kind and then 64 of the other (every 64).
+"""
+
+import argparse
+import itertools
+import statistics
+import sys
+import time
+
+import jax
+import jax.numpy as jnp
+from speed import PEERS, rate
+
+import surefoot as sf
+
+WIDTH, ROWS, OBSERVATION, ACTION, WARMUP, STEPS = 256, 256, 3, 1, 256, 512
+CONTENDERS = {"sac": ("surefoot", "sbx", "stable_baselines3"), "td3": ("surefoot", "sbx")}
+
+
+def operations(algorithm):
+    """The floating-point operations in the matrix products of one update."""
+
+    def passes(inputs, outputs):
+        """Forward, or the weights' gradients; and the gradients that flow back to the first hidden layer."""
+        later = 2 * ROWS * (WIDTH * WIDTH + WIDTH * outputs)
+        return later + 2 * ROWS * inputs * WIDTH, later
+
+    actor, actor_back = passes(OBSERVATION, ACTION * (2 if algorithm == "sac" else 1))
+    critic, critic_back = passes(OBSERVATION + ACTION, 1)
+    critic_step = actor + 2 * critic + 2 * (2 * critic + critic_back)
+    actor_step = 2 * actor + actor_back + (2 if algorithm == "sac" else 1) * 2 * critic
+    return critic_step + actor_step / (1 if algorithm == "sac" else 2)
+
+
+def matrix_rate():
+    """Operations a second in float32 products, at the better of the update's size and a large one."""
+    rates = []
+    for size, repeats in ((WIDTH, 1000), (2048, 2)):
+        matrix = jnp.full((size, size), 1 / size)
+        power = jax.jit(lambda a, n=repeats: jax.lax.fori_loop(0, n, lambda _, x: x @ a, a)).lower(matrix)
+        for options in ({}, {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}):
+            program = power.compile(options)
+            program(matrix).block_until_ready()
+            started = time.perf_counter()
+            program(matrix).block_until_ready()
+            rates.append(2 * size**3 * repeats / (time.perf_counter() - started))
+    return max(rates)
+
+
+def ours(algorithm, every):
+    settings = {"hidden_sizes": (WIDTH, WIDTH), "minibatch_size": ROWS, "n_step": 1, "warmup_steps": WARMUP}
+    chosen = getattr(sf, algorithm.upper())(batch_steps=every, **settings)
+    log = sf.train(chosen, "Pendulum-v1", steps=WARMUP + 128 + STEPS, eval_episodes=0, progress=False).metrics
+    return STEPS / (log["seconds"][-1] - log["seconds"][-1 - STEPS // every])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--peer-python", default=sys.executable, help="an interpreter with sbx-rl")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+
+    def timed(algorithm, library, every):
+        if library == "surefoot":
+            return ours(algorithm, every)
+        return rate(
+            [args.peer_python, PEERS / "off_policy.py", library, algorithm, "Pendulum-v1", STEPS, "--every", every]
+        )
+
+    for algorithm, libraries in CONTENDERS.items():
+        cases = list(itertools.product(libraries, (1, 64)))
+        rounds = [[*(timed(algorithm, *case) for case in cases), matrix_rate()] for _ in range(args.rounds)]
+        *columns, peaks = zip(*rounds, strict=True)
+        peak, work = statistics.median(peaks), operations(algorithm)
+        print(f"{algorithm}: {work / 1e6:.0f} MFLOP an update; the machine does {peak / 1e9:.0f} GFLOP/s")
+        for (library, every), rates in zip(cases, columns, strict=True):
+            median, each = statistics.median(rates), ", ".join(f"{one:.0f}" for one in rates)
+            print(f"  {library}, every {every}: {median:.0f} steps/s ({each}), {median * work / peak:.0%}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

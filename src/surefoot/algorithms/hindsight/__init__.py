@@ -1,0 +1,1 @@
+"""On-policy learning from goals that were reached by accident."""

@@ -1,0 +1,260 @@
+"""Hindsight trust region policy optimisation."""
+
+import dataclasses
+import math
+from typing import Annotated, Any, Literal, final
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, PRNGKeyArray, PyTree, Scalar
+
+from surefoot import trees
+from surefoot.algorithms import vocabulary as words
+from surefoot.algorithms.algorithm import Algorithm, Metrics
+from surefoot.algorithms.hindsight import goal_choice
+from surefoot.algorithms.hindsight.pairs import Pay, Relabeller, Rows, Weighting, flat
+from surefoot.algorithms.on_policy.base import Learner, OnPolicyState
+from surefoot.algorithms.on_policy.critics import CriticFit, Estimate
+from surefoot.algorithms.on_policy.step_rules import StepRuleSetting, TrustRegion
+from surefoot.algorithms.on_policy.surrogate import Divergence, Surrogate
+from surefoot.algorithms.schedule import Schedule
+from surefoot.envs.envs import Envs
+from surefoot.envs.goals import Goals, goal_refusal
+from surefoot.envs.simulator import EnvSpec
+from surefoot.errors import SettingError
+from surefoot.experience.hindsight import including_goals
+from surefoot.experience.rollout import Rollout, Stream, collect_episodes
+from surefoot.experience.samples import Samples
+from surefoot.experience.tally import Tally
+from surefoot.maths.descent import Values, adam_direction, adam_init
+from surefoot.maths.stages import side_by_side
+from surefoot.networks.actor import Actor
+from surefoot.networks.model import Model
+from surefoot.networks.network import Architecture, Inputs
+from surefoot.networks.policy import Policy
+from surefoot.settings import About
+
+_ASSUMED_EPISODE_STEPS, _EPISODES = 100, 4
+
+
+@final
+class HTRPO(Algorithm):
+    """Hindsight TRPO: for sparse goals, it learns from each episode as if that had aimed at what the batch reached.
+
+    Zhang et al. (2021). Importance weights correct for the change of goal.
+    """
+
+    gamma: words.Gamma = 0.98
+    batch_steps: Annotated[
+        int | None, About("Steps an update, if no episode ends early. None is 4 episodes.", at_least=1, at_most=2**24)
+    ] = None
+    episode_steps: Annotated[
+        int | None, About("Longer episodes are cut into pieces. None is the time limit, or else 100.", at_least=1)
+    ] = None
+    reward: Annotated[Pay, About("Pay the steps that were left on arrival, or the environment's own reward.")] = (
+        "arrival"
+    )
+
+    goals: Annotated[int | None, About("Hindsight goals an update; none means all.", at_least=0, at_most=2**24)] = 256
+    goal_filter: Annotated[bool, About("Choose goals that are near the real ones and spread out.")] = False
+    goal_resolution: Annotated[float, About("Achieved goals closer than this count as one.", at_least=0)] = 0.01
+    keep_original: Annotated[bool, About("Learn from the real goals too.")] = False
+    weighting: Annotated[Weighting, About("How importance weights are formed.")] = "per-decision"
+    sample_steps: Annotated[
+        int | None, About("Relabelled steps that are drawn to learn from; none means all.", at_least=1)
+    ] = 1536
+
+    method: Annotated[
+        Literal["trust-region", "policy-gradient"], About("The hindsight policy gradient takes one Adam step instead.")
+    ] = "trust-region"
+    learning_rate: Annotated[float, About("Adam's rate, with method=policy-gradient.", above=0)] = 1e-3
+    step_rule: StepRuleSetting = TrustRegion(accept="guarded_ratio", shrink=0.5)
+    divergence: Annotated[Divergence, About("How the KL is estimated.")] = "quadratic"
+    max_kl: words.MaxKl = 0.02
+    cg_steps: words.CgSteps = 10
+    cg_damping: words.CgDamping = 0.1
+    fisher_fraction: words.FisherFraction = 0.5
+    entropy_weight: words.EntropyWeight = 0.0
+    schedule: words.ScheduleDecay = "constant"
+
+    hidden_sizes: words.HiddenSizes = (256,)
+    activation: words.HiddenActivation = "tanh"
+    encoder: words.Encoder = None
+    initial_std: words.InitialStd = 1.0
+    normalise_observations: words.NormaliseObservations = True
+    critic: Annotated[bool, About("Without one, the importance weights go inside the returns.")] = True
+    critic_learning_rate: words.CriticLearningRate = 5e-4
+    critic_epochs: words.CriticEpochs = 4
+    minibatch_size: words.MinibatchSize = None
+
+    def __check_init__(self) -> None:
+        if self.goals == 0 and not self.keep_original:
+            raise SettingError("With goals=0 there is nothing to learn from. Set keep_original=True.", "goals")
+
+    @classmethod
+    def refusal(cls, spec: EnvSpec) -> str | None:
+        return goal_refusal(spec.observations)
+
+    def default_num_envs(self, spec: EnvSpec) -> int:
+        episodes = self._episodes(spec)
+        return math.ceil(episodes / math.ceil(episodes / 16))
+
+    def prepare(self, envs: Envs) -> None:
+        envs.goals()
+
+    def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OnPolicyState:
+        model_key, env_key, key = jax.random.split(key, 3)
+        learner = self.init_learner(envs.spec, model_key)
+        stream = Stream.start(envs.batch(), learner.model, env_key)
+        return OnPolicyState(learner, stream, Schedule(jnp.float32(horizon), self.schedule), key)
+
+    def init_learner(self, spec: EnvSpec, key: PRNGKeyArray) -> Learner:
+        model = Model.make(
+            spec,
+            Architecture(self.hidden_sizes, self.activation),
+            encoder=self.encoder,
+            critic=self.critic,
+            normalise_observations=self.normalise_observations,
+            initial_std=self.initial_std,
+            key=key,
+        )
+        start = self.step_rule.init if self.method == "trust-region" else adam_init
+        critic_state = self._critic_fit.init(model.critic, 1) if model.critic else None
+        return Learner(model, start(ravel_pytree(model.actor)[0]), critic_state)
+
+    def step(self, envs: Envs, state: OnPolicyState) -> tuple[OnPolicyState, Metrics]:
+        if not envs.can_pause:
+            raise SettingError(
+                "HTRPO plays whole episodes, which needs copies that can wait for one another. Those of a vector "
+                "environment cannot. Pass an id, a class or a factory of single environments."
+            )
+        collect_key, update_key, key = jax.random.split(state.key, 3)
+        decay, each = state.schedule(state.stream.env.steps.sum(dtype=float)), self._episodes(envs.spec) / envs.num_envs
+        stream, rollout = collect_episodes(
+            envs.batch(), state.learner.model, state.stream, math.ceil(each), self._length(envs.spec), collect_key
+        )
+        learner, values = self.update(state.learner, rollout, envs.goals(), decay=decay, key=update_key)
+        blank: dict[str, Any] = dict.fromkeys(values.keys() - {"goals", "pairs", "skipped"}, values["skipped"])
+        metrics = Metrics(Tally.of(rollout.transition), {**values}, blank=blank)
+        return OnPolicyState(learner, stream, state.schedule, key), metrics
+
+    def update(
+        self, learner: Learner, rollout: Rollout, goals: Goals, *, decay: Any = 1.0, key: PRNGKeyArray
+    ) -> tuple[Learner, Values]:
+        """Learn from a rollout of `learner.model` that has a column for each episode."""
+        rows_key, actor_key, critic_key = jax.random.split(key, 3)
+        model = learner.model
+        relabeller = Relabeller(rollout, model, goals, self.gamma, self.reward, self.weighting)
+        for_actor, for_critic, values = self.relabel(relabeller, rows_key)
+        samples, found = _read(relabeller, for_actor)
+        even_samples, even_found = _read(relabeller, for_critic)
+        advantage = for_actor.weighted_return
+        if model.critic is not None:
+            mean, variance = even_samples.average.moments(even_found.advantage[0])  # Before any weighting.
+            advantage = (found.advantage[0] - mean) / (jnp.sqrt(variance) + 1e-8)
+        per_pair = for_actor.weight.sum() / jnp.maximum(values["pairs"], 1)
+        (actor, optimiser, actor_values), (critic, critic_state, critic_values) = side_by_side(
+            lambda: self._improve(learner, samples, advantage, per_pair, decay, actor_key),
+            lambda: self._critic_fit(model.critic, learner.critic_state, even_samples, even_found, decay, critic_key),
+        )
+        improved = Learner(dataclasses.replace(model, actor=actor, critic=critic), optimiser, critic_state)
+        skipped = values["pairs"] == 0
+        learner = trees.select(skipped, learner, improved)
+        # The normaliser moves last, so that the update saw each observation as the collection did.
+        model = dataclasses.replace(learner.model, normaliser=including_goals(model.normaliser, rollout, goals))
+        return dataclasses.replace(learner, model=model), values | {"skipped": skipped} | actor_values | critic_values
+
+    def relabel(self, relabeller: Relabeller, key: PRNGKeyArray) -> tuple[Rows, Rows, Values]:
+        """Rows for the actor and for the critic. Goals are taken one at a time, so memory does not grow with them."""
+        choice_key, rows_key = jax.random.split(key)
+        true_goal, steps = relabeller.goals.desired(relabeller.successor), relabeller.rollout.first.size
+        real = relabeller.rule(true_goal)
+        behaviour = relabeller.log_prob(relabeller.goals.desired(relabeller.rollout.view.observation))
+
+        def replayed(goal: Array, used: Array, count: int, key: PRNGKeyArray, *, is_real: bool = False) -> Any:
+            ruling = real if is_real else relabeller.rule(goal)
+            ruling = ruling._replace(success=ruling.success | ~used)  # A goal that is met at the start is left out.
+            pairs = relabeller.pairs(ruling, real, None if is_real else relabeller.log_prob(goal) - behaviour)
+            return relabeller.rows(pairs, goal, count, key), jnp.stack([pairs.live[0].sum(), pairs.success.sum()])
+
+        parts, counts, used = [], jnp.zeros(2), jnp.ones(0, bool)
+        if self.goals != 0:
+            chosen, used = self._choose_goals(relabeller, choice_key)
+            each = steps if self.sample_steps is None else math.ceil(self.sample_steps / len(used))
+            keys = jax.random.split(rows_key, len(used))
+            rows, by_goal = jax.lax.map(lambda one: replayed(one[0], one[1], each, one[2]), (chosen, used, keys))
+            parts, counts = [jax.tree.map(flat, rows)], by_goal.sum(axis=0)
+        if self.keep_original:
+            rows, own = replayed(true_goal, used.any() | (self.goals == 0), steps, rows_key, is_real=True)
+            parts, counts = [*parts, rows], counts + own
+        for_actor, for_critic = jax.tree.map(lambda *columns: jnp.concatenate(columns), *parts)
+        values = {"goals": used.sum(), "pairs": counts[0], "pair_success_rate": counts[1] / jnp.maximum(counts[0], 1)}
+        return for_actor, for_critic, values
+
+    def policy(self, state: OnPolicyState) -> Policy:
+        return Policy(state.learner.model)
+
+    def _choose_goals(self, relabeller: Relabeller, key: PRNGKeyArray) -> tuple[Array, Array]:
+        """Goals, and which of them to use: none, if nothing moved."""
+        goals, rollout = relabeller.goals, relabeller.rollout
+        achieved, valid = goals.achieved(relabeller.successor), rollout.transition.valid
+        start, desired = (get(rollout.view.observation)[0] for get in (goals.achieved, goals.desired))
+        reached, start, desired = (
+            array.astype(float).reshape(-1, valid.shape[1], start[0].size) for array in (achieved, start, desired)
+        )
+        moved = valid & (abs(reached - start).max(axis=-1) > self.goal_resolution)
+        usable = goal_choice.distinct(flat(reached), moved.ravel(), self.goal_resolution)
+        count = min(self.goals or valid.size, valid.size)
+        if self.goal_filter:
+            rows, used = goal_choice.filtered(flat(reached), usable, desired[0], count, key)
+        else:
+            rows, used = goal_choice.at_random(usable, count, key)
+        return flat(achieved)[rows], used
+
+    def _improve(
+        self, learner: Learner, samples: Samples, advantage: Array, per_pair: Scalar, decay: Any, key: PRNGKeyArray
+    ) -> tuple[Actor, PyTree, Values]:
+        fisher_key, rule_key = jax.random.split(key)
+        surrogate = Surrogate(learner.model.actor, samples, self.divergence)
+        if self.method == "policy-gradient":
+            gradient = per_pair * surrogate.gradient(advantage, self.entropy_weight)
+            direction, moments = adam_direction(gradient, learner.actor_optimiser)
+            actor = surrogate.unflatten(surrogate.params + decay * self.learning_rate * direction)
+            entropy = surrogate.average(surrogate.old.entropy())
+            return actor, moments, {"entropy": entropy, "gradient_norm": jnp.linalg.norm(gradient)}
+        problem = surrogate.problem(
+            advantage,
+            entropy_weight=self.entropy_weight,
+            max_kl=self.max_kl,
+            decay=decay,
+            cg_steps=self.cg_steps,
+            cg_damping=self.cg_damping,
+            fisher_fraction=self.fisher_fraction,
+            key=fisher_key,
+        )
+        return surrogate.follow(self.step_rule, learner.actor_optimiser, problem, rule_key)
+
+    @property
+    def _critic_fit(self) -> CriticFit:
+        return CriticFit(rate=self.critic_learning_rate, epochs=self.critic_epochs, minibatch_size=self.minibatch_size)
+
+    def _length(self, spec: EnvSpec) -> int:
+        return self.episode_steps or spec.max_episode_steps or _ASSUMED_EPISODE_STEPS
+
+    def _episodes(self, spec: EnvSpec) -> int:
+        return math.ceil(self.batch_steps / self._length(spec)) if self.batch_steps else _EPISODES
+
+
+def _read(relabeller: Relabeller, rows: Rows) -> tuple[Samples, Estimate]:
+    """The rows as a network sees them, with their new goals; and their one-step advantages."""
+    rollout, model = relabeller.rollout, relabeller.model
+    steps = rollout.view.observation, relabeller.successor, rollout.view.mask, rollout.action
+    observation, successor, mask, action = jax.tree.map(lambda array: flat(array)[rows.step], steps)
+    observation, successor = (relabeller.goals.aimed_at(rows.goal, seen) for seen in (observation, successor))
+    value = next_value = jnp.zeros_like(rows.reward)
+    if model.critic is not None:
+        value, next_value = model.value(observation), model.value(successor)
+    advantage = rows.reward + relabeller.gamma * jnp.where(rows.terminated, 0.0, next_value) - value
+    inputs = Inputs(model.normaliser(observation), mask)
+    return Samples(inputs, action, rows.weight > 0, None, None, rows.weight), Estimate(advantage[None], value[None])

@@ -1,0 +1,119 @@
+"""A batch of episodes, replayed as if they had aimed at another goal."""
+
+import dataclasses
+from typing import Literal, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from surefoot.envs.goals import Goals, Ruling
+from surefoot.experience.rollout import Rollout
+from surefoot.maths.importance import importance_weights, subsample
+from surefoot.maths.returns import gae
+from surefoot.networks.model import Model
+from surefoot.networks.network import Inputs
+
+Pay = Literal["arrival", "task"]
+Weighting = Literal["per-decision", "unnormalised", "whole-episode"]
+_LEAST_WEIGHT = 1e-12
+
+
+class Pairs(NamedTuple):
+    """Every episode with one goal, shaped (time, episode). A pair is live up to and including its first success."""
+
+    live: Bool[Array, "time episode"]
+    reward: Float[Array, "time episode"]
+    terminated: Bool[Array, "time episode"]
+    success: Bool[Array, "time episode"]
+    weight: Float[Array, "time episode"]
+
+
+class Rows(eqx.Module):
+    """Steps of pairs that stand for all of them. A sum over these, by `weight`, estimates the whole sum."""
+
+    step: Int[Array, " row"]
+    """Into the batch, laid flat."""
+    goal: Array
+    reward: Float[Array, " row"]
+    terminated: Bool[Array, " row"]
+    weight: Float[Array, " row"]
+    weighted_return: Float[Array, " row"]
+    """G/w, which stands in for the advantage where there is no critic."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Relabeller:
+    """`rollout` has a column for each episode, which starts in its first row."""
+
+    rollout: Rollout
+    model: Model
+    goals: Goals
+    gamma: float
+    pay: Pay = "arrival"
+    weighting: Weighting = "per-decision"
+
+    def log_prob(self, goal: Array) -> Float[Array, "time episode"]:
+        view = self.rollout.view
+        inputs = Inputs(self.model.normaliser(self.goals.aimed_at(goal, view.observation)), view.mask)
+        return self.model.actor(inputs).log_prob(self.rollout.action)
+
+    def rule(self, goal: Array) -> Ruling:
+        """At each episode's start, and then after each step. `goal` is one for all, or one for each step."""
+        start, after = (self.goals.achieved(seen) for seen in (self.rollout.view.observation, self.successor))
+        goal = self.goals.desired(self.goals.aimed_at(goal, self.successor))
+        return self.goals.rule(jnp.concatenate([start[:1], after]), jnp.concatenate([goal[:1], goal]))
+
+    @property
+    def successor(self) -> tuple[Array, ...]:
+        return self.rollout.transition.successor
+
+    def pairs(self, ruling: Ruling, real: Ruling, log_ratio: Float[Array, "time episode"] | None) -> Pairs:
+        """With no `log_ratio`, the goals are the real ones, and every weight is 1."""
+        taken, success = self.rollout.transition, ruling.success[1:]
+        terminated = success | ruling.terminated[1:] | (taken.terminated & ~real.explains_ending[1:])
+        # A goal that holds from the start has nothing to teach.
+        live = taken.valid & (jnp.cumsum(terminated, axis=0) == terminated) & ~ruling.success[0]
+        reward = ruling.reward[1:]
+        if self.pay == "arrival":
+            steps_left = jnp.arange(len(live), 0, -1)[:, None]
+            reward, terminated = jnp.where(success, steps_left, 0.0), terminated | (steps_left == 1)
+        weight = live.astype(float)
+        if log_ratio is not None:
+            per_decision, normalise = self.weighting != "whole-episode", self.weighting != "unnormalised"
+            weight = importance_weights(log_ratio, live, per_decision=per_decision, normalise=normalise)
+        return Pairs(live, jnp.where(live, reward, 0.0), terminated, success & live, weight)
+
+    def rows(self, pairs: Pairs, goal: Array, count: int, key: PRNGKeyArray) -> tuple[Rows, Rows]:
+        """Up to `count` rows for the actor, whose weights are γᵗ·w; and as many for the critic, whose weights are 1."""
+        discount = (self.gamma ** jnp.arange(len(pairs.live), dtype=float))[:, None]
+        weight, blank = pairs.weight, jnp.zeros_like(pairs.weight)
+        mass, weighted_return = discount * weight, blank
+        if self.model.critic is None:
+            returns = gae(weight * pairs.reward, blank, blank, ~pairs.live, ~pairs.live, gamma=self.gamma, gae_lambda=1)
+            # A step of no weight may still lead to a return, so it must have a chance to be drawn.
+            weight = jnp.where(pairs.live, jnp.maximum(weight, _LEAST_WEIGHT), 0.0)
+            mass, weighted_return = _shares(mass) + _shares(discount * abs(returns)), returns / (weight + ~pairs.live)
+        goals = self.goals.desired(self.goals.aimed_at(goal, self.successor))
+
+        def draw(mass: Array, weight: Array, key: PRNGKeyArray) -> Rows:
+            # Few steps arrive, and they carry the whole signal. So they, and the steps that led there, are drawn more.
+            mass = 2 * _shares(mass) + _shares(mass * pairs.success.any(axis=0)) + _shares(mass * pairs.success)
+            step, factor = subsample(mass.ravel(), count, key)
+            columns = goals, pairs.reward, pairs.terminated, weight, weighted_return
+            goal, reward, terminated, weight, returns = (flat(column)[step] for column in columns)
+            return Rows(step, goal, reward, terminated, factor * weight, returns)
+
+        actor_key, critic_key = jax.random.split(key)
+        live = pairs.live.astype(float)
+        return draw(mass, discount * weight, actor_key), draw(live, live, critic_key)
+
+
+def flat(array: Array) -> Array:
+    """With the first two axes as one."""
+    return array.reshape(-1, *array.shape[2:])
+
+
+def _shares(mass: Array) -> Array:
+    return mass / jnp.maximum(mass.sum(), jnp.finfo(mass.dtype).tiny)

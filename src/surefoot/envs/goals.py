@@ -1,0 +1,70 @@
+"""Goal environments, as compiled code sees them: where the goals are in an observation, and what they pay."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from surefoot.envs.batch import Leaves
+from surefoot.envs.spaces import Space
+
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+
+
+class Ruling(NamedTuple):
+    """What an achieved goal comes to, given a desired one."""
+
+    reward: Float[Array, "*batch"]
+    success: Bool[Array, "*batch"]
+    """Whether it pays as much as standing exactly on the desired goal."""
+    terminated: Bool[Array, "*batch"]
+    explains_ending: Bool[Array, "*batch"]
+    """Whether a real termination here is put down to the goal, so that it would not have come with another."""
+
+
+def goal_refusal(observations: Space) -> str | None:
+    """Why these are not a goal environment's observations, to follow an algorithm's name; or None if they are."""
+    shapes = {leaf.path: leaf.shape for leaf in observations.leaves}
+    achieved, desired = shapes.get((ACHIEVED,)), shapes.get((DESIRED,))
+    if achieved is None or desired is None:
+        return (
+            f"learns in hindsight, which needs a goal environment: a Dict observation with one array under each of "
+            f"{ACHIEVED!r} and {DESIRED!r}, and a method compute_reward. This one's observation is {observations}."
+        )
+    if achieved != desired:
+        return f"puts achieved goals in place of desired ones, but their shapes are {achieved} and {desired}."
+    return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Goals:
+    observations: Space
+    referee: Callable[[Array, Array], Float[Array, "3 row"]]
+    """A `Referee` that can be traced."""
+
+    def achieved(self, observation: Leaves) -> Array:
+        return observation[self.index(ACHIEVED)]
+
+    def desired(self, observation: Leaves) -> Array:
+        return observation[self.index(DESIRED)]
+
+    def aimed_at(self, goal: Array, observation: Leaves) -> Leaves:
+        """The observation with another desired goal, which may be one for all rows."""
+        at = self.index(DESIRED)
+        goal = jnp.broadcast_to(goal, observation[at].shape).astype(observation[at].dtype)
+        return *observation[:at], goal, *observation[at + 1 :]
+
+    def rule(self, achieved: Array, desired: Array) -> Ruling:
+        """For raw goals, whose batch axes broadcast. Python environments take one such call at a time."""
+        shape = self.observations.leaves[self.index(DESIRED)].shape
+        achieved, desired = jnp.broadcast_arrays(achieved, desired)
+        batch = achieved.shape[: achieved.ndim - len(shape)]
+        answers = self.referee(achieved.reshape(-1, *shape), desired.reshape(-1, *shape))
+        reward, at_the_goal, ends = answers.reshape(3, *batch)
+        success = reward >= at_the_goal
+        return Ruling(reward, success, ends == 1, (ends == 1) | (jnp.isnan(ends) & success))
+
+    def index(self, key: str) -> int:
+        return [leaf.path for leaf in self.observations.leaves].index((key,))

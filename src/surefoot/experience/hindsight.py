@@ -1,0 +1,74 @@
+"""Hindsight replay (Andrychowicz et al., 2017): stored steps, read as if they had aimed at goals that were reached."""
+
+import dataclasses
+from typing import Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from surefoot import trees
+from surefoot.envs.goals import Goals
+from surefoot.experience.replay import Minibatch, Picks, Replay
+from surefoot.experience.rollout import Rollout
+from surefoot.networks.normaliser import Normaliser
+
+Strategy = Literal["future", "final", "episode", "random"]
+
+
+class Hindsight(eqx.Module):
+    """New goals for the `chosen` rows, and how each of a row's n steps turns out. The others are as stored."""
+
+    chosen: Bool[Array, "*batch"]
+    goal: Array
+    reward: Float[Array, "*batch n"]
+    terminated: Bool[Array, "*batch n"]
+
+    def minibatch(self, replay: Replay, picks: Picks, goals: Goals, *, gamma: float) -> Minibatch:
+        outcomes = self.reward.T, self.terminated.T
+        batch = replay.minibatch(picks, gamma=gamma, n_step=self.reward.shape[-1], outcomes=outcomes)
+        observation, successor = (
+            goals.aimed_at(trees.select(self.chosen, self.goal, goals.desired(seen)), seen)
+            for seen in (batch.observation, batch.successor)
+        )
+        return dataclasses.replace(batch, observation=observation, successor=successor)
+
+
+def goal_rows(replay: Replay, picks: Picks, strategy: Strategy, key: PRNGKeyArray) -> Picks:
+    """For each row, the step whose outcome becomes its goal. "future" includes the row itself."""
+    if strategy == "random":
+        return replay.uniform(picks.step.shape, key)
+    _, span = replay.read(picks)
+    oldest = jnp.maximum(span.last - span.length + 1, (replay.written - replay.held)[picks.copy])
+    earliest = {"future": picks.step, "final": span.last, "episode": oldest}[strategy]
+    return Picks(jax.random.randint(key, picks.step.shape, earliest, span.last + 1, jnp.int32), picks.copy)
+
+
+def relabel(
+    replay: Replay, picks: Picks, goals: Goals, *, strategy: Strategy, share: float, n_step: int, key: PRNGKeyArray
+) -> Hindsight:
+    """Give each row a new goal with probability `share`."""
+    goal_key, choice_key = jax.random.split(key)
+    chosen = jax.random.bernoulli(choice_key, share, picks.step.shape)
+    goal = goals.achieved(replay.read(goal_rows(replay, picks, strategy, goal_key))[0].successor)
+    steps, _ = replay.read(replay.window(picks, n_step)[0])
+    both = jnp.stack([goals.desired(seen) for seen in (goals.aimed_at(goal, steps.successor), steps.successor)])
+    ruling = goals.rule(goals.achieved(steps.successor), both)
+    # An ending that the old goal caused goes, one that the new goal causes comes, and any other stays.
+    terminated = ruling.terminated[0] | (steps.terminated & ~ruling.explains_ending[1])
+    reward, terminated = (
+        jnp.where(chosen, ruling.reward[0], steps.reward),
+        jnp.where(chosen, terminated, steps.terminated),
+    )
+    return Hindsight(chosen, goal, jnp.moveaxis(reward, 0, -1), jnp.moveaxis(terminated, 0, -1))
+
+
+def including_goals(normaliser: Normaliser, rollout: Rollout, goals: Goals) -> Normaliser:
+    """The normaliser once it has seen a rollout, with achieved goals as desired ones too.
+
+    By the real goals' moments alone, new ones would be clipped away in any coordinate where the real ones are fixed.
+    """
+    seen = rollout.view.observation
+    relabelled = goals.aimed_at(goals.achieved(rollout.transition.successor), seen)
+    return normaliser.including(seen, rollout.average).including(relabelled, rollout.average)
