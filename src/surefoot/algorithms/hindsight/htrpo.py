@@ -36,6 +36,7 @@ from surefoot.networks.policy import Policy
 from surefoot.settings import About
 
 _ASSUMED_EPISODE_STEPS, _EPISODES = 100, 4
+_ENTROPY_OF_CHOICES = 0.25
 
 
 @final
@@ -75,11 +76,13 @@ class HTRPO(Algorithm):
     cg_steps: words.CgSteps = 10
     cg_damping: words.CgDamping = 0.1
     fisher_fraction: words.FisherFraction = 0.5
-    entropy_weight: words.EntropyWeight = 0.0
+    entropy_weight: Annotated[
+        float | None, About("The entropy's weight. None is 0.25 if every action is a choice, or else 0.", at_least=0)
+    ] = None
     schedule: words.ScheduleDecay = "constant"
 
     hidden_sizes: words.HiddenSizes = (256,)
-    activation: words.HiddenActivation = "tanh"
+    activation: words.HiddenActivation = "relu"
     encoder: words.Encoder = None
     initial_std: words.InitialStd = 1.0
     normalise_observations: words.NormaliseObservations = True
@@ -217,15 +220,19 @@ class HTRPO(Algorithm):
     ) -> tuple[Actor, PyTree, Values]:
         fisher_key, rule_key = jax.random.split(key)
         surrogate = Surrogate(learner.model.actor, samples, self.divergence)
+        entropy_weight = self.entropy_weight
+        if entropy_weight is None:
+            # A choice that the policy stops making is in no hindsight goal, so nothing would ever bring it back.
+            entropy_weight = _ENTROPY_OF_CHOICES if learner.model.actor.log_std is None else 0.0
         if self.method == "policy-gradient":
-            gradient = per_pair * surrogate.gradient(advantage, self.entropy_weight)
+            gradient = per_pair * surrogate.gradient(advantage, entropy_weight)
             direction, moments = adam_direction(gradient, learner.actor_optimiser)
             actor = surrogate.unflatten(surrogate.params + decay * self.learning_rate * direction)
             entropy = surrogate.average(surrogate.old.entropy())
             return actor, moments, {"entropy": entropy, "gradient_norm": jnp.linalg.norm(gradient)}
         problem = surrogate.problem(
             advantage,
-            entropy_weight=self.entropy_weight,
+            entropy_weight=entropy_weight,
             max_kl=self.max_kl,
             decay=decay,
             cg_steps=self.cg_steps,

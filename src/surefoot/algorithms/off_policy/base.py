@@ -52,7 +52,7 @@ class AbstractOffPolicy(AbstractLimited):
     """Learn from the replay, then collect a little more for it. An algorithm supplies its networks and `update`."""
 
     gamma: words.Gamma = 0.99
-    n_step: Annotated[int, About("Steps of real reward in a target, before it bootstraps.", at_least=1, at_most=64)] = 3
+    n_step: Annotated[int, About("Steps of real reward in a target, before it bootstraps.", at_least=1, at_most=64)] = 1
     tau: Annotated[float, About("The share of the way that a target network moves.", above=0, at_most=1)] = 0.005
     learning_rate: words.LearningRate = 1e-3
     critic_learning_rate: words.CriticLearningRate = 1e-3

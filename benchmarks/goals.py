@@ -1,0 +1,65 @@
+"""Success of the greedy policy on sparse goals, on fresh episodes, for seeds 0, 1, 2.
+
+    python -m venv fetch && fetch/bin/pip install gymnasium-robotics==1.4.2 mujoco==3.3.7
+    python benchmarks/goals.py [ROW ...] [--fetch-python fetch/bin/python]
+
+Training stops once every episode of an evaluation succeeds, or when the row's steps run out.
+"""
+
+import argparse
+import dataclasses
+import statistics
+
+import surefoot as sf
+
+REACH = "gymnasium_robotics:FetchReach-v4"
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    algorithm: sf.Algorithm
+    env: str
+    steps: int
+    target: str = "0.95"
+    env_kwargs: dict = dataclasses.field(default_factory=dict)
+    seeds: int = 3
+
+
+def bit_flip(algorithm, steps, target="0.95", **env_kwargs):
+    return Row(algorithm, "surefoot/BitFlip", steps, target, env_kwargs)
+
+
+ROWS = {
+    "bits-16": bit_flip(sf.HTRPO(), 200_000, bits=16),
+    "bits-48": bit_flip(sf.HTRPO(), 200_000, bits=48),
+    "bits-100": bit_flip(sf.HTRPO(), 200_000, bits=100),
+    "bits-100-trpo": bit_flip(sf.TRPO(), 200_000, "near 0", bits=100),
+    "bits-24-random": bit_flip(sf.HTRPO(), 500_000, bits=24, random_start=True),
+    "reach-htrpo": Row(sf.HTRPO(), REACH, 100_000),
+    "reach-sac": Row(sf.SAC(hindsight="future", gamma=0.95, warmup_steps=1000), REACH, 100_000),
+}
+
+
+def stop_when_solved(update):
+    if update.row["eval_success_rate"] == 1:
+        update.stop()
+
+
+def success(row, seed, fetch_python):
+    compiled = row.env.startswith("surefoot/")
+    where = {"env_kwargs": row.env_kwargs, "env_python": None if compiled else fetch_python}
+    checks = {"eval_every": 5000, "eval_episodes": 200 if compiled else 48, "callback": stop_when_solved}
+    run = sf.train(row.algorithm, row.env, steps=row.steps, seed=seed, progress=False, **where, **checks)
+    rate = sf.evaluate(run.policy, row.env, episodes=500 if compiled else 100, seed=1000 + seed, **where).success_rate
+    print(f"  seed {seed}: {rate:.3g} after {run.steps:,} steps and {run.seconds:.0f} s", flush=True)
+    return rate
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; all by default")
+    parser.add_argument("--fetch-python", help="an interpreter with gymnasium-robotics and mujoco 3.3.7")
+    args = parser.parse_args()
+    for name in args.rows or ROWS:
+        rates = [success(ROWS[name], seed, args.fetch_python) for seed in range(ROWS[name].seeds)]
+        print(f"{name}: {statistics.mean(rates):.3g} (target: {ROWS[name].target})", flush=True)
