@@ -36,7 +36,7 @@ ROWS = {
     "bits-100-trpo": bit_flip(sf.TRPO(), 200_000, "near 0", bits=100),
     "bits-24-random": bit_flip(sf.HTRPO(), 500_000, bits=24, random_start=True),
     "reach-htrpo": Row(sf.HTRPO(), REACH, 100_000),
-    "reach-sac": Row(sf.SAC(hindsight="future", gamma=0.95, warmup_steps=1000), REACH, 100_000),
+    "reach-sac": Row(sf.SAC(hindsight="future", n_step=1, gamma=0.95, warmup_steps=1000), REACH, 100_000),
 }
 
 

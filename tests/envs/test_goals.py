@@ -62,11 +62,11 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_each_pair_of_goals_gets_its_own_ruling(form):
-    np.testing.assert_array_equal(ruling_of(FORMS[form]()), [THERE] * 4)
+    np.testing.assert_array_equal(ruling_of(FORMS[form]()), [THERE] * 3)
 
 
 def test_another_interpreter_gives_the_same_rulings():
-    np.testing.assert_array_equal(ruling_of(f"{corridors.__file__}:Batched", python=sys.executable), [THERE] * 4)
+    np.testing.assert_array_equal(ruling_of(f"{corridors.__file__}:Batched", python=sys.executable), [THERE] * 3)
 
 
 @pytest.mark.parametrize("options", [{}, {"cost": lambda *_: 0.0}])
@@ -83,7 +83,7 @@ def test_a_function_that_takes_batches_is_given_them_in_the_dtype_of_its_space()
 
 def test_success_does_not_terminate_where_compute_terminated_says_so():
     ruling = ruling_of(corridor(compute_terminated=lambda *_: False))
-    np.testing.assert_array_equal(ruling[1:], [THERE, 0 * THERE, 0 * THERE])
+    np.testing.assert_array_equal(ruling[1:], [THERE, 0 * THERE])
 
 
 def unwritten(*_):
@@ -91,8 +91,8 @@ def unwritten(*_):
 
 
 @pytest.mark.parametrize("method", [None, unwritten])
-def test_without_compute_terminated_an_ending_at_the_goal_is_put_down_to_the_goal(method):
-    np.testing.assert_array_equal(ruling_of(corridor(compute_terminated=method)).explains_ending, THERE)
+def test_without_compute_terminated_success_is_taken_to_end_the_episode(method):
+    np.testing.assert_array_equal(ruling_of(corridor(compute_terminated=method)).terminated, THERE)
 
 
 def test_a_compiled_environment_is_asked_about_one_pair_at_a_time():

@@ -30,6 +30,7 @@ LearningRate = Annotated[float, About("Adam's rate for the actor. `schedule` mak
 MaxGradientNorm = Annotated[float | None, About("Gradients are shortened to this norm before Adam.", above=0)]
 MaxKl = Annotated[float, About("The limit on an update's KL divergence, as a mean per state.", above=0)]
 MinibatchSize = Annotated[int | None, About("Steps in a minibatch; none means the whole batch.", at_least=1)]
+NStep = Annotated[int, About("Steps of real reward in a target, before it bootstraps.", at_least=1, at_most=64)]
 NoiseStd = Annotated[float, About("The spread of exploration noise, where the actions' bounds are ±1.", at_least=0)]
 NormaliseObservations = Annotated[bool, About("Standardise observations by their running moments.")]
 ScheduleDecay = Annotated[Decay, About("How learning rates and a trust region fall to zero over the horizon.")]

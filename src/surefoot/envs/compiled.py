@@ -14,7 +14,7 @@ from surefoot import trees
 from surefoot.envs.batch import Leaves, Result, View
 from surefoot.envs.env import Env, Outcome
 from surefoot.envs.masks import MASK_KEY, find_mask, flatten_mask
-from surefoot.envs.python.referee import no_reward_function
+from surefoot.envs.python.referee import no_reward_function, reads_info
 from surefoot.envs.simulator import COST_KEY, EnvSpec, Records
 from surefoot.envs.spaces import Space
 from surefoot.errors import SurefootError
@@ -167,7 +167,10 @@ class CompiledReferee:
         self._over_rows = jax.jit(jax.vmap(one, out_axes=1))
 
     def __call__(self, achieved: Any, desired: Any) -> Array:
-        return self._over_rows(achieved, desired)
+        try:
+            return self._over_rows(achieved, desired)
+        except KeyError as error:
+            raise reads_info("compute_reward or compute_terminated", error) from error
 
     def close(self) -> None:
         """It holds nothing."""

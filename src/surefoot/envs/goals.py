@@ -20,8 +20,7 @@ class Ruling(NamedTuple):
     success: Bool[Array, "*batch"]
     """Whether it pays as much as standing exactly on the desired goal."""
     terminated: Bool[Array, "*batch"]
-    explains_ending: Bool[Array, "*batch"]
-    """Whether a real termination here is put down to the goal, so that it would not have come with another."""
+    """Where the environment does not say, success is taken to end the episode."""
 
 
 def goal_refusal(observations: Space) -> str | None:
@@ -64,7 +63,7 @@ class Goals:
         answers = self.referee(achieved.reshape(-1, *shape), desired.reshape(-1, *shape))
         reward, at_the_goal, ends = answers.reshape(3, *batch)
         success = reward >= at_the_goal
-        return Ruling(reward, success, ends == 1, (ends == 1) | (jnp.isnan(ends) & success))
+        return Ruling(reward, success, jnp.where(jnp.isnan(ends), success, ends == 1))
 
     def index(self, key: str) -> int:
         return [leaf.path for leaf in self.observations.leaves].index((key,))

@@ -32,7 +32,8 @@ class Hindsight(eqx.Module):
             goals.aimed_at(trees.select(self.chosen, self.goal, goals.desired(seen)), seen)
             for seen in (batch.observation, batch.successor)
         )
-        return dataclasses.replace(batch, observation=observation, successor=successor)
+        finished = batch.finished & ~self.chosen  # An episode's return was earned with its real goal.
+        return dataclasses.replace(batch, observation=observation, successor=successor, finished=finished)
 
 
 def goal_rows(replay: Replay, picks: Picks, strategy: Strategy, key: PRNGKeyArray) -> Picks:
@@ -55,8 +56,11 @@ def relabel(
     steps, _ = replay.read(replay.window(picks, n_step)[0])
     both = jnp.stack([goals.desired(seen) for seen in (goals.aimed_at(goal, steps.successor), steps.successor)])
     ruling = goals.rule(goals.achieved(steps.successor), both)
-    # An ending that the old goal caused goes, one that the new goal causes comes, and any other stays.
-    terminated = ruling.terminated[0] | (steps.terminated & ~ruling.explains_ending[1])
+    new, old = ruling.terminated
+    # An ending that the old goal caused goes, one that the new goal causes comes, and any other stays. But a ruling may
+    # be a guess, so goals end nothing where real episodes mostly went on after theirs.
+    goals_end = (old & steps.terminated).sum() >= (old & ~steps.terminated).sum()
+    terminated = jnp.where(goals_end, new | (steps.terminated & ~old), steps.terminated)
     reward, terminated = (
         jnp.where(chosen, ruling.reward[0], steps.reward),
         jnp.where(chosen, terminated, steps.terminated),

@@ -97,3 +97,7 @@ def test_htrpo_refuses_a_vector_environment():
 def test_no_goals_and_no_original_data_is_refused():
     with pytest.raises(SettingError, match="keep_original=True"):
         line.htrpo(goals=0)
+
+
+def test_compute_reward_is_asked_only_about_goals_that_the_environment_has_shown(replayed):
+    assert np.concatenate(replayed[1].asked, axis=None).min() >= 1

@@ -106,3 +106,12 @@ def test_with_every_goal_memory_grows_with_the_steps_and_not_with_their_square()
     used = jax.jit(relabel).lower(line.learner_for(algorithm).model, rollout).compile().memory_analysis()
     # A single flag for each step and goal would take 16,384 bytes a step.
     assert 0 < used.temp_size_in_bytes + used.output_size_in_bytes < 1000 * rollout.first.size
+
+
+def test_the_rows_that_are_drawn_go_to_the_goals_that_there_are():
+    algorithm = line.htrpo(goals=64, sample_steps=128)
+
+    def weights(model, rollout):
+        return algorithm.relabel(Relabeller(rollout, model, line.GOALS, line.GAMMA), jax.random.key(0))[0].weight
+
+    assert np.count_nonzero(jax.jit(weights)(line.learner_for(algorithm).model, line.rollout_of(line.WALKS * 4))) > 64

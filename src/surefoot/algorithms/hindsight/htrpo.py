@@ -67,7 +67,8 @@ class HTRPO(Algorithm):
     ] = 1536
 
     method: Annotated[
-        Literal["trust-region", "policy-gradient"], About("The hindsight policy gradient takes one Adam step instead.")
+        Literal["trust-region", "policy-gradient"],
+        About("policy-gradient takes one Adam step, with no KL or step_rule."),
     ] = "trust-region"
     learning_rate: Annotated[float, About("Adam's rate, with method=policy-gradient.", above=0)] = 1e-3
     step_rule: StepRuleSetting = TrustRegion(accept="guarded_ratio", shrink=0.5)
@@ -104,6 +105,11 @@ class HTRPO(Algorithm):
         return math.ceil(episodes / math.ceil(episodes / 16))
 
     def prepare(self, envs: Envs) -> None:
+        if not envs.can_pause:
+            raise SettingError(
+                "HTRPO plays whole episodes, which needs copies that can wait for one another. Those of a vector "
+                "environment cannot. Pass an id, a class or a factory of single environments."
+            )
         envs.goals()
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OnPolicyState:
@@ -127,11 +133,6 @@ class HTRPO(Algorithm):
         return Learner(model, start(ravel_pytree(model.actor)[0]), critic_state)
 
     def step(self, envs: Envs, state: OnPolicyState) -> tuple[OnPolicyState, Metrics]:
-        if not envs.can_pause:
-            raise SettingError(
-                "HTRPO plays whole episodes, which needs copies that can wait for one another. Those of a vector "
-                "environment cannot. Pass an id, a class or a factory of single environments."
-            )
         collect_key, update_key, key = jax.random.split(state.key, 3)
         decay, each = state.schedule(state.stream.env.steps.sum(dtype=float)), self._episodes(envs.spec) / envs.num_envs
         stream, rollout = collect_episodes(
@@ -169,7 +170,7 @@ class HTRPO(Algorithm):
         return dataclasses.replace(learner, model=model), values | {"skipped": skipped} | actor_values | critic_values
 
     def relabel(self, relabeller: Relabeller, key: PRNGKeyArray) -> tuple[Rows, Rows, Values]:
-        """Rows for the actor and for the critic. Goals are taken one at a time, so memory does not grow with them."""
+        """Rows for the actor and for the critic. Goals are taken one at a time, and only the rows drawn are kept."""
         choice_key, rows_key = jax.random.split(key)
         true_goal, steps = relabeller.goals.desired(relabeller.successor), relabeller.rollout.first.size
         real = relabeller.rule(true_goal)
@@ -186,11 +187,15 @@ class HTRPO(Algorithm):
             chosen, used = self._choose_goals(relabeller, choice_key)
             each = steps if self.sample_steps is None else math.ceil(self.sample_steps / len(used))
             keys = jax.random.split(rows_key, len(used))
-            rows, by_goal = jax.lax.map(lambda one: replayed(one[0], one[1], each, one[2]), (chosen, used, keys))
-            parts, counts = [jax.tree.map(flat, rows)], by_goal.sum(axis=0)
+            # Where there are fewer goals than places, they take several each, so that no draw is wasted.
+            which = jnp.arange(len(used)) % jnp.maximum(used.sum(), 1)
+            share = 1 / jnp.bincount(which, length=len(used))[which, None]
+            rows, by_goal = jax.lax.map(lambda one: replayed(one[0], used.any(), each, one[1]), (chosen[which], keys))
+            parts = [jax.tree.map(flat, [dataclasses.replace(own, weight=share * own.weight) for own in rows])]
+            counts = jnp.round((share * by_goal).sum(axis=0))
         if self.keep_original:
             rows, own = replayed(true_goal, used.any() | (self.goals == 0), steps, rows_key, is_real=True)
-            parts, counts = [*parts, rows], counts + own
+            parts, counts = [*parts, list(rows)], counts + own
         for_actor, for_critic = jax.tree.map(lambda *columns: jnp.concatenate(columns), *parts)
         values = {"goals": used.sum(), "pairs": counts[0], "pair_success_rate": counts[1] / jnp.maximum(counts[0], 1)}
         return for_actor, for_critic, values

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from surefoot import trees
 from surefoot.envs.goals import Goals, Ruling
 from surefoot.experience.rollout import Rollout
 from surefoot.maths.importance import importance_weights, subsample
@@ -67,12 +68,14 @@ class Relabeller:
 
     @property
     def successor(self) -> tuple[Array, ...]:
-        return self.rollout.transition.successor
+        """Steps that were not taken repeat the first, so that the environment is asked only about its own goals."""
+        taken = self.rollout.transition
+        return trees.select(taken.valid, taken.successor, tuple(part[:1] for part in taken.successor))
 
     def pairs(self, ruling: Ruling, real: Ruling, log_ratio: Float[Array, "time episode"] | None) -> Pairs:
         """With no `log_ratio`, the goals are the real ones, and every weight is 1."""
         taken, success = self.rollout.transition, ruling.success[1:]
-        terminated = success | ruling.terminated[1:] | (taken.terminated & ~real.explains_ending[1:])
+        terminated = success | ruling.terminated[1:] | (taken.terminated & ~real.terminated[1:])
         # A goal that holds from the start has nothing to teach.
         live = taken.valid & (jnp.cumsum(terminated, axis=0) == terminated) & ~ruling.success[0]
         reward = ruling.reward[1:]

@@ -52,7 +52,7 @@ class AbstractOffPolicy(AbstractLimited):
     """Learn from the replay, then collect a little more for it. An algorithm supplies its networks and `update`."""
 
     gamma: words.Gamma = 0.99
-    n_step: Annotated[int, About("Steps of real reward in a target, before it bootstraps.", at_least=1, at_most=64)] = 1
+    n_step: words.NStep = 1
     tau: Annotated[float, About("The share of the way that a target network moves.", above=0, at_most=1)] = 0.005
     learning_rate: words.LearningRate = 1e-3
     critic_learning_rate: words.CriticLearningRate = 1e-3
@@ -76,7 +76,7 @@ class AbstractOffPolicy(AbstractLimited):
     hindsight: Annotated[
         Strategy | None, About("In a goal environment, where a replayed step's new goal comes from. None is off.")
     ] = None
-    hindsight_ratio: Annotated[float, About("Relabelled steps for each that keeps its real goal.", above=0)] = 4.0
+    hindsight_ratio: Annotated[float, About("With hindsight, relabelled steps for each real one.", above=0)] = 4.0
 
     hidden_sizes: words.HiddenSizes = (128, 128)
     activation: words.HiddenActivation = "relu"
@@ -189,7 +189,22 @@ class AbstractOffPolicy(AbstractLimited):
         key: PRNGKeyArray,
         goals: Goals | None = None,
     ) -> tuple[Learner, Values]:
-        """Update on that many minibatches, if `warm`; and the mean of what the updates report."""
+        """Update on that many minibatches, if `warm`; and the mean of what the updates report, or else zeros."""
+        learn = jax.jit(lambda: self._learn(learner, replay, minibatches, decay, key, goals))
+        return jax.lax.cond(warm, learn, lambda: (learner, jax.tree.map(jnp.zeros_like, learn.eval_shape()[1])))
+
+    def policy(self, state: OffPolicyState) -> Policy:
+        return Policy(state.learner.model, deterministic=not self.cost_limits)
+
+    def _learn(
+        self,
+        learner: Learner,
+        replay: Replay,
+        minibatches: int,
+        decay: ArrayLike,
+        key: PRNGKeyArray,
+        goals: Goals | None,
+    ) -> tuple[Learner, Values]:
         draw_key, noise_key = jax.random.split(key)
         shape, count = (minibatches, self.minibatch_size), minibatches * self.epochs
         picks, summary = top_decile.draw(
@@ -214,19 +229,11 @@ class AbstractOffPolicy(AbstractLimited):
             )
             return self.update(dataclasses.replace(learner, updates=learner.updates + 1), batch, noise[i], decay)
 
-        def another(i: Array, carry: tuple[Learner, Values]) -> tuple[Learner, Values]:
-            learner, values = one(carry[0], i)
-            return learner, {name: carry[1][name] + value / count for name, value in values.items()}
-
         # Targets start as exact copies, also of networks that `start_from` has put in since `init`.
         copied = learner.move_targets(actor=1.0, critics=1.0).targets
         learner = dataclasses.replace(learner, targets=trees.select(learner.updates == 0, copied, learner.targets))
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, learner, 0)[1])
-        learner, values = jax.lax.fori_loop(0, jnp.where(warm, count, 0), another, (learner, zeros))
-        return learner, values | summary
-
-    def policy(self, state: OffPolicyState) -> Policy:
-        return Policy(state.learner.model, deterministic=not self.cost_limits)
+        learner, values = jax.lax.scan(one, learner, jnp.arange(count))
+        return learner, {name: column.mean() for name, column in values.items()} | summary
 
     def _block(self, envs: Envs) -> int:
         """The steps that each copy takes between rounds of learning."""

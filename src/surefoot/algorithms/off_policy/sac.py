@@ -8,6 +8,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree, Scalar
 
+from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.off_policy.base import AbstractOffPolicy, Noise
 from surefoot.algorithms.off_policy.exploration import Exploration
 from surefoot.algorithms.off_policy.learner import Learner, Targets
@@ -39,6 +40,7 @@ class SAC(AbstractOffPolicy):
     Haarnoja et al. (2018), in the modern form of their second paper by default.
     """
 
+    n_step: words.NStep = 3
     form: Annotated[
         Literal["modern", "value-network", "deterministic"],
         About("Bootstrap from target critics; or from a target state critic; or from target critics with no entropy."),

@@ -61,6 +61,12 @@ def no_reward_function(name: str) -> SurefootError:
     )
 
 
+def reads_info(name: str, error: KeyError) -> SurefootError:
+    return SurefootError(
+        f"{name} looked up {error}, but for another goal its info is empty. Put what it needs in achieved_goal."
+    )
+
+
 class _OverRows:
     """A function of one pair of goals, for many. It is given whole batches if it answered the first as a loop did."""
 
@@ -74,10 +80,7 @@ class _OverRows:
         try:
             answers = [self._function(one, other, {}) for one, other in zip(achieved, desired, strict=True)]
         except KeyError as error:
-            raise SurefootError(
-                f"{self._name} looked up {error}, but for another goal its info is empty. Put what it needs in "
-                "achieved_goal."
-            ) from error
+            raise reads_info(self._name, error) from error
         try:
             looped = np.array(answers, float).reshape(len(answers))
         except (TypeError, ValueError):
