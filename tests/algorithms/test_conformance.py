@@ -3,8 +3,10 @@
 import dataclasses
 from typing import final
 
+import jax
 import jax.numpy as jnp
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 import surefoot as sf
 from examples.own_algorithm import AWR
@@ -34,6 +36,19 @@ ALGORITHMS = {
     "sac": sf.SAC(**REPLAY, initial_temperature=0.01),
     "own": AWR(batch_steps=256),
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compiling_once(tmp_path_factory):
+    """A check may train the same program four times."""
+    compilation_cache.reset_cache()
+    compilation_cache.set_cache_dir(str(tmp_path_factory.mktemp("compiled")))
+    least = jax.config.jax_persistent_cache_min_compile_time_secs
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    yield
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", least)
+    compilation_cache.set_cache_dir(None)
+    compilation_cache.reset_cache()
 
 
 @pytest.mark.parametrize("check", testing.CHECKS, ids=lambda check: check.__name__)

@@ -17,3 +17,10 @@ def test_boxes_are_standardised_by_their_valid_rows_and_other_leaves_are_left():
     np.testing.assert_allclose(standard[valid].std(axis=0), [1, 1, 0], atol=1e-3)
     assert np.all(standard[~valid] == 10)
     assert np.array_equal(choices, seen[1])
+
+
+def test_an_entry_that_varies_less_than_the_least_spread_is_only_centred():
+    space = Space.of(spaces.Box(-np.inf, np.inf, (2,)), "observation")
+    seen = (jnp.array([[10.0, 0.9], [-10.0, 1.1]]),)
+    normaliser = Normaliser.make(space, least_spread=1.0).including(seen, Average(jnp.ones(2, bool)))
+    np.testing.assert_allclose(normaliser(seen)[0], [[1, -0.1], [-1, 0.1]], atol=1e-5)

@@ -47,10 +47,12 @@ class AbstractModel(eqx.Module):
         """The estimated return from raw observations, in reward units."""
 
 
-def basics(spec: EnvSpec, form: Architecture, encoder: Any, *, normalise_observations: bool) -> dict[str, Any]:
+def basics(
+    spec: EnvSpec, form: Architecture, encoder: Any, *, normalise_observations: bool, least_spread: float | None = None
+) -> dict[str, Any]:
     """The fields that every model makes in the same way."""
     return {
-        "normaliser": Normaliser.make(spec.observations, enabled=normalise_observations),
+        "normaliser": Normaliser.make(spec.observations, enabled=normalise_observations, least_spread=least_spread),
         "spec": EnvSpec(spec.observations, spec.actions, spec.masked),
         "form": form,
         "encoder_name": None if encoder is None else own_code.reference_to(encoder),

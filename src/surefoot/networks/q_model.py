@@ -93,11 +93,12 @@ class QModel(AbstractModel):
         state_critic: bool = False,
         encoder: Any = None,
         normalise_observations: bool = True,
+        least_spread: float = 0.0,
         key: PRNGKeyArray,
     ) -> "QModel":
         actor_key, state_key, *critic_keys = jax.random.split(key, 2 + critics)
         return QModel(
-            **basics(spec, form, encoder, normalise_observations=normalise_observations),
+            **basics(spec, form, encoder, normalise_observations=normalise_observations, least_spread=least_spread),
             actor=BoundedActor(spec, form, spread, encoder=encoder, key=actor_key),
             critics=tuple(ActionCritic(spec, form, encoder=encoder, key=own_key) for own_key in critic_keys),
             state_critic=(
@@ -108,16 +109,18 @@ class QModel(AbstractModel):
         )
 
     def details(self) -> dict[str, Any]:
-        spread = dataclasses.asdict(self.actor.spread)
-        return {"spread": spread, "critics": len(self.critics), "state_critic": self.state_critic is not None}
+        return {
+            "spread": dataclasses.asdict(self.actor.spread),
+            "critics": len(self.critics),
+            "state_critic": self.state_critic is not None,
+        }
 
     @staticmethod
     def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "QModel":
         bounds, std = details["spread"]["log_std_range"], details["spread"]["std"]
         spread = Spread(bounds and tuple(bounds), std)
-        return QModel.make(
-            spec, form, spread, critics=details["critics"], state_critic=details["state_critic"], **common
-        )
+        own = {name: details[name] for name in ("critics", "state_critic")}
+        return QModel.make(spec, form, spread, **own, **common)
 
     @property
     def has_values(self) -> bool:

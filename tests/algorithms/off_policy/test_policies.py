@@ -40,7 +40,7 @@ def test_a_policy_loads_as_it_was_saved_with_its_way_of_sampling(name, tmp_path)
 def test_a_policy_acts_and_values_from_raw_observations(name):
     model, raw = model_of(name), BATCH.observation[0]
     moments = model.normaliser.moments[0]
-    seen = (raw - moments.mean) / np.sqrt(moments.variance)
+    seen = (raw - moments.mean) / np.maximum(np.sqrt(moments.variance), model.normaliser.least_spread)
     action = np.tanh(run(model.actor, seen)[:, :2])
     values = [run(model.state_critic, seen)] if model.state_critic else [run(q, seen, action) for q in model.critics]
     np.testing.assert_allclose(sf.Policy(model).act(raw), action, atol=1e-4)

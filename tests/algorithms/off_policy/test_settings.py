@@ -121,3 +121,10 @@ def test_other_actions_are_refused_with_the_names_of_methods_that_can_take_them(
     able = set(str(refusal.value).rstrip(".").split(": ")[-1].split(", "))
     assert able & {"PPO", "TRPO", "DDPG", "TD3", "SAC"} == {"PPO", "TRPO"}
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "least"), [({}, 1), ({"hindsight": "future"}, 0.01), ({"least_spread": 0, "hindsight": "final"}, 0)]
+)
+def test_small_observations_are_scaled_up_only_for_hindsight_or_on_request(settings, least):
+    assert jax.jit(lambda: made(sf.SAC(**settings)).model.normaliser.least_spread)() == pytest.approx(least)

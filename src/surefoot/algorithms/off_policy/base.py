@@ -82,6 +82,10 @@ class AbstractOffPolicy(AbstractLimited):
     activation: words.HiddenActivation = "relu"
     encoder: words.Encoder = None
     normalise_observations: words.NormaliseObservations = True
+    least_spread: Annotated[
+        float | None,
+        About("The least that normalising divides an observation by. None is 1, or 0.01 with hindsight.", at_least=0),
+    ] = None
 
     multiplier: MultiplierSetting = PIDMultiplier()
 
@@ -111,6 +115,12 @@ class AbstractOffPolicy(AbstractLimited):
                 "top_reward_share and top_return_share come to more than a whole minibatch. Lower one of them.",
                 "top_return_share",
             )
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """How the model reads observations, as arguments of `QModel.make`."""
+        least = (0.01 if self.hindsight else 1.0) if self.least_spread is None else self.least_spread
+        return {"encoder": self.encoder, "normalise_observations": self.normalise_observations, "least_spread": least}
 
     @classmethod
     def refusal(cls, spec: EnvSpec) -> str | None:

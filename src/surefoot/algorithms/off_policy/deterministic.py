@@ -38,9 +38,8 @@ class AbstractDeterministic(AbstractOffPolicy):
             form,
             Spread(std=self.noise_std),
             critics=self.num_critics,
-            encoder=self.encoder,
-            normalise_observations=self.normalise_observations,
             key=key,
+            **self.inputs,
         )
 
     def targets_of(self, model: QModel) -> Targets:

@@ -89,9 +89,8 @@ class SAC(AbstractOffPolicy):
             spreads[self.form],
             critics=2,
             state_critic=self.form == "value-network",
-            encoder=self.encoder,
-            normalise_observations=self.normalise_observations,
             key=key,
+            **self.inputs,
         )
 
     def init_own(self, model: QModel, key: PRNGKeyArray) -> Soft:
