@@ -154,3 +154,8 @@ def test_the_normaliser_counts_achieved_goals_as_desired_ones():
     seen = jax.jit(lambda: including_goals(Normaliser.make(SPEC.observations), rollout, goals_that(ENDS)))()
     for moments, values in zip(seen.moments, ([0, 1, 4], [9, 9, 9, 1, 2, 6]), strict=True):
         assert (moments.mean[0], moments.variance[0]) == pytest.approx((np.mean(values), np.var(values)))
+
+
+@pytest.mark.parametrize(("walk", "discount"), [((3, [0, 1, 2, 3], True), 0), ((1, [0, 1, 2, 3], False), GAMMA)])
+def test_without_compute_terminated_a_new_goal_ends_the_walk_unless_real_ones_went_on(walk, discount):
+    assert outcomes(read(walk, DOES_NOT_SAY), 2)[1] == (1, discount)

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from surefoot.algorithms.algorithm import Evaluate
 from surefoot.errors import SurefootError
 from surefoot.experience.score import Score
@@ -67,7 +69,7 @@ class Loop:
         self._position = start
         self._clock_zero = started - self.totals.seconds
         self._served_before = 0
-        self._busy_seconds, self._busy_steps = 0.0, 0
+        self._learning, self._warming_up = np.zeros((2, 2))  # Steps and seconds.
         names = columns(program.envs.spec, program.own_columns, evaluates=self._options.eval_every is not None)
         self.log = Log(names, folder.root if folder else None)
 
@@ -87,8 +89,9 @@ class Loop:
 
     @property
     def steps_per_second(self) -> float:
-        """The steady rate: collecting, learning, logging and saving, without compiling or evaluating."""
-        return self._busy_steps / self._busy_seconds if self._busy_steps else 0.0
+        """The steady rate: collecting, learning, logging and saving, without compiling, evaluating or warming up."""
+        steps, seconds = self._learning if self._learning[0] else self._warming_up
+        return float(steps / seconds) if steps else 0.0
 
     def run(self, display: Display, pulse: Callable[[], None], callback: Callable[[Update], object] | None) -> None:
         """Train to the end. However it ends, the last sound update is saved."""
@@ -147,8 +150,8 @@ class Loop:
             display.show(totals.steps)
             if time.monotonic() >= save_at:
                 save_at = self._save_on_the_way()
-            self._busy_seconds += time.monotonic() - started
-            self._busy_steps += chunk.steps
+            spent = self._warming_up if np.any(list(chunk.metrics.blank.values())) else self._learning
+            spent += chunk.steps, time.monotonic() - started
             if callback is not None and self._called_off(callback, rows[-1]):
                 return
             idle = 0 if chunk.steps else idle + 1

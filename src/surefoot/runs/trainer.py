@@ -49,7 +49,7 @@ class Run:
     seconds: float
     """Wall time, with compilation, over every part of a resumed run."""
     steps_per_second: float
-    """The steady rate of this part, without compilation or evaluation."""
+    """The steady rate of this part, without compilation, evaluation or a warm-up."""
     score: Score | None
     """The last policy's evaluation, unless `eval_episodes` was 0."""
     out: Path | None

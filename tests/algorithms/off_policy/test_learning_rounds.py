@@ -1,6 +1,7 @@
 """What is drawn from the replay for each update, and how many updates there are."""
 
 import dataclasses
+import time
 
 import jax
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 from gymnasium import spaces
 
 import surefoot as sf
+from surefoot.envs.envs import Envs
+from surefoot.envs.resolve import resolve
 from surefoot.maths.moments import Moments
 from surefoot.networks.normaliser import Normaliser
 from tests.algorithms.off_policy.learners import same
@@ -89,3 +92,15 @@ def test_fractions_from_a_space_of_integers_are_learned_from_as_they_were_acted_
         assert "observation" in str(error)
     else:
         assert set(SHOWN[-1][0].successor[0].ravel().tolist()) == {0.5}
+
+
+def test_the_warm_up_is_blank_in_the_log_and_is_left_out_of_the_steady_rate():
+    algorithm = Watcher(hidden_sizes=(2,), batch_steps=64, updates_per_step=1 / 64, warmup_steps=64, replay_size=64)
+    run = train(algorithm, Diary(before_step=lambda count: time.sleep(2 * (count == 30))), steps=128)
+    np.testing.assert_array_equal(run.metrics["number"], [np.nan, 1])
+    assert run.steps_per_second > 128 / 2
+
+
+def test_a_run_that_ends_within_its_warm_up_warns():
+    with Envs(resolve(Diary, {})[1], 1, steps=500) as envs, pytest.warns(match="Nothing is learned in the first 500"):
+        sf.SAC(warmup_steps=500).prepare(envs)
