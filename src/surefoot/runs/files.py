@@ -39,7 +39,8 @@ def replace_file(path: Path, *content: Any) -> None:
     with writing(path):
         try:
             with partial.open("wb") as file:
-                file.writelines(content)
+                for piece in content:
+                    file.write(piece)
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
