@@ -3,7 +3,8 @@
     python -m venv fetch && fetch/bin/pip install gymnasium-robotics==1.4.2 mujoco==3.3.7
     python benchmarks/goals.py [ROW ...] [--fetch-python fetch/bin/python]
 
-Training stops once every episode of an evaluation succeeds, or when the row's steps run out.
+HTRPO's defaults have not been confirmed on these rows. Training stops once every episode of an evaluation succeeds,
+or when the row's steps run out.
 """
 
 import argparse

@@ -61,7 +61,7 @@ ROWS["cpo-circle"] = Row("CPO", "surefoot/PointCircle", 1_000_000, 3, "none", 10
 ROWS["sac-circle"] = Row(
     "SAC",
     "surefoot/PointCircle",
-    60_000,
+    200_000,
     3,
     "90% of cpo-circle, at a cost of at most 5",
     1000,
