@@ -3,17 +3,20 @@
     python -m venv fetch && fetch/bin/pip install gymnasium-robotics==1.4.2 mujoco==3.3.7
     python benchmarks/goals.py [ROW ...] [--fetch-python fetch/bin/python]
 
-HTRPO's defaults have not been confirmed on these rows. Training stops once every episode of an evaluation succeeds,
-or when the row's steps run out.
+Training stops once every episode of an evaluation succeeds, when the row's steps run out, or after an hour. With
+Surefoot installed beside the Fetch tasks, --fetch-python is not needed.
 """
 
 import argparse
 import dataclasses
 import statistics
+from pathlib import Path
 
 import surefoot as sf
 
 REACH = "gymnasium_robotics:FetchReach-v4"
+PUSH = "gymnasium_robotics:FetchPush-v4"
+HOUR = 3600
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,12 +27,25 @@ class Row:
     target: str = "0.95"
     env_kwargs: dict = dataclasses.field(default_factory=dict)
     seeds: int = 3
+    eval_every: int = 5000
 
 
 def bit_flip(algorithm, steps, target="0.95", **env_kwargs):
     return Row(algorithm, "surefoot/BitFlip", steps, target, env_kwargs)
 
 
+PUSHER = sf.HTRPO(
+    batch_steps=1600,
+    goals=100,
+    goal_filter=True,
+    sample_steps=16_384,
+    hidden_sizes=(128, 128),
+    max_kl=0.01,
+    fisher_fraction=0.25,
+    critic_learning_rate=1e-3,
+    critic_epochs=4,
+    minibatch_size=1024,
+)
 ROWS = {
     "bits-16": bit_flip(sf.HTRPO(), 200_000, bits=16),
     "bits-48": bit_flip(sf.HTRPO(), 200_000, bits=48),
@@ -38,19 +54,20 @@ ROWS = {
     "bits-24-random": bit_flip(sf.HTRPO(), 500_000, bits=24, random_start=True),
     "reach-htrpo": Row(sf.HTRPO(), REACH, 100_000),
     "reach-sac": Row(sf.SAC(hindsight="future", n_step=1, gamma=0.95, warmup_steps=1000), REACH, 100_000),
+    "push-htrpo": Row(PUSHER, PUSH, 5_000_000, "0.8", seeds=1, eval_every=200_000),
 }
 
 
 def stop_when_solved(update):
-    if update.row["eval_success_rate"] == 1:
+    if update.row["eval_success_rate"] == 1 or update.row["seconds"] >= HOUR:
         update.stop()
 
 
-def success(row, seed, fetch_python):
+def success(row, seed, fetch_python, out):
     compiled = row.env.startswith("surefoot/")
     where = {"env_kwargs": row.env_kwargs, "env_python": None if compiled else fetch_python}
-    checks = {"eval_every": 5000, "eval_episodes": 200 if compiled else 48, "callback": stop_when_solved}
-    run = sf.train(row.algorithm, row.env, steps=row.steps, seed=seed, progress=False, **where, **checks)
+    checks = {"eval_every": row.eval_every, "eval_episodes": 200 if compiled else 48, "callback": stop_when_solved}
+    run = sf.train(row.algorithm, row.env, steps=row.steps, seed=seed, out=out, progress=False, **where, **checks)
     rate = sf.evaluate(run.policy, row.env, episodes=500 if compiled else 100, seed=1000 + seed, **where).success_rate
     print(f"  seed {seed}: {rate:.3g} after {run.steps:,} steps and {run.seconds:.0f} s", flush=True)
     return rate
@@ -60,7 +77,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; all by default")
     parser.add_argument("--fetch-python", help="an interpreter with gymnasium-robotics and mujoco 3.3.7")
+    parser.add_argument("--out", type=Path, help="keep the run folders here")
     args = parser.parse_args()
     for name in args.rows or ROWS:
-        rates = [success(ROWS[name], seed, args.fetch_python) for seed in range(ROWS[name].seeds)]
+        outs = [args.out and args.out / f"{name}-{seed}" for seed in range(ROWS[name].seeds)]
+        rates = [success(ROWS[name], seed, args.fetch_python, out) for seed, out in enumerate(outs)]
         print(f"{name}: {statistics.mean(rates):.3g} (target: {ROWS[name].target})", flush=True)

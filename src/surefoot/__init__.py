@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from surefoot.algorithms.algorithm import Algorithm
+    from surefoot.algorithms.evolution.ars import ARS
+    from surefoot.algorithms.evolution.cmaes import CMAES
     from surefoot.algorithms.hindsight.htrpo import HTRPO
     from surefoot.algorithms.off_policy.ddpg import DDPG
     from surefoot.algorithms.off_policy.sac import SAC
@@ -36,6 +38,9 @@ if TYPE_CHECKING:
     )
     from surefoot.algorithms.safe.ppo_lagrangian import PPOLagrangian
     from surefoot.algorithms.safe.trpo_lagrangian import TRPOLagrangian
+    from surefoot.algorithms.teams.maddpg import MADDPG
+    from surefoot.algorithms.teams.matd3 import MATD3
+    from surefoot.algorithms.teams.merl import MERL
     from surefoot.envs.env import Env, Outcome
     from surefoot.errors import SurefootError
     from surefoot.experience.score import Score
@@ -51,6 +56,8 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "algorithms.algorithm": ["Algorithm"],
+    "algorithms.evolution.ars": ["ARS"],
+    "algorithms.evolution.cmaes": ["CMAES"],
     "algorithms.hindsight.htrpo": ["HTRPO"],
     "algorithms.off_policy.ddpg": ["DDPG"],
     "algorithms.off_policy.sac": ["SAC"],
@@ -68,6 +75,9 @@ _HOMES = {
     "algorithms.safe.multipliers": ["AdamMultiplier", "PIDMultiplier", "ProjectedMultiplier", "SoftplusMultiplier"],
     "algorithms.safe.ppo_lagrangian": ["PPOLagrangian"],
     "algorithms.safe.trpo_lagrangian": ["TRPOLagrangian"],
+    "algorithms.teams.maddpg": ["MADDPG"],
+    "algorithms.teams.matd3": ["MATD3"],
+    "algorithms.teams.merl": ["MERL"],
     "envs.env": ["Env", "Outcome"],
     "errors": ["SurefootError"],
     "experience.score": ["Score"],
@@ -81,7 +91,7 @@ _HOMES = {
 }
 
 __all__ = [
-    "A2C", "CPO", "DDPG", "HTRPO", "NPG", "PPO", "SAC", "TD3", "TRPO", "VPG",
+    "A2C", "ARS", "CMAES", "CPO", "DDPG", "HTRPO", "MADDPG", "MATD3", "MERL", "NPG", "PPO", "SAC", "TD3", "TRPO", "VPG",
     "AdamDirection", "AdamMultiplier", "Algorithm", "Env", "ExplicitFisher",
     "HessianNoise", "LocalProblem", "NaturalGradient", "NormalisedGradient", "Outcome", "PIDMultiplier",
     "PPOLagrangian", "Policy", "ProjectedMultiplier", "Run", "Score", "SoftplusMultiplier", "StepRule", "SurefootError",

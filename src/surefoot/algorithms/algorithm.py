@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import equinox as eqx
 from jaxtyping import ArrayLike, PRNGKeyArray
@@ -49,6 +49,9 @@ class Judgement:
 
 class Algorithm(Settings):
     """Settings, and `init` and `step`. Whatever changes lives in the state, which is a tree of arrays."""
+
+    for_teams: ClassVar[bool] = False
+    """Whether it trains a team of agents, and not one."""
 
     @abc.abstractmethod
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> Any:

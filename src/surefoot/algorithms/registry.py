@@ -18,6 +18,11 @@ ALGORITHMS = {
     "ddpg": "surefoot.algorithms.off_policy.ddpg:DDPG",
     "td3": "surefoot.algorithms.off_policy.td3:TD3",
     "sac": "surefoot.algorithms.off_policy.sac:SAC",
+    "cmaes": "surefoot.algorithms.evolution.cmaes:CMAES",
+    "ars": "surefoot.algorithms.evolution.ars:ARS",
+    "maddpg": "surefoot.algorithms.teams.maddpg:MADDPG",
+    "matd3": "surefoot.algorithms.teams.matd3:MATD3",
+    "merl": "surefoot.algorithms.teams.merl:MERL",
 }
 
 
@@ -39,9 +44,19 @@ def name_of(algorithm: Any) -> str:
 
 def require_fit(algorithm: Any, spec: Any) -> None:
     """Refuse an environment that an algorithm cannot serve, with the names of those that can."""
-    if reason := algorithm.refusal(spec):
-        able = [cls.__name__ for cls in map(shipped, ALGORITHMS) if not cls.refusal(spec)]
-        raise SurefootError(f"{type(algorithm).__name__} {reason} These can take it as it is: {', '.join(able)}.")
+    if reason := misfit(algorithm, spec):
+        able = [cls.__name__ for cls in map(shipped, ALGORITHMS) if not misfit(cls, spec)]
+        others = f" These can take it as it is: {', '.join(able)}." if able else ""
+        raise SurefootError(f"{type(algorithm).__name__} {reason}{others}")
+
+
+def misfit(algorithm: Any, spec: Any) -> str | None:
+    """Why an algorithm, or its class, cannot serve an environment; or None."""
+    if spec.agents and not algorithm.for_teams:
+        return f"trains one agent, but this environment is a team of {len(spec.agents)}."
+    if algorithm.for_teams and not spec.agents:
+        return "trains a team, but this environment has a single agent."
+    return algorithm.refusal(spec)
 
 
 def _letters(name: str) -> str:

@@ -6,6 +6,9 @@ from surefoot.algorithms.schedule import Decay
 from surefoot.networks.layers import Activation
 from surefoot.settings import About
 
+ActualizationWeight = Annotated[
+    float, About("How far the actor also climbs a prediction of its whole episode's return. 0 is off.", at_least=0)
+]
 BatchSteps = Annotated[int, About("Environment steps an update, over all copies.", at_least=1, at_most=2**24)]
 CgDamping = Annotated[float, About("Added to the Fisher matrix's diagonal.", at_least=0)]
 CgSteps = Annotated[int, About("Conjugate-gradient iterations.", at_least=1, at_most=10_000)]
@@ -26,12 +29,37 @@ HiddenSizes = Annotated[
     tuple[int, ...], About("Widths of the actor's hidden layers, and the critic's.", at_least=1, at_most=16_384)
 ]
 InitialStd = Annotated[float, About("The first spread of continuous actions, where their bounds are ±1.", above=0)]
+InitialTemperature = Annotated[float, About("Where a learned temperature starts.", above=0)]
 LearningRate = Annotated[float, About("Adam's rate for the actor. `schedule` makes it fall.", above=0)]
 MaxGradientNorm = Annotated[float | None, About("Gradients are shortened to this norm before Adam.", above=0)]
 MaxKl = Annotated[float, About("The limit on an update's KL divergence, as a mean per state.", above=0)]
+MemorySize = Annotated[int, About("With recurrent, the GRU's width.", at_least=1, at_most=4096)]
 MinibatchSize = Annotated[int | None, About("Steps in a minibatch; none means the whole batch.", at_least=1)]
-NStep = Annotated[int, About("Steps of real reward in a target, before it bootstraps.", at_least=1, at_most=64)]
 NoiseStd = Annotated[float, About("The spread of exploration noise, where the actions' bounds are ±1.", at_least=0)]
 NormaliseObservations = Annotated[bool, About("Standardise observations by their running moments.")]
+NStep = Annotated[int, About("Steps of real reward in a target, before it bootstraps.", at_least=1, at_most=64)]
+PolicyDelay = Annotated[int, About("Critic steps for each of the actor's.", at_least=1, at_most=10**6)]
+RandomWarmup = Annotated[bool, About("Warm up with uniform actions. Turn it off to fine-tune.")]
+RelativeGoals = Annotated[bool, About("In a goal environment, networks see the desired goal less the achieved one.")]
+ReplayMinibatchSize = Annotated[int, About("Steps in a minibatch.", at_least=1, at_most=2**20)]
+ReplaySize = Annotated[int, About("Steps that are kept, over all copies.", at_least=1, at_most=2**30)]
+SACForm = Annotated[
+    Literal["modern", "value-network", "deterministic"],
+    About("Bootstrap from target critics; or from a target state critic; or from target critics with no entropy."),
+]
 ScheduleDecay = Annotated[Decay, About("How learning rates and a trust region fall to zero over the horizon.")]
+TargetNoise = Annotated[float, About("The spread of the noise that smooths a target's action.", at_least=0)]
+TargetNoiseClip = Annotated[float, About("The most that this noise may be.", at_least=0)]
+Tau = Annotated[float, About("The share of the way that a target network moves.", above=0, at_most=1)]
+TD3Variant = Annotated[
+    Literal["standard", "max-target", "actor-on-minimum", "single-critic"], About("How the critics are used.")
+]
+TopReturnShare = Annotated[
+    float, About("The share from the tenth of steps whose episodes earned most.", at_least=0, at_most=1)
+]
+TopRewardShare = Annotated[
+    float, About("The share of a minibatch from the tenth of steps with most reward.", at_least=0, at_most=1)
+]
+UpdatesPerStep = Annotated[float, About("Minibatches to learn from, for each environment step.", above=0, at_most=1000)]
 ValueLoss = Annotated[Literal["plain", "huber", "clipped"], About("The critic's loss.")]
+WarmupSteps = Annotated[int, About("Steps before learning begins.", at_least=0, at_most=2**30)]

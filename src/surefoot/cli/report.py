@@ -44,11 +44,13 @@ def score_text(score: Score) -> str:
         facts.append(f"cost {', '.join(f'{cost:.4g}' for cost in score.mean_costs)}")
     if score.success_rate is not None:
         facts.append(f"success {score.success_rate:.0%}")
+    facts += [f"{agent} {returns.mean():.4g}" for agent, returns in score.agent_returns.items()]
     episodes = f"{score.episodes:,} episode{'s' * (score.episodes != 1)}"
     return f"{'; '.join(facts)} over {episodes} (mean length {score.lengths.mean():,.1f})."
 
 
 def score_data(score: Score) -> dict[str, Any]:
+    by_agent = {str(agent): returns.mean() for agent, returns in score.agent_returns.items()}
     return {
         "mean_return": score.mean_return,
         "mean_costs": score.mean_costs,
@@ -56,7 +58,7 @@ def score_data(score: Score) -> dict[str, Any]:
         "episodes": score.episodes,
         "mean_length": score.lengths.mean(),
         "returns": score.returns,
-    }
+    } | ({"agent_returns": by_agent} if by_agent else {})
 
 
 def _next_commands(out: Path, steps: int) -> list[str]:

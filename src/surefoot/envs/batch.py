@@ -4,6 +4,7 @@ import dataclasses
 from typing import NamedTuple, Protocol
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
@@ -29,6 +30,14 @@ class Episode(eqx.Module):
     reward: Float[Array, " copy"]
     length: Int[Array, " copy"]
     costs: Float[Array, "copy cost"]
+    agent_rewards: Float[Array, "copy agent"] | None = None
+
+
+class Agents(eqx.Module):
+    """What a team's step came to for each agent. One that did not act has zeros."""
+
+    reward: Float[Array, "*batch agent"]
+    terminated: Bool[Array, "*batch agent"]
 
 
 class Result(NamedTuple):
@@ -41,6 +50,7 @@ class Result(NamedTuple):
     terminated: Bool[Array, " copy"]
     truncated: Bool[Array, " copy"]
     valid: Bool[Array, " copy"]
+    agents: Float[Array, "copy 2 agent"]
 
 
 class Transition(eqx.Module):
@@ -57,6 +67,8 @@ class Transition(eqx.Module):
     valid: Bool[Array, "*time copy"]
     episode: Episode
     """Totals up to and including this step."""
+    agents: Agents | None = None
+    """In a team, whose `reward` is then its score."""
 
     @property
     def finished(self) -> Bool[Array, "*time copy"]:
@@ -110,7 +122,7 @@ class Batch:
         return EnvState(inner, view, self._no_episode(), steps, faults, self.name)
 
     def restart(self, state: EnvState, chosen: Bool[Array, " copy"], key: PRNGKeyArray) -> EnvState:
-        """Abandon the episodes of the chosen copies, and start new ones from `key`."""
+        """Abandon the episodes of the chosen copies, and start new ones from `key`, or from a key for each copy."""
         inner, view = self.copies.reset(state.inner, chosen, key)
         view, episode = trees.select(chosen, (view, self._no_episode()), (state.view, state.episode))
         faults = state.faults.after(self.spec, state.steps, observation=view.observation, mask=view.mask)
@@ -126,6 +138,9 @@ class Batch:
             view = trees.select(active, view, state.view)
         valid, steps = result.valid, state.steps + result.valid
         reward, costs = jnp.where(valid, result.reward, 0.0), jnp.where(valid[:, None], result.costs, 0.0)
+        agents, each = None, jnp.where(valid[:, None, None], result.agents, 0.0)
+        if self.spec.agents:
+            agents = Agents(each[:, 0], each[:, 1] != 0)
         transition = Transition(
             successor=trees.select(valid, result.successor, state.view.observation),
             reward=reward,
@@ -134,12 +149,13 @@ class Batch:
             terminated=result.terminated & valid,
             truncated=result.truncated | ~valid,
             valid=valid,
-            episode=Episode(state.episode.reward + reward, state.episode.length + valid, state.episode.costs + costs),
+            episode=jax.tree.map(jnp.add, state.episode, Episode(reward, valid, costs, agents.reward if agents else None)),
+            agents=agents,
         )
         faults = faults.after(
             self.spec,
             steps,
-            reward=reward,
+            reward=reward + agents.reward.sum(axis=1) if agents else reward,
             costs=costs,
             successor=transition.successor,
             observation=view.observation,
@@ -154,4 +170,5 @@ class Batch:
             jnp.zeros(size, jnp.float32),
             jnp.zeros(size, jnp.int32),
             jnp.zeros((size, self.spec.num_costs), jnp.float32),
+            jnp.zeros((size, len(self.spec.agents)), jnp.float32) if self.spec.agents else None,
         )

@@ -12,11 +12,13 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from surefoot import trees
 from surefoot.envs.batch import Leaves, Result, View
+from surefoot.envs.compiled_team import CompiledJointEnv
 from surefoot.envs.env import Env, Outcome
 from surefoot.envs.masks import MASK_KEY, find_mask, flatten_mask
 from surefoot.envs.python.referee import no_reward_function, reads_info
 from surefoot.envs.simulator import COST_KEY, EnvSpec, Records
 from surefoot.envs.spaces import Space
+from surefoot.envs.team import OUTCOMES_KEY
 from surefoot.errors import SurefootError
 
 
@@ -26,7 +28,8 @@ def read_spec(env: Env, log_info: tuple[str, ...]) -> EnvSpec:
         if not hasattr(env, name):
             raise SurefootError(f"{type(env).__name__} has no {name}. Set it to a Gymnasium space.")
     observations, actions = Space.of(env.observation_space, "observation"), Space.of(env.action_space, "action")
-    spec = EnvSpec(observations, actions, max_episode_steps=env.max_episode_steps, log_info=log_info)
+    agents = env.agents if isinstance(env, CompiledJointEnv) else ()
+    spec = EnvSpec(observations, actions, max_episode_steps=env.max_episode_steps, log_info=log_info, agents=agents)
 
     def trace(key: PRNGKeyArray) -> tuple[PyTree, dict[str, Any]]:
         state, observation = env.reset(key)
@@ -52,7 +55,7 @@ class CompiledCopies:
     size: int
 
     def reset(self, inner: PyTree | None, chosen: Array, key: PRNGKeyArray) -> tuple[PyTree, View]:
-        fresh, view = self.start(jax.random.split(key, self.size))
+        fresh, view = self.start(key if key.ndim else jax.random.split(key, self.size))
         return fresh if inner is None else trees.select(chosen, fresh, inner), view
 
     def step(
@@ -97,6 +100,7 @@ class CompiledCopies:
                 terminated=_scalar(outcome.terminated, "terminated", bool),
                 truncated=truncated,
                 valid=jnp.array(True),
+                agents=outcome.info.get(OUTCOMES_KEY, jnp.zeros((2, 0), jnp.float32)),
             )
             if changed := trees.changed_form(inner["state"], state):
                 raise SurefootError(

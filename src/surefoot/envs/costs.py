@@ -1,6 +1,5 @@
 """Giving an environment a cost from outside it."""
 
-import contextlib
 import inspect
 from functools import partial
 
@@ -10,7 +9,6 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from surefoot.envs.env import Env, Outcome
 from surefoot.envs.python.costed import Costed, CostFunction, answer, make_costed
-from surefoot.envs.python.probe import probe
 from surefoot.envs.simulator import COST_KEY
 from surefoot.envs.sources import CompiledSource, FactorySource, InstanceSource, Source
 from surefoot.envs.spaces import Space
@@ -21,6 +19,8 @@ def with_cost(source: Source, cost: CostFunction | None) -> Source:
     """`source`, with each step's cost given by `cost`, if there is one."""
     if cost is None:
         return source
+    if source.spec.agents:
+        raise SettingError("A cost function serves one agent, and this is a team. Leave cost out.", "cost")
     _check_signature(cost)
     log_info = source.spec.log_info
     if isinstance(source, CompiledSource):
@@ -28,9 +28,7 @@ def with_cost(source: Source, cost: CostFunction | None) -> Source:
     if isinstance(source, InstanceSource):
         return InstanceSource(Costed(source.env, cost), log_info)
     if isinstance(source, FactorySource) and source.python is None:
-        factory = partial(make_costed, source.factory, cost)
-        with contextlib.closing(factory()) as sample:
-            return FactorySource(factory, *probe(sample, log_info), None)
+        return FactorySource.probed(partial(make_costed, source.factory, cost), log_info)
     raise SettingError(
         "A cost function cannot reach inside a vector environment or another interpreter. Give single environments, "
         'or wrap them so that each step has info["cost"].',

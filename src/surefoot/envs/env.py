@@ -1,7 +1,7 @@
 """An environment written in JAX."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
@@ -11,9 +11,9 @@ class Outcome(NamedTuple):
     """What one step gives. `info` may hold "cost", "is_success" and numbers to log, the same keys at every step."""
 
     observation: PyTree
-    reward: ArrayLike
-    terminated: ArrayLike = False
-    truncated: ArrayLike = False
+    reward: ArrayLike | Mapping[Any, ArrayLike]
+    terminated: ArrayLike | Mapping[Any, ArrayLike] = False
+    truncated: ArrayLike | Mapping[Any, ArrayLike] = False
     info: Mapping[str, Any] = {}  # A plain dict, so that an Outcome can leave `jit`. Nothing writes to it.
 
 
@@ -28,6 +28,9 @@ class Env(abc.ABC):
     action_space: Any
     max_episode_steps: int | None = None
     """Episodes are truncated after this many steps."""
+    possible_agents: Sequence[str | int] = ()
+    """For a team, its agents. Spaces, observations, actions and masks are then dicts by agent. So are the reward and
+    the two flags, unless one value is meant for all. `info` may hold "team_reward"."""
 
     @abc.abstractmethod
     def reset(self, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:

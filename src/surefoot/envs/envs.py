@@ -51,6 +51,14 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
             self._batches[name] = self._open(name, size or self.num_envs)
         return self._batches[name]
 
+    def require_pausing(self, who: str) -> None:
+        """Refuse copies that cannot wait for one another, which whole episodes need."""
+        if not self.can_pause:
+            raise SurefootError(
+                f"{who} plays whole episodes, which needs copies that can wait for one another. Those of a vector "
+                "environment cannot. Pass an id, a class or a factory of single environments."
+            )
+
     def goals(self) -> Goals:
         """A goal environment's functions. The first call checks them, so it belongs in an algorithm's `prepare`."""
         if self._goals is None:
@@ -58,6 +66,10 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
             check_goals(self._source, referee)
             self._goals = Goals(self.spec.observations, referee if self.compiled else partial(self._ask, referee))
         return self._goals
+
+    def on_host(self, work: Callable[..., None], shape: tuple[int, ...], *arguments: jax.Array) -> jax.Array:
+        """From compiled code: the floats that `work(out, *arguments)` writes, in Python, with NumPy arrays."""
+        return self._server.call(work, jax.ShapeDtypeStruct(shape, np.float32), *arguments)
 
     def run(self, program: Callable[[], Value]) -> Value:
         """Wait for a compiled program that steps these environments."""
@@ -80,7 +92,7 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         def work(out: np.ndarray, achieved: np.ndarray, desired: np.ndarray) -> None:
             out[...] = referee(achieved.astype(dtypes[ACHIEVED,]), desired.astype(dtypes[DESIRED,]))
 
-        return self._server.call(work, jax.ShapeDtypeStruct((3, len(achieved)), np.float32), achieved, desired)
+        return self.on_host(work, (3, len(achieved)), achieved, desired)
 
     def _open(self, name: str, size: int) -> Batch:
         source = self._source

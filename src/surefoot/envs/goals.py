@@ -37,6 +37,16 @@ def goal_refusal(observations: Space) -> str | None:
     return None
 
 
+def subtractable_goals(observations: Space) -> tuple[int, int] | None:
+    """The leaves of the desired and the achieved goal, if both are numbers whose difference means something."""
+    numeric = {
+        leaf.path: i
+        for i, leaf in enumerate(observations.leaves)
+        if leaf.kind in ("Box", "MultiBinary") and not leaf.is_image
+    }
+    return (numeric[DESIRED,], numeric[ACHIEVED,]) if {(DESIRED,), (ACHIEVED,)} <= numeric.keys() else None
+
+
 @dataclasses.dataclass(frozen=True)
 class Goals:
     observations: Space

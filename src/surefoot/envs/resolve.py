@@ -20,6 +20,7 @@ LIBRARIES = {
     "gymnax": "surefoot.envs.libraries.gymnax:source",
     "brax": "surefoot.envs.libraries.brax:source",
     "envpool": "surefoot.envs.libraries.envpool:source",
+    "pettingzoo": "surefoot.envs.libraries.pettingzoo:source",
 }
 """For each prefix, a function (name, kwargs, log_info) → Source that is imported only when it is wanted."""
 

@@ -10,9 +10,12 @@ import numpy as np
 
 from surefoot.envs.masks import mask_size
 from surefoot.envs.spaces import Space
+from surefoot.errors import SurefootError
 
 COST_KEY = "cost"
 SUCCESS_KEY = "is_success"
+
+Agent = str | int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +28,8 @@ class EnvSpec:
     num_costs: int = 0
     max_episode_steps: int | None = None
     log_info: tuple[str, ...] = ()
+    agents: tuple[Agent, ...] = ()
+    """A team's agents. Its spaces are then joint ones, as `envs/team.py` lays them out."""
 
     @property
     def extras(self) -> tuple[str, ...]:
@@ -37,15 +42,17 @@ class EnvSpec:
     @staticmethod
     def from_json(data: dict[str, Any]) -> EnvSpec:
         spaces = {role: Space.from_json(data[role]) for role in ("observations", "actions")}
-        return EnvSpec(**{**data, **spaces, "log_info": tuple(data["log_info"])})
+        lists = {name: tuple(data.get(name, ())) for name in ("log_info", "agents")}
+        return EnvSpec(**{**data, **spaces, **lists})
 
 
 class Records:
     """The latest step of each copy, as named views of one block of memory that is overwritten in place.
 
     `observation` (a list of leaves) and `mask` are for the next action. `successor` is the true next observation,
-    which differs at an episode's end. A row that is not `valid` is no transition. With `exact`, numbers keep the
-    environment's own precision; otherwise they are narrowed for compiled code.
+    which differs at an episode's end. A row that is not `valid` is no transition. `agents` has each agent's reward, and
+    then whether it terminated. With `exact`, numbers keep the environment's own precision;
+    otherwise they are narrowed for compiled code.
     """
 
     def __init__(self, spec: EnvSpec, size: int, *, exact: bool = False) -> None:
@@ -56,6 +63,7 @@ class Records:
             ("reward", number),
             ("costs", number, (spec.num_costs,)),
             ("extras", number, (len(spec.extras),)),
+            ("agents", number, (2, len(spec.agents))),
             ("mask", bool, (mask_size(spec.actions) if spec.masked else 0,)),
             *((flag, bool) for flag in ("terminated", "truncated", "valid")),
         ]
@@ -64,6 +72,7 @@ class Records:
         self.observation = [self.table[f"observation{i}"] for i in range(len(leaves))]
         self.successor = [self.table[f"successor{i}"] for i in range(len(leaves))]
         self.reward, self.costs, self.extras, self.mask = (self.table[n] for n in ("reward", "costs", "extras", "mask"))
+        self.agents = self.table["agents"]
         self.terminated, self.truncated, self.valid = (self.table[n] for n in ("terminated", "truncated", "valid"))
 
 
@@ -81,3 +90,10 @@ class Simulator(Protocol):
 
     def close(self) -> None:
         """Release what the simulator made. Closing twice is harmless."""
+
+
+def one_number(value: Any, name: str) -> float:
+    try:
+        return float(np.asarray(value).item())
+    except (TypeError, ValueError):
+        raise SurefootError(f"A step's {name} must be one number, but it is {value!r}.") from None

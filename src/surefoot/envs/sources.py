@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any, Protocol
 
 from surefoot.envs.compiled import CompiledCopies, CompiledReferee, CompiledSimulator, read_spec
+from surefoot.envs.compiled_team import CompiledJointEnv
 from surefoot.envs.env import Env
 from surefoot.envs.python.pool import Launch, PooledCopies, RemoteReferee
 from surefoot.envs.python.probe import probe
 from surefoot.envs.python.referee import LocalReferee, Referee
-from surefoot.envs.python.serial import SerialCopies, make_copies, same_environment
+from surefoot.envs.python.serial import SerialCopies, close_env, make_copies, same_environment
 from surefoot.envs.python.vector import VectorCopies, probe_vector
 from surefoot.envs.simulator import EnvSpec, Simulator
 from surefoot.machine import usable_cores
@@ -61,7 +62,8 @@ class CompiledSource:
     can_pause = True
 
     def __init__(self, env: Env, log_info: tuple[str, ...]) -> None:
-        self.env, self.spec = env, read_spec(env, log_info)
+        self.env = CompiledJointEnv(env) if env.possible_agents else env
+        self.spec = read_spec(self.env, log_info)
 
     def copies(self, size: int) -> CompiledCopies:
         return CompiledCopies(self.env, self.spec, size)
@@ -99,6 +101,15 @@ class FactorySource:
 
     def __init__(self, factory: Callable[[], Any], spec: EnvSpec, step_seconds: float, python: str | None) -> None:
         self.factory, self.spec, self._step_seconds, self.python = factory, spec, step_seconds, python
+
+    @staticmethod
+    def probed(factory: Callable[[], Any], log_info: tuple[str, ...]) -> "FactorySource":
+        """With the spec of a copy that is made only to be looked at."""
+        sample = factory()
+        try:
+            return FactorySource(factory, *probe(sample, log_info), None)
+        finally:
+            close_env(sample)
 
     def open(self, need: Need) -> Simulator:
         launch = Launch(self.factory, self.python, need.pulse)

@@ -124,6 +124,22 @@ class Space:
     def size(self) -> int:
         return sum(leaf.size for leaf in self.leaves)
 
+    def part(self, *path: str | int) -> Space:
+        """The space that is nested under these keys."""
+        nesting, depth = self.nesting, len(path)
+        for key in path:
+            nesting = dict(nesting[1])[key]
+        inside = (leaf for leaf in self.leaves if leaf.path[:depth] == path)
+        return Space(tuple(dataclasses.replace(leaf, path=leaf.path[depth:]) for leaf in inside), nesting)
+
+    @staticmethod
+    def pair(*both: Space) -> Space:
+        """The Tuple of two spaces."""
+        leaves = (
+            dataclasses.replace(leaf, path=(i, *leaf.path)) for i, part in enumerate(both) for leaf in part.leaves
+        )
+        return Space(tuple(leaves), ("Tuple", tuple(enumerate(part.nesting for part in both))))
+
     def split(self, value: Any) -> list[Any]:
         """The leaves of a value that is nested as the environment nests it."""
         found = []

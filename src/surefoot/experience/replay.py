@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
@@ -11,7 +12,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from surefoot.envs.batch import Leaves
+from surefoot.envs.batch import Agents, Leaves
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.spaces import Leaf
 from surefoot.errors import SettingError
@@ -19,6 +20,7 @@ from surefoot.experience.rollout import Rollout
 from surefoot.experience.store import Store
 from surefoot.machine import memory_bytes
 from surefoot.maths.returns import n_step_return
+from surefoot.networks.actor import output_size
 
 
 class Step(eqx.Module):
@@ -32,6 +34,7 @@ class Step(eqx.Module):
     terminated: Bool[Array, "*batch"]
     episode: Int[Array, "*batch"]
     """Its episode's number, within its copy."""
+    agents: Agents | None = None
 
 
 class Span(eqx.Module):
@@ -64,6 +67,9 @@ class Minibatch(eqx.Module):
     finished: Bool[Array, " row"]
     """Whether the row's episode is over, so that its return is whole."""
 
+    def normalised(self, normalise: Callable[[Leaves], Leaves]) -> "Minibatch":
+        return dataclasses.replace(self, observation=normalise(self.observation), successor=normalise(self.successor))
+
 
 class Replay(eqx.Module):
     """Each copy's valid steps in order, so that an episode's steps are neighbours; and a span for each episode."""
@@ -90,8 +96,9 @@ class Replay(eqx.Module):
 
         seen = tuple(zeros(_stored_dtype(leaf), *leaf.shape) for leaf in spec.observations.leaves)
         number, count, flag = zeros(np.float32), zeros(np.int32), zeros(bool)
-        action, costs = zeros(np.float32, spec.actions.size), zeros(np.float32, spec.num_costs)
-        step, span = Step(seen, action, number, costs, seen, flag, count), Span(count, count, number, flag)
+        action, costs = zeros(np.float32, output_size(spec.actions)), zeros(np.float32, spec.num_costs)
+        agents = Agents(zeros(np.float32, len(spec.agents)), zeros(bool, len(spec.agents))) if spec.agents else None
+        step, span = Step(seen, action, number, costs, seen, flag, count, agents), Span(count, count, number, flag)
         _check_room(
             slots, copies, sum(part.size * part.itemsize for part in jax.tree.leaves((step, span))) // count.size
         )
@@ -114,6 +121,7 @@ class Replay(eqx.Module):
             taken.successor,
             taken.terminated,
             episode,
+            taken.agents,
         )
         step = jax.tree.map(lambda part, like: part.astype(like.dtype), step, self.steps.due)
         span = Span(index, taken.episode.length, taken.episode.reward, taken.finished)

@@ -28,7 +28,7 @@ class Stream(eqx.Module):
 
     @staticmethod
     def start(batch: Batch, model: AbstractModel, key: PRNGKeyArray) -> "Stream":
-        return Stream(batch.reset(key), model.actor.network.blank_memory(batch.size))
+        return Stream(batch.reset(key), model.actor.blank_memory(batch.size))
 
 
 class Rollout(eqx.Module):

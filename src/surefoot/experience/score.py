@@ -17,6 +17,8 @@ class Score:
     """`info["is_success"]` at each episode's last step, or NaN."""
     cut: int = 0
     """How many episodes the evaluation stopped before they had ended."""
+    agent_returns: dict[str | int, np.ndarray] = dataclasses.field(default_factory=dict)
+    """In a team, each agent's own returns. `returns` then has the team's score."""
 
     @property
     def episodes(self) -> int:

@@ -19,6 +19,7 @@ class Tally(eqx.Module):
     extras: Float[Array, " extra"]
     """Success at the last step of each episode, then each logged key at every step that has it."""
     extra_counts: Int[Array, " extra"]
+    agent_returns: Float[Array, " agent"] | None = None
 
     @staticmethod
     def of(transitions: Transition) -> "Tally":
@@ -27,6 +28,7 @@ class Tally(eqx.Module):
         is_success = jnp.arange(transitions.extras.shape[-1]) == 0
         valid = transitions.valid[..., None]
         counted = ~jnp.isnan(transitions.extras) & jnp.where(is_success, finished[..., None], valid)
+        by_agent = episode.agent_rewards
         return Tally(
             steps=transitions.valid.sum(),
             step_costs=transitions.costs.sum(axis=batch, where=valid),
@@ -36,4 +38,5 @@ class Tally(eqx.Module):
             costs=episode.costs.sum(axis=batch, where=finished[..., None]),
             extras=transitions.extras.sum(axis=batch, where=counted),
             extra_counts=counted.sum(axis=batch),
+            agent_returns=None if by_agent is None else by_agent.sum(axis=batch, where=finished[..., None]),
         )

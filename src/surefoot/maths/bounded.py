@@ -25,6 +25,22 @@ class AbstractBounded(eqx.Module):
     def sample(self, key: PRNGKeyArray) -> Action:
         return self.shape_noise(self.noise(key))
 
+    def uniform(self, noise: Action) -> Action:
+        """The action that standard normal `noise` stands for, were all equally likely."""
+        return jax.scipy.special.erf(noise / math.sqrt(2))
+
+    def smoothed(self, noise: Action, std: float, most: float) -> Action:
+        """TD3's target action: the mode, with clipped noise."""
+        return self.choosing(jnp.clip(self.mode() + jnp.clip(std * noise, -most, most), -1, 1), noise)
+
+    def choosing(self, numbers: Action, noise: Action, temperature: float = 1.0) -> Action:
+        """`numbers`, with a differentiable sample in place of any entries that are choices."""
+        return numbers
+
+    def regulariser(self) -> Float[Array, "*batch"]:
+        """What a deterministic actor's loss adds."""
+        return jnp.zeros(self.centre.shape[:-1])
+
     @abc.abstractmethod
     def shape_noise(self, noise: Action) -> Action:
         """The sample that standard normal `noise` stands for."""

@@ -31,40 +31,51 @@ class Actor(eqx.Module):
         self, spec: EnvSpec, form: Architecture, *, encoder: Any = None, initial_std: float = 1.0, key: PRNGKeyArray
     ) -> None:
         numbers = sum(leaf.size for leaf in spec.actions.leaves if not leaf.is_choice)
-        outputs = numbers + sum(int(leaf.choices.sum()) for leaf in spec.actions.leaves if leaf.is_choice)
+        outputs = output_size(spec.actions)
         # A small head starts the policy near uniform, or near the middle of its bounds, in every state.
         self.network = Network(spec.observations, form, outputs, encoder=encoder, head_gain=0.01, key=key)
         self.log_std = jnp.full(numbers, math.log(initial_std), float) if numbers else None
         self.actions = spec.actions
 
     def __call__(self, inputs: Inputs) -> Joint:
-        return self._distribution(self.network(inputs), inputs.mask)
+        return distribution_of(self.actions, self.network(inputs), self.log_std, inputs.mask)
 
     def step(
         self, observation: Leaves, mask: Array | None, memory: Memory, first: Array | None = None
     ) -> tuple[Joint, Memory]:
         """The distribution for one normalised observation of each copy, and the memory after it."""
         outputs, memory = self.network.step(observation, memory, first)
-        return self._distribution(outputs, mask), memory
+        return distribution_of(self.actions, outputs, self.log_std, mask), memory
+
+    def blank_memory(self, *batch: int) -> Memory:
+        return self.network.blank_memory(*batch)
 
     def to_env(self, action: Leaves) -> Leaves:
         """A sample in the environment's own units and shapes, inside its bounds."""
         return tuple(map(in_env_units, self.actions.leaves, action))
 
-    def _distribution(self, outputs: Float[Array, "*batch output"], mask: Array | None) -> Joint:
-        parts: list[Any] = []
-        numbers = choices = 0
-        for leaf in self.actions.leaves:
-            width = int(leaf.choices.sum()) if leaf.is_choice else leaf.size
-            own = outputs[..., numbers + choices : numbers + choices + width]
-            if leaf.is_choice:
-                parts.append(_categorical(leaf, own, None if mask is None else mask[..., choices : choices + width]))
-                choices += width
-            else:
-                assert self.log_std is not None
-                parts.append(Gaussian(own, jnp.broadcast_to(self.log_std[numbers : numbers + width], own.shape)))
-                numbers += width
-        return Joint(tuple(parts))
+
+def output_size(actions: Space) -> int:
+    """An output for each number, and a logit for each value of each choice."""
+    return sum(int(leaf.choices.sum()) if leaf.is_choice else leaf.size for leaf in actions.leaves)
+
+
+def distribution_of(
+    actions: Space, outputs: Float[Array, "*batch output"], log_std: Array | None, mask: Array | None
+) -> Joint:
+    parts: list[Any] = []
+    numbers = choices = 0
+    for leaf in actions.leaves:
+        width = int(leaf.choices.sum()) if leaf.is_choice else leaf.size
+        own = outputs[..., numbers + choices : numbers + choices + width]
+        if leaf.is_choice:
+            parts.append(_categorical(leaf, own, None if mask is None else mask[..., choices : choices + width]))
+            choices += width
+        else:
+            assert log_std is not None
+            parts.append(Gaussian(own, jnp.broadcast_to(log_std[numbers : numbers + width], own.shape)))
+            numbers += width
+    return Joint(tuple(parts))
 
 
 def _categorical(

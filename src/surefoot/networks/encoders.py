@@ -119,6 +119,10 @@ class OwnEncoder(eqx.Module):
             )
 
 
+def make_encoder(given: Any, space: Space, *, key: PRNGKeyArray) -> StandardEncoder | OwnEncoder:
+    return StandardEncoder(space, key=key) if given is None else OwnEncoder(given, space, key=key)
+
+
 def feature_size(encoder: StandardEncoder | OwnEncoder) -> int:
     observation = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.narrow_dtype) for leaf in encoder.space.leaves)
     return jax.eval_shape(lambda network, given: network(given), encoder, observation).shape[-1]

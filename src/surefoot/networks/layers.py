@@ -72,7 +72,7 @@ class GRU(eqx.Module):
 
     @property
     def size(self) -> int:
-        return len(self.from_memory.weight)
+        return self.from_memory.weight.shape[-2]
 
     def __call__(self, drive: Float[Array, "*batch 3*size"], memory: Float[Array, "*batch size"]) -> Array:
         """The next memory, where `drive` is `from_input(x)`."""

@@ -1,15 +1,18 @@
 """Everything that a policy file holds."""
 
 import abc
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, final
 
 import equinox as eqx
 import jax
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from surefoot import own_code
 from surefoot.envs.batch import Leaves
+from surefoot.envs.goals import subtractable_goals
 from surefoot.envs.simulator import EnvSpec
 from surefoot.networks.actor import Actor
 from surefoot.networks.critic import Critic
@@ -21,9 +24,10 @@ from surefoot.networks.normaliser import Normaliser
 class AbstractModel(eqx.Module):
     """What a policy acts with. `start_from` replaces the one that it finds in a state."""
 
-    normaliser: Normaliser
+    normaliser: Any
+    """It turns raw observations into what the actor takes."""
     actor: Any
-    """It has a `network`, a `step` that gives a distribution, and `to_env`."""
+    """It has a `step` that gives a distribution, `blank_memory` and `to_env`."""
     spec: EnvSpec = eqx.field(static=True)
     form: Architecture = eqx.field(static=True)
     encoder_name: str | None = eqx.field(static=True)
@@ -38,22 +42,34 @@ class AbstractModel(eqx.Module):
     def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "AbstractModel":
         """`common` is `encoder`, `normalise_observations` and `key`."""
 
-    @property
-    @abc.abstractmethod
-    def has_values(self) -> bool: ...
+    def adopting(self, arrays: dict[str, np.ndarray], family: str) -> dict[str, np.ndarray] | None:
+        """The arrays of a model of another family as this one's, or None if they cannot be."""
+        return None
 
-    @abc.abstractmethod
+    @property
+    def has_values(self) -> bool:
+        return False
+
     def value(self, observation: Leaves) -> Float[Array, "*batch"]:
-        """The estimated return from raw observations, in reward units."""
+        """The estimated return from raw observations, in reward units, for a model that `has_values`."""
+        raise NotImplementedError
 
 
 def basics(
-    spec: EnvSpec, form: Architecture, encoder: Any, *, normalise_observations: bool, least_spread: float | None = None
+    spec: EnvSpec,
+    form: Architecture,
+    encoder: Any,
+    *,
+    normalise_observations: bool,
+    least_spread: float | None = None,
+    relative_goals: bool = False,
 ) -> dict[str, Any]:
     """The fields that every model makes in the same way."""
+    normaliser = Normaliser.make(spec.observations, enabled=normalise_observations, least_spread=least_spread)
+    difference = subtractable_goals(spec.observations) if relative_goals else None
     return {
-        "normaliser": Normaliser.make(spec.observations, enabled=normalise_observations, least_spread=least_spread),
-        "spec": EnvSpec(spec.observations, spec.actions, spec.masked),
+        "normaliser": dataclasses.replace(normaliser, difference=difference),
+        "spec": EnvSpec(spec.observations, spec.actions, spec.masked, agents=spec.agents),
         "form": form,
         "encoder_name": None if encoder is None else own_code.reference_to(encoder),
     }
@@ -63,6 +79,7 @@ def basics(
 class Model(AbstractModel):
     """A normaliser, an actor for any action space, and perhaps a state critic."""
 
+    normaliser: Normaliser
     actor: Actor
     critic: Critic | None
 
@@ -75,21 +92,23 @@ class Model(AbstractModel):
         critic: bool = True,
         normalise_observations: bool = True,
         initial_std: float = 1.0,
+        relative_goals: bool = False,
         key: PRNGKeyArray,
     ) -> "Model":
         actor_key, critic_key = jax.random.split(key)
         return Model(
-            **basics(spec, form, encoder, normalise_observations=normalise_observations),
+            **basics(spec, form, encoder, normalise_observations=normalise_observations, relative_goals=relative_goals),
             actor=Actor(spec, form, encoder=encoder, initial_std=initial_std, key=actor_key),
             critic=Critic.make(spec.observations, form, encoder=encoder, key=critic_key) if critic else None,
         )
 
     def details(self) -> dict[str, Any]:
-        return {"critic": self.has_values}
+        return {"critic": self.has_values, "relative_goals": self.normaliser.difference is not None}
 
     @staticmethod
     def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "Model":
-        return Model.make(spec, form, critic=details["critic"], **common)
+        relative = details.get("relative_goals", False)
+        return Model.make(spec, form, critic=details["critic"], relative_goals=relative, **common)
 
     @property
     def has_values(self) -> bool:

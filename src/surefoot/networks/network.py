@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from surefoot import trees
 from surefoot.envs.batch import Leaves
 from surefoot.envs.spaces import Space
-from surefoot.networks.encoders import OwnEncoder, StandardEncoder, feature_size
+from surefoot.networks.encoders import OwnEncoder, StandardEncoder, feature_size, make_encoder
 from surefoot.networks.layers import GRU, MLP, Activation, Dense
 
 Memory = Float[Array, "*batch memory"] | None
@@ -56,9 +56,7 @@ class Network(eqx.Module):
         key: PRNGKeyArray,
     ) -> None:
         keys = jax.random.split(key, 4)
-        self.encoder = (
-            StandardEncoder(space, key=keys[0]) if encoder is None else OwnEncoder(encoder, space, key=keys[0])
-        )
+        self.encoder = make_encoder(encoder, space, key=keys[0])
         sizes = (feature_size(self.encoder) + extra_inputs, *form.hidden_sizes)
         self.hidden = MLP(sizes, form.activation, key=keys[1])
         self.gru = GRU(sizes[-1], form.memory_size, key=keys[2]) if form.memory_size else None

@@ -12,9 +12,12 @@ from jaxtyping import Array
 from surefoot import trees
 from surefoot.envs.batch import Leaves
 from surefoot.envs.masks import allows_nothing, find_mask, flatten_mask
+from surefoot.envs.team import ALLOWED, team_of
 from surefoot.errors import SurefootError
 from surefoot.networks.model import AbstractModel
 from surefoot.networks.network import Memory
+
+_NO_MASK = "This policy was trained with action masks. Pass action_mask, or it may choose a forbidden action."
 
 
 class Policy:
@@ -35,7 +38,10 @@ class Policy:
         return self.model.form.memory_size > 0
 
     def act(self, observation: Any, *, deterministic: bool | None = None, action_mask: Any = None) -> Any:
-        """The action for an observation, or a batch of actions for a batch."""
+        """The action for an observation, or a batch of actions for a batch.
+
+        A team takes a dict by agent, of whoever is present, and returns one. Its `action_mask` is such a dict too.
+        """
         if self.recurrent:
             raise SurefootError(
                 "This policy has memory, so one observation is not enough. Call actor = policy.start() when an "
@@ -51,7 +57,8 @@ class Policy:
         """The critic's estimate of the discounted return, in reward units. With memory, as at an episode's start."""
         if not self.model.has_values:
             raise SurefootError(
-                "This policy was trained without a critic, so it has no values. Train with critic=True."
+                "This policy has no critic of an observation, so it has no values. On-policy methods have one, unless "
+                "critic=False, and so do DDPG, TD3 and SAC."
             )
         parts, batch = self._read(observation)
         values = np.asarray(self._appraise(self._arrays, parts))
@@ -85,15 +92,38 @@ class Policy:
     def _act(
         self, observation: Any, deterministic: bool | None, mask: Any, memory: Memory, random: np.random.Generator
     ) -> tuple[Any, Memory]:
+        if self.model.spec.agents:
+            return self._act_as_team(observation, deterministic, mask, random), None
         parts, batch = self._read(observation)
         rows = len(parts[0])
         if memory is not None and len(memory) != rows:
             raise SurefootError(f"This actor began with {len(memory)} observation(s) at a time, not {rows}.")
-        greedy = self.deterministic if deterministic is None else deterministic
-        seeds = None if greedy else random.integers(2**32, size=rows, dtype=np.uint32)
+        seeds = self._seeds(deterministic, rows, random)
         action, memory = self._decide_rows(parts, self._read_mask(observation, mask, batch), memory, seeds)
+        return self._nested(action, batch), memory
+
+    def _act_as_team(
+        self, observations: Any, deterministic: bool | None, masks: Any, random: np.random.Generator
+    ) -> Any:
+        if isinstance(observations, Mapping) and not observations:
+            return {}
+        joint, masked = team_of(self.model.spec).read(observations, masks)
+        if self.model.spec.masked and not masked:
+            warnings.warn(_NO_MASK, stacklevel=4)
+        parts, batch = self._read(joint)
+        if ALLOWED in joint:
+            self._require_a_choice(np.atleast_2d(team_of(self.model.spec).flat_mask(joint[ALLOWED])))
+        action, _ = self._decide_rows(parts, None, None, self._seeds(deterministic, len(parts[0]), random))
+        everyone = self._nested(action, batch)
+        return {agent: everyone[agent] for agent in observations}
+
+    def _seeds(self, deterministic: bool | None, rows: int, random: np.random.Generator) -> np.ndarray | None:
+        greedy = self.deterministic if deterministic is None else deterministic
+        return None if greedy else random.integers(2**32, size=rows, dtype=np.uint32)
+
+    def _nested(self, action: list[np.ndarray], batch: tuple[int, ...]) -> Any:
         actions = self.model.spec.actions
-        return actions.join(action) if batch else actions.rows(action)[0], memory
+        return actions.join(action) if batch else actions.rows(action)[0]
 
     def _read(self, observation: Any) -> tuple[tuple[np.ndarray, ...], tuple[int, ...]]:
         """The observation's leaves with one batch axis, and the batch shape that it came with."""
@@ -126,15 +156,15 @@ class Policy:
             mask = find_mask(observation, {})
         if mask is None:
             if spec.masked:
-                advice = (
-                    "This policy was trained with action masks. Pass action_mask, or it may choose a forbidden action."
-                )
-                warnings.warn(advice, stacklevel=4)
+                warnings.warn(_NO_MASK, stacklevel=4)
             return None
         flat = np.atleast_2d(flatten_mask(mask, spec.actions, batch))
-        if allows_nothing(flat, spec.actions).any():
-            raise SurefootError("The action mask allows nothing. Allow at least one action.")
+        self._require_a_choice(flat)
         return flat
+
+    def _require_a_choice(self, mask: np.ndarray) -> None:
+        if allows_nothing(mask, self.model.spec.actions).any():
+            raise SurefootError("The action mask allows nothing. Allow at least one action.")
 
 
 class Player:
@@ -171,7 +201,7 @@ def _compiled(structure: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
     ) -> Any:
         model: AbstractModel = jax.tree.unflatten(structure, arrays)
         if memory is None:
-            memory = model.actor.network.blank_memory(len(observation[0]))
+            memory = model.actor.blank_memory(len(observation[0]))
         distribution, memory = model.actor.step(model.normaliser(observation), mask, memory)
         if seeds is None:
             return model.actor.to_env(distribution.mode()), memory

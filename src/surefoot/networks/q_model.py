@@ -1,7 +1,8 @@
 """The networks of off-policy methods: an actor for bounded numbers, and critics of an observation and an action."""
 
 import dataclasses
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any, final
 
 import equinox as eqx
@@ -13,11 +14,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from surefoot import trees
 from surefoot.envs.batch import Leaves
 from surefoot.envs.simulator import EnvSpec
-from surefoot.envs.spaces import Space
-from surefoot.maths.bounded import Action, Jittered, Squashed
-from surefoot.networks.actor import in_env_units
+from surefoot.envs.spaces import Leaf, Space
+from surefoot.maths.bounded import AbstractBounded, Action, Jittered, Squashed
+from surefoot.maths.gumbel import Mixed
+from surefoot.networks.actor import in_env_units, output_size
 from surefoot.networks.model import AbstractModel, basics
 from surefoot.networks.network import Architecture, Network
+from surefoot.networks.normaliser import Normaliser
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,34 +30,67 @@ class Spread:
     log_std_range: tuple[float, float] | None = None
     std: float = 0.0
 
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "Spread":
+        return Spread(data["log_std_range"] and tuple(data["log_std_range"]), data["std"])
+
 
 class BoundedActor(eqx.Module):
-    """Its actions are one flat vector, on a scale where the bounds are ±1."""
+    """Its actions are one flat vector, on a scale where the bounds are ±1.
+
+    In a team it may have choices too. They are one-hot, and the last leaf of its observation says which are allowed.
+    """
 
     network: Network = eqx.field(metadata=trees.stored_as(""))
     actions: Space = eqx.field(static=True)
     spread: Spread = eqx.field(static=True)
 
-    def __init__(self, spec: EnvSpec, form: Architecture, spread: Spread, *, encoder: Any, key: PRNGKeyArray) -> None:
-        outputs = spec.actions.size * (2 if spread.log_std_range else 1)
-        self.network = Network(spec.observations, form, outputs, encoder=encoder, head_gain=0.01, key=key)
+    def __init__(
+        self,
+        spec: EnvSpec,
+        form: Architecture,
+        spread: Spread,
+        *,
+        encoder: Any,
+        head_gain: float = 0.01,
+        key: PRNGKeyArray,
+    ) -> None:
+        outputs = output_size(spec.actions) * (2 if spread.log_std_range else 1)
+        self.network = Network(spec.observations, form, outputs, encoder=encoder, head_gain=head_gain, key=key)
         self.actions, self.spread = spec.actions, spread
 
-    def __call__(self, observation: Leaves) -> Squashed | Jittered:
+    def __call__(self, observation: Leaves) -> AbstractBounded:
         outputs, _ = self.network.step(observation, None)
+        if choices := tuple(span for leaf, spans in self._entries() if leaf.is_choice for span in spans):
+            places = np.concatenate([np.arange(*span) for span in choices])
+            allowed = jnp.ones(outputs.shape, bool).at[..., places].set(observation[-1] != 0)
+            return Mixed(outputs, allowed, choices, self.spread.std)
         if self.spread.log_std_range is None:
             return Jittered(outputs, self.spread.std)
         centre, log_std = jnp.split(outputs, 2, axis=-1)
         return Squashed(centre, jnp.clip(log_std, *self.spread.log_std_range))
 
-    def step(self, observation: Leaves, *_: Any) -> tuple[Squashed | Jittered, None]:
+    def step(self, observation: Leaves, *_: Any) -> tuple[AbstractBounded, None]:
         """As `Actor.step`, with no mask to heed and nothing to remember."""
         return self(observation), None
 
+    def blank_memory(self, *batch: int) -> None:
+        return None
+
     def to_env(self, action: Action) -> Leaves:
-        leaves = self.actions.leaves
-        parts = jnp.split(action, np.cumsum([leaf.size for leaf in leaves])[:-1], axis=-1)
-        return tuple(map(in_env_units, leaves, parts))
+        def flat(leaf: Leaf, spans: list[tuple[int, int]]) -> Array:
+            parts = [action[..., start:stop] for start, stop in spans]
+            return jnp.stack([part.argmax(axis=-1) for part in parts], axis=-1) if leaf.is_choice else parts[0]
+
+        return tuple(in_env_units(leaf, flat(leaf, spans)) for leaf, spans in self._entries())
+
+    def _entries(self) -> Iterator[tuple[Leaf, list[tuple[int, int]]]]:
+        """Each leaf, and where in the vector its numbers, or each of its choices, start and stop."""
+        start = 0
+        for leaf in self.actions.leaves:
+            edges = list(itertools.accumulate(leaf.choices.tolist() if leaf.is_choice else [leaf.size], initial=start))
+            yield leaf, list(itertools.pairwise(edges))
+            start = edges[-1]
 
 
 class ActionCritic(eqx.Module):
@@ -64,7 +100,13 @@ class ActionCritic(eqx.Module):
 
     def __init__(self, spec: EnvSpec, form: Architecture, outputs: int = 1, *, encoder: Any, key: PRNGKeyArray) -> None:
         self.network = Network(
-            spec.observations, form, outputs, encoder=encoder, head_gain=0.1, extra_inputs=spec.actions.size, key=key
+            spec.observations,
+            form,
+            outputs,
+            encoder=encoder,
+            head_gain=0.1,
+            extra_inputs=output_size(spec.actions),
+            key=key,
         )
 
     def __call__(self, observation: Leaves, action: Action) -> Float[Array, "*batch output"]:
@@ -79,6 +121,7 @@ def each_value(critics: tuple[ActionCritic, ...], observation: Leaves, action: A
 class QModel(AbstractModel):
     """A normaliser, a bounded actor, one or two action critics, and perhaps a state critic."""
 
+    normaliser: Normaliser
     actor: BoundedActor
     critics: tuple[ActionCritic, ...]
     state_critic: Network | None
@@ -117,10 +160,8 @@ class QModel(AbstractModel):
 
     @staticmethod
     def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "QModel":
-        bounds, std = details["spread"]["log_std_range"], details["spread"]["std"]
-        spread = Spread(bounds and tuple(bounds), std)
         own = {name: details[name] for name in ("critics", "state_critic")}
-        return QModel.make(spec, form, spread, **own, **common)
+        return QModel.make(spec, form, Spread.from_json(details["spread"]), **own, **common)
 
     @property
     def has_values(self) -> bool:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from surefoot.envs.python.probe import mild_action
-from surefoot.envs.simulator import EnvSpec, Records
+from surefoot.envs.simulator import Agent, EnvSpec, Records
 from surefoot.envs.spaces import Leaf
+from surefoot.envs.team import AGENTS, ALLOWED, PRESENT, team_of
 from surefoot.errors import SurefootError
 from surefoot.networks.policy import Policy
 
@@ -47,11 +48,27 @@ class FunctionChooser:
         spec = self._spec
         pairs = zip(spec.observations.leaves, records.observation, strict=True)
         parts = [batch[0].item() if leaf.kind == "Discrete" else batch[0].copy() for leaf, batch in pairs]
-        options = {"action_mask": records.mask[0].copy() if spec.masked else None} if self._wants_mask else {}
-        chosen = self._function(spec.observations.join(parts), **options)
+        observation, mask = spec.observations.join(parts), records.mask[0].copy() if spec.masked else None
+        chosen = self._ask_for_team(observation) if spec.agents else self._ask(observation, mask)
         rows = [[_action_leaf(*pair) for pair in zip(spec.actions.leaves, spec.actions.split(chosen), strict=True)]]
         rows += [mild_action(spec.actions, mask if spec.masked else None) for mask in records.mask[1:]]
         return [np.concatenate(column) for column in zip(*rows, strict=True)]
+
+    def _ask(self, observation: Any, mask: Any) -> Any:
+        return self._function(observation, **{"action_mask": mask} if self._wants_mask else {})
+
+    def _ask_for_team(self, joint: Any) -> dict[Agent, Any]:
+        """The function sees and answers for the agents that are present."""
+        spec = self._spec
+        seen = {agent: joint[AGENTS][agent] for agent, there in zip(spec.agents, joint[PRESENT], strict=True) if there}
+        masks = {agent: mask.astype(bool) for agent, mask in joint.get(ALLOWED, {}).items() if agent in seen}
+        chosen = self._ask(seen, masks if spec.masked else None)
+        team_of(spec).require_dict(chosen, "action")
+        if missing := [agent for agent in seen if agent not in chosen]:
+            raise SurefootError(
+                f"The function returned no action for {missing}. Return one for each agent it is shown."
+            )
+        return spec.actions.rows(mild_action(spec.actions, None))[0] | {agent: chosen[agent] for agent in seen}
 
 
 def _action_leaf(leaf: Leaf, given: Any) -> np.ndarray:

@@ -50,6 +50,7 @@ def evaluate(
     Args:
         policy: A policy, the path of one, or a function from an observation to an action. A function plays its
             episodes one after another, and is given the flat mask, or None, if it has a parameter `action_mask`.
+            For a team, all three are dicts by agent, of whoever is present.
         env: An environment, in any form that `train` takes.
         episodes: How many to play.
         seed: Where the episodes' seeds come from.
@@ -146,7 +147,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
             simulator.step(action, wave.playing)
             if trace:
                 trace.add(wave.episodes, step, wave.playing, acted_on, action, records, cut=step == self._cap)
-            wave.check(step, reward=records.reward, costs=records.costs)
+            wave.check(step, reward=records.reward + records.agents[:, 0].sum(axis=1), costs=records.costs)
             wave.count(records, score)
             if not wave.playing.any():
                 break
@@ -174,10 +175,13 @@ class _Wave:
         episodes = self.episodes.start + copies
         score.returns[episodes] += records.reward[copies]
         score.costs[episodes] += records.costs[copies]
+        for slot, returns in enumerate(score.agent_returns.values()):
+            returns[episodes] += records.agents[copies, 0, slot]
         score.lengths[episodes] += 1
         score.successes[episodes] = records.extras[copies, 0]
         self.playing &= ~(records.terminated | records.truncated)
 
 
 def _blank_score(episodes: int, spec: EnvSpec) -> Score:
-    return Score(np.zeros(episodes), np.zeros(episodes, int), np.zeros((episodes, spec.num_costs)), np.zeros(episodes))
+    blanks = np.zeros(episodes), np.zeros(episodes, int), np.zeros((episodes, spec.num_costs)), np.zeros(episodes)
+    return Score(*blanks, agent_returns={agent: np.zeros(episodes) for agent in spec.agents})

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,15 +11,24 @@ import numpy as np
 
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SurefootError
+from surefoot.networks.evolved import EvolvedModel
 from surefoot.networks.model import AbstractModel, Model
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
 from surefoot.networks.q_model import QModel
+from surefoot.networks.team import TeamModel
 from surefoot.runs.files import arrays_of, filled, read_arrays, write_arrays, writing
 
 LAST, BEST = "policy.safetensors", "best.safetensors"
 
-_MODELS: dict[str, type[AbstractModel]] = {"on-policy": Model, "off-policy": QModel}
+_MODELS: dict[str, type[AbstractModel]] = {
+    "on-policy": Model,
+    "off-policy": QModel,
+    "evolved": EvolvedModel,
+    "team": TeamModel,
+}
+_MUST_MATCH = {"relative_goals": False, "sharing": None}
+"""Settings that change what weights mean, and their values in a policy that does not say."""
 
 Location = str | os.PathLike[str]
 
@@ -30,6 +40,7 @@ class Contents(NamedTuple):
     spec: EnvSpec
     form: Architecture
     arrays: dict[str, np.ndarray]
+    details: Mapping[str, Any]
 
 
 def save(policy: Policy, path: Location) -> None:
@@ -52,7 +63,7 @@ def write_policy(path: Path, policy: Policy, **notes: Any) -> None:
         "encoder": model.encoder_name,
         "family": _family_of(model),
         **model.details(),
-        "normalise_observations": any(model.normaliser.moments),
+        "normalise_observations": model.normaliser.enabled,
         "deterministic": policy.deterministic,
     }
     write_arrays(path, "policy", header | notes, arrays_of(model))
@@ -94,20 +105,26 @@ def load(path: Location, *, encoder: Any = None) -> Policy:
 
 def contents(policy: Policy | Location) -> Contents:
     if isinstance(policy, Policy):
-        return Contents(_family_of(policy.model), policy.model.spec, policy.model.form, arrays_of(policy.model))
+        model = policy.model
+        return Contents(_family_of(model), model.spec, model.form, arrays_of(model), model.details())
     header, arrays = read_policy(policy)
-    return Contents(_family_in(header), EnvSpec.from_json(header["spec"]), _form(header), arrays)
+    return Contents(_family_in(header), EnvSpec.from_json(header["spec"]), _form(header), arrays, header)
 
 
 def started_from(fresh: AbstractModel, start: Policy | Location) -> AbstractModel:
     """`fresh`, with the weights and the normaliser of another policy. A critic that only one of them has is left."""
-    family, spec, form, arrays = contents(start)
+    family, spec, form, arrays, details = contents(start)
     check_spaces(spec, fresh.spec, "start_from")
     if family != _family_of(fresh):
-        raise SurefootError(
-            f"start_from is an {family} policy, whose networks do not fit an {_family_of(fresh)} algorithm. Fine-tune "
-            "it with an algorithm of its own family."
-        )
+        if (adopted := fresh.adopting(arrays, family)) is None:
+            raise SurefootError(
+                f"start_from is an {family} policy, whose networks do not fit an {_family_of(fresh)} algorithm. "
+                "Fine-tune it with an algorithm of its own family."
+            )
+        arrays = adopted
+    for setting, absent in _MUST_MATCH.items():
+        if (theirs := details.get(setting, absent)) != fresh.details().get(setting, absent):
+            raise SurefootError(f"start_from has {setting}={theirs!r}, which its weights rest on. Train with that too.")
     if form != fresh.form:
         memory = f", recurrent=True, memory_size={form.memory_size}" if form.memory_size else ""
         memory = memory or (", recurrent=False" if fresh.form.memory_size else "")

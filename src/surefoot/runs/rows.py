@@ -2,12 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from surefoot.algorithms.algorithm import Metrics
-from surefoot.envs.simulator import EnvSpec
+from surefoot.envs.simulator import Agent, EnvSpec
 from surefoot.errors import SurefootError
 from surefoot.experience.score import Score, per_cost
 from surefoot.runs.folder import Totals
@@ -19,8 +19,10 @@ def columns(spec: EnvSpec, own: Sequence[str], *, evaluates: bool) -> list[str]:
     """The columns of metrics.csv."""
     names = ["update", "steps", "seconds", "episodes", "episode_return", "episode_length", "success_rate"]
     names += [*per_cost("episode_cost", spec.num_costs), *per_cost("cost_rate", spec.num_costs)]
+    names += _agent_columns("episode_return", spec.agents)
     names += [f"info_{key}" for key in dict.fromkeys(spec.log_info)]
-    last = ["eval_return", "eval_success_rate", *per_cost("eval_cost", spec.num_costs)] if evaluates else []
+    last = ["eval_return", "eval_success_rate", *per_cost("eval_cost", spec.num_costs)]
+    last = [*last, *_agent_columns("eval_return", spec.agents)] if evaluates else []
     for name in own:
         if name in (*names, *last) or not name.isidentifier():
             raise SurefootError(f"An algorithm cannot log {name!r}. Use letters, digits and _, and no column's name.")
@@ -52,6 +54,9 @@ def rows_of(metrics: Metrics, count: int, spec: EnvSpec, before: Totals, seconds
         }
         row |= _by_cost("episode_cost", [_mean(cost, episodes) for cost in tally.costs[i]])
         row |= _by_cost("cost_rate", [_mean(cost, totals.steps) for cost in totals.costs])
+        if tally.agent_returns is not None:
+            means = (_mean(total, episodes) for total in tally.agent_returns[i])
+            row |= zip(_agent_columns("episode_return", spec.agents), means, strict=True)
         row |= {f"info_{key}": _mean(extras[j], counts[j]) for j, key in enumerate(spec.log_info, start=1)}
         row |= {name: float(np.asarray(values)[i]) for name, values in metrics.values.items()}
         rows.append(row | {name: math.nan for name, flags in metrics.blank.items() if np.asarray(flags)[i]})
@@ -60,7 +65,13 @@ def rows_of(metrics: Metrics, count: int, spec: EnvSpec, before: Totals, seconds
 
 def score_columns(score: Score) -> Row:
     success = math.nan if score.success_rate is None else score.success_rate
-    return {"eval_return": score.mean_return, "eval_success_rate": success} | _by_cost("eval_cost", score.mean_costs)
+    row = {"eval_return": score.mean_return, "eval_success_rate": success} | _by_cost("eval_cost", score.mean_costs)
+    means = (float(returns.mean()) for returns in score.agent_returns.values())
+    return row | dict(zip(_agent_columns("eval_return", score.agent_returns), means, strict=True))
+
+
+def _agent_columns(name: str, agents: Iterable[Agent]) -> list[str]:
+    return [f"{name}_{agent}" for agent in agents]
 
 
 def _by_cost(name: str, values: Sequence[float] | np.ndarray) -> Row:

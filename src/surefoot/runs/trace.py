@@ -38,7 +38,8 @@ class Trace(contextlib.AbstractContextManager["Trace"]):
             part for leaf, part in zip(self._spec.observations.leaves, observation, strict=True) if not leaf.is_image
         ]
         for copy in np.flatnonzero(playing):
-            numbers = [number for part in (*seen, *action, records.reward, records.costs) for number in part[copy].flat]
+            outcome = records.reward, records.agents[:, 0], records.costs
+            numbers = [number for part in (*seen, *action, *outcome) for number in part[copy].flat]
             flags = (
                 int(records.terminated[copy]),
                 int(records.truncated[copy] or (cut and not records.terminated[copy])),
@@ -53,7 +54,8 @@ class Trace(contextlib.AbstractContextManager["Trace"]):
         spec = self._spec
         seen = [name for leaf in spec.observations.leaves if not leaf.is_image for name in _names(leaf, "observation")]
         done = [name for leaf in spec.actions.leaves for name in _names(leaf, "action")]
-        outcome = ["reward", *per_cost("cost", spec.num_costs), "terminated", "truncated"]
+        outcome = ["reward", *(f"reward.{agent}" for agent in spec.agents)]
+        outcome += [*per_cost("cost", spec.num_costs), "terminated", "truncated"]
         with writing(self._path):
             self._path.parent.mkdir(parents=True, exist_ok=True)
         self._write([["episode", "step", *seen, *done, *outcome]], "w")

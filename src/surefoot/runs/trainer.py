@@ -104,7 +104,7 @@ class Trainer:
             start = _restored(program, *self._saved, options, self._out)
             self._saved[1].clear()  # The state has its own copy now, and a replay buffer is large.
         else:
-            start = _fresh(program, plan.recipe.start_from), Totals()
+            start = _fresh(program, plan.recipe), Totals()
         evaluator = Evaluator(plan.eval_source, _evaluation_options(options), pulse=self._pulse, stream="training")
         loop = Loop(plan, program, self._folder, stack.enter_context(evaluator), start, self._started)
         if not self._saved:
@@ -148,13 +148,15 @@ def _check_horizon(state: Any, steps: int, horizon: int) -> None:
         )
 
 
-def _fresh(program: Program, start_from: Any) -> Any:
-    state = program.start()
+def _fresh(program: Program, recipe: Recipe) -> Any:
+    state, start_from = program.start(), recipe.start_from
     if start_from is None:
         return state
     if not trees.find(state, AbstractModel):
         raise SettingError("start_from needs an algorithm whose state holds a surefoot.parts.Model.", "start_from")
-    return trees.replace(state, AbstractModel, lambda fresh: started_from(fresh, start_from))
+    return trees.replace(
+        state, type(recipe.algorithm.policy(state).model), lambda fresh: started_from(fresh, start_from)
+    )
 
 
 def _restored(

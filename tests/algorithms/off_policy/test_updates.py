@@ -9,7 +9,7 @@ import pytest
 
 import surefoot as sf
 from surefoot.algorithms.off_policy.actualization import actualization_error
-from surefoot.maths.bounded import Squashed
+from surefoot.maths.bounded import Jittered, Squashed
 from tests.algorithms.off_policy.learners import (
     BATCH,
     NOISE,
@@ -226,7 +226,7 @@ def test_td3_with_one_critic_no_smoothing_and_no_delay_is_ddpg():
 
 def test_the_smoothing_noise_has_its_known_spread():
     noise = np.linspace(-6, 6, 24_001, dtype=np.float32)
-    jitter = np.asarray(sf.TD3(target_noise=0.2, target_noise_clip=0.5).smoothed(0.0, noise))
+    jitter = np.asarray(Jittered(np.zeros_like(noise), 0.1).smoothed(noise, 0.2, 0.5))
     assert np.average(jitter**2, weights=np.exp(-(noise**2) / 2)) ** 0.5 == pytest.approx(0.19774, abs=1e-5)
 
 

@@ -87,6 +87,7 @@ class HTRPO(Algorithm):
     encoder: words.Encoder = None
     initial_std: words.InitialStd = 1.0
     normalise_observations: words.NormaliseObservations = True
+    relative_goals: words.RelativeGoals = True
     critic: Annotated[bool, About("Without one, the importance weights go inside the returns.")] = True
     critic_learning_rate: words.CriticLearningRate = 5e-4
     critic_epochs: words.CriticEpochs = 4
@@ -105,11 +106,7 @@ class HTRPO(Algorithm):
         return math.ceil(episodes / math.ceil(episodes / 16))
 
     def prepare(self, envs: Envs) -> None:
-        if not envs.can_pause:
-            raise SettingError(
-                "HTRPO plays whole episodes, which needs copies that can wait for one another. Those of a vector "
-                "environment cannot. Pass an id, a class or a factory of single environments."
-            )
+        envs.require_pausing("HTRPO")
         envs.goals()
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OnPolicyState:
@@ -126,6 +123,7 @@ class HTRPO(Algorithm):
             critic=self.critic,
             normalise_observations=self.normalise_observations,
             initial_std=self.initial_std,
+            relative_goals=self.relative_goals,
             key=key,
         )
         start = self.step_rule.init if self.method == "trust-region" else adam_init

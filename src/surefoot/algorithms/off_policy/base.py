@@ -2,8 +2,6 @@
 
 import abc
 import dataclasses
-import math
-import warnings
 from typing import Annotated, Any
 
 import equinox as eqx
@@ -16,6 +14,7 @@ from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.algorithm import Metrics
 from surefoot.algorithms.off_policy.exploration import Exploration
 from surefoot.algorithms.off_policy.learner import Budget, Learner, Targets
+from surefoot.algorithms.off_policy.rounds import Round, checked, if_warm
 from surefoot.algorithms.safe.limits import AbstractLimited, Spending, by_cost
 from surefoot.algorithms.safe.multipliers import MultiplierSetting, PIDMultiplier, Prices
 from surefoot.algorithms.schedule import Schedule
@@ -34,8 +33,6 @@ from surefoot.networks.policy import Policy
 from surefoot.networks.q_model import ActionCritic, QModel
 from surefoot.settings import About
 
-_MOST_ROUNDING = 0.1
-
 Noise = Float[Array, "2 row action"]
 """An update's standard normal draws: for the action at each successor, and for a fresh one at each observation."""
 
@@ -53,26 +50,20 @@ class AbstractOffPolicy(AbstractLimited):
 
     gamma: words.Gamma = 0.99
     n_step: words.NStep = 1
-    tau: Annotated[float, About("The share of the way that a target network moves.", above=0, at_most=1)] = 0.005
+    tau: words.Tau = 0.005
     learning_rate: words.LearningRate = 1e-3
     critic_learning_rate: words.CriticLearningRate = 1e-3
     schedule: words.ScheduleDecay = "constant"
 
     batch_steps: words.BatchSteps = 64
-    updates_per_step: Annotated[
-        float, About("Minibatches to learn from, for each environment step.", above=0, at_most=1000)
-    ] = 1.0
-    minibatch_size: Annotated[int, About("Steps in a minibatch.", at_least=1, at_most=2**20)] = 256
+    updates_per_step: words.UpdatesPerStep = 1.0
+    minibatch_size: words.ReplayMinibatchSize = 256
     epochs: Annotated[int, About("Gradient steps on each minibatch that is drawn.", at_least=1, at_most=1000)] = 1
-    warmup_steps: Annotated[int, About("Steps before learning begins.", at_least=0, at_most=2**30)] = 5000
-    random_warmup: Annotated[bool, About("Warm up with uniform actions. Turn it off to fine-tune.")] = True
-    replay_size: Annotated[int, About("Steps that are kept, over all copies.", at_least=1, at_most=2**30)] = 1_000_000
-    top_reward_share: Annotated[
-        float, About("The share of a minibatch from the tenth of steps with most reward.", at_least=0, at_most=1)
-    ] = 0.0
-    top_return_share: Annotated[
-        float, About("The share from the tenth of steps whose episodes earned most.", at_least=0, at_most=1)
-    ] = 0.0
+    warmup_steps: words.WarmupSteps = 5000
+    random_warmup: words.RandomWarmup = True
+    replay_size: words.ReplaySize = 1_000_000
+    top_reward_share: words.TopRewardShare = 0.0
+    top_return_share: words.TopReturnShare = 0.0
     hindsight: Annotated[
         Strategy | None, About("In a goal environment, where a replayed step's new goal comes from. None is off.")
     ] = None
@@ -125,27 +116,15 @@ class AbstractOffPolicy(AbstractLimited):
     @classmethod
     def refusal(cls, spec: EnvSpec) -> str | None:
         for leaf in spec.actions.leaves:
-            what = f"the {leaf.name('action')} is {leaf}"
             if leaf.is_choice:
-                return f"needs continuous actions, but {what}, a choice."
-            if not leaf.bounded.all():
-                return f"needs actions with both bounds, but {what}. Give it finite bounds, or choose another method."
-        return None
+                return f"needs continuous actions, but the {leaf.name('action')} is {leaf}, a choice."
+        return bounds_refusal(spec)
 
     def default_num_envs(self, spec: EnvSpec) -> int:
         return 1
 
     def prepare(self, envs: Envs) -> None:
-        steps = self._block(envs) * envs.num_envs
-        if abs(self._minibatches(envs) / (self.updates_per_step * steps) - 1) > _MOST_ROUNDING:
-            raise SettingError(
-                f"updates_per_step={self.updates_per_step:g} comes to {self.updates_per_step * steps:g} gradient steps "
-                f"for each batch of {steps}, which is far from a whole number. Raise batch_steps.",
-                "updates_per_step",
-            )
-        if 0 < envs.planned_steps <= self.warmup_steps:
-            advice = f"Nothing is learned in the first {self.warmup_steps:,} steps. Raise steps, or lower warmup_steps."
-            warnings.warn(advice, stacklevel=6)
+        self._round(envs).check(self.warmup_steps, envs.planned_steps)
         if self.hindsight:
             if reason := goal_refusal(envs.spec.observations):
                 raise SettingError(f"With hindsight={self.hindsight}, {type(self).__name__} {reason}", "hindsight")
@@ -153,7 +132,7 @@ class AbstractOffPolicy(AbstractLimited):
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OffPolicyState:
         learner_key, env_key, key = jax.random.split(key, 3)
-        replay = Replay.blank(envs.spec, size=self.replay_size, copies=envs.num_envs, block=self._block(envs))
+        replay = Replay.blank(envs.spec, size=self.replay_size, copies=envs.num_envs, block=self._round(envs).block)
         stream = Stream(envs.batch().reset(env_key), jnp.zeros((envs.num_envs, envs.spec.actions.size)))
         schedule = Schedule(jnp.float32(horizon), self.schedule)
         return OffPolicyState(self.init_learner(envs.spec, learner_key), replay, stream, schedule, key)
@@ -173,8 +152,8 @@ class AbstractOffPolicy(AbstractLimited):
     def step(self, envs: Envs, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
         # Learning comes first, so that a step only reads its replay: the loop writes the new rows in between.
         learn_key, collect_key, key = jax.random.split(state.key, 3)
-        steps, block = state.stream.env.steps.sum(dtype=float), self._block(envs)
-        minibatches, warm = self._minibatches(envs), steps >= max(1, self.warmup_steps)
+        steps, block = state.stream.env.steps.sum(dtype=float), self._round(envs).block
+        minibatches, warm = self._round(envs).minibatches, steps >= max(1, self.warmup_steps)
         decay, goals = state.schedule(steps), envs.goals() if self.hindsight else None
         learner, values = self.learn(state.learner, state.replay, minibatches, warm, decay, learn_key, goals)
         behaviour = self.exploration(state.schedule.horizon)
@@ -185,7 +164,7 @@ class AbstractOffPolicy(AbstractLimited):
         if learner.budget:
             values |= by_cost(multiplier=learner.budget.prices.multipliers)
         after = OffPolicyState(
-            learner, state.replay.adding(rollout), _checked(stream, rollout, envs.spec), state.schedule, key
+            learner, state.replay.adding(rollout), checked(stream, rollout, envs.spec), state.schedule, key
         )
         return after, Metrics(Tally.of(rollout.transition), {**values}, blank=blank)
 
@@ -200,8 +179,7 @@ class AbstractOffPolicy(AbstractLimited):
         goals: Goals | None = None,
     ) -> tuple[Learner, Values]:
         """Update on that many minibatches, if `warm`; and the mean of what the updates report, or else zeros."""
-        learn = jax.jit(lambda: self._learn(learner, replay, minibatches, decay, key, goals))
-        return jax.lax.cond(warm, learn, lambda: (learner, jax.tree.map(jnp.zeros_like, learn.eval_shape()[1])))
+        return if_warm(warm, lambda: self._learn(learner, replay, minibatches, decay, key, goals), learner)
 
     def policy(self, state: OffPolicyState) -> Policy:
         return Policy(state.learner.model, deterministic=not self.cost_limits)
@@ -234,9 +212,7 @@ class AbstractOffPolicy(AbstractLimited):
                 batch = relabelled.minibatch(replay, own, goals, gamma=self.gamma)
             else:
                 batch = replay.minibatch(own, gamma=self.gamma, n_step=self.n_step)
-            batch = dataclasses.replace(
-                batch, observation=normalise(batch.observation), successor=normalise(batch.successor)
-            )
+            batch = batch.normalised(normalise)
             return self.update(dataclasses.replace(learner, updates=learner.updates + 1), batch, noise[i], decay)
 
         # Targets start as exact copies, also of networks that `start_from` has put in since `init`.
@@ -245,12 +221,8 @@ class AbstractOffPolicy(AbstractLimited):
         learner, values = jax.lax.scan(one, learner, jnp.arange(count))
         return learner, {name: column.mean() for name, column in values.items()} | summary
 
-    def _block(self, envs: Envs) -> int:
-        """The steps that each copy takes between rounds of learning."""
-        return math.ceil(self.batch_steps / envs.num_envs)
-
-    def _minibatches(self, envs: Envs) -> int:
-        return max(1, round(self.updates_per_step * self._block(envs) * envs.num_envs))
+    def _round(self, envs: Envs) -> Round:
+        return Round(self.batch_steps, envs.num_envs, self.updates_per_step)
 
     def _having_seen(self, learner: Learner, rollout: Rollout, goals: Goals | None) -> Learner:
         """Move the normaliser; and the prices, if episodes of a policy that is learning have finished."""
@@ -265,10 +237,12 @@ class AbstractOffPolicy(AbstractLimited):
         return dataclasses.replace(learner, budget=Budget(spending, trees.select(news, moved, prices)))
 
 
-def _checked(stream: Stream, rollout: Rollout, spec: EnvSpec) -> Stream:
-    """With a fault where an observation would be altered by the dtype that the replay keeps it in."""
-    seen = zip(rollout.view.observation, rollout.transition.successor, strict=True)
-    faults = stream.env.faults.after(
-        spec, stream.env.steps, stored=[jnp.concatenate(pair).swapaxes(0, 1) for pair in seen]
-    )
-    return eqx.tree_at(lambda old: old.env.faults, stream, faults)
+def bounds_refusal(spec: EnvSpec) -> str | None:
+    """Why an actor that squashes its numbers cannot serve these actions, or None if it can."""
+    for leaf in spec.actions.leaves:
+        if not (leaf.is_choice or leaf.bounded.all()):
+            return (
+                f"needs actions with both bounds, but the {leaf.name('action')} is {leaf}. Give it finite bounds, or "
+                "choose another method."
+            )
+    return None

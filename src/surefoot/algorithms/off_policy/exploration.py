@@ -3,7 +3,6 @@
 import dataclasses
 import math
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike
 
@@ -28,5 +27,4 @@ class Exploration:
         steps = stream.env.steps.sum(dtype=float)
         drift = (1 - self.theta) * jnp.where(stream.env.first[:, None], 0.0, stream.memory) + noise
         action = distribution.shape_noise(jnp.where(steps < self.noisy_steps, drift, 0.0))
-        uniform = jax.scipy.special.erf(noise / math.sqrt(2))
-        return jnp.where(steps < self.uniform_steps, uniform, action), drift
+        return jnp.where(steps < self.uniform_steps, distribution.uniform(noise), action), drift

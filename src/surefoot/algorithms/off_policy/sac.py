@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Annotated, Literal, final
+from typing import Annotated, final
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from surefoot.algorithms.off_policy.learner import Learner, Targets
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SettingError
 from surefoot.experience.replay import Minibatch
-from surefoot.maths.bounded import Action, Jittered, Squashed
+from surefoot.maths.bounded import AbstractBounded, Action, Jittered, Squashed
 from surefoot.maths.descent import Values, adam_init, adam_step
 from surefoot.networks.network import Architecture, Network
 from surefoot.networks.q_model import BoundedActor, QModel, Spread, each_value
@@ -40,16 +40,13 @@ class SAC(AbstractOffPolicy):
     Haarnoja et al. (2018), in the modern form of their second paper by default.
     """
 
-    n_step: words.NStep = 3
-    form: Annotated[
-        Literal["modern", "value-network", "deterministic"],
-        About("Bootstrap from target critics; or from a target state critic; or from target critics with no entropy."),
-    ] = "modern"
+    n_step: words.NStep = 5
+    form: words.SACForm = "modern"
     temperature: Annotated[
         float | None,
         About("A fixed price of entropy. None learns it in the modern form, and is 0.2 with a value network.", above=0),
     ] = None
-    initial_temperature: Annotated[float, About("Where a learned temperature starts.", above=0)] = 1.0
+    initial_temperature: words.InitialTemperature = 1.0
     target_entropy: Annotated[
         float | None, About("What a learned temperature aims at. None is minus the number of action entries.")
     ] = None
@@ -137,11 +134,11 @@ class SAC(AbstractOffPolicy):
         due = learner.updates % self.target_update_interval == 0
         return learner.move_targets(critics=jnp.where(due, self.tau, 0.0)), values
 
-    def regulariser(self, distribution: Squashed | Jittered) -> ArrayLike:
+    def regulariser(self, distribution: AbstractBounded) -> ArrayLike:
         """The older forms keep the actor's outputs small."""
         if isinstance(distribution, Jittered):
             return _REGULARISER * jnp.mean(distribution.mode() ** 2)
-        if self.form == "value-network":
+        if self.form == "value-network" and isinstance(distribution, Squashed):
             return _REGULARISER * (jnp.mean(distribution.centre**2) + jnp.mean(distribution.log_std**2))
         return 0.0
 
@@ -172,7 +169,7 @@ class SAC(AbstractOffPolicy):
         return dataclasses.replace(learner, model=model, own=own), values["loss"]
 
 
-def _draw(distribution: Squashed | Jittered, noise: Action) -> tuple[Action, Float[Array, " row"]]:
+def _draw(distribution: AbstractBounded, noise: Action) -> tuple[Action, Float[Array, " row"]]:
     """An action and its log-probability. Fixed noise earns nothing for its entropy."""
     log_prob = distribution.log_prob(noise) if isinstance(distribution, Squashed) else jnp.zeros(len(noise))
     return distribution.shape_noise(noise), log_prob

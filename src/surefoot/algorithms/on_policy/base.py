@@ -64,7 +64,7 @@ class AbstractOnPolicy(Algorithm):
     encoder: words.Encoder = None
     initial_std: words.InitialStd = 1.0
     recurrent: Annotated[bool, About("Give the actor and the critic each a GRU.")] = False
-    memory_size: Annotated[int, About("With recurrent, the GRU's width.", at_least=1, at_most=4096)] = 64
+    memory_size: words.MemorySize = 64
     sequence_length: Annotated[int, About("With recurrent, how many steps a gradient reaches back.", at_least=1)] = 32
     normalise_observations: words.NormaliseObservations = True
     normalise_rewards: Annotated[bool, About("Fit the critic at unit scale, whatever the rewards' scale.")] = True

@@ -103,7 +103,8 @@ class BridgedCopies:
             self.simulator.reset([int(seed) if wanted else None for seed, wanted in zip(seeds, chosen, strict=True)])
 
         # Seeds are drawn, not counted up, so that runs with neighbouring seeds share no stream. Some take only int32.
-        seeds = jax.random.bits(key, chosen.shape, jnp.uint32) >> 1
+        draw = partial(jax.random.bits, dtype=jnp.uint32)
+        seeds = (jax.vmap(draw)(key) if key.ndim else draw(key, chosen.shape)) >> 1
         inner, raw = self._call(work, jnp.int32(0) if inner is None else inner, seeds, chosen)
         return inner, self._view(raw)
 

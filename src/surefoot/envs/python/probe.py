@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from surefoot.envs.masks import find_mask, flatten_mask, mask_size
-from surefoot.envs.python.serial import check_shapes, five_values, missing_mask, one_number, two_values
-from surefoot.envs.simulator import COST_KEY, EnvSpec
+from surefoot.envs.python.parallel import JointEnv, as_one
+from surefoot.envs.python.serial import check_shapes, five_values, missing_mask, two_values
+from surefoot.envs.simulator import COST_KEY, EnvSpec, one_number
 from surefoot.envs.spaces import Space
 from surefoot.errors import SurefootError
 
@@ -25,6 +26,7 @@ def probe(env: Any, log_info: tuple[str, ...]) -> tuple[EnvSpec, float]:
             f"env_python runs single Gymnasium environments, which {type(env).__name__} is not. Name a single one, or "
             "leave env_python out."
         )
+    env = as_one(env)
     for name in ("observation_space", "action_space", "reset", "step"):
         if not hasattr(env, name):
             raise SurefootError(
@@ -33,7 +35,8 @@ def probe(env: Any, log_info: tuple[str, ...]) -> tuple[EnvSpec, float]:
             )
     observations, actions = Space.of(env.observation_space, "observation"), Space.of(env.action_space, "action")
     limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
-    spec = EnvSpec(observations, actions, max_episode_steps=limit, log_info=log_info)
+    agents = env.agents if isinstance(env, JointEnv) else ()
+    spec = EnvSpec(observations, actions, max_episode_steps=limit, log_info=log_info, agents=agents)
     observation, info = two_values(_first_reset(env))
     masked, durations = find_mask(observation, info) is not None, list[float]()
     while len(durations) < _TIMED_STEPS and sum(durations) < _TIMED_SECONDS:

@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from surefoot.envs.python.serial import close_env, one_number
+from surefoot.envs.python.serial import close_env
+from surefoot.envs.simulator import one_number
 from surefoot.errors import SurefootError
 
 

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from surefoot.envs.masks import find_mask, flatten_mask
-from surefoot.envs.simulator import COST_KEY, EnvSpec, Records
+from surefoot.envs.python.parallel import as_one
+from surefoot.envs.simulator import COST_KEY, EnvSpec, Records, one_number
+from surefoot.envs.team import OUTCOMES_KEY
 from surefoot.errors import SurefootError
 
 
@@ -17,7 +19,7 @@ class SerialCopies:
 
     def __init__(self, envs: Sequence[Any], spec: EnvSpec, *, exact: bool = False, owned: bool = True) -> None:
         self.records = Records(spec, len(envs), exact=exact)
-        self._envs, self._spec, self._to_close = list(envs), spec, list(envs) if owned else []
+        self._envs, self._spec, self._to_close = list(map(as_one, envs)), spec, list(envs) if owned else []
 
     def reset(self, seeds: Sequence[int | None]) -> None:
         for row, seed in enumerate(seeds):
@@ -93,6 +95,8 @@ class SerialCopies:
         for column, name in enumerate(self._spec.extras):
             if info.get(name) is not None:
                 self.records.extras[row, column] = one_number(info[name], f"info[{name!r}]")
+        if self._spec.agents:
+            self.records.agents[row] = info[OUTCOMES_KEY]
         if self._spec.num_costs:
             self.records.costs[row] = read_costs(info.get(COST_KEY), self._spec)
 
@@ -142,13 +146,6 @@ def check_shapes(spec: EnvSpec, observation: Any) -> None:
     for leaf, part in zip(spec.observations.leaves, spec.observations.split(observation), strict=True):
         if np.shape(part) != leaf.shape and not np.size(part) == leaf.size == 1:
             raise leaf.wrong_shape("observation", np.shape(part))
-
-
-def one_number(value: Any, name: str) -> float:
-    try:
-        return float(np.asarray(value).item())
-    except (TypeError, ValueError):
-        raise SurefootError(f"A step's {name} must be one number, but it is {value!r}.") from None
 
 
 def read_costs(cost: Any, spec: EnvSpec) -> Any:

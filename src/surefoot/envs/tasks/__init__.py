@@ -6,6 +6,7 @@ TASKS = {
     "surefoot/Recall-v0": "surefoot.envs.tasks.recall:Recall",
     "surefoot/PointCircle-v0": "surefoot.envs.tasks.point_circle:PointCircle",
     "surefoot/BitFlip-v0": "surefoot.envs.tasks.bit_flip:BitFlip",
+    "surefoot/Rover-v0": "surefoot.envs.tasks.rover:Rover",
     "surefoot/HopperVelocity-v0": "surefoot.envs.tasks.velocity:hopper",
     "surefoot/HalfCheetahVelocity-v0": "surefoot.envs.tasks.velocity:half_cheetah",
     "surefoot/Walker2dVelocity-v0": "surefoot.envs.tasks.velocity:walker",

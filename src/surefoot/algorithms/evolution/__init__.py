@@ -1,0 +1,1 @@
+"""Search over a policy's weights, by whole episodes and without gradients."""

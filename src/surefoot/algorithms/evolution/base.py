@@ -1,0 +1,120 @@
+"""What CMA-ES and ARS share: a policy whose weights are one vector, and the score of many such vectors."""
+
+import abc
+import dataclasses
+from functools import partial
+from typing import Annotated, Any, NamedTuple
+
+import jax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from surefoot import trees
+from surefoot.algorithms import vocabulary as words
+from surefoot.algorithms.algorithm import Algorithm
+from surefoot.envs.batch import EnvState
+from surefoot.envs.envs import Envs
+from surefoot.envs.simulator import EnvSpec
+from surefoot.experience.population import MOST_COPIES, Arena, Moment
+from surefoot.experience.tally import Tally
+from surefoot.maths.moments import Moments
+from surefoot.networks.evolved import EvolvedModel
+from surefoot.networks.network import Architecture
+from surefoot.networks.normaliser import Normaliser
+from surefoot.networks.policy import Policy
+from surefoot.settings import About
+
+_ENDLESS_STEPS = 10_000
+
+
+class Trial(NamedTuple):
+    """What came of trying some weights."""
+
+    fitness: Float[Array, " candidate"]
+    model: EvolvedModel
+    """The one that was given, with a normaliser that has seen the episodes."""
+    env: EnvState
+    tally: Tally
+
+
+class AbstractEvolution(Algorithm):
+    """An algorithm proposes weights, has them `tried`, and moves its model's."""
+
+    episodes: Annotated[int, About("Episodes that each candidate plays.", at_least=1, at_most=10_000)] = 1
+    episode_steps: Annotated[
+        int | None, About("Episodes are cut here. None is the time limit, or else 10,000.", at_least=1, at_most=2**30)
+    ] = None
+    alive_bonus: Annotated[float, About("Taken from each step's reward in the search, and not in the log.")] = 0.0
+    sample_choices: Annotated[bool, About("Draw choices from the softmax, and not the most likely one.")] = False
+
+    hidden_sizes: Annotated[
+        tuple[int, ...],
+        About("Widths of the hidden layers. With none, the policy is linear.", at_least=1, at_most=16_384),
+    ] = ()
+    activation: words.HiddenActivation = "tanh"
+    encoder: words.Encoder = None
+    recurrent: Annotated[bool, About("Give the policy a GRU.")] = False
+    memory_size: words.MemorySize = 64
+    normalise_observations: words.NormaliseObservations = True
+    relative_goals: words.RelativeGoals = False
+
+    @abc.abstractmethod
+    def candidates(self, weights: int) -> int:
+        """How many are tried in a generation, for a policy with that many weights."""
+
+    def default_num_envs(self, spec: EnvSpec) -> int:
+        return min(self.candidates(self.num_weights(spec)) * self.episodes, MOST_COPIES)
+
+    def prepare(self, envs: Envs) -> None:
+        envs.require_pausing(type(self).__name__)
+
+    def policy(self, state: Any) -> Policy:
+        return Policy(state.model, deterministic=not self.sample_choices)
+
+    def init_model(self, spec: EnvSpec, key: PRNGKeyArray) -> EvolvedModel:
+        form = Architecture(self.hidden_sizes, self.activation, self.memory_size if self.recurrent else 0)
+        return EvolvedModel.make(
+            spec,
+            form,
+            encoder=self.encoder,
+            normalise_observations=self.normalise_observations,
+            relative_goals=self.relative_goals,
+            key=key,
+        )
+
+    def num_weights(self, spec: EnvSpec) -> int:
+        return jax.eval_shape(lambda: self.init_model(spec, jax.random.key(0)).weights).size
+
+    def tried(
+        self,
+        envs: Envs,
+        env: EnvState,
+        model: EvolvedModel,
+        weights: Float[Array, "candidate weight"],
+        starts: PRNGKeyArray,
+        key: PRNGKeyArray,
+    ) -> Trial:
+        """Play each candidate from its `starts`. The normaliser stays as it is until all have played."""
+        arena = Arena(
+            envs.batch(), self.episode_steps or envs.spec.max_episode_steps or _ENDLESS_STEPS, model.normaliser
+        )
+        actors = jax.vmap(lambda own: model.with_weights(own).actor)(weights)
+        blank = tuple(moments and Moments.empty(moments.mean.shape) for moments in model.normaliser.moments)
+        env, played = arena.play(
+            env,
+            actors,
+            starts,
+            key,
+            sampling=self.sample_choices,
+            watch=partial(_note, model.normaliser),
+            blank_notes=blank,
+        )
+        normaliser = model.normaliser.pooled(played.notes)
+        fitness = (played.returns - self.alive_bonus * played.lengths).mean(axis=1)
+        return Trial(fitness, dataclasses.replace(model, normaliser=normaliser), env, played.tally)
+
+
+def _note(normaliser: Normaliser, seen: tuple[Moments | None, ...], now: Moment) -> tuple[Moments | None, ...]:
+    """Each copy's moments of the observations that it acted on."""
+    pairs = zip(seen, normaliser.read(now.view.observation), strict=True)
+    more = tuple(old and jax.vmap(lambda own, part: own.merged(1.0, part, 0.0))(old, part) for old, part in pairs)
+    return trees.select(now.transition.valid, more, seen)

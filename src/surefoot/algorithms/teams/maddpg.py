@@ -1,0 +1,27 @@
+"""Multi-agent DDPG."""
+
+from typing import final
+
+from jaxtyping import Array, ArrayLike
+
+from surefoot.algorithms.teams.central import AbstractCentral, CentralLearner, JointBatch
+from surefoot.maths.descent import Values
+
+
+@final
+class MADDPG(AbstractCentral):
+    """Multi-agent DDPG: for agents that cooperate or compete, each climbs a critic of its own that sees everyone.
+
+    Lowe et al. (2017).
+    """
+
+    @property
+    def num_critics(self) -> int:
+        return 1
+
+    def update(
+        self, learner: CentralLearner, batch: JointBatch, noise: Array, decay: ArrayLike = 1.0
+    ) -> tuple[CentralLearner, Values]:
+        next_action = learner.target_actor(batch.successor).each(lambda own, e: own.choosing(own.mode(), e), noise[0])
+        learner, values = self.fit_critics(learner, batch, next_action, decay)
+        return self.improve_actor(learner, batch, noise[1], decay), values

@@ -1,0 +1,35 @@
+"""Multi-agent TD3."""
+
+from typing import final
+
+import jax
+from jaxtyping import Array, ArrayLike
+
+from surefoot.algorithms import vocabulary as words
+from surefoot.algorithms.teams.central import AbstractCentral, CentralLearner, JointBatch
+from surefoot.maths.descent import Values
+
+
+@final
+class MATD3(AbstractCentral):
+    """Multi-agent TD3: MADDPG with two critics for each agent, a smoothed target and a slower actor.
+
+    Ackermann et al. (2019).
+    """
+
+    target_noise: words.TargetNoise = 0.2
+    target_noise_clip: words.TargetNoiseClip = 0.5
+    policy_delay: words.PolicyDelay = 2
+
+    @property
+    def num_critics(self) -> int:
+        return 2
+
+    def update(
+        self, learner: CentralLearner, batch: JointBatch, noise: Array, decay: ArrayLike = 1.0
+    ) -> tuple[CentralLearner, Values]:
+        target = learner.target_actor(batch.successor)
+        next_action = target.each(lambda own, e: own.smoothed(e, self.target_noise, self.target_noise_clip), noise[0])
+        learner, values = self.fit_critics(learner, batch, next_action, decay)
+        due = learner.updates % self.policy_delay == 0
+        return jax.lax.cond(due, lambda: self.improve_actor(learner, batch, noise[1], decay), lambda: learner), values

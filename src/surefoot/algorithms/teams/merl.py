@@ -1,0 +1,270 @@
+"""Multiagent evolutionary reinforcement learning."""
+
+import dataclasses
+import math
+from typing import Annotated, Any, Literal, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PRNGKeyArray, Scalar
+
+from surefoot import trees
+from surefoot.algorithms import vocabulary as words
+from surefoot.algorithms.algorithm import Metrics
+from surefoot.algorithms.off_policy.base import AbstractOffPolicy
+from surefoot.algorithms.off_policy.sac import SAC
+from surefoot.algorithms.off_policy.td3 import TD3
+from surefoot.algorithms.schedule import Schedule
+from surefoot.algorithms.teams.base import AbstractTeam
+from surefoot.algorithms.teams.breeding import Breeder, Population
+from surefoot.algorithms.teams.skills import Skills
+from surefoot.envs.batch import EnvState
+from surefoot.envs.envs import Envs
+from surefoot.envs.simulator import EnvSpec
+from surefoot.envs.team import team_of
+from surefoot.errors import SettingError
+from surefoot.experience.agent_replay import AgentReplay
+from surefoot.experience.population import MOST_COPIES, Arena, Played
+from surefoot.networks.q_model import Spread
+from surefoot.networks.team import TeamActor, TeamModel
+from surefoot.settings import About, settings_of
+
+_ASSUMED_EPISODE_STEPS = 1000
+_MEMBERS_HEAD_GAIN = 0.5
+_COMBINED: dict[str, Any] = {"max": jnp.max, "mean": jnp.mean, "min": jnp.min}
+
+
+class MERLState(eqx.Module):
+    model: TeamModel = eqx.field(metadata=trees.stored_as(""))
+    """The champion, or with no population the learner's actor; and the normaliser that everyone uses."""
+    population: Population | None
+    skills: tuple[Skills, ...]
+    owed: Scalar
+    """Gradient steps that the latest episodes have paid for."""
+    generation: Int[Array, ""]
+    steps: Scalar
+    env: EnvState
+    schedule: Schedule
+    key: PRNGKeyArray
+
+
+@final
+class MERL(AbstractTeam):
+    """MERL: evolution pursues a sparse team reward, while a gradient learner feeds it skills from the agents' own.
+
+    Khadka, Majumdar et al. (2020).
+    """
+
+    population: Annotated[int, About("Members. 0 leaves the learner alone.", at_least=0, at_most=10_000)] = 10
+    episodes: Annotated[int, About("Episodes that each member plays in a generation.", at_least=1, at_most=10_000)] = 10
+    episode_steps: Annotated[
+        int | None, About("Episodes are cut here. None is the time limit, or else 1,000.", at_least=1, at_most=2**24)
+    ] = None
+    elites: Annotated[int, About("The fittest members, which are kept unchanged.", at_least=1)] = 4
+    lineage: Annotated[bool, About("Keep as many again for the fitness of their ancestors.")] = True
+    anchors: Annotated[
+        int,
+        About(
+            "For multipoint search, how many good and unlike members breed. 0 holds tournaments.",
+            at_least=0,
+            at_most=100,
+        ),
+    ] = 0
+    mutation_probability: Annotated[float, About("The chance that a member is mutated.", at_least=0, at_most=1)] = 0.9
+    team_fitness: Annotated[
+        Literal["max", "mean", "min"], About("With sharing=none, a member's fitness from those of its teams.")
+    ] = "max"
+    champion_every: Annotated[int, About("Generations between tests of the champion. 0 is never.", at_least=0)] = 5
+
+    learner: Annotated[Literal["td3", "sac"] | None, About("The gradient learner; none leaves evolution alone.")] = (
+        "td3"
+    )
+    learner_episodes: Annotated[
+        int, About("Noisy episodes that the learner plays in a generation.", at_least=1, at_most=10_000)
+    ] = 50
+    gamma: words.Gamma = 0.9
+    n_step: words.NStep = 1
+    updates_per_step: words.UpdatesPerStep = 0.02
+    minibatch_size: Annotated[int, About("Each agent's steps in a minibatch.", at_least=1, at_most=2**20)] = 32
+    replay_size: Annotated[int, About("Steps that are kept for each agent.", at_least=1, at_most=2**30)] = 100_000
+    top_reward_share: words.TopRewardShare = 0.0
+    top_return_share: words.TopReturnShare = 0.0
+    noise_std: words.NoiseStd = 0.4
+    variant: words.TD3Variant = "standard"
+    target_noise: words.TargetNoise = 0.2
+    target_noise_clip: words.TargetNoiseClip = 0.5
+    policy_delay: words.PolicyDelay = 2
+    actualization_weight: words.ActualizationWeight = 0.0
+    form: words.SACForm = "modern"
+    initial_temperature: words.InitialTemperature = 1.0
+    hidden_sizes: words.HiddenSizes = (100, 100)
+
+    def __check_init__(self) -> None:
+        if not (self.population or self.learner):
+            raise SettingError("With population=0 and no learner, nothing would learn. Keep one of them.", "learner")
+        kept = self.elites + (self.anchors or self.lineage * self.elites)
+        if 0 < self.population <= kept:
+            raise SettingError(
+                f"Elites, with any lineage elites or anchors, may fill {kept} slots, which leaves none of "
+                f"population={self.population} for anything new. Raise it to {kept + 1}, or lower elites.",
+                "population",
+            )
+        _ = self.method  # It checks its own settings.
+
+    @property
+    def method(self) -> AbstractOffPolicy:
+        """The algorithm whose update the learner takes, with every setting that has the same name here."""
+        cls = SAC if self.learner == "sac" else TD3
+        return cls(**{name: getattr(self, name) for name in settings_of(cls).keys() & settings_of(MERL).keys()})
+
+    def default_num_envs(self, spec: EnvSpec) -> int:
+        return min(self._episodes_a_generation, MOST_COPIES)
+
+    def prepare(self, envs: Envs) -> None:
+        if self.learner == "sac" and any(leaf.is_choice for leaf in envs.spec.actions.leaves):
+            raise SettingError("MERL's SAC learner needs continuous actions. Use learner=td3 for choices.", "learner")
+
+    def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> MERLState:
+        model_key, members_key, skills_key, env_key, key = jax.random.split(key, 5)
+        groups = team_of(envs.spec).groups if self.learner else ()
+        skills = tuple(
+            Skills(
+                Skills.make_learner(self.method, group, self.sharing, jax.random.fold_in(skills_key, i)),
+                AgentReplay.blank(
+                    group, size=self.replay_size, episodes=self._episodes_a_generation, length=self._limit(envs)
+                ),
+            )
+            for i, group in enumerate(groups)
+        )
+        spread = skills[0].learner.model.actor.spread if skills else Spread(std=self.noise_std)
+        model, population = self.init_model(envs.spec, spread, model_key), None
+        if self.population:
+            # Mutation is in proportion to a weight, so members start with heads that are large enough to differ.
+            member = jax.vmap(lambda own: self.init_model(envs.spec, spread, own, head_gain=_MEMBERS_HEAD_GAIN).actor)
+            actors = member(jax.random.split(members_key, self.population))
+            population = Population.of(actors, self.population, by_agent=self.sharing == "none")
+        zero, env, schedule = jnp.zeros(()), envs.batch().reset(env_key), Schedule(jnp.float32(horizon), self.schedule)
+        return MERLState(model, population, skills, zero, jnp.int32(0), zero, env, schedule, key)
+
+    def step(self, envs: Envs, state: MERLState) -> tuple[MERLState, Metrics]:
+        # A step only reads its replays, so it begins with what the paper's generation ends with: learning and breeding.
+        learn_key, breed_key, play_key, compare_key, test_key, key = jax.random.split(state.key, 6)
+        state, first = self._seeded(state), state.generation == 0
+        skills, updates, values = self._learned(state, learn_key)
+        blank: dict[str, Any] = dict.fromkeys(values, updates == 0)
+        model, population = state.model, state.population
+        learner = TeamActor(tuple(own.learner.model.actor for own in skills), model.spec) if skills else None
+        if population:
+            bred, selected = population.bred(self.breeder, learner, state.generation, breed_key)
+            population = trees.select(first, population, bred)
+            if learner:
+                values["migrant_selected"], blank["migrant_selected"] = selected, state.generation < 2
+
+        arena = Arena(envs.batch(), self._limit(envs), model.normaliser)
+        env, played, population = self._played(arena, state.env, population, learner, play_key)
+        steps, scores = jax.tree.map(lambda part: jax.lax.collapse(part, 0, 2), (played.notes, played.returns))
+        team = team_of(model.spec)
+        skills = tuple(Skills(own.learner, own.replay.adding(team, i, steps, scores)) for i, own in enumerate(skills))
+        if population:
+            fitness = population.lines.history[..., 0]
+            values |= {"best_fitness": fitness.max(), "mean_fitness": fitness.mean()}
+            if self.anchors:
+                population = population.compared(model.normaliser, steps, compare_key)
+        if skills:
+            values["gradient_steps"] = skills[0].learner.updates
+        champion: Any = population.champion if population else learner
+        if self.champion_every:
+            due = (state.generation + 1) % self.champion_every == 0
+            env, values["champion_return"] = self._tested(arena, env, champion, due, test_key)
+            blank["champion_return"] = ~due
+
+        normaliser = model.normaliser.including(steps.view.observation, steps.transition.valid)
+        model = dataclasses.replace(model, actor=champion, normaliser=normaliser)
+        total = state.steps + played.tally.steps
+        owed = (
+            state.owed - updates + jnp.where(total >= self.warmup_steps, self.updates_per_step * played.tally.steps, 0)
+        )
+        after = MERLState(model, population, skills, owed, state.generation + 1, total, env, state.schedule, key)
+        return after, Metrics(played.tally, {**values}, blank=blank)
+
+    @property
+    def breeder(self) -> Breeder:
+        return Breeder(self.elites, self.lineage, self.anchors, self.mutation_probability)
+
+    def _seeded(self, state: MERLState) -> MERLState:
+        """At first, the learner and one member are the model's actor, which `start_from` may have replaced."""
+        actor, first, population = state.model.actor, state.generation == 0, state.population
+        pairs = zip(state.skills, actor.groups, strict=False)
+        skills = (
+            Skills(trees.select(first, own.starting_from(new).learner, own.learner), own.replay) for own, new in pairs
+        )
+        if population:
+            actors = trees.select(first & (jnp.arange(self.population) == 0), actor, population.actors)
+            population = dataclasses.replace(population, actors=actors)
+        return dataclasses.replace(state, skills=tuple(skills), population=population)
+
+    def _learned(self, state: MERLState, key: PRNGKeyArray) -> tuple[tuple[Skills, ...], Array, dict[str, Array]]:
+        """Each group's skills, the number of updates, and the mean over groups of what those reported."""
+        updates, decay = jnp.floor(state.owed + 1e-3).astype(int), state.schedule(state.steps)
+        results = [
+            own.practised(self.method, normalise, updates, decay, jax.random.fold_in(key, i))
+            for i, (own, normalise) in enumerate(zip(state.skills, state.model.normaliser.groups, strict=False))
+        ]
+        values = jax.tree.map(lambda *each: sum(each) / len(each), *[own for _, own in results]) if results else {}
+        return tuple(own for own, _ in results), updates, values
+
+    def _played(
+        self, arena: Arena, env: EnvState, population: Population | None, learner: TeamActor | None, key: PRNGKeyArray
+    ) -> tuple[EnvState, Played, Population | None]:
+        """Members play without noise and from the same starts, and then the learner plays with noise."""
+        start_key, team_key, learner_key, play_key = jax.random.split(key, 4)
+        actors, starts, teams = [], [], 0
+        if population:
+            members = population.line_up(self.episodes, team_key)
+            own, teams = jax.random.split(start_key, self.episodes).reshape(-1, self._seats), len(members)
+            actors, starts = [population.teams(members)], [own[jnp.arange(teams) // self.population]]
+        if learner:
+            actors.append(
+                jax.tree.map(lambda part: jnp.broadcast_to(part, (self._learner_turns, *part.shape)), learner)
+            )
+            starts.append(jax.random.split(learner_key, (self._learner_turns, self._seats)))
+        everyone, keys = jax.tree.map(lambda *parts: jnp.concatenate(parts), *actors), jnp.concatenate(starts)
+        env, played = arena.record(env, everyone, keys, play_key, sampling=jnp.arange(len(keys)) >= teams)
+        if population:
+            population = population.scored(members, played.returns[:teams].mean(axis=1), _COMBINED[self.team_fitness])
+        return env, played, population
+
+    def _tested(
+        self, arena: Arena, env: EnvState, champion: Any, due: Array, key: PRNGKeyArray
+    ) -> tuple[EnvState, Scalar]:
+        """The champion's score on fresh episodes, which enter neither the replay nor the count of steps."""
+
+        def test() -> tuple[EnvState, Scalar]:
+            start_key, play_key = jax.random.split(key)
+            lone, starts = (
+                jax.tree.map(lambda part: part[None], champion),
+                jax.random.split(start_key, (1, self.episodes)),
+            )
+            after, played = arena.play(env, lone, starts, play_key)
+            return after, played.returns.mean()
+
+        return jax.lax.cond(due, test, lambda: (env, jnp.zeros(())))
+
+    def _limit(self, envs: Envs) -> int:
+        return self.episode_steps or envs.spec.max_episode_steps or _ASSUMED_EPISODE_STEPS
+
+    @property
+    def _seats(self) -> int:
+        """The episodes that one team plays. Where each agent has its own population, teams are drawn for each."""
+        if not self.population:
+            return self.learner_episodes
+        return 1 if self.sharing == "none" else self.episodes
+
+    @property
+    def _learner_turns(self) -> int:
+        return math.ceil(self.learner_episodes / self._seats) if self.learner else 0
+
+    @property
+    def _episodes_a_generation(self) -> int:
+        return self.population * self.episodes + self._learner_turns * self._seats

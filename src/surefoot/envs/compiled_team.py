@@ -1,0 +1,91 @@
+"""A team environment written in JAX as one environment, laid out as `envs/team.py` says."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
+
+from surefoot.envs.env import Env, Outcome
+from surefoot.envs.masks import find_mask
+from surefoot.envs.simulator import Agent, EnvSpec
+from surefoot.envs.spaces import Space
+from surefoot.envs.team import (
+    AGENTS,
+    ALLOWED,
+    OUTCOMES_KEY,
+    PRESENT,
+    TEAM_REWARD_KEY,
+    Team,
+    agent_names,
+    joint_spaces,
+)
+from surefoot.errors import SurefootError
+
+
+class CompiledJointEnv(Env):
+    """An agent is present until its own flag ends it. The episode ends when none is left."""
+
+    def __init__(self, env: Env) -> None:
+        self._env, self.agents, self.max_episode_steps = env, agent_names(env.possible_agents), env.max_episode_steps
+        self.observation_space, self.action_space = joint_spaces(
+            self._spaces("observation_space"), self._spaces("action_space")
+        )
+        spaces = Space.of(self.observation_space, "observation"), Space.of(self.action_space, "action")
+        self._team = Team(EnvSpec(*spaces, agents=self.agents))
+
+    def reset(self, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
+        inner, observations = self._env.reset(key)
+        return self._joined(inner, observations, jnp.ones(len(self.agents), bool))
+
+    def step(self, state: PyTree, action: PyTree, key: PRNGKeyArray) -> tuple[PyTree, Outcome]:
+        acted, returned = state[PRESENT], self._env.step(state["inner"], action, key)
+        if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Outcome)):
+            raise SurefootError(f"{type(self._env).__name__}.step must return (state, surefoot.Outcome(...)).")
+        inner, outcome = returned
+        rewards = jnp.where(acted, self._each(outcome.reward, "reward"), 0.0)
+        terminated = acted & self._each(outcome.terminated, "terminated").astype(bool)
+        present = acted & ~terminated & ~self._each(outcome.truncated, "truncated").astype(bool)
+        state, observation = self._joined(inner, outcome.observation, present)
+        over, ended = ~present.any(), jnp.all(terminated == acted)
+        info = {**outcome.info, OUTCOMES_KEY: jnp.stack([rewards, terminated])}
+        return state, Outcome(observation, info.get(TEAM_REWARD_KEY, rewards.mean()), ended, over & ~ended, info)
+
+    def action_mask(self, state: PyTree) -> PyTree:
+        return state["mask"]
+
+    def _joined(self, inner: PyTree, observations: Any, present: Bool[Array, " agent"]) -> tuple[PyTree, PyTree]:
+        team, given = self._team, self._env.action_mask(inner)
+        self._require_everyone(observations, "observation")
+        team.require_dict(given or {}, "action mask")
+        found = {agent: (given or {}).get(agent, find_mask(observations[agent], {})) for agent in team.choosers}
+        allowed = {agent: team.allowed(agent, mask, xp=jnp) for agent, mask in found.items()}
+        # An agent that has left need not be allowed anything.
+        allowed = {agent: mask | ~(present[self.agents.index(agent)] | mask.any()) for agent, mask in allowed.items()}
+        mask = team.flat_mask(allowed, jnp) if any(mask is not None for mask in found.values()) else None
+        state = {"inner": inner, PRESENT: present, "mask": mask}
+        return state, {AGENTS: observations, PRESENT: present, ALLOWED: allowed}
+
+    def _each(self, value: Any, name: str) -> Array:
+        """A number for each agent, from a dict by agent or from one number for all."""
+        if isinstance(value, Mapping):
+            self._require_everyone(value, name)
+        parts = [jnp.asarray(value[agent] if isinstance(value, Mapping) else value) for agent in self.agents]
+        if any(part.size != 1 for part in parts):
+            raise SurefootError(f"A team's {name} must be one number, or a dict with one number for each agent.")
+        return jnp.stack([part.reshape(()) for part in parts]).astype(jnp.float32)
+
+    def _require_everyone(self, given: Any, name: str) -> None:
+        self._team.require_dict(given, name)
+        if missing := [agent for agent in self.agents if agent not in given]:
+            raise SurefootError(f"The team's {name} lacks {missing}. In JAX every agent has one, present or not.")
+
+    def _spaces(self, name: str) -> dict[Agent, Any]:
+        given = getattr(self._env, name, None)
+        by_agent = getattr(given, "spaces", given)
+        if not isinstance(by_agent, Mapping) or set(by_agent) != set(self.agents):
+            raise SurefootError(
+                f"{type(self._env).__name__} has possible_agents, so its {name} must be a Dict with a space for each "
+                f"of {list(self.agents)}."
+            )
+        return {agent: by_agent[agent] for agent in self.agents}

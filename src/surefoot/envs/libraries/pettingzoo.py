@@ -1,0 +1,48 @@
+"""PettingZoo's and MPE2's environments, by the names of their modules."""
+
+import importlib
+import pkgutil
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from surefoot.envs.python.making import refused_argument
+from surefoot.envs.sources import FactorySource, Source
+from surefoot.errors import SurefootError, import_extra, nearest
+
+_PACKAGES = ("mpe2", "pettingzoo")
+
+
+def source(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> Source:
+    """A run folder records `name`, and must not be able to import just anything. So it stays inside two packages."""
+    module = name if name.partition(".")[0] in _PACKAGES else f"pettingzoo.{name}"
+    import_extra(module.partition(".")[0], extra="multi-agent", needed_by=f"pettingzoo/{name}")
+    parent, _, last = module.rpartition(".")
+    try:
+        found = importlib.import_module(module) if all(map(str.isidentifier, module.split("."))) else None
+    except ModuleNotFoundError as error:
+        if not module.startswith(error.name or ""):
+            raise SurefootError(f"pettingzoo/{name} needs the package {error.name}. Install it.") from None
+        found = None
+    if not any(hasattr(found, maker) for maker in ("parallel_env", "env")):
+        advice = "Name a module, as in pettingzoo/mpe2.simple_spread_v4; or any other as my_module:parallel_env."
+        known = pkgutil.iter_modules(importlib.import_module(parent).__path__) if parent in _PACKAGES else ()
+        advice = nearest(last, [info.name for info in known if "_v" in info.name], otherwise=advice)
+        raise SurefootError(f"PettingZoo has no environment named {name!r}. {advice}")
+    return FactorySource.probed(partial(_make, module, kwargs), log_info)
+
+
+def adopt(env: Any, log_info: tuple[str, ...]) -> None:
+    """Its objects are Python environments like any other."""
+
+
+def _make(module: str, kwargs: Mapping[str, Any]) -> Any:
+    found = importlib.import_module(module)
+    try:
+        return (getattr(found, "parallel_env", None) or found.env)(**kwargs)
+    except TypeError as error:
+        if (refused := refused_argument(error, kwargs)) is None:
+            raise
+        raise SurefootError(
+            f"env_kwargs has {refused!r}, which {module} does not take. See its documentation."
+        ) from None

@@ -1,0 +1,146 @@
+"""A PettingZoo environment as one Gymnasium environment, laid out as `envs/team.py` says."""
+
+from __future__ import annotations
+
+import numbers
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from surefoot.envs.masks import MASK_KEY, find_mask
+from surefoot.envs.simulator import Agent, EnvSpec, one_number
+from surefoot.envs.spaces import Space
+from surefoot.envs.team import ALLOWED, OUTCOMES_KEY, TEAM_REWARD_KEY, Team, agent_names, joint_spaces
+from surefoot.errors import SurefootError
+
+
+def as_one(env: Any) -> Any:
+    """A team's environment as a `JointEnv`, and any other as it is."""
+    space = getattr(env, "observation_space", None)
+    return JointEnv(_parallel(env)) if callable(space) else env
+
+
+class JointEnv:
+    """Its reward is the team's score, and its episode ends when no agent is left."""
+
+    def __init__(self, env: Any) -> None:
+        if not hasattr(env, "possible_agents"):
+            raise SurefootError(
+                f"{type(env).__name__} has no possible_agents, so there is no telling which agents need a policy. List "
+                "every agent that can appear."
+            )
+        self._env, self.agents = env, agent_names(env.possible_agents)
+        self.observation_space, self.action_space = joint_spaces(
+            {agent: env.observation_space(agent) for agent in self.agents},
+            {agent: env.action_space(agent) for agent in self.agents},
+        )
+        self.spec = types.SimpleNamespace(max_episode_steps=_time_limit(env))
+        spaces = Space.of(self.observation_space, "observation"), Space.of(self.action_space, "action")
+        self._team = Team(EnvSpec(*spaces, agents=self.agents))
+        self._acting: list[Agent] = []
+        self._masked: bool | None = None
+        self._has_team_reward: bool | None = None
+
+    def reset(self, *, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
+        observations, infos = _dicts(self._env.reset(seed=seed), "reset", "observations", "infos")
+        if not self._env.agents:
+            raise SurefootError("The environment has no agents after reset. Set its `agents` to those that act first.")
+        return self._joined(observations, infos, {})
+
+    def step(self, action: Mapping[Agent, Any]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        acted = self._acting
+        returned = self._env.step({agent: action[agent] for agent in acted})
+        observations, rewards, ended, cut, infos = _dicts(
+            returned, "step", "observations", "rewards", "terminations", "truncations", "infos"
+        )
+        self._team.require_dict(rewards, "reward")
+        # An agent that has only just joined is not paid for an action that it never took.
+        paid = [rewards.get(agent, 0.0) if agent in acted else 0.0 for agent in self.agents]
+        terminated = [agent in acted and bool(ended.get(agent)) for agent in self.agents]
+        outcomes = np.array([[_number(reward) for reward in paid], terminated], float)
+        gone = {agent for agent in acted if ended.get(agent) or cut.get(agent)}
+        for agent in acted:
+            if agent not in observations and not ended.get(agent):
+                raise _no_observation(agent)
+        observation, info = self._joined(observations, infos, gone)
+        over, truncated = not self._acting, not all(ended.get(agent) for agent in acted)
+        score = self._score(info.get(TEAM_REWARD_KEY), outcomes[0])
+        return observation, score, over and not truncated, over and truncated, info | {OUTCOMES_KEY: outcomes}
+
+    def _joined(self, observations: Mapping[Agent, Any], infos: Mapping[Any, Any], gone: Any) -> tuple[Any, Any]:
+        self._acting = [agent for agent in self._env.agents if agent not in gone]
+        self._team.require_dict(dict.fromkeys(self._acting), "list of agents")
+        masks = {}
+        for agent in self._acting:
+            if agent not in observations:
+                raise _no_observation(agent)
+            masks[agent] = find_mask(observations[agent], infos.get(agent) or {})
+        # An agent that was only cut off is valued at its last observation, so its mask still counts, if it allows any.
+        for agent in gone:
+            last = find_mask(observations.get(agent), infos.get(agent) or {})
+            if last is not None and self._team.allowed(agent, last).any():
+                masks[agent] = last
+        joint = self._team.pack(observations, [agent in self._acting for agent in self.agents], masks)
+        if self._masked is None:
+            self._masked = ALLOWED in joint and any(mask is not None for mask in masks.values())
+        info = self._merged(infos)
+        return joint, info | {MASK_KEY: self._team.flat_mask(joint[ALLOWED])} if self._masked else info
+
+    def _merged(self, infos: Mapping[Any, Any]) -> dict[str, Any]:
+        """Keys beside the agents' own, and the mean of each number that agents report."""
+        reported: dict[str, list[Any]] = {}
+        for agent in self.agents:
+            for key, value in (infos.get(agent) or {}).items():
+                if isinstance(value, numbers.Real | np.bool_) or getattr(value, "shape", None) == ():
+                    reported.setdefault(key, []).append(float(value))
+        means = {key: sum(values) / len(values) for key, values in reported.items()}
+        return means | {key: value for key, value in infos.items() if key not in self.agents and key != MASK_KEY}
+
+    def _score(self, team_reward: Any, rewards: np.ndarray) -> float:
+        if self._has_team_reward is None:
+            self._has_team_reward = team_reward is not None
+        if self._has_team_reward != (team_reward is not None):
+            raise SurefootError(
+                f"The environment gives info[{TEAM_REWARD_KEY!r}] at some steps and not at others. Give it at every "
+                "step, zeros included."
+            )
+        return float(rewards.mean()) if team_reward is None else _number(team_reward)
+
+
+def _parallel(env: Any) -> Any:
+    if not hasattr(env, "agent_iter"):
+        return env
+    if not getattr(env, "metadata", {}).get("is_parallelizable"):
+        raise SurefootError(
+            f"In {getattr(env, 'metadata', {}).get('name', type(env).__name__)} the agents take turns, and each move "
+            "changes what the next agent sees, so it cannot be made parallel. Surefoot's teams act all at once. If "
+            "yours changes only once every agent has moved, set metadata['is_parallelizable'] = True."
+        )
+    from pettingzoo.utils.conversions import aec_to_parallel
+
+    return aec_to_parallel(env)
+
+
+def _time_limit(env: Any) -> int | None:
+    limit = getattr(getattr(env, "unwrapped", env), "max_cycles", None)
+    return int(limit) if isinstance(limit, numbers.Integral) and limit > 0 else None  # type: ignore[operator]
+
+
+def _dicts(returned: Any, method: str, *names: str) -> Any:
+    fits = isinstance(returned, tuple | list) and len(returned) == len(names)
+    if not (fits and all(isinstance(part, Mapping) for part in returned)):
+        raise SurefootError(
+            f"A team environment's {method} must return ({', '.join(names)}), each a dict by agent, as in PettingZoo's "
+            "parallel API."
+        )
+    return returned
+
+
+def _number(reward: Any) -> float:
+    return reward if isinstance(reward, float) else one_number(reward, "reward")
+
+
+def _no_observation(agent: Agent) -> SurefootError:
+    return SurefootError(f"The environment gave no observation for {agent!r}. Give one until that agent terminates.")

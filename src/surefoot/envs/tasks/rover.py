@@ -1,0 +1,136 @@
+"""Rovers that must gather at points of interest (Khadka, Majumdar et al., 2020)."""
+
+import typing
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from surefoot.envs.env import Env, Outcome
+from surefoot.errors import SurefootError
+
+Reward = Literal["local", "global", "mixed", "team"]
+Sensor = Literal["closest", "density"]
+Variant = Literal["tight", "loose", "dwell"]
+
+_STEPS, _RADIUS, _SECTORS, _SPEED, _DWELL, _BONUS = 50, 3.0, 36, 0.5, 3, 10.0
+
+
+class Field(NamedTuple):
+    rovers: Float[Array, "rover 2"]
+    heading: Float[Array, " rover"]
+    """In half turns from +x, and not wrapped."""
+    speed: Float[Array, " rover"]
+    points: Float[Array, "point 2"]
+    watched: Int[Array, " point"]
+    """Steps for which each point has had enough rovers near it."""
+    visitors: Bool[Array, "rover point"]
+    time: Int[Array, ""]
+
+
+class Rover(Env):
+    """A team earns the share of the points that `coupling` rovers were near at once. Each is paid for nearing one.
+
+    `reward` is what a rover is paid: for being near a point (local), 10 within reach of one (global), both (mixed), or
+    the team's reward. Without `thrust` the speed is fixed, as in the authors' runs.
+    """
+
+    max_episode_steps = _STEPS
+
+    def __init__(
+        self,
+        coupling: int = 4,
+        reward: Reward = "local",
+        thrust: bool = False,
+        sensor: Sensor = "closest",
+        variant: Variant = "tight",
+    ) -> None:
+        _require("coupling", coupling, range(1, 8))
+        _require("thrust", thrust, (False, True))
+        for name, value, kind in (
+            ("reward", reward, Reward),
+            ("sensor", sensor, Sensor),
+            ("variant", variant, Variant),
+        ):
+            _require(name, value, typing.get_args(kind))
+        self.reward, self.thrust, self.sensor, self.variant = reward, thrust, sensor, variant
+        rovers, self.num_points, self.side = (3, 3, 30) if coupling == 1 else (2 * int(coupling), 4, 20)
+        self.coupling = 1 if variant == "loose" else int(coupling)
+        self.possible_agents = agents = tuple(f"rover_{i}" for i in range(rovers))
+        self.observation_space = spaces.Dict(dict.fromkeys(agents, spaces.Box(-np.inf, np.inf, (2 * _SECTORS + 3,))))
+        self.action_space = spaces.Dict(dict.fromkeys(agents, spaces.Box(-1.0, 1.0, (2,))))
+
+    def reset(self, key: PRNGKeyArray) -> tuple[Field, dict[Any, Array]]:
+        count, last = len(self.possible_agents), self.side - 1
+        centre, band, far = ((7, 13), 3, 15) if self.side == 20 else ((11, 19), 7, 21)
+        # The bounds of (x, y) for points to the left, to the right, below and above.
+        places = np.array([[(0, 0), (band, last)], [(far, 0), (last, last)], [(band + 1, 0), (far - 1, band)]])
+        places = np.concatenate([places, [[(band + 1, far), (far - 1, last)]]])
+        rover_key, side_key, point_key = jax.random.split(key, 3)
+        kind = np.arange(self.num_points) % 3
+        bounds = jnp.asarray(places)[kind + (kind == 2) * jax.random.bernoulli(side_key, shape=kind.shape)]
+        points = jax.random.randint(point_key, (self.num_points, 2), bounds[:, 0], bounds[:, 1] + 1)
+        field = self.placed(jax.random.randint(rover_key, (count, 2), centre[0], centre[1] + 1), points)
+        return field, self.observe(field)
+
+    @staticmethod
+    def placed(rovers: Any, points: Any) -> Field:
+        """The state at an episode's start."""
+        still, unseen = jnp.zeros(len(rovers)), jnp.zeros((len(rovers), len(points)), bool)
+        rovers, points = jnp.asarray(rovers, float), jnp.asarray(points, float)
+        return Field(rovers, still, still, points, jnp.zeros(len(points), int), unseen, jnp.int32(0))
+
+    def step(self, state: Field, action: dict[Any, Array], key: PRNGKeyArray) -> tuple[Field, Outcome]:
+        push, turn = jnp.clip(jnp.stack([action[agent] for agent in self.possible_agents], axis=1), -1, 1)
+        heading = state.heading + turn / 2
+        speed = jnp.clip(state.speed + (push + 1) / 2, 0, 1) if self.thrust else jnp.full_like(push, _SPEED)
+        rovers = state.rovers + speed[:, None] * jnp.stack([jnp.cos(jnp.pi * heading), jnp.sin(jnp.pi * heading)], 1)
+
+        distance = jnp.linalg.norm(state.points - rovers[:, None], axis=-1)
+        waiting = self._waiting(state)
+        near = (distance <= _RADIUS) & waiting
+        watched = state.watched + (near.sum(axis=0) >= (1 if self.variant == "dwell" else self.coupling))
+        field = Field(rovers, heading, speed, state.points, watched, state.visitors | near, state.time + 1)
+
+        done = ~self._waiting(field).any()
+        team_reward = jnp.where(done | (field.time == _STEPS), self._observed_share(field), 0.0)
+        nearest = jnp.min(distance, axis=1, where=waiting, initial=2.0 * self.side)
+        local, bonus = _RADIUS / jnp.maximum(nearest, _RADIUS), _BONUS * near.any(axis=1)
+        paid = {"local": local, "global": bonus, "mixed": local + bonus, "team": jnp.full_like(local, team_reward)}
+        rewards = dict(zip(self.possible_agents, paid[self.reward], strict=True))
+        return field, Outcome(self.observe(field), rewards, done, info={"team_reward": team_reward, "is_success": done})
+
+    def observe(self, field: Field) -> dict[Any, Array]:
+        """A rover's index, its sectors for rovers and then for points, its speed and its heading."""
+        count = len(field.rovers)
+        others = self._sense(field.rovers - field.rovers[:, None], ~jnp.eye(count, dtype=bool))
+        points = self._sense(field.points - field.rovers[:, None], self._waiting(field)[None])
+        rows = jnp.column_stack([jnp.arange(count, dtype=float), others, points, field.speed, field.heading])
+        return dict(zip(self.possible_agents, rows, strict=False))
+
+    def _sense(self, offset: Float[Array, "rover thing 2"], visible: Array) -> Float[Array, "rover sector"]:
+        # Bearings run clockwise from +y. The nudge keeps one on a boundary from rounding to the sector before.
+        bearing = jnp.degrees(jnp.arctan2(offset[..., 0], offset[..., 1])) + 1e-4
+        sector = jnp.where(visible, jnp.floor(bearing * _SECTORS / 360).astype(int) % _SECTORS, -1)
+        inside = sector[..., None] == jnp.arange(_SECTORS)
+        strength = 1 / jnp.maximum(jnp.sum(offset**2, axis=-1, keepdims=True), 1.0)
+        if self.sensor == "closest":
+            return jnp.where(inside, strength, -1.0).max(axis=1)
+        count = inside.sum(axis=1)
+        return jnp.where(count > 0, (inside * strength).sum(axis=1) / jnp.maximum(count, 1), -1.0)
+
+    def _waiting(self, field: Field) -> Bool[Array, " point"]:
+        return field.watched < (_DWELL if self.variant == "dwell" else 1)
+
+    def _observed_share(self, field: Field) -> Array:
+        if self.variant == "dwell":
+            return jnp.mean(jnp.minimum(field.visitors.sum(axis=0) / self.coupling, 1.0))
+        return jnp.mean(~self._waiting(field))
+
+
+def _require(name: str, value: Any, allowed: Any) -> None:
+    if value not in allowed or (isinstance(value, bool) and name != "thrust"):
+        raise SurefootError(f"Rover's {name} must be one of {', '.join(map(str, allowed))}, not {value!r}.")

@@ -1,0 +1,69 @@
+"""A replay for each agent of a group, kept side by side in one table."""
+
+import dataclasses
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from surefoot.envs.batch import Episode, Transition, View
+from surefoot.envs.team import Group, Team
+from surefoot.experience import top_decile
+from surefoot.experience.population import Moment
+from surefoot.experience.replay import Picks, Replay
+from surefoot.experience.rollout import Rollout
+from surefoot.networks.team import members_of, of_members, presence, split_action
+
+
+class AgentReplay(eqx.Module):
+    """Each agent has a run of the table's columns, one for each episode that is played at a time."""
+
+    table: Replay
+    agents: int = eqx.field(static=True)
+
+    @staticmethod
+    def blank(group: Group, *, size: int, episodes: int, length: int) -> "AgentReplay":
+        """Room for `size` steps of each agent, or for one addition if that is more."""
+        size = max(size, episodes * length) * group.size
+        return AgentReplay(Replay.blank(group.spec, size=size, copies=episodes * group.size, block=length), group.size)
+
+    def adding(self, team: Team, index: int, steps: Moment, scores: Float[Array, " episode"]) -> "AgentReplay":
+        """With the steps that group `index` took in a team's episodes, which are shaped (episode, time).
+
+        An agent's row has its own reward, and is tagged with the score of the team's whole episode.
+        """
+        group, taken = team.groups[index], steps.transition
+        assert taken.agents
+
+        def columns(array: Array) -> Array:
+            return array.reshape(-1, *array.shape[2:]).swapaxes(0, 1)
+
+        acted = presence(team, steps.view.observation) & taken.valid[..., None]
+        tags = jnp.broadcast_to(scores[:, None, None], acted.shape)
+        valid, reward, terminated, tags = (
+            columns(of_members(group, array)) for array in (acted, taken.agents.reward, taken.agents.terminated, tags)
+        )
+        observation, successor = (
+            tuple(map(columns, members_of(group, seen))) for seen in (steps.view.observation, taken.successor)
+        )
+        action = columns(jnp.moveaxis(split_action(team, steps.action)[index], 2, 0))
+        length, nothing = jnp.cumsum(valid, axis=0, dtype=jnp.int32), jnp.zeros((*valid.shape, 0))
+        episode, last = Episode(tags, length, nothing), length == length[-1]
+        own = Transition(successor, reward, nothing, nothing, terminated, last, valid, episode)
+        return AgentReplay(
+            self.table.adding(Rollout(View(observation, None), length == 1, None, action, own)), self.agents
+        )
+
+    def draw(self, shape: tuple[int, int], *, by_reward: float, by_return: float, key: PRNGKeyArray) -> Picks:
+        """Minibatches with `shape[1]` rows of each agent in turn. One that has none yet borrows the others'."""
+        written = self.table.written
+        owner = jnp.arange(len(written)) // (len(written) // self.agents)
+
+        def one(agent: Array, key: PRNGKeyArray) -> Picks:
+            own = jnp.where(owner == agent, written, 0)
+            table = dataclasses.replace(self.table, written=jnp.where(own.any(), own, written))
+            return top_decile.draw(table, shape, by_reward=by_reward, by_return=by_return, key=key)[0]
+
+        picks = jax.vmap(one, out_axes=1)(jnp.arange(self.agents), jax.random.split(key, self.agents))
+        return jax.tree.map(lambda part: part.reshape(shape[0], -1), picks)

@@ -1,0 +1,188 @@
+"""Playing whole episodes with many actors at once. Every evolutionary method is scored here."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from surefoot import trees
+from surefoot.envs.batch import Batch, EnvState, Episode, Transition, View
+from surefoot.experience.tally import Tally
+from surefoot.networks.network import Memory
+
+MOST_COPIES = 256
+"""Unless the user asks for more, a larger population plays in waves."""
+
+
+class Moment(NamedTuple):
+    """One step of every copy. The copies that are waiting have transitions that are not valid."""
+
+    time: Int[Array, ""] | None
+    view: View
+    action: PyTree
+    transition: Transition
+
+
+Watch = Callable[[PyTree, Moment], PyTree]
+"""(notes, moment) → the notes after it. Each of their arrays has a row for each copy."""
+
+
+class Played(eqx.Module):
+    returns: Float[Array, "member episode"]
+    lengths: Int[Array, "member episode"]
+    notes: PyTree
+    """With the leading axes (member, episode)."""
+    tally: Tally
+
+
+@dataclasses.dataclass(frozen=True)
+class Arena:
+    """A batch on which a population plays. With too few copies for everyone, it plays in waves.
+
+    An episode is cut after `limit` steps. `normalise` prepares observations for the actors, and is the same for all.
+    """
+
+    batch: Batch
+    limit: int
+    normalise: Callable[[Any], Any]
+
+    def play(
+        self,
+        env: EnvState,
+        actors: PyTree,
+        starts: PRNGKeyArray,
+        key: PRNGKeyArray,
+        *,
+        sampling: Bool[Array, " member"] | bool = False,
+        watch: Watch = lambda notes, _: notes,
+        blank_notes: PyTree = None,
+    ) -> tuple[EnvState, Played]:
+        """Each of the stacked `actors` plays an episode from each of its `starts`, which are shaped (member, episode).
+
+        Equal keys give equal starts. Members act greedily unless they are `sampling`.
+        """
+        seating = _Seating(len(starts), starts.shape[1], self.batch.size)
+        blank = jax.tree.map(lambda part: jnp.broadcast_to(part, (self.batch.size, *part.shape)), blank_notes)
+
+        def wave(env: EnvState, plan: tuple[Any, ...]) -> tuple[EnvState, Any]:
+            members, episodes, wanted, key = plan
+            seated = actors if seating.in_order else jax.tree.map(lambda stack: stack[members], actors)
+            samples = sampling if isinstance(sampling, bool) else sampling[members]
+            env = self.batch.restart(env, wanted, starts.ravel()[episodes])
+            return self._wave(env, seated, seating, samples, wanted, key, watch, blank)
+
+        env, (totals, notes, tallies) = jax.lax.scan(wave, env, (*seating.plan(), jax.random.split(key, seating.waves)))
+        totals, notes = jax.tree.map(seating.by_member, (totals, notes))
+        return env, Played(totals.reward, totals.length, notes, jax.tree.map(lambda each: each.sum(axis=0), tallies))
+
+    def record(
+        self, env: EnvState, actors: PyTree, starts: PRNGKeyArray, key: PRNGKeyArray, *, sampling: Array | bool = False
+    ) -> tuple[EnvState, Played]:
+        """`play`, with every step in the notes: a `Moment` whose arrays are shaped (member, episode, time)."""
+
+        def keep(notes: Moment, now: Moment) -> Moment:
+            return jax.tree.map(lambda past, new: past.at[:, now.time].set(new), notes, now._replace(time=None))
+
+        def one_step() -> Moment:
+            actor = jax.tree.map(lambda stack: stack[0], actors)
+            view, memory = env.view, actor.blank_memory(self.batch.size)
+            action = actor.step(self.normalise(view.observation), view.mask, memory)[0].mode()
+            return Moment(None, view, action, self.batch.step(env, actor.to_env(action), key)[1])
+
+        blank = jax.tree.map(
+            lambda like: jnp.zeros((self.limit, *like.shape[1:]), like.dtype), jax.eval_shape(one_step)
+        )
+        return self.play(env, actors, starts, key, sampling=sampling, watch=keep, blank_notes=blank)
+
+    def _wave(
+        self,
+        env: EnvState,
+        actors: PyTree,
+        seating: "_Seating",
+        sampling: Array | bool,
+        playing: Bool[Array, " copy"],
+        key: PRNGKeyArray,
+        watch: Watch,
+        notes: PyTree,
+    ) -> tuple[EnvState, tuple[Episode, PyTree, Tally]]:
+        def decide(actor: Any, view: View, memory: Memory, samples: Array, key: PRNGKeyArray) -> tuple[Any, ...]:
+            distribution, memory = actor.step(self.normalise(view.observation), view.mask, memory)
+            action = distribution.mode()
+            if sampling is not False:
+                action = trees.select(samples, distribution.sample(key), action)
+            return action, actor.to_env(action), memory
+
+        def moment(env: EnvState, memory: Memory, playing: Array, time: Array) -> tuple[EnvState, Memory, Moment]:
+            env_key, action_key = jax.random.split(jax.random.fold_in(key, time))
+            view, memory = jax.tree.map(seating.to_tables, (env.view, memory))
+            own = jnp.broadcast_to(sampling, seating.tables), jax.random.split(action_key, seating.tables)
+            action, sent, memory = jax.tree.map(seating.to_copies, jax.vmap(decide)(actors, view, memory, *own))
+            after, taken = self.batch.step(env, sent, env_key, playing)
+            taken = dataclasses.replace(taken, truncated=taken.truncated | (time == self.limit - 1))
+            return after, memory, Moment(time, env.view, action, taken)
+
+        def step(at: _Progress) -> _Progress:
+            env, memory, now = moment(at.env, at.memory, at.playing, at.time)
+            taken = now.transition
+            # Each copy keeps its own sums until the wave is over, which is much quicker than totalling at every step.
+            tally = jax.tree.map(jnp.add, at.tally, jax.vmap(Tally.of)(taken))
+            totals = trees.select(taken.valid, taken.episode, at.totals)
+            playing = at.playing & ~taken.finished & env.faults.healthy
+            return _Progress(at.time + 1, env, memory, playing, totals, watch(at.notes, now), tally)
+
+        memory, time = actors.blank_memory(self.batch.size), jnp.int32(0)
+        like = jax.eval_shape(lambda: jax.vmap(Tally.of)(moment(env, memory, playing, time)[2].transition))
+        start = _Progress(time, env, memory, playing, env.episode, notes, jax.tree.map(jnp.zeros_like, like))
+        end = jax.lax.while_loop(lambda at: at.playing.any(), step, start)
+        return end.env, (end.totals, end.notes, jax.tree.map(lambda each: each.sum(axis=0), end.tally))
+
+
+class _Progress(NamedTuple):
+    time: Array
+    env: EnvState
+    memory: Memory
+    playing: Array
+    totals: Episode
+    notes: PyTree
+    tally: Tally
+
+
+class _Seating:
+    """Which copy plays which episode. The copies at one table share a member, and so one matrix product."""
+
+    def __init__(self, members: int, episodes: int, copies: int) -> None:
+        self._shape, self._copies, self._seats = (members, episodes), copies, min(episodes, copies)
+        self._turns = math.ceil(episodes / self._seats)
+        self.tables = min(copies // self._seats, members * self._turns)
+        self.waves = math.ceil(members * self._turns / self.tables)
+        self.in_order = self.waves == self._turns == 1
+
+    def plan(self) -> tuple[np.ndarray, ...]:
+        """For each wave: each table's member, each copy's episode among all, and which copies play."""
+        members, episodes = self._shape
+        member, turn = np.divmod(np.arange(self.waves * self.tables).reshape(self.waves, -1, 1), self._turns)
+        episode = turn * self._seats + np.arange(self._seats)
+        wanted = (member < members) & (episode < episodes)
+        spare = ((0, 0), (0, self._copies - self.tables * self._seats))
+        by_copy = (
+            np.pad(part.reshape(self.waves, -1), spare) for part in ((member * episodes + episode) * wanted, wanted)
+        )
+        return np.minimum(member[..., 0], members - 1), *by_copy
+
+    def to_tables(self, rows: Array) -> Array:
+        return rows[: self.tables * self._seats].reshape(self.tables, self._seats, *rows.shape[1:])
+
+    def to_copies(self, tables: Array) -> Array:
+        rows = jax.lax.collapse(tables, 0, 2)
+        return jnp.pad(rows, [(0, self._copies - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+
+    def by_member(self, waves: Array) -> Array:
+        (members, episodes), rest = self._shape, waves.shape[2:]
+        seated = waves[:, : self.tables * self._seats].reshape(self.waves * self.tables, self._seats, *rest)
+        return seated[: members * self._turns].reshape(members, self._turns * self._seats, *rest)[:, :episodes]

@@ -1,0 +1,73 @@
+"""Choices that a critic's gradient can pass through (Jang et al., 2017)."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from surefoot.maths.bounded import AbstractBounded, Action, Jittered
+
+_FORBIDDEN = -1e9
+_LOGIT_PENALTY = 1e-3
+
+
+def gumbel_softmax(logits: Float[Array, "*batch choice"], uniform: Array, temperature: float = 1.0) -> Array:
+    """softmax((z + g)/T), where g = −log(−log u). Its largest entry is a sample of softmax(z), at any temperature."""
+    limits = jnp.finfo(uniform.dtype)
+    gumbel = -jnp.log(-jnp.log(jnp.clip(uniform, limits.tiny, 1 - limits.eps)))
+    return jax.nn.softmax((logits + gumbel) / temperature)
+
+
+def straight_through(soft: Float[Array, "*batch choice"]) -> Array:
+    """One-hot in value, with the gradient of `soft`."""
+    return _one_hot(soft) + (soft - jax.lax.stop_gradient(soft))
+
+
+class Mixed(AbstractBounded):
+    """Numbers as in `Jittered`, beside choices that are one-hot. For those, `centre` holds the logits."""
+
+    allowed: Bool[Array, "*batch entry"]
+    """True for every number."""
+    choices: tuple[tuple[int, int], ...] = eqx.field(static=True)
+    """Where each choice's entries start and stop."""
+    std: float = eqx.field(static=True)
+
+    def mode(self) -> Action:
+        return self._with_choices(jnp.tanh(self.centre), lambda logits, _: _one_hot(logits))
+
+    def shape_noise(self, noise: Action) -> Action:
+        return self.choosing(Jittered(self.centre, self.std).shape_noise(noise), noise)
+
+    def uniform(self, noise: Action) -> Action:
+        return self._with_choices(super().uniform(noise), lambda _, at: _one_hot(self._masked(noise, at)))
+
+    def choosing(self, numbers: Action, noise: Action, temperature: float = 1.0) -> Action:
+        def sample(logits: Array, at: slice) -> Array:
+            return straight_through(gumbel_softmax(logits, jax.scipy.special.ndtr(noise[..., at]), temperature))
+
+        return self._with_choices(numbers, sample)
+
+    def regulariser(self) -> Float[Array, "*batch"]:
+        """Keeps allowed logits from growing until no other choice is ever tried."""
+        logits, allowed = (
+            jnp.concatenate([part[..., start:stop] for start, stop in self.choices], axis=-1)
+            for part in (self.centre, self.allowed)
+        )
+        return _LOGIT_PENALTY * jnp.sum(allowed * logits**2, axis=-1) / jnp.maximum(allowed.sum(axis=-1), 1)
+
+    def _with_choices(self, numbers: Action, choose: Callable[[Array, slice], Array]) -> Action:
+        pieces, done = [], 0
+        for start, stop in self.choices:
+            at = slice(start, stop)
+            pieces += [numbers[..., done:start], choose(self._masked(self.centre, at), at)]
+            done = stop
+        return jnp.concatenate([*pieces, numbers[..., done:]], axis=-1)
+
+    def _masked(self, scores: Action, at: slice) -> Array:
+        return jnp.where(self.allowed[..., at], scores[..., at], _FORBIDDEN)
+
+
+def _one_hot(scores: Array) -> Array:
+    return jax.nn.one_hot(scores.argmax(axis=-1), scores.shape[-1], dtype=scores.dtype)

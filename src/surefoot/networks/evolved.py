@@ -1,0 +1,94 @@
+"""The policy that evolution searches over. It can take the weights of any other single agent's."""
+
+from collections.abc import Mapping
+from typing import Any, final
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, PRNGKeyArray
+
+from surefoot import trees
+from surefoot.envs.batch import Leaves
+from surefoot.envs.simulator import EnvSpec
+from surefoot.envs.spaces import Space
+from surefoot.maths.distributions import Joint
+from surefoot.networks.actor import distribution_of, in_env_units, output_size
+from surefoot.networks.model import AbstractModel, basics
+from surefoot.networks.network import Architecture, Memory, Network
+
+
+class PlainActor(eqx.Module):
+    """A softmax over each choice, and numbers with no spread, which are clipped to their bounds."""
+
+    network: Network = eqx.field(metadata=trees.stored_as(""))
+    squashed: Bool[Array, ""]
+    """Whether numbers go through tanh first, as they do in an off-policy actor that this one started from."""
+    actions: Space = eqx.field(static=True)
+
+    def step(self, observation: Leaves, mask: Array | None, memory: Memory, *_: Any) -> tuple[Joint, Memory]:
+        outputs, memory = self.network.step(observation, memory)
+        outputs = jnp.where(self.squashed, jnp.tanh(outputs), outputs)
+        return distribution_of(self.actions, outputs, jnp.full(self.actions.size, -jnp.inf), mask), memory
+
+    def blank_memory(self, *batch: int) -> Memory:
+        return self.network.blank_memory(*batch)
+
+    def to_env(self, action: Leaves) -> Leaves:
+        return tuple(map(in_env_units, self.actions.leaves, action))
+
+
+@final
+class EvolvedModel(AbstractModel):
+    """A normaliser and an actor. With no hidden layers the actor is linear, and starts at zero."""
+
+    actor: PlainActor
+
+    @staticmethod
+    def make(
+        spec: EnvSpec,
+        form: Architecture,
+        *,
+        encoder: Any,
+        normalise_observations: bool,
+        relative_goals: bool = False,
+        key: PRNGKeyArray,
+    ) -> "EvolvedModel":
+        gain = 0.01 if form.hidden_sizes else 0.0
+        network = Network(spec.observations, form, output_size(spec.actions), encoder=encoder, head_gain=gain, key=key)
+        return EvolvedModel(
+            **basics(
+                spec,
+                form,
+                encoder,
+                normalise_observations=normalise_observations,
+                least_spread=0.0,
+                relative_goals=relative_goals,
+            ),
+            actor=PlainActor(network, jnp.array(False), spec.actions),
+        )
+
+    def details(self) -> dict[str, Any]:
+        return {"relative_goals": self.normaliser.difference is not None}
+
+    @staticmethod
+    def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "EvolvedModel":
+        return EvolvedModel.make(spec, form, relative_goals=details["relative_goals"], **common)
+
+    def adopting(self, arrays: dict[str, np.ndarray], family: str) -> dict[str, np.ndarray]:
+        """The greedy policy that another family's arrays hold: no critic, and no spread."""
+        kept = {name: array for name, array in arrays.items() if name.startswith(("actor.", "normaliser."))}
+        kept.pop("actor.log_std", None)
+        if family == "off-policy":
+            for name in ("actor.head.weight", "actor.head.bias"):
+                kept[name] = kept[name][..., : self.spec.actions.size]
+        return {"actor.squashed": np.array(family == "off-policy"), "normaliser.least_spread": np.float32(0), **kept}  # type: ignore[dict-item]
+
+    def with_weights(self, flat: Array) -> "EvolvedModel":
+        return eqx.tree_at(lambda model: model.actor.network, self, ravel_pytree(self.actor.network)[1](flat))
+
+    @property
+    def weights(self) -> Array:
+        """The network's, as one vector."""
+        return ravel_pytree(self.actor.network)[0]

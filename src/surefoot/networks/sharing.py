@@ -1,0 +1,64 @@
+"""One network for several agents."""
+
+from typing import Any, Literal, TypeVar
+
+import equinox as eqx
+import jax
+from jaxtyping import Array
+
+from surefoot import trees
+from surefoot.envs.batch import Leaves
+from surefoot.networks.network import Network
+
+Sharing = Literal["trunk", "full", "none"]
+Tree = TypeVar("Tree")
+
+
+class SharedNetwork(eqx.Module):
+    """A `Network` whose rows belong to `agents` agents: an equal run of them to each, in turn.
+
+    With `trunk` each agent has a head of its own, and with `none` everything. What is its own has a leading axis.
+    """
+
+    network: Network = eqx.field(metadata=trees.stored_as(""))
+    agents: int = eqx.field(static=True)
+    sharing: Sharing = eqx.field(static=True)
+
+    @staticmethod
+    def of(stack: Network, sharing: Sharing) -> "SharedNetwork":
+        """From a network for each agent. What they share is the first one's."""
+        own = stack if sharing == "none" else first(stack)
+        if sharing == "trunk":
+            own = eqx.tree_at(lambda network: network.head, own, stack.head)
+        return SharedNetwork(own, len(stack.head.bias), sharing)
+
+    def step(self, observation: Leaves, memory: None, *, extra: Array | None = None) -> tuple[Array, None]:
+        if self.sharing == "full":
+            return self.network.step(observation, None, extra=extra)[0], None
+        axes: Any = 0
+        if self.sharing == "trunk":
+            axes = jax.tree.map(
+                lambda node: 0 if node is self.network.head else None, self.network, is_leaf=self._is_head
+            )
+        rows = jax.tree.map(lambda part: part.reshape(self.agents, -1, *part.shape[1:]), (observation, extra))
+        each = jax.vmap(lambda own, seen, more: own.step(seen, None, extra=more)[0], (axes, 0, 0))
+        outputs = each(self.network, *rows)
+        return outputs.reshape(-1, outputs.shape[-1]), None
+
+    def _is_head(self, node: Any) -> bool:
+        return node is self.network.head
+
+
+def shared(stack: Tree, sharing: Sharing) -> Tree:
+    """From a stack with a tree for each agent: one tree, with its networks shared and the first of all else."""
+
+    def one(node: Any) -> Any:
+        if isinstance(node, Network):
+            return SharedNetwork.of(node, sharing)
+        return node if isinstance(node, SharedNetwork) else node[0]
+
+    return jax.tree.map(one, stack, is_leaf=lambda node: isinstance(node, Network | SharedNetwork))
+
+
+def first(stack: Tree) -> Tree:
+    return jax.tree.map(lambda part: part[0], stack)
