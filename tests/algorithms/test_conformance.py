@@ -17,6 +17,7 @@ SMALL = {"batch_steps": 256, "hidden_sizes": (16,), "critic_epochs": 4}
 MEMORY = {"recurrent": True, "memory_size": 8, "sequence_length": 8}
 REPLAY = {"hidden_sizes": (16,), "minibatch_size": 32, "batch_steps": 256, "updates_per_step": 0.25, "tau": 0.05}
 REPLAY |= {"warmup_steps": 256, "replay_size": 900, "learning_rate": 0.001, "critic_learning_rate": 0.01}
+TEAMS = {name: value for name, value in REPLAY.items() if name != "batch_steps"}
 QUICK_PPO = {"epochs": 4, "minibatch_size": 64, "learning_rate": 0.003, "critic_learning_rate": 0.003}
 
 ALGORITHMS = {
@@ -34,6 +35,11 @@ ALGORITHMS = {
     "ddpg": sf.DDPG(**REPLAY, n_step=3),
     "td3": sf.TD3(**REPLAY, cost_limit=0),
     "sac": sf.SAC(**REPLAY, initial_temperature=0.01),
+    "cmaes": sf.CMAES(population=16, episodes=8),
+    "ars": sf.ARS(directions=16, episodes=4, learning_rate=0.05, weight_std=0.2),
+    "maddpg": sf.MADDPG(**REPLAY),
+    "matd3": sf.MATD3(**REPLAY, sharing="none"),
+    "merl": sf.MERL(**TEAMS, population=3, elites=1, episodes=8, learner_episodes=80, episode_steps=8),
     "own": AWR(batch_steps=256),
 }
 

@@ -149,7 +149,9 @@ class Batch:
             terminated=result.terminated & valid,
             truncated=result.truncated | ~valid,
             valid=valid,
-            episode=jax.tree.map(jnp.add, state.episode, Episode(reward, valid, costs, agents.reward if agents else None)),
+            episode=jax.tree.map(
+                jnp.add, state.episode, Episode(reward, valid, costs, agents.reward if agents else None)
+            ),
             agents=agents,
         )
         faults = faults.after(

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from surefoot import trees
-from surefoot.envs.batch import Batch, EnvState, Episode, Transition, View
+from surefoot.envs.batch import Batch, EnvState, Transition, View
 from surefoot.experience.tally import Tally
 from surefoot.networks.network import Memory
 
@@ -34,11 +34,21 @@ Watch = Callable[[PyTree, Moment], PyTree]
 
 
 class Played(eqx.Module):
-    returns: Float[Array, "member episode"]
-    lengths: Int[Array, "member episode"]
+    """Every array has the leading axes (member, episode)."""
+
     notes: PyTree
-    """With the leading axes (member, episode)."""
-    tally: Tally
+    tallies: Tally
+
+    @property
+    def returns(self) -> Float[Array, "member episode"]:
+        return self.tallies.returns
+
+    @property
+    def tally(self) -> Tally:
+        return jax.tree.map(lambda each: each.sum(axis=(0, 1)), self.tallies)
+
+    def of(self, members: slice) -> "Played":
+        return jax.tree.map(lambda each: each[members], self)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,12 +70,13 @@ class Arena:
         key: PRNGKeyArray,
         *,
         sampling: Bool[Array, " member"] | bool = False,
+        resting: Bool[Array, " member"] | bool = False,
         watch: Watch = lambda notes, _: notes,
         blank_notes: PyTree = None,
     ) -> tuple[EnvState, Played]:
         """Each of the stacked `actors` plays an episode from each of its `starts`, which are shaped (member, episode).
 
-        Equal keys give equal starts. Members act greedily unless they are `sampling`.
+        Equal keys give equal starts. Members act greedily unless they are `sampling`, and those `resting` do not play.
         """
         seating = _Seating(len(starts), starts.shape[1], self.batch.size)
         blank = jax.tree.map(lambda part: jnp.broadcast_to(part, (self.batch.size, *part.shape)), blank_notes)
@@ -74,15 +85,15 @@ class Arena:
             members, episodes, wanted, key = plan
             seated = actors if seating.in_order else jax.tree.map(lambda stack: stack[members], actors)
             samples = sampling if isinstance(sampling, bool) else sampling[members]
+            wanted &= ~jnp.broadcast_to(resting, len(starts))[episodes // starts.shape[1]]
             env = self.batch.restart(env, wanted, starts.ravel()[episodes])
             return self._wave(env, seated, seating, samples, wanted, key, watch, blank)
 
-        env, (totals, notes, tallies) = jax.lax.scan(wave, env, (*seating.plan(), jax.random.split(key, seating.waves)))
-        totals, notes = jax.tree.map(seating.by_member, (totals, notes))
-        return env, Played(totals.reward, totals.length, notes, jax.tree.map(lambda each: each.sum(axis=0), tallies))
+        env, waves = jax.lax.scan(wave, env, (*seating.plan(), jax.random.split(key, seating.waves)))
+        return env, Played(*jax.tree.map(seating.by_member, waves))
 
     def record(
-        self, env: EnvState, actors: PyTree, starts: PRNGKeyArray, key: PRNGKeyArray, *, sampling: Array | bool = False
+        self, env: EnvState, actors: PyTree, starts: PRNGKeyArray, key: PRNGKeyArray, **roles: Any
     ) -> tuple[EnvState, Played]:
         """`play`, with every step in the notes: a `Moment` whose arrays are shaped (member, episode, time)."""
 
@@ -98,7 +109,7 @@ class Arena:
         blank = jax.tree.map(
             lambda like: jnp.zeros((self.limit, *like.shape[1:]), like.dtype), jax.eval_shape(one_step)
         )
-        return self.play(env, actors, starts, key, sampling=sampling, watch=keep, blank_notes=blank)
+        return self.play(env, actors, starts, key, watch=keep, blank_notes=blank, **roles)
 
     def _wave(
         self,
@@ -110,7 +121,7 @@ class Arena:
         key: PRNGKeyArray,
         watch: Watch,
         notes: PyTree,
-    ) -> tuple[EnvState, tuple[Episode, PyTree, Tally]]:
+    ) -> tuple[EnvState, tuple[PyTree, Tally]]:
         def decide(actor: Any, view: View, memory: Memory, samples: Array, key: PRNGKeyArray) -> tuple[Any, ...]:
             distribution, memory = actor.step(self.normalise(view.observation), view.mask, memory)
             action = distribution.mode()
@@ -130,17 +141,15 @@ class Arena:
         def step(at: _Progress) -> _Progress:
             env, memory, now = moment(at.env, at.memory, at.playing, at.time)
             taken = now.transition
-            # Each copy keeps its own sums until the wave is over, which is much quicker than totalling at every step.
             tally = jax.tree.map(jnp.add, at.tally, jax.vmap(Tally.of)(taken))
-            totals = trees.select(taken.valid, taken.episode, at.totals)
             playing = at.playing & ~taken.finished & env.faults.healthy
-            return _Progress(at.time + 1, env, memory, playing, totals, watch(at.notes, now), tally)
+            return _Progress(at.time + 1, env, memory, playing, watch(at.notes, now), tally)
 
         memory, time = actors.blank_memory(self.batch.size), jnp.int32(0)
         like = jax.eval_shape(lambda: jax.vmap(Tally.of)(moment(env, memory, playing, time)[2].transition))
-        start = _Progress(time, env, memory, playing, env.episode, notes, jax.tree.map(jnp.zeros_like, like))
+        start = _Progress(time, env, memory, playing, notes, jax.tree.map(jnp.zeros_like, like))
         end = jax.lax.while_loop(lambda at: at.playing.any(), step, start)
-        return end.env, (end.totals, end.notes, jax.tree.map(lambda each: each.sum(axis=0), end.tally))
+        return end.env, (end.notes, end.tally)
 
 
 class _Progress(NamedTuple):
@@ -148,7 +157,6 @@ class _Progress(NamedTuple):
     env: EnvState
     memory: Memory
     playing: Array
-    totals: Episode
     notes: PyTree
     tally: Tally
 

@@ -17,21 +17,22 @@ from surefoot.runs.policy_file import load
 from surefoot.runs.trainer import Run
 from surefoot.runs.training import resume, train
 from surefoot.testing.tasks import Aim, Drift, EverySpace, GoalDrift, MaskedChoice, TwoEndings
+from surefoot.testing.teams import AGENT, team_of_one
 
 STEPS = 25_000
 
 
 def learns_choices_under_a_mask(algorithm: Algorithm, folder: Path) -> None:
     """On a Python environment: offset choices are learned, and no forbidden one is sent, after loading either."""
-    if not _first_served(algorithm, MaskedChoice):
+    if not (task := _first_served(algorithm, MaskedChoice)):
         return
-    _train(algorithm, MaskedChoice, out=folder)
+    _train(algorithm, task, out=folder)
     policy = _load(algorithm, folder)
-    answers = [policy.start().act(cue, deterministic=True, action_mask=[1, 1, 0, 1]) for cue in (5, 6)]
+    answers = [_act(policy, cue, [1, 1, 0, 1]) for cue in (5, 6)]
     _expect(answers == [-2, 1], f"The best actions are [-2, 1], but it learned {answers}.")
-    forced = policy.start().act(5, deterministic=True, action_mask=[0, 0, 1, 0])
+    forced = _act(policy, 5, [0, 0, 1, 0])
     _expect(forced == 0, f"The mask allowed only 0, but it chose {forced}.")
-    sampled = evaluate(policy, MaskedChoice, episodes=64, deterministic=False).mean_return
+    sampled = evaluate(policy, task, episodes=64, deterministic=False).mean_return
     _expect(sampled > 0.7, f"Sampling should be right most of the time, but its mean return is {sampled}.")
 
 
@@ -43,7 +44,7 @@ def learns_numbers(algorithm: Algorithm, folder: Path) -> None:
     policy = _load(algorithm, folder)
     _expect(policy == run.policy, "The loaded policy differs from the trained one.")
     for side in (-1, 1):
-        action, best = policy.start().act([1000 + 100 * side], deterministic=True), np.asarray(Aim.best(side))
+        action, best = _act(policy, [1000 + 100 * side]), np.asarray(Aim.best(side))
         _expect(np.all(abs(action - best) < Aim.scale / 3), f"The best action is {best}, but it learned {action}.")
 
 
@@ -61,10 +62,10 @@ def acts_in_every_space(algorithm: Algorithm, folder: Path) -> None:
 
 def tells_time_limits_from_endings(algorithm: Algorithm, folder: Path) -> None:
     """Episodes are logged whole; and a critic bootstraps at a time limit, and not at a termination."""
-    if not _first_served(algorithm, TwoEndings):
+    if not (task := _first_served(algorithm, TwoEndings)):
         return
     has_gamma = hasattr(algorithm, "gamma")
-    run = _train(dataclasses.replace(algorithm, gamma=0.9) if has_gamma else algorithm, TwoEndings)  # type: ignore[call-arg]
+    run = _train(dataclasses.replace(algorithm, gamma=0.9) if has_gamma else algorithm, task)  # type: ignore[call-arg]
     finished = run.metrics["episodes"] > 0
     unpaid = (run.metrics["episode_length"] - run.metrics["episode_return"])[finished]
     _expect(finished.any() and np.allclose(unpaid, 1), "Each episode's return should be its length less one.")
@@ -107,7 +108,15 @@ def _train(algorithm: Algorithm, env: Any, *, steps: int = STEPS, **options: Any
 
 
 def _first_served(algorithm: Algorithm, *tasks: Any) -> Any:
-    return next((task for task in tasks if algorithm.refusal(resolve(task, {})[1].spec) is None), None)
+    forms = (partial(team_of_one, task) if algorithm.for_teams else task for task in tasks)
+    return next((task for task in forms if algorithm.refusal(resolve(task, {})[1].spec) is None), None)
+
+
+def _act(policy: Policy, observation: Any, mask: Any = None) -> Any:
+    """The greedy action, of a team's one agent too."""
+    if not policy.model.spec.agents:
+        return policy.start().act(observation, deterministic=True, action_mask=mask)
+    return policy.start().act({AGENT: observation}, deterministic=True, action_mask={AGENT: mask})[AGENT]
 
 
 def _walk(algorithm: Algorithm) -> Any:

@@ -109,7 +109,7 @@ class AbstractEvolution(Algorithm):
             blank_notes=blank,
         )
         normaliser = model.normaliser.pooled(played.notes)
-        fitness = (played.returns - self.alive_bonus * played.lengths).mean(axis=1)
+        fitness = (played.returns - self.alive_bonus * played.tallies.lengths).mean(axis=1)
         return Trial(fitness, dataclasses.replace(model, normaliser=normaliser), env, played.tally)
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, Scalar
 
 from surefoot import trees
@@ -119,7 +120,7 @@ class MERL(AbstractTeam):
         return cls(**{name: getattr(self, name) for name in settings_of(cls).keys() & settings_of(MERL).keys()})
 
     def default_num_envs(self, spec: EnvSpec) -> int:
-        return min(self._episodes_a_generation, MOST_COPIES)
+        return min(sum(self._turns) * self._seats, MOST_COPIES)
 
     def prepare(self, envs: Envs) -> None:
         if self.learner == "sac" and any(leaf.is_choice for leaf in envs.spec.actions.leaves):
@@ -132,7 +133,7 @@ class MERL(AbstractTeam):
             Skills(
                 Skills.make_learner(self.method, group, self.sharing, jax.random.fold_in(skills_key, i)),
                 AgentReplay.blank(
-                    group, size=self.replay_size, episodes=self._episodes_a_generation, length=self._limit(envs)
+                    group, size=self.replay_size, episodes=sum(self._turns[:2]) * self._seats, length=self._limit(envs)
                 ),
             )
             for i, group in enumerate(groups)
@@ -149,10 +150,12 @@ class MERL(AbstractTeam):
 
     def step(self, envs: Envs, state: MERLState) -> tuple[MERLState, Metrics]:
         # A step only reads its replays, so it begins with what the paper's generation ends with: learning and breeding.
-        learn_key, breed_key, play_key, compare_key, test_key, key = jax.random.split(state.key, 6)
+        learn_key, breed_key, play_key, compare_key, key = jax.random.split(state.key, 5)
         state, first = self._seeded(state), state.generation == 0
         skills, updates, values = self._learned(state, learn_key)
         blank: dict[str, Any] = dict.fromkeys(values, updates == 0)
+        if skills:
+            values["gradient_steps"] = skills[0].learner.updates
         model, population = state.model, state.population
         learner = TeamActor(tuple(own.learner.model.actor for own in skills), model.spec) if skills else None
         if population:
@@ -161,8 +164,8 @@ class MERL(AbstractTeam):
             if learner:
                 values["migrant_selected"], blank["migrant_selected"] = selected, state.generation < 2
 
-        arena = Arena(envs.batch(), self._limit(envs), model.normaliser)
-        env, played, population = self._played(arena, state.env, population, learner, play_key)
+        due = (state.generation > 0) & (state.generation % max(self.champion_every, 1) == 0)
+        env, played, tested, population = self._played(envs, state, population, learner, due, play_key)
         steps, scores = jax.tree.map(lambda part: jax.lax.collapse(part, 0, 2), (played.notes, played.returns))
         team = team_of(model.spec)
         skills = tuple(Skills(own.learner, own.replay.adding(team, i, steps, scores)) for i, own in enumerate(skills))
@@ -171,21 +174,27 @@ class MERL(AbstractTeam):
             values |= {"best_fitness": fitness.max(), "mean_fitness": fitness.mean()}
             if self.anchors:
                 population = population.compared(model.normaliser, steps, compare_key)
-        if skills:
-            values["gradient_steps"] = skills[0].learner.updates
-        champion: Any = population.champion if population else learner
         if self.champion_every:
-            due = (state.generation + 1) % self.champion_every == 0
-            env, values["champion_return"] = self._tested(arena, env, champion, due, test_key)
-            blank["champion_return"] = ~due
+            values["champion_return"], blank["champion_return"] = tested.returns.mean(), ~due
 
+        champion: Any = population.champion if population else learner
         normaliser = model.normaliser.including(steps.view.observation, steps.transition.valid)
-        model = dataclasses.replace(model, actor=champion, normaliser=normaliser)
-        total = state.steps + played.tally.steps
-        owed = (
-            state.owed - updates + jnp.where(total >= self.warmup_steps, self.updates_per_step * played.tally.steps, 0)
+        model, total = (
+            dataclasses.replace(model, actor=champion, normaliser=normaliser),
+            state.steps + played.tally.steps,
         )
-        after = MERLState(model, population, skills, owed, state.generation + 1, total, env, state.schedule, key)
+        earned = jnp.where(total >= self.warmup_steps, self.updates_per_step * played.tally.steps, 0)
+        after = MERLState(
+            model,
+            population,
+            skills,
+            state.owed - updates + earned,
+            state.generation + 1,
+            total,
+            env,
+            state.schedule,
+            key,
+        )
         return after, Metrics(played.tally, {**values}, blank=blank)
 
     @property
@@ -215,56 +224,51 @@ class MERL(AbstractTeam):
         return tuple(own for own, _ in results), updates, values
 
     def _played(
-        self, arena: Arena, env: EnvState, population: Population | None, learner: TeamActor | None, key: PRNGKeyArray
-    ) -> tuple[EnvState, Played, Population | None]:
-        """Members play without noise and from the same starts, and then the learner plays with noise."""
-        start_key, team_key, learner_key, play_key = jax.random.split(key, 4)
-        actors, starts, teams = [], [], 0
+        self,
+        envs: Envs,
+        state: MERLState,
+        population: Population | None,
+        learner: TeamActor | None,
+        testing: Array,
+        key: PRNGKeyArray,
+    ) -> tuple[EnvState, Played, Played, Population | None]:
+        """Members play from the same starts, and the learner with noise. Apart from those, the champion's test."""
+        start_key, team_key, play_key = jax.random.split(key, 3)
+        teams, learners, champions = self._turns
+        stacks = [_repeated(learner, learners)] if learner else []
         if population:
             members = population.line_up(self.episodes, team_key)
-            own, teams = jax.random.split(start_key, self.episodes).reshape(-1, self._seats), len(members)
-            actors, starts = [population.teams(members)], [own[jnp.arange(teams) // self.population]]
-        if learner:
-            actors.append(
-                jax.tree.map(lambda part: jnp.broadcast_to(part, (self._learner_turns, *part.shape)), learner)
-            )
-            starts.append(jax.random.split(learner_key, (self._learner_turns, self._seats)))
-        everyone, keys = jax.tree.map(lambda *parts: jnp.concatenate(parts), *actors), jnp.concatenate(starts)
-        env, played = arena.record(env, everyone, keys, play_key, sampling=jnp.arange(len(keys)) >= teams)
+            stacks.insert(0, population.teams(members))
+        actors = jax.tree.map(lambda *parts: jnp.concatenate(parts), *stacks, _repeated(state.model.actor, champions))
+        turn, trained = np.arange(sum(self._turns)), teams + learners
+        layout = np.where(turn < teams, turn // max(self.population, 1), turn)
+        starts = jax.random.split(start_key, (len(turn), self._seats))[layout]
+        env, played = Arena(envs.batch(), self._limit(envs), state.model.normaliser).record(
+            state.env,
+            actors,
+            starts,
+            play_key,
+            sampling=jnp.asarray((teams <= turn) & (turn < trained)),
+            resting=(turn >= trained) & ~testing,
+        )
         if population:
             population = population.scored(members, played.returns[:teams].mean(axis=1), _COMBINED[self.team_fitness])
-        return env, played, population
-
-    def _tested(
-        self, arena: Arena, env: EnvState, champion: Any, due: Array, key: PRNGKeyArray
-    ) -> tuple[EnvState, Scalar]:
-        """The champion's score on fresh episodes, which enter neither the replay nor the count of steps."""
-
-        def test() -> tuple[EnvState, Scalar]:
-            start_key, play_key = jax.random.split(key)
-            lone, starts = (
-                jax.tree.map(lambda part: part[None], champion),
-                jax.random.split(start_key, (1, self.episodes)),
-            )
-            after, played = arena.play(env, lone, starts, play_key)
-            return after, played.returns.mean()
-
-        return jax.lax.cond(due, test, lambda: (env, jnp.zeros(())))
+        return env, played.of(slice(trained)), played.of(slice(trained, None)), population
 
     def _limit(self, envs: Envs) -> int:
         return self.episode_steps or envs.spec.max_episode_steps or _ASSUMED_EPISODE_STEPS
 
     @property
     def _seats(self) -> int:
-        """The episodes that one team plays. Where each agent has its own population, teams are drawn for each."""
-        if not self.population:
-            return self.learner_episodes
-        return 1 if self.sharing == "none" else self.episodes
+        """The episodes in a turn. Where each agent has its own population, teams are drawn anew for every episode."""
+        return 1 if self.sharing == "none" and self.population else self.episodes
 
     @property
-    def _learner_turns(self) -> int:
-        return math.ceil(self.learner_episodes / self._seats) if self.learner else 0
+    def _turns(self) -> tuple[int, int, int]:
+        """Those of the members, of the learner and of the champion."""
+        each, learner = self.episodes // self._seats, math.ceil(self.learner_episodes / self._seats)
+        return self.population * each, learner if self.learner else 0, each if self.champion_every else 0
 
-    @property
-    def _episodes_a_generation(self) -> int:
-        return self.population * self.episodes + self._learner_turns * self._seats
+
+def _repeated(actor: TeamActor, count: int) -> TeamActor:
+    return jax.tree.map(lambda part: jnp.broadcast_to(part, (count, *part.shape)), actor)

@@ -69,11 +69,10 @@ class Rover(Env):
         # The bounds of (x, y) for points to the left, to the right, below and above.
         places = np.array([[(0, 0), (band, last)], [(far, 0), (last, last)], [(band + 1, 0), (far - 1, band)]])
         places = np.concatenate([places, [[(band + 1, far), (far - 1, last)]]])
-        rover_key, side_key, point_key = jax.random.split(key, 3)
-        kind = np.arange(self.num_points) % 3
-        bounds = jnp.asarray(places)[kind + (kind == 2) * jax.random.bernoulli(side_key, shape=kind.shape)]
-        points = jax.random.randint(point_key, (self.num_points, 2), bounds[:, 0], bounds[:, 1] + 1)
-        field = self.placed(jax.random.randint(rover_key, (count, 2), centre[0], centre[1] + 1), points)
+        draws, kind = jax.random.uniform(key, (count + self.num_points, 3)), np.arange(self.num_points) % 3
+        bounds = jnp.asarray(places)[kind + (kind == 2) * (draws[count:, 2] < 0.5)]
+        points = _whole_between(bounds[:, 0], bounds[:, 1], draws[count:, :2])
+        field = self.placed(_whole_between(*centre, draws[:count, :2]), points)
         return field, self.observe(field)
 
     @staticmethod
@@ -129,6 +128,10 @@ class Rover(Env):
         if self.variant == "dwell":
             return jnp.mean(jnp.minimum(field.visitors.sum(axis=0) / self.coupling, 1.0))
         return jnp.mean(~self._waiting(field))
+
+
+def _whole_between(low: Any, high: Any, uniform: Array) -> Array:
+    return low + jnp.floor(uniform * (high + 1 - low))
 
 
 def _require(name: str, value: Any, allowed: Any) -> None:
