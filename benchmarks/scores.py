@@ -27,7 +27,9 @@ class Row:
     sampling: bool = False
     env_kwargs: dict = dataclasses.field(default_factory=dict)
     enough: float | None = None
-    """Training stops once an evaluation, every 10,000 steps and on episodes of its own, returns this much."""
+    """Training stops once an evaluation, on episodes of its own, returns this much."""
+    eval_every: int = 10_000
+    eval_episodes: int = 20
 
 
 ROWS = {
@@ -68,6 +70,27 @@ ROWS["sac-circle"] = Row(
     LIMITED_SAC,
     sampling=True,
 )
+for algorithm in ("CMAES", "ARS"):
+    ROWS[f"{algorithm.lower()}-cartpole"] = Row(
+        algorithm, "CartPole-v1", 1_000_000, 3, "at least 475", enough=500, eval_every=50_000
+    )
+ROWS["ars-swimmer"] = Row(
+    "ARS", "Swimmer-v5", 2_000_000, 3, "at least 300", 20, enough=320, eval_every=100_000, eval_episodes=4
+)
+for algorithm in ("MADDPG", "MATD3"):
+    ROWS[f"{algorithm.lower()}-spread"] = Row(
+        algorithm,
+        "pettingzoo/mpe2.simple_spread_v4",
+        1_500_000,
+        3,
+        "at least -17.7",
+        200,
+        enough=-16.5,
+        eval_every=20_000,
+        eval_episodes=64,
+    )
+ROWS["merl-rover"] = Row("MERL", "surefoot/Rover", 2_000_000, 3, "at least 0.47", 1000)
+ROWS["evolution-rover"] = Row("MERL", "surefoot/Rover", 2_000_000, 3, "under 0.1", 1000, {"learner": None})
 
 
 def score(name, seed, folder):
@@ -76,13 +99,18 @@ def score(name, seed, folder):
     where = {"env_kwargs": row.env_kwargs, "workers": 0}
     checks = {"eval_episodes": 0}
     if row.enough is not None:
-        checks = {"eval_every": 10_000, "eval_episodes": 20, "callback": partial(stop_at, row.enough)}
+        checks = {"eval_every": row.eval_every, "eval_episodes": row.eval_episodes}
+        checks["callback"] = partial(stop_at, row.enough)
     run = sf.train(algorithm, row.env, steps=row.steps, seed=seed, out=out, progress=False, **where, **checks)
     found = sf.evaluate(
         run.policy, row.env, episodes=row.episodes, seed=1000 + seed, deterministic=not row.sampling, **where
     )
     result = found.mean_return, *found.mean_costs
-    print(f"  {name}, seed {seed}: {text(result)} after {run.steps:,} steps", file=sys.stderr, flush=True)
+    print(
+        f"  {name}, seed {seed}: {text(result)} after {run.steps:,} steps and {run.seconds:.0f} s",
+        file=sys.stderr,
+        flush=True,
+    )
     return result
 
 

@@ -20,6 +20,7 @@ FLAGS = {
     "trpo": TRPO,
     "cpo": f"{TRPO} --cost-limit 5",
     "ppo": "--batch-steps 2048 --epochs 4 --critic-epochs 4 --minibatch-size 512",
+    "ars": "--directions 8",
 }
 # algorithm, our environment, our steps, the peer, its environment, its steps, the target ratio
 ROWS = {
@@ -30,6 +31,7 @@ ROWS = {
     "ppo-cartpole": ("ppo", "CartPole-v1", 120_000, "sb3", "CartPole-v1", 32_768, 3),
     "ppo-hopper": ("ppo", "Hopper-v5", 50_000, "sb3", "Hopper-v5", 16_384, 2.5),
     "cpo-circle": ("cpo", "surefoot/PointCircle", 300_000, "trpo", "surefoot/PointCircle", 300_000, 0.5),
+    "ars-compiled": ("ars", "surefoot/CartPole", 5_000_000, "sb3", "CartPole-v1", 30_000, 100),
 }
 
 
@@ -41,9 +43,8 @@ def rate(command):
 
 
 def surefoot_command(algorithm, env, steps, scratch):
-    flags = (
-        f"{FLAGS[algorithm]} --steps {steps} --num-envs 16 --hidden-sizes 64,64 --eval-episodes 0 --overwrite --json"
-    )
+    layers = "" if algorithm == "ars" else "--hidden-sizes 64,64"
+    flags = f"{FLAGS[algorithm]} {layers} --steps {steps} --num-envs 16 --eval-episodes 0 --overwrite --json"
     return [sys.executable, "-m", "surefoot", "train", algorithm, env, *flags.split(), "--out", scratch]
 
 
@@ -55,7 +56,7 @@ def measure(name, args, scratch):
         theirs = surefoot_command(peer, peer_env, peer_steps, scratch)
     elif peer == "sb3":
         theirs = [args.sb3_python, PEERS / "sb3.py", algorithm, peer_env, peer_steps]
-        setups = ["", "--threads 1"] + (["--threads 1 --subprocess"] if "Hopper" in env else [])
+        setups = ["", "--threads 1"] + (["--threads 1 --subprocess"] if "Hopper" in env or algorithm == "ars" else [])
         setup = max(setups, key=lambda flags: rate(theirs + flags.split()))
     rounds = [(rate(ours), rate(theirs + setup.split())) for _ in range(args.rounds)]
     mine, its = (statistics.median(column) for column in zip(*rounds, strict=True))

@@ -1,14 +1,17 @@
-"""Stable-Baselines3's PPO and sb3-contrib's TRPO, timed. Prints one JSON object.
+"""Stable-Baselines3's PPO and sb3-contrib's TRPO and ARS, timed. Prints one JSON object.
 
-python benchmarks/peers/sb3.py {trpo,ppo} ENV STEPS [--cold] [--threads N] [--subprocess]
+python benchmarks/peers/sb3.py {trpo,ppo,ars} ENV STEPS [--cold] [--threads N] [--subprocess]
 """
 
 import argparse
 import json
+import os
 import time
+from functools import partial
 
 import torch
-from sb3_contrib import TRPO
+from sb3_contrib import ARS, TRPO
+from sb3_contrib.common.vec_env import AsyncEval
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv
@@ -17,6 +20,7 @@ COPIES = 16
 SETTINGS = {
     "trpo": (TRPO, {"n_steps": 4096 // COPIES, "cg_max_steps": 10, "n_critic_updates": 10, "batch_size": 128}),
     "ppo": (PPO, {"n_steps": 2048 // COPIES, "n_epochs": 4, "batch_size": 512}),
+    "ars": (ARS, {"n_delta": 8}),
 }
 
 
@@ -32,12 +36,20 @@ def main():
     if args.threads:
         torch.set_num_threads(args.threads)
     cls, settings = SETTINGS[args.algorithm]
-    env = make_vec_env(args.env, COPIES, seed=0, vec_env_cls=SubprocVecEnv if args.subprocess else None)
-    model = cls("MlpPolicy", env, seed=0, device="cpu", **settings)
-    if not args.cold:
+    options = {}
+    if cls is ARS:
+        # It plays one episode for each candidate, and shares candidates out over processes in a way of its own.
+        model = ARS("LinearPolicy", args.env, seed=0, device="cpu", **settings)
+        if args.subprocess:
+            options["async_eval"] = AsyncEval([partial(make_vec_env, args.env)] * os.cpu_count(), model.policy)
+            options["async_eval"].seed(0)  # Waits for the processes to start.
+    else:
+        env = make_vec_env(args.env, COPIES, seed=0, vec_env_cls=SubprocVecEnv if args.subprocess else None)
+        model = cls("MlpPolicy", env, seed=0, device="cpu", **settings)
+    if not args.cold and cls is not ARS:  # ARS has nothing to warm up, and closes its processes after learning.
         model.learn(1)
     before, started = model.num_timesteps, time.perf_counter()
-    model.learn(args.steps, reset_num_timesteps=False)
+    model.learn(args.steps, reset_num_timesteps=False, **options)
     print(json.dumps({"steps_per_second": (model.num_timesteps - before) / (time.perf_counter() - started)}))
     model.env.close()
 
