@@ -29,7 +29,9 @@ class Strategy:
             warnings.simplefilter("ignore")  # It warns of having nothing to plot with.
             self._cma = import_extra("cma", extra="cma", needed_by="CMAES")
         self._threads = import_extra("threadpoolctl", extra="cma", needed_by="CMAES").ThreadpoolController()
-        self._std, self._options = std, {"popsize": population, "CMA_diagonal": diagonal}
+        self._std = std
+        # Left to alleviate a bad condition, `cma` changes coordinates, and its mean is then no longer the weights.
+        self._options = {"popsize": population, "CMA_diagonal": diagonal, "conditioncov_alleviate": False}
         self._identity, self._told = b"", np.zeros((0, population), np.float32)
         self._search: Any = None
         self._asked: Any = None
