@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
 from surefoot.envs.env import Env, Outcome
-from surefoot.envs.masks import find_mask
+from surefoot.envs.masks import allows_nothing, find_mask
 from surefoot.envs.simulator import Agent, EnvSpec
 from surefoot.envs.spaces import Space
 from surefoot.envs.team import (
@@ -18,6 +18,7 @@ from surefoot.envs.team import (
     TEAM_REWARD_KEY,
     Team,
     agent_names,
+    blank,
     joint_spaces,
 )
 from surefoot.errors import SurefootError
@@ -36,7 +37,8 @@ class CompiledJointEnv(Env):
 
     def reset(self, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
         inner, observations = self._env.reset(key)
-        return self._joined(inner, observations, jnp.ones(len(self.agents), bool))
+        everyone = jnp.ones(len(self.agents), bool)
+        return self._joined(inner, observations, everyone, everyone)
 
     def step(self, state: PyTree, action: PyTree, key: PRNGKeyArray) -> tuple[PyTree, Outcome]:
         acted, returned = state[PRESENT], self._env.step(state["inner"], action, key)
@@ -46,25 +48,42 @@ class CompiledJointEnv(Env):
         rewards = jnp.where(acted, self._each(outcome.reward, "reward"), 0.0)
         terminated = acted & self._each(outcome.terminated, "terminated").astype(bool)
         present = acted & ~terminated & ~self._each(outcome.truncated, "truncated").astype(bool)
-        state, observation = self._joined(inner, outcome.observation, present)
+        state, observation = self._joined(inner, outcome.observation, acted, present)
         over, ended = ~present.any(), jnp.all(terminated == acted)
+        if isinstance(outcome.info.get(TEAM_REWARD_KEY), Mapping):
+            raise SurefootError(f"A team's info[{TEAM_REWARD_KEY!r}] must be one number, not a dict by agent.")
         info = {**outcome.info, OUTCOMES_KEY: jnp.stack([rewards, terminated])}
         return state, Outcome(observation, info.get(TEAM_REWARD_KEY, rewards.mean()), ended, over & ~ended, info)
 
     def action_mask(self, state: PyTree) -> PyTree:
         return state["mask"]
 
-    def _joined(self, inner: PyTree, observations: Any, present: Bool[Array, " agent"]) -> tuple[PyTree, PyTree]:
+    def _joined(
+        self, inner: PyTree, observations: Any, acted: Bool[Array, " agent"], present: Bool[Array, " agent"]
+    ) -> tuple[PyTree, PyTree]:
         team, given = self._team, self._env.action_mask(inner)
         self._require_everyone(observations, "observation")
-        team.require_dict(given or {}, "action mask")
-        found = {agent: (given or {}).get(agent, find_mask(observations[agent], {})) for agent in team.choosers}
+        given = {} if given is None else given
+        team.require_dict(given, "action mask")
+        found = {agent: given.get(agent, find_mask(observations[agent], {})) for agent in team.choosers}
         allowed = {agent: team.allowed(agent, mask, xp=jnp) for agent, mask in found.items()}
         # An agent that has left need not be allowed anything.
-        allowed = {agent: mask | ~(present[self.agents.index(agent)] | mask.any()) for agent, mask in allowed.items()}
+        for agent, own in allowed.items():
+            allowed[agent] = own | (~present[self.agents.index(agent)] & allows_nothing(own, team.actions[agent], jnp))
         mask = team.flat_mask(allowed, jnp) if any(mask is not None for mask in found.values()) else None
         state = {"inner": inner, PRESENT: present, "mask": mask}
-        return state, {AGENTS: observations, PRESENT: present, ALLOWED: allowed}
+        seen = {agent: self._shown(agent, observations[agent], acted[i]) for i, agent in enumerate(self.agents)}
+        return state, {AGENTS: seen, PRESENT: present, ALLOWED: allowed}
+
+    def _shown(self, agent: Agent, observation: PyTree, acted: Bool[Array, ""]) -> PyTree:
+        """After an agent's last step its observation is padding, which may be NaN, so a blank takes its place."""
+        space, parts = self._team.observations[agent], []
+        for leaf, part, zeros in zip(space.leaves, space.split(observation), space.split(blank(space)), strict=True):
+            given = jnp.asarray(part).astype(leaf.narrow_dtype)
+            if given.shape != leaf.shape:
+                raise leaf.wrong_shape(f"observation of {agent}", given.shape)
+            parts.append(jnp.where(acted, given, zeros.astype(leaf.narrow_dtype)))
+        return space.join(parts)
 
     def _each(self, value: Any, name: str) -> Array:
         """A number for each agent, from a dict by agent or from one number for all."""

@@ -30,7 +30,8 @@ def joint_spaces(observations: Mapping[Any, Any], actions: Mapping[Any, Any]) ->
 
     parts: dict[str, Any] = {AGENTS: spaces.Dict(dict(observations)), PRESENT: spaces.MultiBinary(len(actions))}
     sizes = {agent: mask_size(Space.of(space, f"{agent} action")) for agent, space in actions.items()}
-    if masks := {agent: spaces.MultiBinary(size) for agent, size in sizes.items() if size}:
+    masks: dict[Any, Any] = {agent: spaces.MultiBinary(size) for agent, size in sizes.items() if size}
+    if masks:
         parts[ALLOWED] = spaces.Dict(masks)
     return spaces.Dict(parts), spaces.Dict(dict(actions))
 
@@ -79,7 +80,7 @@ class Team:
     ) -> dict[str, Any]:
         """The joint observation. An agent with no observation gets a blank one, and with no mask may do anything."""
         seen = {
-            agent: observations[agent] if agent in observations else _blank(self.observations[agent], batch)
+            agent: observations[agent] if agent in observations else blank(self.observations[agent], batch)
             for agent in self.agents
         }
         allowed = {agent: self.allowed(agent, masks.get(agent), batch) for agent in self.choosers}
@@ -102,9 +103,11 @@ class Team:
         found = {agent: find_mask(observations[agent], {}) if mask is None else mask for agent, mask in given.items()}
         agent, first = next(iter(observations.items()))
         space = self.observations[agent]
-        batch = (
-            np.shape(space.split(first)[0])[:1] if np.ndim(space.split(first)[0]) > len(space.leaves[0].shape) else ()
-        )
+        try:
+            shape = np.shape(space.split(first)[0])
+        except ValueError:
+            shape = ()  # It is ragged, which is reported when it is read as an array.
+        batch = shape[:1] if len(shape) > len(space.leaves[0].shape) else ()
         present = np.broadcast_to([agent in observations for agent in self.agents], (*batch, len(self.agents)))
         return self.pack(observations, present, found, batch), any(mask is not None for mask in found.values())
 
@@ -148,7 +151,9 @@ def _leaves_under(space: Space, *path: Agent) -> tuple[int, ...]:
     return tuple(i for i, leaf in enumerate(space.leaves) if leaf.path[: len(path)] == path)
 
 
-def _blank(space: Space, batch: tuple[int, ...]) -> Any:
+def blank(space: Space, batch: tuple[int, ...] = ()) -> Any:
+    """The value nearest zero, which stands for an absent agent's observation."""
+
     def zeros(leaf: Leaf) -> np.ndarray:
         return np.clip(np.zeros((*batch, *leaf.shape), leaf.dtype), leaf.low, leaf.high)
 

@@ -62,7 +62,8 @@ class FunctionChooser:
         spec = self._spec
         seen = {agent: joint[AGENTS][agent] for agent, there in zip(spec.agents, joint[PRESENT], strict=True) if there}
         masks = {agent: mask.astype(bool) for agent, mask in joint.get(ALLOWED, {}).items() if agent in seen}
-        chosen = self._ask(seen, masks if spec.masked else None)
+        # An agent that joins later may bring the only masks, which the spec cannot know of.
+        chosen = self._ask(seen, masks if spec.masked or not all(mask.all() for mask in masks.values()) else None)
         team_of(spec).require_dict(chosen, "action")
         if missing := [agent for agent in seen if agent not in chosen]:
             raise SurefootError(

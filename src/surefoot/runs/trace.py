@@ -11,12 +11,16 @@ import numpy as np
 
 from surefoot.envs.simulator import EnvSpec, Records
 from surefoot.envs.spaces import Leaf
+from surefoot.envs.team import team_of
 from surefoot.experience.score import per_cost
 from surefoot.runs.files import writing
 
 
 class Trace(contextlib.AbstractContextManager["Trace"]):
-    """Each row has the observation that was acted on, the action and what came of it. Images are left out."""
+    """Each row has the observation that was acted on, the action and what came of it. Images are left out.
+
+    In a team, an absent agent's observation and action are empty.
+    """
 
     def __init__(self, path: Path, spec: EnvSpec) -> None:
         self._path, self._spec = path.absolute(), spec
@@ -34,17 +38,21 @@ class Trace(contextlib.AbstractContextManager["Trace"]):
         cut: bool,
     ) -> None:
         """Note a step of the copies that are `playing`. With `cut`, the evaluation ends their episodes here."""
-        seen = [
-            part for leaf, part in zip(self._spec.observations.leaves, observation, strict=True) if not leaf.is_image
-        ]
+        spec = self._spec
+        seen = [pair for pair in zip(spec.observations.leaves, observation, strict=True) if not pair[0].is_image]
+        # Each part, after the piece of its path that in a team names its agent.
+        parts = [(leaf.path[1:2], part) for leaf, part in seen]
+        parts += [(leaf.path[:1], part) for leaf, part in zip(spec.actions.leaves, action, strict=True)]
+        parts += [((), part) for part in (records.reward, records.agents[:, 0], records.costs)]
         for copy in np.flatnonzero(playing):
-            outcome = records.reward, records.agents[:, 0], records.costs
-            numbers = [number for part in (*seen, *action, *outcome) for number in part[copy].flat]
+            present = observation[team_of(spec).present_leaf][copy] if spec.agents else ()
+            absent = {(agent,) for agent, there in zip(spec.agents, present, strict=True) if not there}
+            cells = ["" if owner in absent else str(number) for owner, part in parts for number in part[copy].flat]
             flags = (
                 int(records.terminated[copy]),
                 int(records.truncated[copy] or (cut and not records.terminated[copy])),
             )
-            self._waiting[episodes[copy]].append([episodes[copy], step - 1, *map(str, numbers), *flags])
+            self._waiting[episodes[copy]].append([episodes[copy], step - 1, *cells, *flags])
 
     def end_wave(self) -> None:
         """Write the episodes that were played side by side, one after another."""

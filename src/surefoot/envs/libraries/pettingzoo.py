@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import sys
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -24,9 +25,12 @@ def source(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> S
         if not module.startswith(error.name or ""):
             raise SurefootError(f"pettingzoo/{name} needs the package {error.name}. Install it.") from None
         found = None
-    if not any(hasattr(found, maker) for maker in ("parallel_env", "env")):
+    except ImportError as error:
+        moved = " Then name it as in pettingzoo/mpe2.simple_spread_v4." if module.startswith("pettingzoo.mpe.") else ""
+        raise SurefootError(f"Cannot import pettingzoo/{name}: {error}{moved}") from None
+    if not any(callable(getattr(found, maker, None)) for maker in ("parallel_env", "env")):
         advice = "Name a module, as in pettingzoo/mpe2.simple_spread_v4; or any other as my_module:parallel_env."
-        known = pkgutil.iter_modules(importlib.import_module(parent).__path__) if parent in _PACKAGES else ()
+        known = pkgutil.iter_modules(getattr(sys.modules.get(parent), "__path__", []))
         advice = nearest(last, [info.name for info in known if "_v" in info.name], otherwise=advice)
         raise SurefootError(f"PettingZoo has no environment named {name!r}. {advice}")
     return FactorySource.probed(partial(_make, module, kwargs), log_info)

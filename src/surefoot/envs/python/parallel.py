@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.envs.masks import MASK_KEY, find_mask
+from surefoot.envs.masks import MASK_KEY, allows_nothing, find_mask
 from surefoot.envs.simulator import Agent, EnvSpec, one_number
 from surefoot.envs.spaces import Space
 from surefoot.envs.team import ALLOWED, OUTCOMES_KEY, TEAM_REWARD_KEY, Team, agent_names, joint_spaces
@@ -40,14 +40,17 @@ class JointEnv:
         spaces = Space.of(self.observation_space, "observation"), Space.of(self.action_space, "action")
         self._team = Team(EnvSpec(*spaces, agents=self.agents))
         self._acting: list[Agent] = []
+        self._gone: set[Agent] = set()
         self._masked: bool | None = None
+        self._has_mask: dict[Agent, bool] = {}
         self._has_team_reward: bool | None = None
 
     def reset(self, *, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
         observations, infos = _dicts(self._env.reset(seed=seed), "reset", "observations", "infos")
         if not self._env.agents:
             raise SurefootError("The environment has no agents after reset. Set its `agents` to those that act first.")
-        return self._joined(observations, infos, {})
+        self._acting, self._gone = [], set()
+        return self._joined(observations, infos)
 
     def step(self, action: Mapping[Agent, Any]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         acted = self._acting
@@ -60,33 +63,42 @@ class JointEnv:
         paid = [rewards.get(agent, 0.0) if agent in acted else 0.0 for agent in self.agents]
         terminated = [agent in acted and bool(ended.get(agent)) for agent in self.agents]
         outcomes = np.array([[_number(reward) for reward in paid], terminated], float)
-        gone = {agent for agent in acted if ended.get(agent) or cut.get(agent)}
+        # An environment may go on listing an agent that has ended.
+        self._gone = {agent for agent in self._env.agents if agent in self._gone or ended.get(agent) or cut.get(agent)}
         for agent in acted:
-            if agent not in observations and not ended.get(agent):
+            if observations.get(agent) is None and not ended.get(agent):
                 raise _no_observation(agent)
-        observation, info = self._joined(observations, infos, gone)
+        observation, info = self._joined(observations, infos)
         over, truncated = not self._acting, not all(ended.get(agent) for agent in acted)
         score = self._score(info.get(TEAM_REWARD_KEY), outcomes[0])
         return observation, score, over and not truncated, over and truncated, info | {OUTCOMES_KEY: outcomes}
 
-    def _joined(self, observations: Mapping[Agent, Any], infos: Mapping[Any, Any], gone: Any) -> tuple[Any, Any]:
-        self._acting = [agent for agent in self._env.agents if agent not in gone]
+    def _joined(self, observations: Mapping[Agent, Any], infos: Mapping[Any, Any]) -> tuple[Any, Any]:
+        acted, self._acting = self._acting, [agent for agent in self._env.agents if agent not in self._gone]
         self._team.require_dict(dict.fromkeys(self._acting), "list of agents")
-        masks = {}
+        # What the environment shows of anyone else is padding, which may be NaN.
+        seen = {agent: observations[agent] for agent in (*acted, *self._acting) if observations.get(agent) is not None}
         for agent in self._acting:
-            if agent not in observations:
+            if agent not in seen:
                 raise _no_observation(agent)
-            masks[agent] = find_mask(observations[agent], infos.get(agent) or {})
-        # An agent that was only cut off is valued at its last observation, so its mask still counts, if it allows any.
-        for agent in gone:
-            last = find_mask(observations.get(agent), infos.get(agent) or {})
-            if last is not None and self._team.allowed(agent, last).any():
-                masks[agent] = last
-        joint = self._team.pack(observations, [agent in self._acting for agent in self.agents], masks)
+        masks = {agent: self._mask(agent, seen[agent], infos) for agent in self._team.choosers if agent in seen}
+        joint = self._team.pack(seen, [agent in self._acting for agent in self.agents], masks)
         if self._masked is None:
-            self._masked = ALLOWED in joint and any(mask is not None for mask in masks.values())
+            self._masked = any(self._has_mask.values())
         info = self._merged(infos)
         return joint, info | {MASK_KEY: self._team.flat_mask(joint[ALLOWED])} if self._masked else info
+
+    def _mask(self, agent: Agent, observation: Any, infos: Mapping[Any, Any]) -> Any:
+        mask, team = find_mask(observation, infos.get(agent) or {}), self._team
+        if agent not in self._acting:
+            # One that was only cut off is valued at its last observation, so its mask counts, if it leaves a choice.
+            return None if allows_nothing(team.allowed(agent, mask), team.actions[agent]) else mask
+        if self._has_mask.setdefault(agent, mask is not None) != (mask is not None):
+            raise SurefootError(
+                f"The environment gives {agent!r} an action mask with some observations and not with others. Put it in "
+                "that agent's info from both reset and step, every time."
+            )
+        return mask
 
     def _merged(self, infos: Mapping[Any, Any]) -> dict[str, Any]:
         """Keys beside the agents' own, and the mean of each number that agents report."""

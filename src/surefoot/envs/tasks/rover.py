@@ -35,7 +35,8 @@ class Rover(Env):
     """A team earns the share of the points that `coupling` rovers were near at once. Each is paid for nearing one.
 
     `reward` is what a rover is paid: for being near a point (local), 10 within reach of one (global), both (mixed), or
-    the team's reward. Without `thrust` the speed is fixed, as in the authors' runs.
+    the team's reward. Without `thrust` the speed is fixed, as in the authors' runs. A sensor counts anything nearer
+    than 1 as at 1, so no reading exceeds 1.
     """
 
     max_episode_steps = _STEPS
