@@ -5,7 +5,7 @@ import dataclasses
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from surefoot.envs.batch import Episode, Transition, View
 from surefoot.envs.team import Group, Team
@@ -56,14 +56,23 @@ class AgentReplay(eqx.Module):
         )
 
     def draw(self, shape: tuple[int, int], *, by_reward: float, by_return: float, key: PRNGKeyArray) -> Picks:
-        """Minibatches with `shape[1]` rows of each agent in turn. One that has none yet borrows the others'."""
-        written = self.table.written
-        owner = jnp.arange(len(written)) // (len(written) // self.agents)
+        """Minibatches with `shape[1]` rows of each agent in turn. One that has none yet borrows another's."""
+        columns = jnp.arange(len(self.table.written)).reshape(self.agents, -1)
+        has_rows = self.table.written[columns].any(axis=1)
 
-        def one(agent: Array, key: PRNGKeyArray) -> Picks:
-            own = jnp.where(owner == agent, written, 0)
-            table = dataclasses.replace(self.table, written=jnp.where(own.any(), own, written))
-            return top_decile.draw(table, shape, by_reward=by_reward, by_return=by_return, key=key)[0]
+        def one(own: Array, key: PRNGKeyArray) -> Picks:
+            picks, _ = top_decile.draw(self._part(own), shape, by_reward=by_reward, by_return=by_return, key=key)
+            return Picks(picks.step, own[picks.copy])
 
-        picks = jax.vmap(one, out_axes=1)(jnp.arange(self.agents), jax.random.split(key, self.agents))
+        columns = jnp.where(has_rows[:, None], columns, columns[has_rows.argmax()])
+        picks = jax.vmap(one, out_axes=1)(columns, jax.random.split(key, self.agents))
         return jax.tree.map(lambda part: part.reshape(shape[0], -1), picks)
+
+    def _part(self, columns: Int[Array, " column"]) -> Replay:
+        """Those columns alone, to be read: ranking an agent's rows need not sort everyone's."""
+        table = self.table
+        steps, spans = (
+            dataclasses.replace(store, rows=jax.tree.map(lambda rows: rows[:, columns], store.rows))
+            for store in (table.steps, table.spans)
+        )
+        return Replay(steps, spans, table.written[columns], table.episodes[columns], table.spec)

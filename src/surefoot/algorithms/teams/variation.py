@@ -66,7 +66,7 @@ def _each_array(change: Callable[..., Array], key: PRNGKeyArray, genome: Any, *o
     keys = iter(jax.random.split(key, len(jax.tree.leaves(genome))))
 
     def one(path: Any, array: Array, *rest: Array) -> Array:
-        is_matrix = array.ndim > 1 and not jax.tree_util.keystr(path).endswith("bias")
+        is_matrix = array.ndim > 1 and not jax.tree_util.keystr(path, simple=True).endswith("bias")
         return change(is_matrix, next(keys), array, *rest)
 
     return jax.tree.map_with_path(one, genome, *others)
