@@ -6,6 +6,9 @@ from surefoot.algorithms.schedule import Decay
 from surefoot.networks.layers import Activation
 from surefoot.settings import About
 
+ActionPenalty = Annotated[
+    float, About("The weight of the actor's squared outputs, which keeps it from sticking at a bound.", at_least=0)
+]
 ActualizationWeight = Annotated[
     float, About("How far the actor also climbs a prediction of its whole episode's return. 0 is off.", at_least=0)
 ]

@@ -44,7 +44,9 @@ def subtractable_goals(observations: Space) -> tuple[int, int] | None:
         for i, leaf in enumerate(observations.leaves)
         if leaf.kind in ("Box", "MultiBinary") and not leaf.is_image
     }
-    return (numeric[DESIRED,], numeric[ACHIEVED,]) if {(DESIRED,), (ACHIEVED,)} <= numeric.keys() else None
+    if goal_refusal(observations) or not {(DESIRED,), (ACHIEVED,)} <= numeric.keys():
+        return None
+    return numeric[DESIRED,], numeric[ACHIEVED,]
 
 
 @dataclasses.dataclass(frozen=True)

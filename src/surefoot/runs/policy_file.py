@@ -115,6 +115,8 @@ def started_from(fresh: AbstractModel, start: Policy | Location) -> AbstractMode
     """`fresh`, with the weights and the normaliser of another policy. A critic that only one of them has is left."""
     family, spec, form, arrays, details = contents(start)
     check_spaces(spec, fresh.spec, "start_from")
+    if spec.agents != fresh.spec.agents:
+        raise SurefootError(f"start_from has its agents in the order {list(spec.agents)}. List possible_agents so too.")
     if family != _family_of(fresh):
         if (adopted := fresh.adopting(arrays, family)) is None:
             raise SurefootError(

@@ -16,7 +16,11 @@ SHARED = {"tau": 0.5, "learning_rate": 0.1, "critic_learning_rate": 0.1, "activa
 ACTUALIZED = {"actualization_weight": 1, "actualization_rate": 0.2, "actualization_scale": 10}
 CHANGES = [
     (sf.DDPG, {}, SHARED),
-    (sf.TD3, {"policy_delay": 1}, SHARED | {"policy_delay": 2, "target_noise": 0.01, "target_noise_clip": 0.01}),
+    (
+        sf.TD3,
+        {"policy_delay": 1},
+        SHARED | {"policy_delay": 2, "target_noise": 0.01, "target_noise_clip": 0.01, "action_penalty": 100},
+    ),
     (sf.TD3, {"policy_delay": 2, "delay_targets": True}, {"delay_targets": False}),
     (
         sf.TD3,

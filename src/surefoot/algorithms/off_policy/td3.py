@@ -49,6 +49,7 @@ class TD3(AbstractDeterministic):
     target_noise_clip: words.TargetNoiseClip = 0.5
     policy_delay: words.PolicyDelay = 2
     delay_targets: Annotated[bool, About("Move the critics' targets only when the actor moves.")] = True
+    action_penalty: words.ActionPenalty = 0.0
     actualization_weight: words.ActualizationWeight = 0.0
     actualization_rate: Annotated[
         float, About("With actualization, the share of the real return in its target.", above=0, at_most=1)
@@ -89,6 +90,8 @@ class TD3(AbstractDeterministic):
             distribution = actor(batch.observation)
             action = distribution.choosing(distribution.mode(), noise)
             worth = each_value(guides, batch.observation, action).min(axis=-1)
+            if self.action_penalty:
+                worth -= self.action_penalty * jnp.mean(distribution.centre**2, axis=-1)
             if learner.own:
                 worth += self.actualization_weight * learner.own.network(batch.observation, action)[:, 0]
             return jnp.mean(learner.penalty(batch.observation, action) + distribution.regulariser() - worth), {}

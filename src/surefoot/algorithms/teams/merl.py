@@ -84,9 +84,10 @@ class MERL(AbstractTeam):
     learner_episodes: Annotated[
         int, About("Noisy episodes that the learner plays in a generation.", at_least=1, at_most=10_000)
     ] = 50
-    gamma: words.Gamma = 0.9
-    n_step: words.NStep = 1
-    updates_per_step: words.UpdatesPerStep = 0.02
+    gamma: words.Gamma = 0.8
+    n_step: words.NStep = 2
+    updates_per_step: words.UpdatesPerStep = 0.06
+    schedule: words.ScheduleDecay = "linear"
     minibatch_size: Annotated[int, About("Each agent's steps in a minibatch.", at_least=1, at_most=2**20)] = 32
     replay_size: Annotated[int, About("Steps that are kept for each agent.", at_least=1, at_most=2**30)] = 100_000
     top_reward_share: words.TopRewardShare = 0.0
@@ -96,6 +97,7 @@ class MERL(AbstractTeam):
     target_noise: words.TargetNoise = 0.2
     target_noise_clip: words.TargetNoiseClip = 0.5
     policy_delay: words.PolicyDelay = 2
+    action_penalty: words.ActionPenalty = 0.05
     actualization_weight: words.ActualizationWeight = 0.0
     form: words.SACForm = "modern"
     initial_temperature: words.InitialTemperature = 1.0
@@ -111,6 +113,10 @@ class MERL(AbstractTeam):
                 f"population={self.population} for anything new. Raise it to {kept + 1}, or lower elites.",
                 "population",
             )
+        own = settings_of(MERL)
+        for name in sorted(own.keys() & (settings_of(TD3).keys() ^ settings_of(SAC).keys())):
+            if getattr(self, name) != own[name].default and not hasattr(self.method, name):
+                raise SettingError(f"learner={self.learner} has no use for {name}. Leave it out.", name)
         _ = self.method  # It checks its own settings.
 
     @property
@@ -178,7 +184,9 @@ class MERL(AbstractTeam):
             values["champion_return"], blank["champion_return"] = tested.returns.mean(), ~due
 
         champion: Any = population.champion if population else learner
-        normaliser = model.normaliser.including(steps.view.observation, steps.transition.valid)
+        # Members that have gone astray would set a scale on which the learner's own observations all look alike.
+        typical = played.of(slice(self._turns[0] if learner else 0, None)).notes
+        normaliser = model.normaliser.including(typical.view.observation, typical.transition.valid)
         model, total = (
             dataclasses.replace(model, actor=champion, normaliser=normaliser),
             state.steps + played.tally.steps,

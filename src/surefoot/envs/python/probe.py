@@ -13,6 +13,7 @@ from surefoot.envs.python.parallel import JointEnv, as_one
 from surefoot.envs.python.serial import check_shapes, five_values, missing_mask, two_values
 from surefoot.envs.simulator import COST_KEY, EnvSpec, one_number
 from surefoot.envs.spaces import Space
+from surefoot.envs.team import ALLOWED
 from surefoot.errors import SurefootError
 
 _TIMED_STEPS, _TIMED_SECONDS = 8, 0.05
@@ -41,7 +42,8 @@ def probe(env: Any, log_info: tuple[str, ...]) -> tuple[EnvSpec, float]:
     masked, durations = find_mask(observation, info) is not None, list[float]()
     while len(durations) < _TIMED_STEPS and sum(durations) < _TIMED_SECONDS:
         check_shapes(spec, observation)
-        action = actions.rows(mild_action(actions, find_mask(observation, info)))[0]
+        by_agent = observation.get(ALLOWED) if agents else None  # It has the masks of agents that join later too.
+        action = actions.rows(mild_action(actions, by_agent or find_mask(observation, info)))[0]
         started = time.perf_counter()
         returned = env.step(action)
         durations.append(time.perf_counter() - started)
