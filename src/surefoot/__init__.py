@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from surefoot.algorithms.evolution.ars import ARS
     from surefoot.algorithms.evolution.cmaes import CMAES
     from surefoot.algorithms.hindsight.htrpo import HTRPO
+    from surefoot.algorithms.meta.maml import MAML
+    from surefoot.algorithms.meta.varibad import VariBAD
     from surefoot.algorithms.off_policy.ddpg import DDPG
     from surefoot.algorithms.off_policy.sac import SAC
     from surefoot.algorithms.off_policy.td3 import TD3
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
     from surefoot.experience.score import Score
     from surefoot.maths.trust_region import LocalProblem, natural_gradient_step, trust_region_step
     from surefoot.networks.policy import Policy
+    from surefoot.runs.adaptation import Adaptation, adapt
     from surefoot.runs.evaluation import evaluate
     from surefoot.runs.loop import Update
     from surefoot.runs.policy_file import load, save
@@ -59,6 +62,8 @@ _HOMES = {
     "algorithms.evolution.ars": ["ARS"],
     "algorithms.evolution.cmaes": ["CMAES"],
     "algorithms.hindsight.htrpo": ["HTRPO"],
+    "algorithms.meta.maml": ["MAML"],
+    "algorithms.meta.varibad": ["VariBAD"],
     "algorithms.off_policy.ddpg": ["DDPG"],
     "algorithms.off_policy.sac": ["SAC"],
     "algorithms.off_policy.td3": ["TD3"],
@@ -83,6 +88,7 @@ _HOMES = {
     "experience.score": ["Score"],
     "maths.trust_region": ["LocalProblem", "natural_gradient_step", "trust_region_step"],
     "networks.policy": ["Policy"],
+    "runs.adaptation": ["Adaptation", "adapt"],
     "runs.evaluation": ["evaluate"],
     "runs.loop": ["Update"],
     "runs.policy_file": ["load", "save"],
@@ -91,12 +97,12 @@ _HOMES = {
 }
 
 __all__ = [
-    "A2C", "ARS", "CMAES", "CPO", "DDPG", "HTRPO", "MADDPG", "MATD3", "MERL", "NPG", "PPO", "SAC", "TD3", "TRPO", "VPG",
-    "AdamDirection", "AdamMultiplier", "Algorithm", "Env", "ExplicitFisher",
+    "A2C", "ARS", "CMAES", "CPO", "DDPG", "HTRPO", "MADDPG", "MAML", "MATD3", "MERL", "NPG", "PPO", "SAC", "TD3",
+    "TRPO", "VPG", "AdamDirection", "AdamMultiplier", "Adaptation", "Algorithm", "Env", "ExplicitFisher",
     "HessianNoise", "LocalProblem", "NaturalGradient", "NormalisedGradient", "Outcome", "PIDMultiplier",
     "PPOLagrangian", "Policy", "ProjectedMultiplier", "Run", "Score", "SoftplusMultiplier", "StepRule", "SurefootError",
-    "TRPOLagrangian", "TrustRegion", "Update", "evaluate", "load", "natural_gradient_step", "resume", "save", "train",
-    "trust_region_step",
+    "TRPOLagrangian", "TrustRegion", "Update", "VariBAD", "adapt", "evaluate", "load", "natural_gradient_step",
+    "resume", "save", "train", "trust_region_step",
 ]  # fmt: skip
 
 

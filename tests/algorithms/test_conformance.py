@@ -40,6 +40,10 @@ ALGORITHMS = {
     "maddpg": sf.MADDPG(**REPLAY),
     "matd3": sf.MATD3(**REPLAY, sharing="none"),
     "merl": sf.MERL(**TEAMS, population=3, elites=1, episodes=8, learner_episodes=80, episode_steps=8),
+    "maml": sf.MAML(tasks=2, episodes=24, episode_steps=8, hidden_sizes=(16,), max_kl=0.02, fisher_fraction=1),
+    "varibad": sf.VariBAD(
+        episode_steps=8, hidden_sizes=(16,), memory_size=8, learning_rate=0.003, warmup_steps=256, replay_size=900
+    ),
     "own": AWR(batch_steps=256),
 }
 

@@ -35,6 +35,9 @@ class Evaluate(Protocol):
 
     def __call__(self, policy: Policy, episodes: int | None = None, *, stream: str = "") -> Score: ...
 
+    def adapted(self, policy: Policy) -> Score:
+        """The same with a new task in place of each episode, once the policy has adapted as it was taught to."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Judgement:
@@ -52,6 +55,8 @@ class Algorithm(Settings):
 
     for_teams: ClassVar[bool] = False
     """Whether it trains a team of agents, and not one."""
+    for_tasks: ClassVar[bool] = False
+    """Whether it needs a family of tasks."""
 
     @abc.abstractmethod
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> Any:

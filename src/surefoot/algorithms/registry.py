@@ -3,6 +3,7 @@
 from typing import Any
 
 from surefoot import own_code
+from surefoot.envs.family import TWO_METHODS
 from surefoot.errors import SurefootError, nearest
 
 ALGORITHMS = {
@@ -23,6 +24,8 @@ ALGORITHMS = {
     "maddpg": "surefoot.algorithms.teams.maddpg:MADDPG",
     "matd3": "surefoot.algorithms.teams.matd3:MATD3",
     "merl": "surefoot.algorithms.teams.merl:MERL",
+    "maml": "surefoot.algorithms.meta.maml:MAML",
+    "varibad": "surefoot.algorithms.meta.varibad:VariBAD",
 }
 
 
@@ -46,8 +49,9 @@ def require_fit(algorithm: Any, spec: Any) -> None:
     """Refuse an environment that an algorithm cannot serve, with the names of those that can."""
     if reason := misfit(algorithm, spec):
         able = [cls.__name__ for cls in map(shipped, ALGORITHMS) if not misfit(cls, spec)]
-        others = f" These can take it as it is: {', '.join(able)}." if able else ""
-        raise SurefootError(f"{type(algorithm).__name__} {reason}{others}")
+        others = f"These can take it as it is: {', '.join(able)}." if able else ""
+        gap = "" if reason.endswith("\n") else " "
+        raise SurefootError(f"{type(algorithm).__name__} {reason}{gap}{others}".rstrip())
 
 
 def misfit(algorithm: Any, spec: Any) -> str | None:
@@ -56,6 +60,8 @@ def misfit(algorithm: Any, spec: Any) -> str | None:
         return f"trains one agent, but this environment is a team of {len(spec.agents)}."
     if algorithm.for_teams and not spec.agents:
         return "trains a team, but this environment has a single agent."
+    if algorithm.for_tasks and spec.tasks is None:
+        return f"learns from a family of tasks, but this environment has none. {TWO_METHODS}\n"
     return algorithm.refusal(spec)
 
 

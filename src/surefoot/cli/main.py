@@ -13,6 +13,7 @@ COMMANDS = {
     "train": ("surefoot.cli.train", "Train a policy."),
     "resume": ("surefoot.cli.resume", "Carry on with a run, or extend it."),
     "eval": ("surefoot.cli.evaluate", "Score a policy on fresh episodes."),
+    "adapt": ("surefoot.cli.adapt", "Adapt a policy to new tasks, by gradient steps."),
     "list": ("surefoot.cli.listing", "Show the algorithms and environments."),
 }
 """Each module has `run(words) -> Report`."""

@@ -10,6 +10,7 @@ from typing import Any
 from surefoot.cli import again
 from surefoot.cli.saved_run import SavedRun
 from surefoot.experience.score import Score
+from surefoot.networks.meta_model import MetaModel
 from surefoot.runs.trainer import Run
 from surefoot.settings import plain
 
@@ -32,7 +33,8 @@ def of_run(run: Run) -> Report:
     elif run.score:
         lines.append(score_text(run.score))
     if run.out:
-        lines += [f"Saved in {run.out}. Next:", *(f"  {command}" for command in _next_commands(run.out, run.steps))]
+        commands = _next_commands(run.out, run.steps, adapts=isinstance(run.policy.model, MetaModel))
+        lines += [f"Saved in {run.out}. Next:", *(f"  {command}" for command in commands)]
     data = {"steps": run.steps, "seconds": run.seconds, "steps_per_second": run.steps_per_second, "out": run.out}
     verdict = {"verdict": run.verdict.to_json()} if run.verdict else {}
     return Report("\n".join(lines), data | {"eval": run.score and score_data(run.score)} | verdict)
@@ -45,12 +47,17 @@ def score_text(score: Score) -> str:
     if score.success_rate is not None:
         facts.append(f"success {score.success_rate:.0%}")
     facts += [f"{agent} {returns.mean():.4g}" for agent, returns in score.agent_returns.items()]
-    episodes = f"{score.episodes:,} episode{'s' * (score.episodes != 1)}"
+    if score.episode_returns is not None and score.episode_returns.shape[1] > 1:
+        facts.append(f"by episode {', '.join(f'{mean:.4g}' for mean in score.episode_returns.mean(axis=0))}")
+    episodes = (
+        f"{score.episodes:,} {score.unit}{'s' * (score.episodes != 1)}{', after adapting' * (score.unit == 'task')}"
+    )
     return f"{'; '.join(facts)} over {episodes} (mean length {score.lengths.mean():,.1f})."
 
 
 def score_data(score: Score) -> dict[str, Any]:
     by_agent = {str(agent): returns.mean() for agent, returns in score.agent_returns.items()}
+    by_episode = {} if score.episode_returns is None else {"episode_returns": score.episode_returns.mean(axis=0)}
     return {
         "mean_return": score.mean_return,
         "mean_costs": score.mean_costs,
@@ -58,17 +65,18 @@ def score_data(score: Score) -> dict[str, Any]:
         "episodes": score.episodes,
         "mean_length": score.lengths.mean(),
         "returns": score.returns,
-    } | ({"agent_returns": by_agent} if by_agent else {})
+    } | ({"agent_returns": by_agent} if by_agent else by_episode)
 
 
-def _next_commands(out: Path, steps: int) -> list[str]:
+def _next_commands(out: Path, steps: int, *, adapts: bool) -> list[str]:
     saved = SavedRun.from_checkpoint(out)
     encoder = {"encoder": saved.record["encoder"]} if saved.record.get("encoder") else {}
     longer = ["--steps", str(2 * steps)]
     if saved.record.get("schedule", "constant") != "constant":
         longer += ["--horizon", str(2 * steps)]
+    scoring = ["adapt", str(out)] if adapts else ["eval", str(out), "--episodes", "100"]
     return [
-        again.completed(["eval", str(out), "--episodes", "100"], saved.scene().needed() | encoder),
+        again.completed(scoring, saved.scene().needed() | encoder),
         again.completed(["resume", str(out), *longer], saved.needed_to_resume()),
     ]
 

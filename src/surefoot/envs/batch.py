@@ -22,6 +22,8 @@ class View(eqx.Module):
 
     observation: Leaves
     mask: Bool[Array, "copy choice"] | None
+    hints: Float[Array, "copy hint"] | None = None
+    """In a task family, as its `TaskSpec` lays them out."""
 
 
 class Episode(eqx.Module):
@@ -96,7 +98,9 @@ class EnvState(eqx.Module):
 class Copies(Protocol):
     """An adapter: it settles one kind of environment's autoreset convention."""
 
-    def reset(self, inner: PyTree | None, chosen: Array, key: PRNGKeyArray) -> tuple[PyTree, View]:
+    def reset(
+        self, inner: PyTree | None, chosen: Array, key: PRNGKeyArray, tasks: Array | None = None
+    ) -> tuple[PyTree, View]:
         """Start episodes in the chosen copies; the view of the others is not read. `inner` is None at first."""
 
     def step(
@@ -121,9 +125,14 @@ class Batch:
         faults = Faults.none(self.size).after(self.spec, steps, observation=view.observation, mask=view.mask)
         return EnvState(inner, view, self._no_episode(), steps, faults, self.name)
 
-    def restart(self, state: EnvState, chosen: Bool[Array, " copy"], key: PRNGKeyArray) -> EnvState:
-        """Abandon the episodes of the chosen copies, and start new ones from `key`, or from a key for each copy."""
-        inner, view = self.copies.reset(state.inner, chosen, key)
+    def restart(
+        self, state: EnvState, chosen: Bool[Array, " copy"], key: PRNGKeyArray, tasks: Int[Array, " copy"] | None = None
+    ) -> EnvState:
+        """Abandon the episodes of the chosen copies, and start new ones from `key`, or from a key for each copy.
+
+        In a family, each keeps the task whose number is in `tasks`; without those, every episode has a new one.
+        """
+        inner, view = self.copies.reset(state.inner, chosen, key, tasks)
         view, episode = trees.select(chosen, (view, self._no_episode()), (state.view, state.episode))
         faults = state.faults.after(self.spec, state.steps, observation=view.observation, mask=view.mask)
         return EnvState(inner, view, episode, state.steps, faults, self.name)

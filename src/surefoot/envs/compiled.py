@@ -1,7 +1,7 @@
 """The adapter for environments written in JAX."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,8 +12,10 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from surefoot import trees
 from surefoot.envs.batch import Leaves, Result, View
+from surefoot.envs.compiled_family import CompiledFamily
 from surefoot.envs.compiled_team import CompiledJointEnv
-from surefoot.envs.env import Env, Outcome
+from surefoot.envs.env import Env, Outcome, checked_step
+from surefoot.envs.family import seed_and_task
 from surefoot.envs.masks import MASK_KEY, find_mask, flatten_mask
 from surefoot.envs.python.referee import no_reward_function, reads_info
 from surefoot.envs.simulator import COST_KEY, EnvSpec, Records
@@ -43,7 +45,8 @@ def read_spec(env: Env, log_info: tuple[str, ...]) -> EnvSpec:
             "Give it a method action_mask(state) instead."
         )
     num_costs = sum(part.size for part in jax.tree.leaves(info.get(COST_KEY)))
-    return dataclasses.replace(spec, masked=mask is not None, num_costs=num_costs)
+    tasks = env.tasks if isinstance(env, CompiledFamily) else None
+    return dataclasses.replace(spec, masked=mask is not None, num_costs=num_costs, tasks=tasks)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,8 +57,10 @@ class CompiledCopies:
     spec: EnvSpec
     size: int
 
-    def reset(self, inner: PyTree | None, chosen: Array, key: PRNGKeyArray) -> tuple[PyTree, View]:
-        fresh, view = self.start(key if key.ndim else jax.random.split(key, self.size))
+    def reset(
+        self, inner: PyTree | None, chosen: Array, key: PRNGKeyArray, tasks: Array | None = None
+    ) -> tuple[PyTree, View]:
+        fresh, view = self.start(key if key.ndim else jax.random.split(key, self.size), tasks)
         return fresh if inner is None else trees.select(chosen, fresh, inner), view
 
     def step(
@@ -67,20 +72,23 @@ class CompiledCopies:
         ended = result.valid & (result.terminated | result.truncated)
 
         def restart() -> tuple[PyTree, View]:
-            fresh = self.start(jax.random.split(jax.random.fold_in(key, 1), self.size))
+            fresh = self.following(moved, jax.random.split(jax.random.fold_in(key, 1), self.size))
             return trees.select(ended, fresh, (moved, view))
 
         inner, shown = jax.lax.cond(ended.any(), restart, lambda: (moved, view))
         return inner, shown, result
 
-    def start(self, keys: PRNGKeyArray) -> tuple[PyTree, View]:
-        """A new episode from each key."""
+    def start(self, keys: PRNGKeyArray, tasks: Array | None = None) -> tuple[PyTree, View]:
+        """A new episode from each key, and in a family perhaps of a numbered task."""
+        if tasks is not None and isinstance(self.env, CompiledFamily):
+            return self._started(self.env.begin, tasks, keys)
+        return self._started(self.env.reset, keys)
 
-        def one(key: PRNGKeyArray) -> tuple[PyTree, View]:
-            state, observation = self.env.reset(key)
-            return {"state": state, "elapsed": jnp.int32(0)}, self._view(state, observation)
-
-        return jax.vmap(one)(keys)
+    def following(self, inner: PyTree, keys: PRNGKeyArray) -> tuple[PyTree, View]:
+        """The episode that comes after each copy's present one."""
+        if isinstance(self.env, CompiledFamily):
+            return self._started(self.env.next_episode, inner["state"], keys)
+        return self.start(keys)
 
     def advance(self, inner: PyTree, action: Leaves, keys: PRNGKeyArray) -> tuple[PyTree, View, Result]:
         """One step of each copy, with no reset."""
@@ -111,6 +119,13 @@ class CompiledCopies:
 
         return jax.vmap(one)(inner, action, keys)
 
+    def _started(self, reset: Callable[..., tuple[PyTree, PyTree]], *columns: PyTree) -> tuple[PyTree, View]:
+        def one(*arguments: PyTree) -> tuple[PyTree, View]:
+            state, observation = reset(*arguments)
+            return {"state": state, "elapsed": jnp.int32(0)}, self._view(state, observation)
+
+        return jax.vmap(one)(*columns)
+
     def _view(self, state: PyTree, observation: PyTree) -> View:
         space, leaves = self.spec.observations, []
         for leaf, part in zip(space.leaves, space.split(observation), strict=True):
@@ -118,7 +133,8 @@ class CompiledCopies:
             if leaves[-1].shape != leaf.shape:
                 raise leaf.wrong_shape("observation", leaves[-1].shape)
         mask = _mask_of(self.env, state, observation)
-        return View(tuple(leaves), None if mask is None else flatten_mask(mask, self.spec.actions, xp=jnp))
+        hints = self.env.hints(state) if isinstance(self.env, CompiledFamily) and self.spec.hint_size else None
+        return View(tuple(leaves), None if mask is None else flatten_mask(mask, self.spec.actions, xp=jnp), hints)
 
 
 class CompiledSimulator:
@@ -132,7 +148,8 @@ class CompiledSimulator:
 
     def reset(self, seeds: Sequence[int | None]) -> None:
         chosen = np.array([seed is not None for seed in seeds])
-        fresh = self._start(np.array([seed or 0 for seed in seeds], np.uint32))
+        own, tasks = zip(*(seed_and_task(int(seed or 0)) for seed in seeds), strict=True)
+        fresh = self._start(np.array(own, np.uint32), np.array(tasks, np.int32))
         self._show(fresh if chosen.all() else trees.select(chosen, fresh, self._carry))
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
@@ -153,6 +170,8 @@ class CompiledSimulator:
             column[...] = part
         if view.mask is not None:
             self.records.mask[...] = view.mask
+        if view.hints is not None:
+            self.records.hints[...] = view.hints
 
 
 class CompiledReferee:
@@ -180,16 +199,17 @@ class CompiledReferee:
         """It holds nothing."""
 
 
-def _start(copies: CompiledCopies, seeds: Array) -> PyTree:
+def _start(copies: CompiledCopies, seeds: Array, tasks: Array) -> PyTree:
     keys = jax.vmap(lambda seed: jax.random.split(jax.random.key(seed)), out_axes=1)(seeds)
-    return *copies.start(keys[0]), keys[1]
+    return *copies.start(keys[0], tasks), keys[1]
 
 
 def _advance(copies: CompiledCopies, carry: PyTree, action: Leaves, active: Array) -> tuple[PyTree, Result]:
     inner, _, keys = carry
     keys, step_keys, reset_keys = jax.vmap(partial(jax.random.split, num=3), out_axes=1)(keys)
     inner, view, result = copies.advance(inner, action, step_keys)
-    inner, view = trees.select(result.terminated | result.truncated, copies.start(reset_keys), (inner, view))
+    ended = result.terminated | result.truncated
+    inner, view = trees.select(ended, copies.following(inner, reset_keys), (inner, view))
     return trees.select(active, (inner, view, keys), carry), result._replace(valid=active)
 
 
@@ -198,12 +218,7 @@ def _step(env: Env, actions: Space, state: PyTree, action: Leaves, key: PRNGKeyA
         (part if leaf.is_float or leaf.is_choice else jnp.rint(part)).astype(jax.dtypes.canonicalize_dtype(leaf.dtype))
         for leaf, part in zip(actions.leaves, action, strict=True)
     ]
-    returned = env.step(state, actions.join(typed), key)
-    if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Outcome)):
-        raise SurefootError(
-            f"{type(env).__name__}.step must return (state, surefoot.Outcome(observation, reward, terminated))."
-        )
-    return returned
+    return checked_step(env, state, actions.join(typed), key)
 
 
 def _mask_of(env: Env, state: PyTree, observation: PyTree) -> PyTree:

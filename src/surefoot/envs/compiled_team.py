@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
-from surefoot.envs.env import Env, Outcome
+from surefoot.envs.env import Env, Outcome, checked_step
 from surefoot.envs.masks import allows_nothing, find_mask
 from surefoot.envs.simulator import Agent, EnvSpec
 from surefoot.envs.spaces import Space
@@ -41,10 +41,7 @@ class CompiledJointEnv(Env):
         return self._joined(inner, observations, everyone, everyone)
 
     def step(self, state: PyTree, action: PyTree, key: PRNGKeyArray) -> tuple[PyTree, Outcome]:
-        acted, returned = state[PRESENT], self._env.step(state["inner"], action, key)
-        if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Outcome)):
-            raise SurefootError(f"{type(self._env).__name__}.step must return (state, surefoot.Outcome(...)).")
-        inner, outcome = returned
+        acted, (inner, outcome) = state[PRESENT], checked_step(self._env, state["inner"], action, key)
         rewards = jnp.where(acted, self._each(outcome.reward, "reward"), 0.0)
         terminated = acted & self._each(outcome.terminated, "terminated").astype(bool)
         present = acted & ~terminated & ~self._each(outcome.truncated, "truncated").astype(bool)

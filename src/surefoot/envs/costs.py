@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray, PyTree
 
+from surefoot.envs.compiled_family import CompiledFamily
 from surefoot.envs.env import Env, Outcome
 from surefoot.envs.python.costed import Costed, CostFunction, answer, make_costed
 from surefoot.envs.simulator import COST_KEY
@@ -24,7 +25,8 @@ def with_cost(source: Source, cost: CostFunction | None) -> Source:
     _check_signature(cost)
     log_info = source.spec.log_info
     if isinstance(source, CompiledSource):
-        return CompiledSource(_CostedEnv(source.env, source.spec.observations, cost), log_info)
+        env, dress = source.env, partial(_CostedEnv, observations=source.spec.observations, cost=cost)
+        return CompiledSource(env.dressed(dress) if isinstance(env, CompiledFamily) else dress(env), log_info)
     if isinstance(source, InstanceSource):
         return InstanceSource(Costed(source.env, cost), log_info)
     if isinstance(source, FactorySource) and source.python is None:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
 
+from surefoot.errors import SurefootError
+
 
 class Outcome(NamedTuple):
     """What one step gives. `info` may hold "cost", "is_success" and numbers to log, the same keys at every step."""
@@ -22,6 +24,7 @@ class Env(abc.ABC):
 
     Set `observation_space` and `action_space` to Gymnasium spaces. The state is any tree of arrays. A goal environment
     also has `compute_reward(achieved_goal, desired_goal, info)` and perhaps `compute_terminated`, for a single pair.
+    A task family also has `sample_task(key)` and `set_task(task)`.
     """
 
     observation_space: Any
@@ -43,3 +46,12 @@ class Env(abc.ABC):
     def action_mask(self, state: PyTree) -> PyTree:
         """Which actions `state` allows, or None where the environment has no masks."""
         return None
+
+
+def checked_step(env: Env, state: PyTree, action: PyTree, key: PRNGKeyArray) -> tuple[PyTree, Outcome]:
+    returned = env.step(state, action, key)
+    if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Outcome)):
+        raise SurefootError(
+            f"{type(env).__name__}.step must return (state, surefoot.Outcome(observation, reward, terminated))."
+        )
+    return returned

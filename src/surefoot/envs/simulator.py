@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from surefoot.envs.family import TaskSpec
 from surefoot.envs.masks import mask_size
 from surefoot.envs.spaces import Space
 from surefoot.errors import SurefootError
@@ -30,6 +31,12 @@ class EnvSpec:
     log_info: tuple[str, ...] = ()
     agents: tuple[Agent, ...] = ()
     """A team's agents. Its spaces are then joint ones, as `envs/team.py` lays them out."""
+    tasks: TaskSpec | None = None
+    """Where the environment is a family of tasks."""
+
+    @property
+    def hint_size(self) -> int:
+        return self.tasks.hint_size if self.tasks else 0
 
     @property
     def extras(self) -> tuple[str, ...]:
@@ -43,13 +50,15 @@ class EnvSpec:
     def from_json(data: dict[str, Any]) -> EnvSpec:
         spaces = {role: Space.from_json(data[role]) for role in ("observations", "actions")}
         lists = {name: tuple(data.get(name, ())) for name in ("log_info", "agents")}
-        return EnvSpec(**{**data, **spaces, **lists})
+        tasks = data.get("tasks") and TaskSpec(**data["tasks"])
+        return EnvSpec(**{**data, **spaces, **lists, "tasks": tasks})
 
 
 class Records:
     """The latest step of each copy, as named views of one block of memory that is overwritten in place.
 
-    `observation` (a list of leaves) and `mask` are for the next action. `successor` is the true next observation,
+    `observation` (a list of leaves), `mask` and `hints` are for the next action.
+    `successor` is the true next observation,
     which differs at an episode's end. A row that is not `valid` is no transition. `agents` has each agent's reward, and
     then whether it terminated. With `exact`, numbers keep the environment's own precision;
     otherwise they are narrowed for compiled code.
@@ -64,6 +73,7 @@ class Records:
             ("costs", number, (spec.num_costs,)),
             ("extras", number, (len(spec.extras),)),
             ("agents", number, (2, len(spec.agents))),
+            ("hints", number, (spec.hint_size,)),
             ("mask", bool, (mask_size(spec.actions) if spec.masked else 0,)),
             *((flag, bool) for flag in ("terminated", "truncated", "valid")),
         ]
@@ -72,7 +82,7 @@ class Records:
         self.observation = [self.table[f"observation{i}"] for i in range(len(leaves))]
         self.successor = [self.table[f"successor{i}"] for i in range(len(leaves))]
         self.reward, self.costs, self.extras, self.mask = (self.table[n] for n in ("reward", "costs", "extras", "mask"))
-        self.agents = self.table["agents"]
+        self.agents, self.hints = self.table["agents"], self.table["hints"]
         self.terminated, self.truncated, self.valid = (self.table[n] for n in ("terminated", "truncated", "valid"))
 
 
@@ -82,7 +92,10 @@ class Simulator(Protocol):
     records: Records
 
     def reset(self, seeds: Sequence[int | None]) -> None:
-        """Start an episode from its seed in each copy. A copy whose seed is None carries on."""
+        """Start an episode from its seed in each copy. A copy whose seed is None carries on.
+
+        In a task family, a seed may come from `seed_with_task`.
+        """
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
         """Step the active copies with a batch of each action leaf. The others keep their observation, and are not

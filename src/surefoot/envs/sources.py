@@ -7,8 +7,10 @@ from functools import partial
 from typing import Any, Protocol
 
 from surefoot.envs.compiled import CompiledCopies, CompiledReferee, CompiledSimulator, read_spec
+from surefoot.envs.compiled_family import CompiledFamily
 from surefoot.envs.compiled_team import CompiledJointEnv
 from surefoot.envs.env import Env
+from surefoot.envs.family import is_family
 from surefoot.envs.python.pool import Launch, PooledCopies, RemoteReferee
 from surefoot.envs.python.probe import probe
 from surefoot.envs.python.referee import LocalReferee, Referee
@@ -62,8 +64,11 @@ class CompiledSource:
     can_pause = True
 
     def __init__(self, env: Env, log_info: tuple[str, ...]) -> None:
-        self.env = CompiledJointEnv(env) if env.possible_agents else env
-        self.spec = read_spec(self.env, log_info)
+        if env.possible_agents:
+            env = CompiledJointEnv(env)
+        elif is_family(lambda name: getattr(env, name, None)):
+            env = CompiledFamily(env)
+        self.env, self.spec = env, read_spec(env, log_info)
 
     def copies(self, size: int) -> CompiledCopies:
         return CompiledCopies(self.env, self.spec, size)
@@ -100,7 +105,7 @@ class FactorySource:
     can_pause = True
 
     def __init__(self, factory: Callable[[], Any], spec: EnvSpec, step_seconds: float, python: str | None) -> None:
-        self.factory, self.spec, self._step_seconds, self.python = factory, spec, step_seconds, python
+        self.factory, self.spec, self.step_seconds, self.python = factory, spec, step_seconds, python
 
     @staticmethod
     def probed(factory: Callable[[], Any], log_info: tuple[str, ...]) -> "FactorySource":
@@ -132,8 +137,8 @@ class FactorySource:
         return SerialCopies(make_copies(self.factory, size), self.spec, exact=exact)
 
     def _useful_processes(self, need: Need) -> int:
-        slow = need.size * self._step_seconds >= _WORTHWHILE_STEP_SECONDS
-        long = need.steps * self._step_seconds >= _WORTHWHILE_TOTAL_SECONDS
+        slow = need.size * self.step_seconds >= _WORTHWHILE_STEP_SECONDS
+        long = need.steps * self.step_seconds >= _WORTHWHILE_TOTAL_SECONDS
         return usable_cores() if slow and long else 1
 
 

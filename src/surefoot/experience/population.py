@@ -1,4 +1,4 @@
-"""Playing whole episodes with many actors at once. Every evolutionary method is scored here."""
+"""Playing whole episodes with many actors at once. Every evolutionary method is scored here, and MAML collects here."""
 
 import dataclasses
 import math
@@ -71,12 +71,14 @@ class Arena:
         *,
         sampling: Bool[Array, " member"] | bool = False,
         resting: Bool[Array, " member"] | bool = False,
+        tasks: Int[Array, " member"] | None = None,
         watch: Watch = lambda notes, _: notes,
         blank_notes: PyTree = None,
     ) -> tuple[EnvState, Played]:
         """Each of the stacked `actors` plays an episode from each of its `starts`, which are shaped (member, episode).
 
         Equal keys give equal starts. Members act greedily unless they are `sampling`, and those `resting` do not play.
+        In a family, `tasks` has the number of each member's task.
         """
         seating = _Seating(len(starts), starts.shape[1], self.batch.size)
         blank = jax.tree.map(lambda part: jnp.broadcast_to(part, (self.batch.size, *part.shape)), blank_notes)
@@ -85,8 +87,9 @@ class Arena:
             members, episodes, wanted, key = plan
             seated = actors if seating.in_order else jax.tree.map(lambda stack: stack[members], actors)
             samples = sampling if isinstance(sampling, bool) else sampling[members]
-            wanted &= ~jnp.broadcast_to(resting, len(starts))[episodes // starts.shape[1]]
-            env = self.batch.restart(env, wanted, starts.ravel()[episodes])
+            owners = episodes // starts.shape[1]
+            wanted &= ~jnp.broadcast_to(resting, len(starts))[owners]
+            env = self.batch.restart(env, wanted, starts.ravel()[episodes], None if tasks is None else tasks[owners])
             return self._wave(env, seated, seating, samples, wanted, key, watch, blank)
 
         env, waves = jax.lax.scan(wave, env, (*seating.plan(), jax.random.split(key, seating.waves)))

@@ -19,6 +19,10 @@ class Score:
     """How many episodes the evaluation stopped before they had ended."""
     agent_returns: dict[str | int, np.ndarray] = dataclasses.field(default_factory=dict)
     """In a team, each agent's own returns. `returns` then has the team's score."""
+    episode_returns: np.ndarray | None = None
+    """In a task family, shaped (trial, episode). Each entry above is then a trial's, but costs are per episode."""
+    unit: str = "episode"
+    """What an entry is the score of: an "episode", a "trial", or a "task" that a policy has adapted to."""
 
     @property
     def episodes(self) -> int:
@@ -38,7 +42,7 @@ class Score:
         return None if np.isnan(self.successes).all() else float(np.nan_to_num(self.successes).mean())
 
     def __repr__(self) -> str:
-        return f"<Score: return {self.mean_return:.6g} ± {self.returns.std():.3g} over {self.episodes} episodes>"
+        return f"<Score: return {self.mean_return:.6g} ± {self.returns.std():.3g} over {self.episodes} {self.unit}s>"
 
 
 def per_cost(name: str, count: int) -> list[str]:

@@ -76,8 +76,10 @@ class EvolvedModel(AbstractModel):
     def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "EvolvedModel":
         return EvolvedModel.make(spec, form, relative_goals=details["relative_goals"], **common)
 
-    def adopting(self, arrays: dict[str, np.ndarray], family: str) -> dict[str, np.ndarray]:
+    def adopting(self, arrays: dict[str, np.ndarray], family: str) -> dict[str, np.ndarray] | None:
         """The greedy policy that another family's arrays hold: no critic, and no spread."""
+        if family == "belief":
+            return None
         kept = {name: array for name, array in arrays.items() if name.startswith(("actor.", "normaliser."))}
         kept.pop("actor.log_std", None)
         if family == "off-policy":

@@ -3,15 +3,15 @@
 import abc
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from surefoot import own_code
-from surefoot.envs.batch import Leaves
+from surefoot import own_code, trees
+from surefoot.envs.batch import Leaves, View
 from surefoot.envs.goals import subtractable_goals
 from surefoot.envs.simulator import EnvSpec
 from surefoot.networks.actor import Actor
@@ -19,6 +19,15 @@ from surefoot.networks.critic import Critic
 from surefoot.networks.encoders import batch_shape
 from surefoot.networks.network import Architecture
 from surefoot.networks.normaliser import Normaliser
+
+
+class News(NamedTuple):
+    """What the last action came to."""
+
+    reward: Float[Array, " copy"]
+    successor: Any
+    """The leaves of the true next observation, from before any reset."""
+    ended: Bool[Array, " copy"]
 
 
 class AbstractModel(eqx.Module):
@@ -47,12 +56,39 @@ class AbstractModel(eqx.Module):
         return None
 
     @property
+    def remembers(self) -> bool:
+        """Whether an action depends on more than the latest observation."""
+        return self.form.memory_size > 0
+
+    @property
+    def hints_read(self) -> tuple[str, ...]:
+        """What an oracle must be told."""
+        return ()
+
+    def act(self, view: View, memory: Any, news: News | None, keys: PRNGKeyArray | None) -> tuple[Leaves, Any]:
+        """Each copy's action in the environment's units, sampled from its key or else greedy; and the new memory.
+
+        There is no memory and no news at a trial's first step.
+        """
+        blank = self.actor.blank_memory(len(view.observation[0]))
+        if memory is not None and news is not None:
+            memory = trees.select(news.ended, blank, memory)
+        observation = self.normaliser(view.observation)
+        distribution, memory = self.actor.step(observation, view.mask, blank if memory is None else memory)
+        return self.actor.to_env(drawn(distribution, keys)), memory
+
+    @property
     def has_values(self) -> bool:
         return False
 
     def value(self, observation: Leaves) -> Float[Array, "*batch"]:
         """The estimated return from raw observations, in reward units, for a model that `has_values`."""
         raise NotImplementedError
+
+
+def drawn(distribution: Any, keys: PRNGKeyArray | None) -> Leaves:
+    """Each row's sample from its own key, or without keys its mode."""
+    return distribution.mode() if keys is None else jax.vmap(lambda row, key: row.sample(key))(distribution, keys)
 
 
 def basics(
@@ -109,6 +145,9 @@ class Model(AbstractModel):
     def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "Model":
         relative = details.get("relative_goals", False)
         return Model.make(spec, form, critic=details["critic"], relative_goals=relative, **common)
+
+    def adopting(self, arrays: dict[str, np.ndarray], family: str) -> dict[str, np.ndarray] | None:
+        return arrays if family == "meta" else None
 
     @property
     def has_values(self) -> bool:

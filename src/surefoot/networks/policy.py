@@ -10,12 +10,13 @@ import numpy as np
 from jaxtyping import Array
 
 from surefoot import trees
-from surefoot.envs.batch import Leaves
+from surefoot.envs.batch import Leaves, View
 from surefoot.envs.masks import allows_nothing, find_mask, flatten_mask
 from surefoot.envs.team import ALLOWED, team_of
 from surefoot.errors import SurefootError
-from surefoot.networks.model import AbstractModel
+from surefoot.networks.model import AbstractModel, News
 from surefoot.networks.network import Memory
+from surefoot.networks.player import Player
 
 _NO_MASK = "This policy was trained with action masks. Pass action_mask, or it may choose a forbidden action."
 
@@ -35,7 +36,7 @@ class Policy:
     @property
     def recurrent(self) -> bool:
         """Whether it needs memory, and so acts through `start()`."""
-        return self.model.form.memory_size > 0
+        return self.model.remembers
 
     def act(self, observation: Any, *, deterministic: bool | None = None, action_mask: Any = None) -> Any:
         """The action for an observation, or a batch of actions for a batch.
@@ -45,11 +46,11 @@ class Policy:
         if self.recurrent:
             raise SurefootError(
                 "This policy has memory, so one observation is not enough. Call actor = policy.start() when an "
-                "episode begins, and then actor.act(observation) at each step."
+                "episode or a trial begins, and then actor.act(observation, reward) at each step."
             )
         return self._act(observation, deterministic, action_mask, None, self._random)[0]
 
-    def start(self, *, seed: int | None = None) -> "Player":
+    def start(self, *, seed: int | None = None) -> Player:
         """An actor with blank memory, for one trial. `seed` fixes the actions that it samples."""
         return Player(self, np.random.default_rng(seed))
 
@@ -80,26 +81,38 @@ class Policy:
         return f"<Policy from {spec.observations} to {spec.actions}, {'greedy' if self.deterministic else 'sampling'}>"
 
     def _decide_rows(
-        self, parts: Sequence[np.ndarray], mask: np.ndarray | None, memory: Memory, seeds: np.ndarray | None
+        self,
+        parts: Sequence[np.ndarray],
+        mask: np.ndarray | None,
+        memory: Memory,
+        seeds: np.ndarray | None,
+        news: News | None = None,
+        hints: np.ndarray | None = None,
     ) -> tuple[list[np.ndarray], Memory]:
         """Each action leaf for a batch of observation leaves; sampled with a seed for each row, or else greedy."""
         leaves = self.model.spec.observations.leaves
         narrow = tuple(part.astype(leaf.narrow_dtype) for leaf, part in zip(leaves, parts, strict=True))
-        action, memory = self._decide(self._arrays, narrow, mask, memory, seeds)
+        action, memory = self._decide(self._arrays, (narrow, mask, hints), memory, news, seeds)
         pairs = zip(self.model.spec.actions.leaves, action, strict=True)
         return [leaf.accepted(np.asarray(part)) for leaf, part in pairs], memory
 
     def _act(
-        self, observation: Any, deterministic: bool | None, mask: Any, memory: Memory, random: np.random.Generator
+        self,
+        observation: Any,
+        deterministic: bool | None,
+        mask: Any,
+        memory: Memory,
+        random: np.random.Generator,
+        **told: Any,
     ) -> tuple[Any, Memory]:
         if self.model.spec.agents:
             return self._act_as_team(observation, deterministic, mask, random), None
         parts, batch = self._read(observation)
         rows = len(parts[0])
-        if memory is not None and len(memory) != rows:
-            raise SurefootError(f"This actor began with {len(memory)} observation(s) at a time, not {rows}.")
+        if memory is not None and (began := len(jax.tree.leaves(memory)[0])) != rows:
+            raise SurefootError(f"This actor began with {began} observation(s) at a time, not {rows}.")
         seeds = self._seeds(deterministic, rows, random)
-        action, memory = self._decide_rows(parts, self._read_mask(observation, mask, batch), memory, seeds)
+        action, memory = self._decide_rows(parts, self._read_mask(observation, mask, batch), memory, seeds, **told)
         return self._nested(action, batch), memory
 
     def _act_as_team(
@@ -167,46 +180,13 @@ class Policy:
             raise SurefootError("The action mask allows nothing. Allow at least one action.")
 
 
-class Player:
-    """A policy with its memory, for one trial."""
-
-    def __init__(self, policy: Policy, random: np.random.Generator) -> None:
-        self._policy, self._random = policy, random
-        self._memory: Memory = None
-
-    def act(
-        self,
-        observation: Any,
-        reward: Any = 0.0,
-        *,
-        final_observation: Any = None,
-        deterministic: bool | None = None,
-        action_mask: Any = None,
-    ) -> Any:
-        """The next action. `reward` is what the last one earned; only policies that infer their task read it.
-
-        A `final_observation` says that an episode has just ended there, and that `observation` begins the next.
-        """
-        memory = self._memory if final_observation is None else None
-        action, self._memory = self._policy._act(observation, deterministic, action_mask, memory, self._random)
-        return action
-
-
 @functools.lru_cache(maxsize=32)
 def _compiled(structure: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """Functions of a model's flat arrays. Policies of one form share them, and a call need not walk the model."""
 
-    def decide(
-        arrays: list[Array], observation: Leaves, mask: Array | None, memory: Memory, seeds: Array | None
-    ) -> Any:
-        model: AbstractModel = jax.tree.unflatten(structure, arrays)
-        if memory is None:
-            memory = model.actor.blank_memory(len(observation[0]))
-        distribution, memory = model.actor.step(model.normaliser(observation), mask, memory)
-        if seeds is None:
-            return model.actor.to_env(distribution.mode()), memory
-        action = jax.vmap(lambda row, seed: row.sample(jax.random.key(seed)))(distribution, seeds)
-        return model.actor.to_env(action), memory
+    def decide(arrays: list[Array], view: tuple[Any, ...], memory: Any, news: News | None, seeds: Array | None) -> Any:
+        keys = None if seeds is None else jax.vmap(jax.random.key)(seeds)
+        return jax.tree.unflatten(structure, arrays).act(View(*view), memory, news, keys)
 
     def appraise(arrays: list[Array], observation: Leaves) -> Array:
         return jax.tree.unflatten(structure, arrays).value(observation)

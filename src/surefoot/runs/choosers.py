@@ -13,6 +13,7 @@ from surefoot.envs.simulator import Agent, EnvSpec, Records
 from surefoot.envs.spaces import Leaf
 from surefoot.envs.team import AGENTS, ALLOWED, PRESENT, team_of
 from surefoot.errors import SurefootError
+from surefoot.networks.model import News
 from surefoot.networks.policy import Policy
 
 Choose = Callable[[Records], list[np.ndarray]]
@@ -32,8 +33,15 @@ class PolicyChooser:
         if self.seeds is not None:
             self.seeds = self.seeds + np.uint32(0x9E3779B9)  # An odd stride visits every seed before it repeats one.
         mask = records.mask.copy() if self.masked else None
-        action, self.memory = self.policy._decide_rows(records.observation, mask, self.memory, self.seeds)
+        news = None if self.memory is None else self._news(records)
+        hints = records.hints.astype(np.float32) if self.policy.model.hints_read else None
+        action, self.memory = self.policy._decide_rows(records.observation, mask, self.memory, self.seeds, news, hints)
         return action
+
+    def _news(self, records: Records) -> News:
+        pairs = zip(self.policy.model.spec.observations.leaves, records.successor, strict=True)
+        successor = tuple(part.astype(leaf.narrow_dtype) for leaf, part in pairs)
+        return News(records.reward.astype(np.float32), successor, records.terminated | records.truncated)
 
 
 class FunctionChooser:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 import warnings
 import zlib
@@ -11,17 +12,21 @@ from typing import Any, Self
 
 import numpy as np
 
+from surefoot.envs.family import ANY_TASK, seed_with_task
 from surefoot.envs.faults import fault_codes, fault_error
+from surefoot.envs.one_task import held_out_numbers, with_task
 from surefoot.envs.python.costed import CostFunction
 from surefoot.envs.resolve import resolve
 from surefoot.envs.simulator import EnvSpec, Records, Simulator
 from surefoot.envs.sources import CompiledSource, Need, Source
 from surefoot.errors import SurefootError
 from surefoot.experience.score import Score
+from surefoot.networks.meta_model import MetaModel
 from surefoot.networks.policy import Policy
+from surefoot.runs.adapting import Adaptations
 from surefoot.runs.choosers import Choose, FunctionChooser, PolicyChooser
 from surefoot.runs.options import EvalOptions
-from surefoot.runs.policy_file import Location, check_spaces, load
+from surefoot.runs.policy_file import Location, check_hints, check_spaces, load
 from surefoot.runs.trace import Trace
 from surefoot.settings import settings_of
 
@@ -44,6 +49,7 @@ def evaluate(
     env_kwargs: Mapping[str, Any] | None = None,
     env_python: Location | None = None,
     cost: CostFunction | None = None,
+    task: Any = None,
 ) -> Score:
     """Score a policy on fresh episodes. Each has a seed of its own, so more episodes extend the same list.
 
@@ -52,7 +58,7 @@ def evaluate(
             episodes one after another, and is given the flat mask, or None, if it has a parameter `action_mask`.
             For a team, all three are dicts by agent, of whoever is present.
         env: An environment, in any form that `train` takes.
-        episodes: How many to play.
+        episodes: How many to play. In a task family these are whole trials, each of a held-out task.
         seed: Where the episodes' seeds come from.
         deterministic: Act greedily, or sample. None is the policy's own mode.
         trace: A CSV file to write, with a row for every step.
@@ -61,6 +67,7 @@ def evaluate(
         env_kwargs: Arguments for the environment.
         env_python: Another interpreter for the workers.
         cost: A function (observation, action, next_observation, info) that gives each step's cost, or costs.
+        task: In a task family, the one task to play, as `set_task` takes it.
     """
     given = locals()
     options = EvalOptions(**{name: given[name] for name in settings_of(EvalOptions) if given[name] is not None})
@@ -72,7 +79,7 @@ def evaluate(
         check_spaces(controller.model.spec, source.spec, "The policy")
     with contextlib.ExitStack() as stack:
         log = None if trace is None else stack.enter_context(Trace(Path(trace).expanduser(), source.spec))
-        return stack.enter_context(Evaluator(source, options))(controller, trace=log)
+        return stack.enter_context(Evaluator(with_task(source, task), options))(controller, trace=log)
 
 
 class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
@@ -87,6 +94,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         self._source, self._options, self._pulse, self._stream = source, options, pulse, stream
         self._simulators: dict[int, Simulator] = {}
         self._cap = options.max_steps or max(source.spec.max_episode_steps or 0, _ENDLESS_STEPS)
+        self._adaptations = Adaptations(source, options.workers, pulse)
 
     def __call__(
         self, policy: Controller, episodes: int | None = None, *, stream: str = "", trace: Trace | None = None
@@ -94,15 +102,16 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         episodes, side_by_side = episodes or self._options.episodes, isinstance(policy, Policy)
         simulator = self._simulator(episodes, side_by_side=side_by_side)
         size = len(simulator.records.table)
-        entropy = [self._options.seed, zlib.crc32(f"{self._stream}/{stream}".encode())]
+        entropy, tasks = self._entropy(stream), self._source.spec.tasks
+        numbers = held_out_numbers(tasks, episodes + size, entropy) if tasks else np.full(episodes + size, ANY_TASK)
         seeds = np.random.default_rng(entropy).integers(2**31, size=(episodes + size, 2), dtype=np.uint32)
         score, cut, width = _blank_score(episodes, self._source.spec), 0, size if side_by_side else 1
         for first in range(0, episodes, width):
             env_seeds, action_seeds = seeds[first : first + size].T
-            simulator.reset(env_seeds.tolist())
-            wave = _Wave(range(first, min(first + width, episodes)), size, self._source.spec)
+            simulator.reset(list(map(seed_with_task, env_seeds, numbers[first:])))
+            wave = _Wave(range(first, min(first + width, episodes)), size, self._source.spec, self._cap)
             self._play(wave, simulator, self._chooser(policy, action_seeds), score, trace)
-            cut += int(wave.playing.sum())
+            cut += wave.cut
         if cut and self._options.max_steps is None:
             warnings.warn(
                 f"{cut} of {episodes} evaluation episodes had not ended after {self._cap:,} steps, and were cut there. "
@@ -111,12 +120,23 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
             )
         return dataclasses.replace(score, cut=cut)
 
+    def adapted(self, policy: Policy) -> Score:
+        model, tasks, entropy = policy.model, self._source.spec.tasks, self._entropy("")
+        assert isinstance(model, MetaModel)
+        assert tasks is not None
+        numbers = held_out_numbers(tasks, self._options.episodes, entropy)
+        return self._adaptations(model, numbers, model.recipe.batches, entropy).scores[-1]
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        while self._simulators:
-            self._simulators.popitem()[1].close()
+        with self._adaptations:
+            while self._simulators:
+                self._simulators.popitem()[1].close()
+
+    def _entropy(self, stream: str) -> list[int]:
+        return [self._options.seed, zlib.crc32(f"{self._stream}/{stream}".encode())]
 
     def _simulator(self, episodes: int, *, side_by_side: bool) -> Simulator:
         source = self._source
@@ -132,13 +152,14 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
     def _chooser(self, policy: Controller, seeds: np.ndarray) -> Choose:
         if not isinstance(policy, Policy):
             return FunctionChooser(policy, self._source.spec)
+        check_hints(policy.model, self._source.spec)
         greedy = policy.deterministic if self._options.deterministic is None else self._options.deterministic
         return PolicyChooser(policy, self._source.spec.masked, None if greedy else seeds)
 
     def _play(self, wave: "_Wave", simulator: Simulator, choose: Choose, score: Score, trace: Trace | None) -> None:
         """Play until every episode of the wave has ended or reached the cap, adding to `score`."""
         records, masked = simulator.records, self._source.spec.masked
-        for step in range(1, self._cap + 1):
+        for step in itertools.count(1):
             self._pulse()
             wave.check(step - 1, observation=records.observation, mask=records.mask if masked else None)
             action = choose(records)
@@ -146,7 +167,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
             acted_on = [part.copy() for part in records.observation] if trace else []
             simulator.step(action, wave.playing)
             if trace:
-                trace.add(wave.episodes, step, wave.playing, acted_on, action, records, cut=step == self._cap)
+                trace.add(wave.episodes, step, wave.playing, acted_on, action, records, cut=wave.at_cap)
             wave.check(step, reward=records.reward + records.agents[:, 0].sum(axis=1), costs=records.costs)
             wave.count(records, score)
             if not wave.playing.any():
@@ -156,11 +177,18 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
 
 
 class _Wave:
-    """Episodes that are played side by side, one in each of a simulator's first copies."""
+    """Episodes or trials that are played side by side, one in each of a simulator's first copies."""
 
-    def __init__(self, episodes: range, copies: int, spec: EnvSpec) -> None:
-        self.episodes, self._spec = episodes, spec
+    def __init__(self, episodes: range, copies: int, spec: EnvSpec, cap: int) -> None:
+        self.episodes, self._spec, self._cap, self.cut = episodes, spec, cap, 0
         self.playing = np.arange(copies) < len(episodes)
+        self._in_trial = spec.tasks.trial_episodes if spec.tasks else 1
+        self._finished, self._elapsed = np.zeros((2, copies), int)
+
+    @property
+    def at_cap(self) -> np.ndarray:
+        """Whether the step under way is the last that each copy's episode may take. A trial that is cut ends there."""
+        return self._elapsed + 1 == self._cap
 
     def check(self, step: int, **seen: Any) -> None:
         """Raise the first fault in what was `seen` of the episodes under way."""
@@ -174,14 +202,22 @@ class _Wave:
         copies = np.flatnonzero(self.playing)
         episodes = self.episodes.start + copies
         score.returns[episodes] += records.reward[copies]
-        score.costs[episodes] += records.costs[copies]
+        score.costs[episodes] += records.costs[copies] / self._in_trial
+        if score.episode_returns is not None:
+            score.episode_returns[episodes, self._finished[copies]] += records.reward[copies]
         for slot, returns in enumerate(score.agent_returns.values()):
             returns[episodes] += records.agents[copies, 0, slot]
         score.lengths[episodes] += 1
         score.successes[episodes] = records.extras[copies, 0]
-        self.playing &= ~(records.terminated | records.truncated)
+        ended = records.terminated | records.truncated
+        cut = self.playing & self.at_cap & ~ended
+        self._finished, self._elapsed = self._finished + ended, np.where(ended, 0, self._elapsed + 1)
+        self.playing &= ~cut & (self._finished < self._in_trial)
+        self.cut += int(cut.sum())
 
 
 def _blank_score(episodes: int, spec: EnvSpec) -> Score:
     blanks = np.zeros(episodes), np.zeros(episodes, int), np.zeros((episodes, spec.num_costs)), np.zeros(episodes)
+    if spec.tasks:
+        return Score(*blanks, episode_returns=np.zeros((episodes, spec.tasks.trial_episodes)), unit="trial")
     return Score(*blanks, agent_returns={agent: np.zeros(episodes) for agent in spec.agents})

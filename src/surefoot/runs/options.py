@@ -63,3 +63,22 @@ class EvalOptions(Settings):
     env_kwargs: EnvKwargs = eqx.field(default_factory=dict)
     env_python: EnvPython = None
     cost: Cost = None
+
+
+@final
+class AdaptOptions(Settings):
+    """How to adapt a policy."""
+
+    updates: Annotated[int, About("Batches of episodes to learn from, in each task.", at_least=0, at_most=10_000)] = 3
+    tasks: Annotated[int, About("Held-out tasks to draw.", at_least=1, at_most=10_000)] = 40
+    seed: Seed = 0
+    episodes: Annotated[
+        int | None, About("Episodes in a batch. None is as in training.", at_least=1, at_most=10_000)
+    ] = None
+    episode_steps: Annotated[
+        int | None, About("Where an episode is cut. None is as in training.", at_least=1, at_most=2**20)
+    ] = None
+    learning_rate: Annotated[float | None, About("The inner rate. None is as in training.", at_least=0)] = None
+    workers: Workers = None
+    env_kwargs: EnvKwargs = eqx.field(default_factory=dict)
+    env_python: EnvPython = None

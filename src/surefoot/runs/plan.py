@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.algorithms.registry import require_fit
+from surefoot.envs.family import no_tasks
 from surefoot.envs.resolve import resolve
 from surefoot.envs.sources import Source
 from surefoot.errors import SettingError, SurefootError
@@ -74,6 +75,8 @@ def _evaluation_source(recipe: Recipe, training: Source) -> tuple[str | None, So
             f"The environment has {training.spec.num_costs} cost(s) but eval_env has {source.spec.num_costs}. Give "
             "them the same ones."
         )
+    if recipe.algorithm.for_tasks and source.spec.tasks is None:
+        raise no_tasks(f"For eval_env, {type(recipe.algorithm).__name__}")
     return name, source
 
 

@@ -11,7 +11,9 @@ import numpy as np
 
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SurefootError
+from surefoot.networks.belief_model import BeliefModel
 from surefoot.networks.evolved import EvolvedModel
+from surefoot.networks.meta_model import MetaModel
 from surefoot.networks.model import AbstractModel, Model
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
@@ -26,9 +28,13 @@ _MODELS: dict[str, type[AbstractModel]] = {
     "off-policy": QModel,
     "evolved": EvolvedModel,
     "team": TeamModel,
+    "meta": MetaModel,
+    "belief": BeliefModel,
 }
 _MUST_MATCH = {"relative_goals": False, "sharing": None}
 """Settings that change what weights mean, and their values in a policy that does not say."""
+_OPTIONAL = ("critic.", "critics.1.", "state_critic.", "log_rates.")
+"""Parts that `start_from` carries over only where both policies have them."""
 
 Location = str | os.PathLike[str]
 
@@ -112,7 +118,7 @@ def contents(policy: Policy | Location) -> Contents:
 
 
 def started_from(fresh: AbstractModel, start: Policy | Location) -> AbstractModel:
-    """`fresh`, with the weights and the normaliser of another policy. A critic that only one of them has is left."""
+    """`fresh`, with the weights and the normaliser of another policy."""
     family, spec, form, arrays, details = contents(start)
     check_spaces(spec, fresh.spec, "start_from")
     if spec.agents != fresh.spec.agents:
@@ -120,8 +126,8 @@ def started_from(fresh: AbstractModel, start: Policy | Location) -> AbstractMode
     if family != _family_of(fresh):
         if (adopted := fresh.adopting(arrays, family)) is None:
             raise SurefootError(
-                f"start_from is an {family} policy, whose networks do not fit an {_family_of(fresh)} algorithm. "
-                "Fine-tune it with an algorithm of its own family."
+                f"start_from is a policy of the {family} family, whose networks do not fit this algorithm's "
+                f"({_family_of(fresh)}). Fine-tune it with an algorithm of its own family."
             )
         arrays = adopted
     for setting, absent in _MUST_MATCH.items():
@@ -135,10 +141,10 @@ def started_from(fresh: AbstractModel, start: Policy | Location) -> AbstractMode
             f"activation={form.activation!r}{memory}."
         )
     own = arrays_of(fresh)
-    for critic in ("critic.", "critics.1.", "state_critic."):
-        if not all(any(name.startswith(critic) for name in names) for names in (own, arrays)):
-            arrays = {name: array for name, array in arrays.items() if not name.startswith(critic)}
-            arrays |= {name: array for name, array in own.items() if name.startswith(critic)}
+    for part in _OPTIONAL:
+        if not all(any(name.startswith(part) for name in names) for names in (own, arrays)):
+            arrays = {name: array for name, array in arrays.items() if not name.startswith(part)}
+            arrays |= {name: array for name, array in own.items() if name.startswith(part)}
     remedy = "Train with the kind of actor, the encoder and the normalise_observations that it had."
     return filled(fresh, arrays, "start_from", remedy)
 
@@ -154,6 +160,19 @@ def check_spaces(policy: EnvSpec, env: EnvSpec, who: str) -> None:
         raise SurefootError(
             f"{who} is for observations {policy.observations} and actions {policy.actions}, but the environment has "
             f"{env.observations} and {env.actions}. Use an environment with the same spaces."
+        )
+
+
+def check_hints(model: AbstractModel, env: EnvSpec) -> None:
+    """Refuse an environment that cannot tell an oracle what its training did."""
+
+    def sizes(spec: EnvSpec) -> Any:
+        return spec.tasks and (spec.tasks.task_size, spec.tasks.belief_size)
+
+    if model.hints_read and sizes(model.spec) != sizes(env):
+        raise SurefootError(
+            f"The policy is an oracle, which is told the {' and the '.join(model.hints_read)}. Use a task family that "
+            "describes its tasks and beliefs as the one that it was trained on does."
         )
 
 

@@ -15,7 +15,13 @@ from rich.table import Column
 from surefoot.runs.rows import Row
 
 _BAR_SECONDS, _LINE_SECONDS = 0.2, 5.0
-_SHOWN = {"episode_return": "return", "success_rate": "success", "eval_return": "eval"}
+_SHOWN = {
+    "episode_return": "return",
+    "return_after": "adapted",
+    "trial_return": "trial",
+    "success_rate": "success",
+    "eval_return": "eval",
+}
 
 
 class Display(contextlib.AbstractContextManager["Display"]):

@@ -35,9 +35,9 @@ class Trace(contextlib.AbstractContextManager["Trace"]):
         action: Sequence[np.ndarray],
         records: Records,
         *,
-        cut: bool,
+        cut: np.ndarray,
     ) -> None:
-        """Note a step of the copies that are `playing`. With `cut`, the evaluation ends their episodes here."""
+        """Note a step of the copies that are `playing`. The evaluation ends those that are `cut` here."""
         spec = self._spec
         seen = [pair for pair in zip(spec.observations.leaves, observation, strict=True) if not pair[0].is_image]
         # Each part, after the piece of its path that in a team names its agent.
@@ -50,7 +50,7 @@ class Trace(contextlib.AbstractContextManager["Trace"]):
             cells = ["" if owner in absent else str(number) for owner, part in parts for number in part[copy].flat]
             flags = (
                 int(records.terminated[copy]),
-                int(records.truncated[copy] or (cut and not records.terminated[copy])),
+                int(records.truncated[copy] or (cut[copy] and not records.terminated[copy])),
             )
             self._waiting[episodes[copy]].append([episodes[copy], step - 1, *cells, *flags])
 

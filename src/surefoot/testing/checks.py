@@ -16,6 +16,7 @@ from surefoot.runs.loop import Update
 from surefoot.runs.policy_file import load
 from surefoot.runs.trainer import Run
 from surefoot.runs.training import resume, train
+from surefoot.testing.families import family_of_one
 from surefoot.testing.tasks import Aim, Drift, EverySpace, GoalDrift, MaskedChoice, TwoEndings
 from surefoot.testing.teams import AGENT, team_of_one
 
@@ -55,8 +56,8 @@ def acts_in_every_space(algorithm: Algorithm, folder: Path) -> None:
     run = _train(algorithm, task, steps=512, out=folder)
     policy, env = _load(algorithm, folder), task()
     _expect(policy == run.policy, "The loaded policy differs from the trained one.")
-    observation, _ = env.reset(seed=0)
     for deterministic in (True, False):
+        observation, _ = env.reset(seed=0)
         env.step(policy.start().act(observation, deterministic=deterministic))
 
 
@@ -108,7 +109,8 @@ def _train(algorithm: Algorithm, env: Any, *, steps: int = STEPS, **options: Any
 
 
 def _first_served(algorithm: Algorithm, *tasks: Any) -> Any:
-    forms = (partial(team_of_one, task) if algorithm.for_teams else task for task in tasks)
+    dress = team_of_one if algorithm.for_teams else family_of_one if algorithm.for_tasks else None
+    forms = (partial(dress, task) if dress else task for task in tasks)
     return next((task for task in forms if algorithm.refusal(resolve(task, {})[1].spec) is None), None)
 
 

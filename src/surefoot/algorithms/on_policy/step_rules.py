@@ -37,6 +37,25 @@ class StepRule(Protocol):
         """The new parameters, the new state, and numbers to log."""
 
 
+def follow(rule: StepRule, state: Any, problem: LocalProblem, key: PRNGKeyArray) -> tuple[Vector, PyTree, Values]:
+    """One step of `rule`, checked, with the numbers that every such step logs."""
+    returned = rule.step(problem, state, key)
+    params, state, values = returned if isinstance(returned, tuple) and len(returned) == 3 else (None,) * 3
+    if params is None or getattr(params, "shape", None) != problem.params.shape or not isinstance(values, dict):
+        raise SettingError(
+            f"{type(rule).__name__}.step must return (new parameters, shaped like problem.params; its state; "
+            "a dict of numbers to log, which may be empty).",
+            "step_rule",
+        )
+    if not {"gain", "kl"} <= values.keys():
+        values = dict(zip(("gain", "kl"), problem.measure(params), strict=True)) | values
+    common = {
+        "gradient_norm": jnp.linalg.norm(problem.gradient),
+        "expected_gain": problem.gradient @ (params - problem.params),
+    }
+    return params, state, common | values
+
+
 @final
 class TrustRegion(Settings):
     """The natural step, scaled to the KL limit and then shortened until it passes (Schulman et al., 2015)."""

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar, ScalarLike
 
-from surefoot.algorithms.on_policy.step_rules import StepRule
-from surefoot.errors import SettingError
+from surefoot.algorithms.on_policy.step_rules import StepRule, follow
 from surefoot.experience.samples import Samples
 from surefoot.maths.conjugate_gradient import Product, Vector
 from surefoot.maths.descent import Values, shuffle
@@ -140,19 +139,5 @@ class Surrogate:
 
     def follow(self, rule: StepRule, state: Any, problem: LocalProblem, key: PRNGKeyArray) -> tuple[Actor, Any, Values]:
         """The actor after one step of `rule`, the rule's new state, and what the step came to."""
-        returned = rule.step(problem, state, key)
-        params, state, values = returned if isinstance(returned, tuple) and len(returned) == 3 else (None,) * 3
-        if params is None or getattr(params, "shape", None) != self.params.shape or not isinstance(values, dict):
-            raise SettingError(
-                f"{type(rule).__name__}.step must return (new parameters, shaped like problem.params; its state; "
-                "a dict of numbers to log, which may be empty).",
-                "step_rule",
-            )
-        if not {"gain", "kl"} <= values.keys():
-            values = dict(zip(("gain", "kl"), problem.measure(params), strict=True)) | values
-        common = {
-            "entropy": self.average(self.old.entropy()),
-            "gradient_norm": jnp.linalg.norm(problem.gradient),
-            "expected_gain": problem.gradient @ (params - self.params),
-        }
-        return self.unflatten(params), state, common | values
+        params, state, values = follow(rule, state, problem, key)
+        return self.unflatten(params), state, {"entropy": self.average(self.old.entropy())} | values

@@ -18,6 +18,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from jaxtyping import Array, PRNGKeyArray
 
 from surefoot.envs.batch import Leaves, Result, View
+from surefoot.envs.family import ANY_TASK, seed_with_task
 from surefoot.envs.simulator import EnvSpec, Simulator
 
 Value = TypeVar("Value")
@@ -98,14 +99,18 @@ class BridgedCopies:
         self.simulator, self._spec, self._server = simulator, spec, server
         self.steps_served = 0
 
-    def reset(self, inner: Array | None, chosen: Array, key: PRNGKeyArray) -> tuple[Array, View]:
-        def work(seeds: np.ndarray, chosen: np.ndarray) -> None:
-            self.simulator.reset([int(seed) if wanted else None for seed, wanted in zip(seeds, chosen, strict=True)])
+    def reset(
+        self, inner: Array | None, chosen: Array, key: PRNGKeyArray, tasks: Array | None = None
+    ) -> tuple[Array, View]:
+        def work(*columns: np.ndarray) -> None:
+            rows = zip(*columns, strict=True)
+            self.simulator.reset([seed_with_task(seed, task) if wanted else None for seed, task, wanted in rows])
 
         # Seeds are drawn, not counted up, so that runs with neighbouring seeds share no stream. Some take only int32.
         draw = partial(jax.random.bits, dtype=jnp.uint32)
         seeds = (jax.vmap(draw)(key) if key.ndim else draw(key, chosen.shape)) >> 1
-        inner, raw = self._call(work, jnp.int32(0) if inner is None else inner, seeds, chosen)
+        tasks = jnp.full(chosen.shape, ANY_TASK) if tasks is None else tasks
+        inner, raw = self._call(work, jnp.int32(0) if inner is None else inner, seeds, tasks, chosen)
         return inner, self._view(raw)
 
     def step(
@@ -133,7 +138,10 @@ class BridgedCopies:
         return counter + 1 + raw[0, 0].astype(jnp.int32), raw
 
     def _view(self, raw: Array) -> View:
-        return View(self._leaves(raw, "observation"), self._column(raw, "mask") if self._spec.masked else None)
+        mask = self._column(raw, "mask") if self._spec.masked else None
+        return View(
+            self._leaves(raw, "observation"), mask, self._column(raw, "hints") if self._spec.hint_size else None
+        )
 
     def _leaves(self, raw: Array, role: str) -> Leaves:
         return tuple(self._column(raw, f"{role}{i}") for i in range(len(self._spec.observations.leaves)))

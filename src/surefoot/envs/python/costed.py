@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from surefoot.envs.python.serial import close_env, five_values, two_values
+from surefoot.envs.python.tasked import attribute
 from surefoot.envs.simulator import COST_KEY
 from surefoot.errors import SurefootError
 
@@ -34,7 +35,7 @@ class Costed:
         return observation, *outcome, {**info, COST_KEY: cost}
 
     def get_wrapper_attr(self, name: str) -> Any:
-        return self._env.get_wrapper_attr(name)
+        return attribute(self._env, name)
 
     def close(self) -> None:
         close_env(self._env)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from surefoot.envs.masks import MASK_KEY, allows_nothing, find_mask
+from surefoot.envs.python.tasked import Tasked
 from surefoot.envs.simulator import Agent, EnvSpec, one_number
 from surefoot.envs.spaces import Space
 from surefoot.envs.team import ALLOWED, OUTCOMES_KEY, TEAM_REWARD_KEY, Team, agent_names, joint_spaces
@@ -17,9 +18,9 @@ from surefoot.errors import SurefootError
 
 
 def as_one(env: Any) -> Any:
-    """A team's environment as a `JointEnv`, and any other as it is."""
+    """A team's environment as a `JointEnv`, a task family as `Tasked`, and any other as it is."""
     space = getattr(env, "observation_space", None)
-    return JointEnv(_parallel(env)) if callable(space) else env
+    return JointEnv(_parallel(env)) if callable(space) else Tasked.around(env)
 
 
 class JointEnv:

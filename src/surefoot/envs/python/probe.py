@@ -11,6 +11,7 @@ import numpy as np
 from surefoot.envs.masks import find_mask, flatten_mask, mask_size
 from surefoot.envs.python.parallel import JointEnv, as_one
 from surefoot.envs.python.serial import check_shapes, five_values, missing_mask, two_values
+from surefoot.envs.python.tasked import Tasked
 from surefoot.envs.simulator import COST_KEY, EnvSpec, one_number
 from surefoot.envs.spaces import Space
 from surefoot.envs.team import ALLOWED
@@ -39,6 +40,8 @@ def probe(env: Any, log_info: tuple[str, ...]) -> tuple[EnvSpec, float]:
     agents = env.agents if isinstance(env, JointEnv) else ()
     spec = EnvSpec(observations, actions, max_episode_steps=limit, log_info=log_info, agents=agents)
     observation, info = two_values(_first_reset(env))
+    if isinstance(env, Tasked):
+        spec = dataclasses.replace(spec, tasks=env.task_spec())
     masked, durations = find_mask(observation, info) is not None, list[float]()
     while len(durations) < _TIMED_STEPS and sum(durations) < _TIMED_SECONDS:
         check_shapes(spec, observation)

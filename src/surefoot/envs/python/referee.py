@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from surefoot.envs.python.serial import close_env
+from surefoot.envs.python.tasked import Tasked, attribute
 from surefoot.envs.simulator import one_number
 from surefoot.errors import SurefootError
 
@@ -30,12 +31,12 @@ class LocalReferee:
 
     def __init__(self, env: Any, *, owned: bool) -> None:
         self._to_close = [env] if owned else []
-        reward, terminated = _method(env, "compute_reward"), _method(env, "compute_terminated")
+        reward, terminated = attribute(env, "compute_reward"), attribute(env, "compute_terminated")
         if reward is None:
             self.close()
             raise no_reward_function(type(getattr(env, "unwrapped", env)).__name__)
         if owned:
-            env.reset(seed=0)
+            Tasked.around(env).reset(seed=0)
         self._reward = _OverRows(reward, "compute_reward")
         self._terminated = terminated and _OverRows(terminated, "compute_terminated")
 
@@ -95,10 +96,3 @@ class _OverRows:
     def _at_once(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         answers = self._function(achieved, desired, np.full(len(achieved), {}))
         return np.asarray(answers, float).reshape(len(achieved))
-
-
-def _method(env: Any, name: str) -> Any:
-    """The outermost wrapper's method of that name, if any has one."""
-    with contextlib.suppress(AttributeError):
-        return env.get_wrapper_attr(name)
-    return getattr(env, name, None) or getattr(getattr(env, "unwrapped", None), name, None)

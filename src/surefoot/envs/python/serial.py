@@ -69,6 +69,9 @@ class SerialCopies:
                 shown[rows] = successor[rows]
         for row in ended:
             self._start(row, None)
+        if spec.tasks and spec.tasks.belief_size:
+            for row in rows:
+                self._write_hints(row)
 
     def close(self) -> None:
         while self._to_close:
@@ -80,6 +83,14 @@ class SerialCopies:
         self._write(self.records.observation, row, observation)
         if self._spec.masked:
             self._write_mask(row, observation, info)
+        if self._spec.hint_size:
+            self._write_hints(row)
+
+    def _write_hints(self, row: int) -> None:
+        hints = self._envs[row].hints()
+        if hints.size != self._spec.hint_size:
+            raise SurefootError("describe_task and update_belief must each give the same number of numbers every time.")
+        self.records.hints[row] = hints
 
     def _write(self, columns: list[np.ndarray], row: int, observation: Any) -> None:
         for column, part in zip(columns, self._spec.observations.split(observation), strict=True):

@@ -1,0 +1,113 @@
+"""variBAD's loss for its policy, on whole trials: A2C's or PPO's."""
+
+import dataclasses
+from typing import Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Scalar
+
+from surefoot.algorithms.on_policy.proximal import clipped_objective
+from surefoot.experience.trials import Trials
+from surefoot.maths.average import Average
+from surefoot.maths.descent import Values
+from surefoot.maths.distributions import Gaussian
+from surefoot.maths.returns import gae
+from surefoot.networks.belief_model import BeliefModel, Context
+from surefoot.networks.network import Inputs
+
+Learner = Literal["ppo", "a2c"]
+ValueLoss = Literal["clipped-huber", "huber", "clipped", "plain"]
+
+
+class Lessons(eqx.Module):
+    """Trials, with what the model that played them made of each step. Values are in the critic's own units."""
+
+    trials: Trials
+    context: Context
+    log_prob: Float[Array, "trial time"]
+    value: Float[Array, "trial time"]
+    target: Float[Array, "trial time"]
+    advantage: Float[Array, "trial time"]
+
+
+def value_loss(kind: ValueLoss, value: Array, old: Array, target: Array, clip: float) -> Array:
+    """PPO's four. Near zero error they are x²/4 for the first, and x²/2 for the others."""
+    loss = optax.huber_loss if "huber" in kind else optax.squared_error
+    if "clipped" in kind:
+        return jnp.maximum(loss(value, target), loss(old + jnp.clip(value - old, -clip, clip), target)) / 2
+    return loss(value, target) if kind == "huber" else loss(value, target) / 2
+
+
+@dataclasses.dataclass(frozen=True)
+class ActorCritic:
+    """The names are VariBAD's settings."""
+
+    learner: Learner
+    gamma: float
+    gae_lambda: float
+    bootstrap_trials: bool
+    clip: float
+    value_loss: ValueLoss
+    value_weight: float
+    entropy_weight: float
+    joint: bool
+    truncation: int | None
+
+    def lessons(self, model: BeliefModel, trials: Trials) -> tuple[BeliefModel, Lessons]:
+        """The model, with its critic rescaled for the new returns, and what there is to learn from."""
+        assert model.spec.tasks is not None
+        taken, average = trials.transition, Average(trials.transition.valid)
+        before, after = self._beliefs(model, trials)
+        context = model.context(before, trials.noise, trials.view.hints)
+        inputs = _inputs(model, trials, context)
+        value = model.critic.to_values(model.critic.network(inputs))
+        # The return runs on through the ends of episodes, so that exploring in one pays in the next.
+        last = ~jnp.pad(taken.valid[:, 1:], ((0, 0), (0, 1)))
+        over = jnp.cumsum(taken.finished, axis=1) == model.spec.tasks.trial_episodes
+        beyond = model.context(after, trials.noise, trials.view.hints)
+        beyond_inputs = model.sensed(model.normaliser(taken.successor), None, jnp.zeros_like(last), beyond)
+        next_value = jnp.where(
+            last, model.critic.to_values(model.critic.network(beyond_inputs)), jnp.roll(value, -1, 1)
+        )
+        terminal = over & taken.terminated if self.bootstrap_trials else over
+        steps = taken.reward.T, value.T, next_value.T, terminal.T, last.T
+        advantage = jnp.where(taken.valid, gae(*steps, gamma=self.gamma, gae_lambda=self.gae_lambda).T, 0.0)
+        target = value + advantage
+        critic = model.critic.rescaled_for(target, average)
+        scaled = average.standardise(advantage) if self.learner == "ppo" else advantage / critic.scale
+        log_prob, old = model.actor(inputs).log_prob(trials.action), critic.network(inputs)[..., 0]
+        lessons = Lessons(trials, context, log_prob, old, critic.to_outputs(target), scaled)
+        return dataclasses.replace(model, critic=critic), lessons
+
+    def loss(self, model: BeliefModel, lessons: Lessons) -> tuple[Scalar, Values]:
+        trials, context = lessons.trials, lessons.context
+        if self.joint:
+            context = model.context(self._beliefs(model, trials)[0], trials.noise, trials.view.hints)
+        inputs, average = _inputs(model, trials, context), Average(trials.transition.valid)
+        new, value = model.actor(inputs), model.critic.network(inputs)[..., 0]
+        log_ratio = jnp.where(trials.transition.valid, new.log_prob(trials.action) - lessons.log_prob, 0.0)
+        if self.learner == "ppo":
+            objective = clipped_objective(jnp.exp(log_ratio), lessons.advantage, self.clip)
+            error = value_loss(self.value_loss, value, lessons.value, lessons.target, self.clip)
+        else:
+            objective, error = log_ratio * lessons.advantage, (value - lessons.target) ** 2
+        each = {"policy_loss": -objective, "value_loss": error, "entropy": new.entropy()}
+        values = jax.tree.map(average, each | {"kl": jnp.expm1(log_ratio) - log_ratio})
+        total = (
+            values["policy_loss"] + self.value_weight * values["value_loss"] - self.entropy_weight * values["entropy"]
+        )
+        return total, values
+
+    def _beliefs(self, model: BeliefModel, trials: Trials) -> tuple[Gaussian | None, Gaussian | None]:
+        """Those that each step was taken with, and those that it led to."""
+        if model.inference is None:
+            return None, None
+        beliefs = model.inference.beliefs(trials.story(model).steps(model), self.truncation)
+        return jax.tree.map(lambda part: part[:, :-1], beliefs), jax.tree.map(lambda part: part[:, 1:], beliefs)
+
+
+def _inputs(model: BeliefModel, trials: Trials, context: Context) -> Inputs:
+    return model.sensed(model.normaliser(trials.view.observation), trials.view.mask, trials.boundary, context)

@@ -1,0 +1,50 @@
+"""What MAML and variBAD share: a family of tasks, whole episodes, and the form of the actor."""
+
+from typing import Annotated, ClassVar
+
+import jax
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from surefoot.algorithms import vocabulary as words
+from surefoot.algorithms.algorithm import Algorithm
+from surefoot.envs.envs import Envs
+from surefoot.envs.family import FIRST_HELD_OUT
+from surefoot.envs.simulator import EnvSpec
+from surefoot.errors import SettingError
+from surefoot.settings import About
+
+Tasks = Annotated[int, About("Tasks that are drawn for each update.", at_least=1, at_most=10_000)]
+PYTHON_COPIES = 20
+
+
+class AbstractMeta(Algorithm):
+    """An algorithm that draws new tasks for each update, and plays whole episodes of them."""
+
+    for_tasks: ClassVar[bool] = True
+
+    episode_steps: Annotated[
+        int | None, About("The steps to set aside for an episode. None is the time limit.", at_least=1, at_most=2**20)
+    ] = None
+    hidden_sizes: words.HiddenSizes = (64, 64)
+    activation: words.HiddenActivation = "tanh"
+    encoder: words.Encoder = None
+    initial_std: words.InitialStd = 1.0
+    normalise_observations: words.NormaliseObservations = True
+
+    def prepare(self, envs: Envs) -> None:
+        episode_room(self.episode_steps, envs.spec)
+
+
+def episode_room(episode_steps: int | None, spec: EnvSpec) -> int:
+    if not (steps := episode_steps or spec.max_episode_steps):
+        raise SettingError(
+            "Whole episodes are kept, and this environment does not say how long they can be. Set episode_steps, or "
+            "give the environment a max_episode_steps.",
+            "episode_steps",
+        )
+    return steps
+
+
+def draw_tasks(key: PRNGKeyArray, *shape: int) -> Int[Array, "*shape"]:
+    """The numbers of new training tasks."""
+    return jax.random.randint(key, shape, 0, FIRST_HELD_OUT, "int32")

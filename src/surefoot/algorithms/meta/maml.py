@@ -1,0 +1,187 @@
+"""Model-agnostic meta-learning."""
+
+import dataclasses
+from typing import Annotated, Any, Literal, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from surefoot import trees
+from surefoot.algorithms import vocabulary as words
+from surefoot.algorithms.algorithm import Evaluate, Judgement, Metrics
+from surefoot.algorithms.meta.base import PYTHON_COPIES, AbstractMeta, Tasks, draw_tasks
+from surefoot.algorithms.meta.inner import Adapter, Episodes
+from surefoot.algorithms.meta.outer import Evidence, MetaSurrogate
+from surefoot.algorithms.on_policy.step_rules import StepRuleSetting, TrustRegion, follow
+from surefoot.algorithms.schedule import Schedule
+from surefoot.envs.batch import EnvState
+from surefoot.envs.envs import Envs
+from surefoot.envs.simulator import EnvSpec
+from surefoot.errors import SettingError
+from surefoot.experience.population import Moment, Played
+from surefoot.maths.adaptation import MetaGradient, adapt
+from surefoot.maths.average import Average
+from surefoot.maths.conjugate_gradient import Vector
+from surefoot.maths.descent import Values
+from surefoot.maths.fisher import damped, hessian_product
+from surefoot.maths.trust_region import LocalProblem
+from surefoot.networks.meta_model import MetaModel, Recipe
+from surefoot.networks.network import Architecture
+from surefoot.networks.policy import Policy
+from surefoot.settings import About
+
+_MOST_COPIES = 4096
+
+
+class MAMLState(eqx.Module):
+    model: MetaModel = eqx.field(metadata=trees.stored_as(""))
+    optimiser: PyTree
+    env: EnvState
+    schedule: Schedule
+    key: PRNGKeyArray
+
+
+@final
+class MAML(AbstractMeta):
+    """Model-agnostic meta-learning: parameters from which a few policy-gradient steps solve a new task.
+
+    Finn et al. (2017). Each update adapts to `tasks` tasks, and takes TRPO's step on what the adapted policies earn.
+    """
+
+    tasks: Tasks = 20
+    episodes: Annotated[int, About("Episodes in each batch of a task.", at_least=1, at_most=10_000)] = 20
+    gamma: words.Gamma = 0.99
+    gae_lambda: words.GaeLambda = 1.0
+
+    inner_steps: Annotated[int, About("Steps that adapt to a task.", at_least=1, at_most=10)] = 1
+    reuse_batch: Annotated[bool, About("Take every inner step on one batch, and not on fresh episodes.")] = False
+    inner_step: Annotated[Literal["gradient", "natural"], About("The direction of an inner step.")] = "gradient"
+    inner_learning_rate: Annotated[
+        float | None, About("What that direction is multiplied by. None is 0.1, or 0.01 if natural.", at_least=0)
+    ] = None
+    learn_rates: Annotated[bool, About("Learn an inner rate for each parameter.")] = False
+    objective: Annotated[
+        Literal["likelihood", "lvc"], About("A gradient step's loss. Natural steps always have low-variance curvature.")
+    ] = "likelihood"
+    inner_damping: Annotated[float, About("Added to a natural inner step's Fisher matrix.", above=0)] = 0.01
+    inner_cg_steps: Annotated[
+        int, About("Iterations for a natural inner step. Its derivative takes twice as many.", at_least=1, at_most=1000)
+    ] = 20
+    meta_gradient: Annotated[
+        MetaGradient | None, About("How it passes the inner steps. None is exact: automatic, or implicit if natural.")
+    ] = None
+
+    step_rule: StepRuleSetting = TrustRegion(accept="strict_kl", tries=15)
+    max_kl: words.MaxKl = 0.01
+    cg_steps: words.CgSteps = 10
+    cg_damping: words.CgDamping = 0.01
+    fisher_fraction: words.FisherFraction = 0.1
+    schedule: words.ScheduleDecay = "constant"
+
+    def __check_init__(self) -> None:
+        if self.inner_step == "natural" and self.meta_gradient == "automatic":
+            raise SettingError(
+                "A natural inner step comes from a solver, which is not differentiated. Use meta_gradient='implicit', "
+                "'explicit' or 'first-order'.",
+                "meta_gradient",
+            )
+
+    def default_num_envs(self, spec: EnvSpec) -> int:
+        return min(self.tasks * self.episodes, _MOST_COPIES if spec.tasks and spec.tasks.compiled else PYTHON_COPIES)
+
+    def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> MAMLState:
+        model_key, env_key, key = jax.random.split(key, 3)
+        model = self.init_model(envs.spec, model_key)
+        optimiser = self.step_rule.init(ravel_pytree((model.actor, model.log_rates))[0])
+        schedule = Schedule(jnp.float32(horizon), self.schedule)
+        return MAMLState(model, optimiser, envs.batch().reset(env_key), schedule, key)
+
+    def init_model(self, spec: EnvSpec, key: PRNGKeyArray) -> MetaModel:
+        recipe = {field.name: getattr(self, field.name) for field in dataclasses.fields(Recipe)}
+        if self.inner_learning_rate is None:
+            recipe["inner_learning_rate"] = 0.01 if self.inner_step == "natural" else 0.1
+        return MetaModel.make(
+            spec,
+            Architecture(self.hidden_sizes, self.activation),
+            Recipe(**recipe),
+            encoder=self.encoder,
+            normalise_observations=self.normalise_observations,
+            initial_std=self.initial_std,
+            key=key,
+        )
+
+    def step(self, envs: Envs, state: MAMLState) -> tuple[MAMLState, Metrics]:
+        collect_key, update_key, key = jax.random.split(state.key, 3)
+        decay = state.schedule(state.env.steps.sum(dtype=float))
+        env, evidence, played = self.collect(envs, state.env, state.model, collect_key)
+        model, optimiser, values = self.update(state.model, state.optimiser, evidence, decay=decay, key=update_key)
+        # The normaliser moves last, so that the update saw each observation as the collection did.
+        normaliser = model.normaliser
+        for batch in played:
+            normaliser = normaliser.including(batch.notes.view.observation, Average(batch.notes.transition.valid))
+        values |= {"return_before": played[0].returns.mean(), "return_after": played[-1].returns.mean()}
+        tally = jax.tree.map(lambda *each: sum(each), *(batch.tally for batch in played))
+        model = dataclasses.replace(model, normaliser=normaliser)
+        return MAMLState(model, optimiser, env, state.schedule, key), Metrics(tally, {**values})
+
+    def collect(
+        self, envs: Envs, env: EnvState, model: MetaModel, key: PRNGKeyArray
+    ) -> tuple[EnvState, Evidence, list[Played]]:
+        """Draw tasks, and in each: play, adapt, and so on, and last play the adapted policy."""
+        adapter, (task_key, *keys) = Adapter(model), jax.random.split(key, model.recipe.batches + 2)
+
+        def learn(steps: Moment, params: Vector) -> tuple[Episodes, Vector, list[Array]]:
+            episodes = adapter.episodes(steps, params)
+            path = adapt(adapter.steps_on([episodes]), params, model.rate)
+            return episodes, path.params[-1], path.directions
+
+        tasks, params = draw_tasks(task_key, self.tasks), jnp.tile(model.params, (self.tasks, 1))
+        support, directions, played = [], [], []
+        for key in keys[:-1]:
+            env, batch = adapter.play(envs.batch(), env, params, tasks, key)
+            episodes, params, taken = jax.vmap(learn)(batch.notes, params)
+            support, directions, played = [*support, episodes], [*directions, *taken], [*played, batch]
+        env, batch = adapter.play(envs.batch(), env, params, tasks, keys[-1])
+        return env, Evidence(support, jax.vmap(adapter.episodes)(batch.notes, params), directions), [*played, batch]
+
+    def update(
+        self, model: MetaModel, optimiser: PyTree, evidence: Evidence, *, decay: Any = 1.0, key: PRNGKeyArray
+    ) -> tuple[MetaModel, PyTree, Values]:
+        """The outer step. It is pure, and touches no environment."""
+        fisher_key, rule_key = jax.random.split(key)
+        kind = self.meta_gradient or ("implicit" if self.inner_step == "natural" else "automatic")
+        surrogate = MetaSurrogate(model, evidence, kind)
+        gradient, residual = surrogate.gradient()
+
+        def hessian_times(vector: Vector) -> Vector:
+            if self.inner_step == "natural":
+                raise SettingError("This step rule needs a Hessian, which natural inner steps lack.", "step_rule")
+            return hessian_product(lambda meta: surrogate.measure(meta)[0], surrogate.params)(vector)
+
+        problem = LocalProblem(
+            surrogate.params,
+            gradient,
+            surrogate.measure,
+            fisher_product=damped(surrogate.fisher_product(self.fisher_fraction, fisher_key), self.cg_damping),
+            hessian_product=hessian_times,
+            max_kl=decay * self.max_kl,
+            cg_steps=self.cg_steps,
+            damping=self.cg_damping,
+            decay=decay,
+        )
+        meta, optimiser, values = follow(self.step_rule, optimiser, problem, rule_key)
+        values |= surrogate.inner_values() | ({"implicit_residual": residual} if kind == "implicit" else {})
+        query = evidence.query
+        values["entropy"] = Average(query.samples.valid)(query.sampler.entropy())
+        return surrogate.model_with(meta), optimiser, values
+
+    def policy(self, state: MAMLState) -> Policy:
+        return Policy(state.model)
+
+    def judge(self, policy: Policy, evaluate: Evaluate, *, final: bool) -> Judgement:
+        """By the return after adapting. Before that, a good policy may do nothing useful."""
+        score = evaluate.adapted(policy)
+        return Judgement(policy, score, score.mean_return)

@@ -1,0 +1,72 @@
+"""The three parts of a belief model that learn, each with a rate and a limit on its gradient of its own."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, PyTree, Scalar, ScalarLike
+
+from surefoot.maths.descent import Values
+from surefoot.networks.belief_model import BeliefModel
+
+_WHERE: dict[str, Callable[[BeliefModel], Any]] = {
+    "policy": lambda model: (model.senses, model.actor, model.critic.network),
+    "encoder": lambda model: model.inference,
+    "decoders": lambda model: model.decoders,
+}
+
+
+class Optimiser(NamedTuple):
+    direction: optax.GradientTransformation
+    rate: ScalarLike
+    max_norm: float | None
+
+
+class Progress(NamedTuple):
+    """Some parts, and their optimisers' moments, by name."""
+
+    params: dict[str, PyTree]
+    moments: dict[str, PyTree]
+
+
+def parts_of(model: BeliefModel) -> dict[str, PyTree]:
+    return {name: where(model) for name, where in _WHERE.items() if where(model) is not None}
+
+
+def with_parts(model: BeliefModel, params: Mapping[str, PyTree]) -> BeliefModel:
+    for name, part in params.items():
+        model = eqx.tree_at(_WHERE[name], model, part)
+    return model
+
+
+def minimise(
+    loss: Callable[[BeliefModel, Array], tuple[Scalar, Values]],
+    model: BeliefModel,
+    moments: Mapping[str, PyTree],
+    optimisers: Mapping[str, Optimiser],
+    count: Array,
+) -> tuple[Progress, Values]:
+    """Take `count` steps down `loss(model, step)` in the parts that `optimisers` names. The values are means."""
+
+    def gradient(params: dict[str, PyTree], step: Array) -> tuple[dict[str, PyTree], Values]:
+        return jax.grad(lambda params: loss(with_parts(model, params), step), has_aux=True)(params)
+
+    def one(step: Array, carry: tuple[Progress, Values]) -> tuple[Progress, Values]:
+        (params, moments), totals = carry
+        gradients, values = gradient(params, step)
+        after = Progress({}, {})
+        for name, (transform, rate, max_norm) in optimisers.items():
+            own = (
+                gradients[name] if max_norm is None else optax.projections.projection_l2_ball(gradients[name], max_norm)
+            )
+            direction, after.moments[name] = transform.update(own, moments[name])
+            after.params[name] = optax.tree.add_scale(params[name], -rate, direction)
+        return after, jax.tree.map(jnp.add, totals, values)
+
+    start = Progress(*({name: every[name] for name in optimisers} for every in (parts_of(model), moments)))
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(loss, model, count)[1])
+    end, totals = jax.lax.fori_loop(0, count, one, (start, zeros))
+    return end, {name: total / jnp.maximum(count, 1) for name, total in totals.items()}

@@ -1,0 +1,72 @@
+"""The saved policy that a command works on, and the environment in which it does."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from surefoot.cli import again, env_names
+from surefoot.cli.flags import JSON, Flags
+from surefoot.cli.saved_run import SavedRun, Scene
+from surefoot.errors import SurefootError
+from surefoot.networks.policy import Policy
+from surefoot.runs.policy_file import load, read_policy
+from surefoot.settings import About, Settings, settings_of
+
+
+class Subject(Settings):
+    """The arguments that name them."""
+
+    run: Annotated[str, About("RUN: a run folder, for its last policy, or a policy file.")]
+    env: Annotated[str | None, About("Where to play, if not where the run evaluated.")] = None
+    encoder: Annotated[Any, About("The policy's own encoder, again.", code=True)] = None
+    task: Annotated[str | None, About("In a task family, the one task to play, as JSON: '[0.3, -0.2]'.")] = None
+
+
+class Opened(NamedTuple):
+    path: Path
+    policy: Policy
+    env: str
+    kwargs: dict[str, Any]
+    max_steps: int | None
+
+    @property
+    def data(self) -> dict[str, Any]:
+        return {"policy": self.path, "env": self.env, "env_kwargs": self.kwargs}
+
+    def __str__(self) -> str:
+        return f"{self.path} on {self.env}{''.join(f' {name}={value!r}' for name, value in self.kwargs.items())}"
+
+
+def open_subject(
+    command: str, words: Sequence[str], flags: Flags, arguments: type[Subject], title: str, options: type
+) -> tuple[dict[str, Any], Opened]:
+    """The flags that were typed, and what they name. `options` has the command's other flags."""
+    flags.add("the command", settings_of(arguments) | JSON, defaults=False)
+    flags.add(title, settings_of(options))
+    typed = flags.parse(words)
+    if "run" not in typed:
+        raise SurefootError(f"Name a run folder or a policy file, as in `surefoot {command} runs/hopper`.")
+    path = Path(typed["run"]).expanduser()
+    encoder = read_policy(path)[0]["encoder"]
+    env, saved = typed.get("env") and env_names.spelled_out(typed["env"], must_exist=False), SavedRun.around(path)
+    scene = Scene() if saved is None else saved.scene(env)
+    needed = {name: value for name, value in scene.needed().items() if name in flags.settings}
+    needed |= {"encoder": encoder} if encoder else {}
+    # `--env none` is no answer, as it would leave the file's choice standing.
+    again.require([command, *words], path, needed, [name for name in typed if name != "env" or env])
+    env = env or scene.env
+    if not env:
+        raise SurefootError(f"{path} is not in a run folder, so its environment is unknown. Add --env ENV.")
+    kwargs = typed.get("env_kwargs", {})
+    kwargs = again.with_objects(scene.kwargs, kwargs) if scene.has_objects else {**scene.kwargs, **kwargs}
+    return typed, Opened(path, load(path, encoder=typed.get("encoder")), env, kwargs, scene.max_steps)
+
+
+def read_task(typed: Mapping[str, Any]) -> Any:
+    try:
+        return None if typed.get("task") is None else json.loads(typed["task"])
+    except ValueError:
+        raise SurefootError(
+            f"--task is read as JSON, which {typed['task']!r} is not. Write it as 1.5, '[0.3, -0.2]' or '\"left\"'."
+        ) from None

@@ -1,0 +1,114 @@
+"""Playing whole trials, which are several episodes of one task, and keeping the latest of them."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from surefoot import trees
+from surefoot.envs.batch import Batch, EnvState, Leaves, Transition, View
+from surefoot.networks.belief_model import BeliefModel, Mind
+from surefoot.networks.inference import Step, action_features
+from surefoot.networks.model import News
+
+
+class Story(eqx.Module):
+    """What an encoder learns from, shaped (trial, time). Observations and rewards are raw."""
+
+    observation: Leaves
+    action: Float[Array, "trial time action"]
+    reward: Float[Array, "trial time"]
+    successor: Leaves
+    ended: Bool[Array, "trial time"]
+    valid: Bool[Array, "trial time"]
+    hints: Float[Array, "trial hint"] | None
+
+    def steps(self, model: BeliefModel) -> Step:
+        return Step(
+            model.normaliser(self.observation), self.action, self.reward, model.normaliser(self.successor), self.ended
+        )
+
+
+class Trials(eqx.Module):
+    """Every step, shaped (trial, time). Those after a trial's end are not valid."""
+
+    view: View
+    boundary: Bool[Array, "trial time"]
+    """Whether the last step ended an episode."""
+    noise: Float[Array, "trial time latent"]
+    """Behind the latent that the policy saw, if it sees a sample."""
+    action: Leaves
+    transition: Transition
+
+    def story(self, model: BeliefModel) -> Story:
+        taken, hints = self.transition, None if self.view.hints is None else self.view.hints[:, 0]
+        action = action_features(model.spec.actions, self.action)
+        return Story(self.view.observation, action, taken.reward, taken.successor, taken.finished, taken.valid, hints)
+
+    def episode_return(self, episode: int) -> Float[Array, " trial"]:
+        return self.transition.reward.sum(axis=1, where=jnp.cumsum(self.boundary, axis=1) == episode)
+
+
+class _Progress(NamedTuple):
+    env: EnvState
+    mind: Mind
+    boundary: Array
+    finished: Array
+    """How many episodes of each trial are over."""
+
+
+def play_trials(
+    batch: Batch, model: BeliefModel, env: EnvState, tasks: Int[Array, "wave copy"], length: int, key: PRNGKeyArray
+) -> tuple[EnvState, Trials]:
+    """A trial of each task, from a blank mind. One that has not ended after `length` steps is cut."""
+    assert batch.spec.tasks is not None
+    episodes, nobody = batch.spec.tasks.trial_episodes, jnp.zeros(batch.size, bool)
+
+    def step(at: _Progress, chance: tuple[Array, ...]) -> tuple[_Progress, Trials]:
+        latent_noise, action_noise, key = chance
+        action = model.distribution(at.env.view, at.mind, at.boundary, latent_noise).shape_noise(action_noise)
+        env, taken = batch.step(at.env, model.actor.to_env(action), key, at.finished < episodes)
+        mind = model.informed(model.having_taken(at.mind, action), News(taken.reward, taken.successor, taken.finished))
+        after = _Progress(env, mind, taken.finished, at.finished + taken.finished)
+        return after, Trials(at.env.view, at.boundary, latent_noise, action, taken)
+
+    def wave(env: EnvState, plan: tuple[Array, PRNGKeyArray]) -> tuple[EnvState, Trials]:
+        start_key, latent_key, action_key, env_key = jax.random.split(plan[1], 4)
+        env, mind = batch.restart(env, ~nobody, start_key, plan[0]), model.blank_mind(batch.size)
+        shape = length, batch.size, model.design.latent_size
+        latent_noise = (
+            jax.random.normal(latent_key, shape) if model.design.sample_latent else jnp.zeros((*shape[:2], 0))
+        )
+        like = jax.eval_shape(model.distribution, env.view, mind, nobody, latent_noise[0])
+        action_noise = jax.vmap(like.noise)(jax.random.split(action_key, length))
+        chances = latent_noise, action_noise, jax.random.split(env_key, length)
+        end, trials = jax.lax.scan(step, _Progress(env, mind, nobody, nobody.astype(jnp.int32)), chances)
+        return end.env, trials
+
+    env, waves = jax.lax.scan(wave, env, (tasks, jax.random.split(key, len(tasks))))
+    return env, jax.tree.map(lambda array: jax.lax.collapse(array.swapaxes(1, 2), 0, 2), waves)
+
+
+class Library(eqx.Module):
+    """A ring of the latest trials."""
+
+    stories: Story = eqx.field(metadata=trees.stored_as(""))
+    written: Int[Array, ""]
+    """How many have ever been added."""
+
+    @staticmethod
+    def empty(like: Story, capacity: int) -> "Library":
+        return Library(
+            jax.tree.map(lambda part: jnp.zeros((capacity, *part.shape[1:]), part.dtype), like), jnp.int32(0)
+        )
+
+    def adding(self, stories: Story) -> "Library":
+        rows = (self.written + jnp.arange(len(stories.valid))) % len(self.stories.valid)
+        kept = jax.tree.map(lambda old, new: old.at[rows].set(new), self.stories, stories)
+        return Library(kept, self.written + len(rows))
+
+    def sample(self, count: int, key: PRNGKeyArray) -> Story:
+        rows = jax.random.randint(key, (count,), 0, jnp.minimum(self.written, len(self.stories.valid)))
+        return jax.tree.map(lambda part: part[rows], self.stories)

@@ -1,0 +1,103 @@
+"""A policy that is meant to be adapted, with the recipe for adapting it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, PRNGKeyArray
+
+from surefoot.envs.simulator import EnvSpec
+from surefoot.networks.actor import Actor
+from surefoot.networks.model import AbstractModel, Model, basics
+from surefoot.networks.network import Architecture
+from surefoot.networks.normaliser import Normaliser
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How to adapt. The names are MAML's settings, and the defaults serve a policy that another method trained."""
+
+    episodes: int = 20
+    episode_steps: int | None = None
+    gamma: float = 0.99
+    gae_lambda: float = 1.0
+    inner_steps: int = 1
+    inner_learning_rate: float = 0.1
+    inner_step: Literal["gradient", "natural"] = "gradient"
+    inner_damping: float = 0.01
+    inner_cg_steps: int = 20
+    objective: Literal["likelihood", "lvc"] = "likelihood"
+    reuse_batch: bool = False
+    learn_rates: bool = False
+
+    @property
+    def batches(self) -> int:
+        """How many batches of episodes the inner steps take."""
+        return 1 if self.reuse_batch else self.inner_steps
+
+
+@final
+class MetaModel(AbstractModel):
+    """The parameters that every task starts from."""
+
+    normaliser: Normaliser
+    actor: Actor
+    log_rates: Actor | None
+    """With learned rates, the log of each parameter's multiple of the inner rate."""
+    recipe: Recipe = eqx.field(static=True)
+
+    @staticmethod
+    def make(
+        spec: EnvSpec,
+        form: Architecture,
+        recipe: Recipe,
+        *,
+        encoder: Any = None,
+        normalise_observations: bool = True,
+        initial_std: float = 1.0,
+        key: PRNGKeyArray,
+    ) -> "MetaModel":
+        actor = Actor(spec, form, encoder=encoder, initial_std=initial_std, key=key)
+        return MetaModel(
+            **basics(spec, form, encoder, normalise_observations=normalise_observations),
+            actor=actor,
+            log_rates=jax.tree.map(jnp.zeros_like, actor) if recipe.learn_rates else None,
+            recipe=recipe,
+        )
+
+    @staticmethod
+    def of(model: Model) -> "MetaModel":
+        return MetaModel(model.normaliser, model.actor, model.spec, model.form, model.encoder_name, None, Recipe())
+
+    def details(self) -> dict[str, Any]:
+        return {"recipe": dataclasses.asdict(self.recipe)}
+
+    @staticmethod
+    def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "MetaModel":
+        return MetaModel.make(spec, form, Recipe(**details["recipe"]), **common)
+
+    def adopting(self, arrays: dict[str, np.ndarray], family: str) -> dict[str, np.ndarray] | None:
+        return arrays if family == "on-policy" else None
+
+    @property
+    def params(self) -> Array:
+        """The actor's, as one vector."""
+        return ravel_pytree(self.actor)[0]
+
+    @property
+    def rate(self) -> Array:
+        """The inner rate: one number, or one for each of `params`."""
+        scale = 1.0 if self.log_rates is None else jnp.exp(ravel_pytree(self.log_rates)[0])
+        return jnp.asarray(self.recipe.inner_learning_rate * scale)
+
+    def actor_with(self, params: Array) -> Actor:
+        return ravel_pytree(self.actor)[1](params)
+
+    def adapted(self, actor: Actor) -> Model:
+        """An ordinary model, around one task's actor."""
+        return Model(self.normaliser, actor, self.spec, self.form, self.encoder_name, None)

@@ -1,0 +1,113 @@
+"""A policy with its memory."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from surefoot.errors import SurefootError
+from surefoot.networks.belief_model import BeliefModel, moments_of
+from surefoot.networks.inference import Step
+from surefoot.networks.model import News
+
+if TYPE_CHECKING:
+    from surefoot.networks.policy import Policy
+
+
+class Belief(NamedTuple):
+    """A Gaussian over the latent task."""
+
+    mean: np.ndarray
+    std: np.ndarray
+
+
+class Player:
+    """A policy with its memory, for one trial."""
+
+    def __init__(self, policy: "Policy", random: np.random.Generator) -> None:
+        self._policy, self._random = policy, random
+        self._memory: Any = None
+        self._batch: tuple[int, ...] = ()
+
+    def act(
+        self,
+        observation: Any,
+        reward: Any = 0.0,
+        *,
+        final_observation: Any = None,
+        deterministic: bool | None = None,
+        action_mask: Any = None,
+        task: Any = None,
+        belief: Any = None,
+    ) -> Any:
+        """The next action. `reward` is what the last one earned; only policies that infer their task read it.
+
+        A `final_observation` says that an episode has just ended there, and that `observation` begins the next.
+        An oracle needs the `task`, as `describe_task` gives it, or the exact `belief`.
+        """
+        policy, ended = self._policy, final_observation is not None
+        if not isinstance(policy.model, BeliefModel):
+            memory = None if ended else self._memory
+            action, self._memory = policy._act(observation, deterministic, action_mask, memory, self._random)
+            return action
+        successor, batch = policy._read(final_observation if ended else observation)
+        if self._memory is not None and batch != self._batch:
+            raise SurefootError(f"This actor began with observations in a batch of {self._batch}, not {batch}.")
+        rows, news = len(successor[0]), None
+        if self._memory is not None:
+            news = News(_numbers(reward, "reward", rows, 1)[:, 0], successor, np.full(rows, ended))
+        told = {"news": news, "hints": _hints(policy.model, rows, task=task, belief=belief)}
+        action, self._memory = policy._act(observation, deterministic, action_mask, self._memory, self._random, **told)
+        self._batch = batch
+        return action
+
+    @property
+    def belief(self) -> Belief:
+        """What it believed of its task when it last acted."""
+        _, belief = self._belief()
+        return Belief(*(np.asarray(part).reshape(*self._batch, -1) for part in (belief.mean, np.exp(belief.log_std))))
+
+    def expected_reward(self, next_observation: Any) -> np.ndarray:
+        """What that belief's mean expects arriving at an observation, or at each of a batch, to pay.
+
+        With a binary reward loss, it is the chance of a reward of 1.
+        """
+        model, belief = self._belief()
+        decoder = model.decoders and model.decoders.reward
+        if decoder is None or not decoder.reads_only_successors:
+            raise SurefootError(
+                "This needs a reward decoder that reads only the next observation. Train with "
+                "reward_inputs='next-state' or reward_decoder='per-state'."
+            )
+        parts, batch = self._policy._read(next_observation)
+        latents = belief.mean if model.design.sample_beliefs else moments_of(belief)
+        successor = model.normaliser(tuple(jnp.asarray(part)[None] for part in parts))
+        steps = Step(*(None,) * 3, successor, None)  # type: ignore[arg-type]
+        return np.asarray(decoder.expected(latents[None], steps)).reshape(*self._batch, *batch)
+
+    def _belief(self) -> tuple[BeliefModel, Any]:
+        model = self._policy.model
+        if not isinstance(model, BeliefModel) or model.inference is None:
+            raise SurefootError("This policy has no belief. VariBAD's has, with 'latent' among its inputs.")
+        return model, model.inference.belief((self._memory or model.blank_mind(1)).hidden)
+
+
+def _hints(model: BeliefModel, rows: int, **given: Any) -> np.ndarray | None:
+    assert model.spec.tasks is not None
+    hints = np.zeros((rows, model.spec.hint_size), np.float32)
+    for name in model.hints_read:
+        if given[name] is None:
+            raise SurefootError(f"This policy is an oracle, which is told the {name}. Pass it: act(..., {name}=...).")
+        own = model.spec.tasks.split(hints)[name]
+        own[...] = _numbers(given[name], name, *own.shape)
+    return hints if model.hints_read else None
+
+
+def _numbers(given: Any, name: str, rows: int, size: int) -> np.ndarray:
+    try:
+        numbers = np.broadcast_to(np.asarray(given, np.float32).reshape(-1, size), (rows, size))
+    except (TypeError, ValueError):
+        numbers = None
+    if numbers is None or not np.isfinite(numbers).all():
+        raise SurefootError(f"The {name} must be {size} finite number(s) for each observation, but it is {given!r}.")
+    return numbers
