@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from surefoot.envs.batch import Leaves, View
+from surefoot.envs.batch import Leaves, Transition, View
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.spaces import Leaf, Space
 from surefoot.maths.average import Average
@@ -145,7 +145,8 @@ class BeliefModel(AbstractModel):
         mind = self.blank_mind(copies) if news is None else self.informed(memory, news)
         noise = jnp.zeros((copies, self.design.latent_size))
         if keys is not None:
-            noise = jax.vmap(lambda key: jax.random.normal(jax.random.fold_in(key, 1), noise.shape[1:]))(keys)
+            keys, latent_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+            noise = jax.vmap(lambda key: jax.random.normal(key, noise.shape[1:]))(latent_keys)
         action = drawn(
             self.distribution(view, mind, jnp.zeros(copies, bool) if news is None else news.ended, noise), keys
         )
@@ -186,10 +187,13 @@ class BeliefModel(AbstractModel):
         }
         return Inputs((self.senses(observation, boundary, context | standard),), mask)
 
-    def including(self, observation: Leaves, context: Context, average: Average) -> "BeliefModel":
+    def including(self, observation: Leaves, context: Context, taken: Transition) -> "BeliefModel":
         """The model once its running moments have seen raw inputs."""
+        average = Average(taken.valid)
         moments = {name: seen.including(context[name], average) for name, seen in self.moments.items()}
-        return dataclasses.replace(self, normaliser=self.normaliser.including(observation, average), moments=moments)
+        # The encoder also reads the observations that end episodes, and an entry may vary nowhere else.
+        normaliser = self.normaliser.including(observation, average).including(taken.successor, Average(taken.finished))
+        return dataclasses.replace(self, normaliser=normaliser, moments=moments)
 
 
 def moments_of(belief: Gaussian) -> Float[Array, "*batch 2*latent"]:

@@ -32,7 +32,7 @@ class Player:
     def act(
         self,
         observation: Any,
-        reward: Any = 0.0,
+        reward: Any = None,
         *,
         final_observation: Any = None,
         deterministic: bool | None = None,
@@ -40,7 +40,7 @@ class Player:
         task: Any = None,
         belief: Any = None,
     ) -> Any:
-        """The next action. `reward` is what the last one earned; only policies that infer their task read it.
+        """The next action. `reward` is what the last one earned; only policies that infer their task need it.
 
         A `final_observation` says that an episode has just ended there, and that `observation` begins the next.
         An oracle needs the `task`, as `describe_task` gives it, or the exact `belief`.
@@ -55,7 +55,7 @@ class Player:
             raise SurefootError(f"This actor began with observations in a batch of {self._batch}, not {batch}.")
         rows, news = len(successor[0]), None
         if self._memory is not None:
-            news = News(_numbers(reward, "reward", rows, 1)[:, 0], successor, np.full(rows, ended))
+            news = News(_rewards(policy.model, reward, rows), successor, np.full(rows, ended))
         told = {"news": news, "hints": _hints(policy.model, rows, task=task, belief=belief)}
         action, self._memory = policy._act(observation, deterministic, action_mask, self._memory, self._random, **told)
         self._batch = batch
@@ -90,6 +90,15 @@ class Player:
         if not isinstance(model, BeliefModel) or model.inference is None:
             raise SurefootError("This policy has no belief. VariBAD's has, with 'latent' among its inputs.")
         return model, model.inference.belief((self._memory or model.blank_mind(1)).hidden)
+
+
+def _rewards(model: BeliefModel, given: Any, rows: int) -> np.ndarray:
+    if given is None and model.inference is not None and "reward" in model.inference.embeddings:
+        raise SurefootError(
+            "This policy infers its task, so after the first step it needs the reward that its last action earned. "
+            "Pass it: act(observation, reward)."
+        )
+    return _numbers(0.0 if given is None else given, "reward", rows, 1)[:, 0]
 
 
 def _hints(model: BeliefModel, rows: int, **given: Any) -> np.ndarray | None:

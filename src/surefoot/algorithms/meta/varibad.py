@@ -23,7 +23,6 @@ from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
 from surefoot.experience.tally import Tally
 from surefoot.experience.trials import Library, Trials, play_trials
-from surefoot.maths.average import Average
 from surefoot.maths.descent import Values, shuffle
 from surefoot.maths.stages import side_by_side
 from surefoot.networks.belief_model import BeliefForm, BeliefModel
@@ -136,7 +135,7 @@ class VariBAD(AbstractBeliefSettings):
         for progress, own_values in results:
             learner, values = _advanced(learner, progress), values | own_values
         # The moments move last, so that the first ratios were 1, and the old values the centre of their clip.
-        model = learner.model.including(trials.view.observation, lessons.context, Average(trials.transition.valid))
+        model = learner.model.including(trials.view.observation, lessons.context, trials.transition)
         return dataclasses.replace(learner, model=model, updates=learner.updates + ready), values
 
     def policy(self, state: VariBADState) -> Policy:
