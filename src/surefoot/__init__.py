@@ -9,6 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from surefoot.algorithms.algorithm import Algorithm
+    from surefoot.algorithms.assisted.estimators import (
+        DoublyRobust,
+        NoBaseline,
+        StateActionBaseline,
+        StateBaseline,
+        TrajectoryWise,
+    )
+    from surefoot.algorithms.assisted.piccolo import PicCoLO
     from surefoot.algorithms.evolution.ars import ARS
     from surefoot.algorithms.evolution.cmaes import CMAES
     from surefoot.algorithms.hindsight.htrpo import HTRPO
@@ -49,6 +57,7 @@ if TYPE_CHECKING:
     from surefoot.maths.trust_region import LocalProblem, natural_gradient_step, trust_region_step
     from surefoot.networks.policy import Policy
     from surefoot.runs.adaptation import Adaptation, adapt
+    from surefoot.runs.diagnosis import Diagnosis, diagnose
     from surefoot.runs.evaluation import evaluate
     from surefoot.runs.loop import Update
     from surefoot.runs.policy_file import load, save
@@ -59,6 +68,14 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "algorithms.algorithm": ["Algorithm"],
+    "algorithms.assisted.estimators": [
+        "DoublyRobust",
+        "NoBaseline",
+        "StateActionBaseline",
+        "StateBaseline",
+        "TrajectoryWise",
+    ],
+    "algorithms.assisted.piccolo": ["PicCoLO"],
     "algorithms.evolution.ars": ["ARS"],
     "algorithms.evolution.cmaes": ["CMAES"],
     "algorithms.hindsight.htrpo": ["HTRPO"],
@@ -89,6 +106,7 @@ _HOMES = {
     "maths.trust_region": ["LocalProblem", "natural_gradient_step", "trust_region_step"],
     "networks.policy": ["Policy"],
     "runs.adaptation": ["Adaptation", "adapt"],
+    "runs.diagnosis": ["Diagnosis", "diagnose"],
     "runs.evaluation": ["evaluate"],
     "runs.loop": ["Update"],
     "runs.policy_file": ["load", "save"],
@@ -98,11 +116,12 @@ _HOMES = {
 
 __all__ = [
     "A2C", "ARS", "CMAES", "CPO", "DDPG", "HTRPO", "MADDPG", "MAML", "MATD3", "MERL", "NPG", "PPO", "SAC", "TD3",
-    "TRPO", "VPG", "AdamDirection", "AdamMultiplier", "Adaptation", "Algorithm", "Env", "ExplicitFisher",
-    "HessianNoise", "LocalProblem", "NaturalGradient", "NormalisedGradient", "Outcome", "PIDMultiplier",
-    "PPOLagrangian", "Policy", "ProjectedMultiplier", "Run", "Score", "SoftplusMultiplier", "StepRule", "SurefootError",
-    "TRPOLagrangian", "TrustRegion", "Update", "VariBAD", "adapt", "evaluate", "load", "natural_gradient_step",
-    "resume", "save", "train", "trust_region_step",
+    "TRPO", "VPG", "AdamDirection", "AdamMultiplier", "Adaptation", "Algorithm", "Diagnosis", "DoublyRobust", "Env",
+    "ExplicitFisher", "HessianNoise", "LocalProblem", "NaturalGradient", "NoBaseline", "NormalisedGradient", "Outcome",
+    "PIDMultiplier", "PPOLagrangian", "PicCoLO", "Policy", "ProjectedMultiplier", "Run", "Score", "SoftplusMultiplier",
+    "StateActionBaseline", "StateBaseline", "StepRule", "SurefootError", "TRPOLagrangian", "TrajectoryWise",
+    "TrustRegion", "Update", "VariBAD", "adapt", "diagnose", "evaluate", "load", "natural_gradient_step", "resume",
+    "save", "train", "trust_region_step",
 ]  # fmt: skip
 
 

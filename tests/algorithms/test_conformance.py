@@ -44,6 +44,7 @@ ALGORITHMS = {
     "varibad": sf.VariBAD(
         episode_steps=8, hidden_sizes=(16,), memory_size=8, learning_rate=0.003, warmup_steps=256, replay_size=900
     ),
+    "piccolo": sf.PicCoLO(**SMALL, critic_learning_rate=0.003),
     "own": AWR(batch_steps=256),
 }
 

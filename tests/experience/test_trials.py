@@ -4,7 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from surefoot.experience.trials import Library, Story
+from surefoot.experience.ring import Ring
+from surefoot.experience.trials import Story
 from tests.algorithms.meta.believers import KEY, LENGTHS, ROOM, TASKS, model_of, played
 
 EPISODE = LENGTHS // 2
@@ -63,9 +64,9 @@ def test_the_ring_draws_evenly_from_the_latest_trials_and_never_a_blank():
     @jax.jit
     def add_and_draw(library, stories):
         library = library.adding(stories)
-        return library, library.sample(3000, KEY)
+        return library, library.sample((3000,), KEY)
 
-    library = jax.jit(lambda: Library.empty(numbered(0), 5))()
+    library = jax.jit(lambda: Ring.empty(numbered(0), 5))()
     for last in (3, 6, 9):
         library, drawn = jax.device_get(add_and_draw(library, numbered(last - 2, last - 1, last)))
         numbers, counts = np.unique(drawn.reward, return_counts=True)

@@ -25,6 +25,8 @@ class Metrics(eqx.Module):
     stop: ArrayLike = False
     blank: dict[str, ArrayLike] = eqx.field(default_factory=dict)
     """For any of `values`, whether this update had nothing to measure, so that its cell is left empty."""
+    warming_up: ArrayLike = False
+    """Whether it was cheaper than those to come, and so stays out of the steady rate."""
 
 
 class Evaluate(Protocol):

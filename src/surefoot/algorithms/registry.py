@@ -26,6 +26,7 @@ ALGORITHMS = {
     "merl": "surefoot.algorithms.teams.merl:MERL",
     "maml": "surefoot.algorithms.meta.maml:MAML",
     "varibad": "surefoot.algorithms.meta.varibad:VariBAD",
+    "piccolo": "surefoot.algorithms.assisted.piccolo:PicCoLO",
 }
 
 

@@ -31,7 +31,8 @@ def run(words: Sequence[str]) -> report.Report:
     if out and out.exists() and (not out.is_dir() or any(out.glob("task-*.safetensors"))):
         raise SurefootError(f"{out} is in use. Give --out a folder that has no adapted policies in it.")
     options = {name: value for name, value in typed.items() if name in settings_of(AdaptOptions)}
-    fit = adapt(subject.policy, subject.env, task=read_task(typed), **options | {"env_kwargs": subject.kwargs})
+    options["env_kwargs"] = subject.kwargs
+    fit = adapt(subject.policy, subject.env, task=read_task(typed), **options)
 
     count = len(fit.policies)
     lines = [str(subject), f"Mean return over {count:,} task{'s' * (count != 1)}, with the spread between them:"]

@@ -14,6 +14,7 @@ COMMANDS = {
     "resume": ("surefoot.cli.resume", "Carry on with a run, or extend it."),
     "eval": ("surefoot.cli.evaluate", "Score a policy on fresh episodes."),
     "adapt": ("surefoot.cli.adapt", "Adapt a policy to new tasks, by gradient steps."),
+    "diagnose": ("surefoot.cli.diagnose", "Measure the noise of a policy's gradient."),
     "list": ("surefoot.cli.listing", "Show the algorithms and environments."),
 }
 """Each module has `run(words) -> Report`."""

@@ -11,6 +11,7 @@ from surefoot.cli.plan import Subject
 from surefoot.cli.saved_run import SavedRun
 from surefoot.errors import SurefootError
 from surefoot.runs.options import RunOptions
+from surefoot.runs.recipe import ENVIRONMENTS
 from surefoot.runs.training import resume
 from surefoot.settings import About, Setting, settings_of
 
@@ -40,7 +41,7 @@ def run(words: Sequence[str]) -> report.Report:
     again.require(["resume", *words], f"The run in {folder}", needed, typed)
     given: dict[str, Any] = {}
     for name in typed.keys() - {"run", "json"}:
-        if name in networks_and_parts:
+        if name in networks_and_parts and name not in ENVIRONMENTS:
             given[name] = own_code.load(typed[name])
         elif name in saved.not_recorded:
             given[name] = again.with_objects(saved.record[name], typed[name])

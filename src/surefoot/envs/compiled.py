@@ -92,32 +92,36 @@ class CompiledCopies:
 
     def advance(self, inner: PyTree, action: Leaves, keys: PRNGKeyArray) -> tuple[PyTree, View, Result]:
         """One step of each copy, with no reset."""
+        return jax.vmap(self._advance_one)(inner, action, keys)
 
-        def one(inner: PyTree, action: Leaves, key: PRNGKeyArray) -> tuple[PyTree, View, Result]:
-            state, outcome = _step(self.env, self.spec.actions, inner["state"], action, key)
-            elapsed, view = inner["elapsed"] + 1, self._view(state, outcome.observation)
-            truncated = _scalar(outcome.truncated, "truncated", bool)
-            if self.spec.max_episode_steps is not None:
-                truncated |= elapsed >= self.spec.max_episode_steps
-            extras = [_scalar(outcome.info.get(name, np.nan), f"info[{name!r}]") for name in self.spec.extras]
-            result = Result(
-                successor=view.observation,
-                reward=_scalar(outcome.reward, "reward"),
-                costs=jnp.ravel(jnp.asarray(outcome.info.get(COST_KEY, ()), jnp.float32)),
-                extras=jnp.stack(extras),
-                terminated=_scalar(outcome.terminated, "terminated", bool),
-                truncated=truncated,
-                valid=jnp.array(True),
-                agents=outcome.info.get(OUTCOMES_KEY, jnp.zeros((2, 0), jnp.float32)),
+    def imagine(self, observation: Leaves, action: Leaves, key: PRNGKeyArray) -> tuple[View, Result]:
+        """One step of one copy, from the state that the environment's `state_of` gives for an observation."""
+        state = self.env.state_of(self.spec.observations.join(list(observation)))  # type: ignore[attr-defined]
+        return self._advance_one({"state": state, "elapsed": jnp.int32(0)}, action, key)[1:]
+
+    def _advance_one(self, inner: PyTree, action: Leaves, key: PRNGKeyArray) -> tuple[PyTree, View, Result]:
+        state, outcome = _step(self.env, self.spec.actions, inner["state"], action, key)
+        elapsed, view = inner["elapsed"] + 1, self._view(state, outcome.observation)
+        truncated = _scalar(outcome.truncated, "truncated", bool)
+        if self.spec.max_episode_steps is not None:
+            truncated |= elapsed >= self.spec.max_episode_steps
+        extras = [_scalar(outcome.info.get(name, np.nan), f"info[{name!r}]") for name in self.spec.extras]
+        result = Result(
+            successor=view.observation,
+            reward=_scalar(outcome.reward, "reward"),
+            costs=jnp.ravel(jnp.asarray(outcome.info.get(COST_KEY, ()), jnp.float32)),
+            extras=jnp.stack(extras),
+            terminated=_scalar(outcome.terminated, "terminated", bool),
+            truncated=truncated,
+            valid=jnp.array(True),
+            agents=outcome.info.get(OUTCOMES_KEY, jnp.zeros((2, 0), jnp.float32)),
+        )
+        if changed := trees.changed_form(inner["state"], state):
+            raise SurefootError(
+                f"The environment's step must keep the shapes and dtypes that reset gave its state, but {changed}. "
+                "Start a float at 0.0, for instance, rather than at 0."
             )
-            if changed := trees.changed_form(inner["state"], state):
-                raise SurefootError(
-                    f"The environment's step must keep the shapes and dtypes that reset gave its state, but {changed}. "
-                    "Start a float at 0.0, for instance, rather than at 0."
-                )
-            return {"state": state, "elapsed": elapsed}, view, result
-
-        return jax.vmap(one)(inner, action, keys)
+        return {"state": state, "elapsed": elapsed}, view, result
 
     def _started(self, reset: Callable[..., tuple[PyTree, PyTree]], *columns: PyTree) -> tuple[PyTree, View]:
         def one(*arguments: PyTree) -> tuple[PyTree, View]:

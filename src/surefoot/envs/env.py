@@ -24,7 +24,8 @@ class Env(abc.ABC):
 
     Set `observation_space` and `action_space` to Gymnasium spaces. The state is any tree of arrays. A goal environment
     also has `compute_reward(achieved_goal, desired_goal, info)` and perhaps `compute_terminated`, for a single pair.
-    A task family also has `sample_task(key)` and `set_task(task)`.
+    A task family also has `sample_task(key)` and `set_task(task)`. To serve as an estimator's simulator, it has
+    `state_of(observation)`.
     """
 
     observation_space: Any

@@ -38,18 +38,29 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
             )
         self.spec, self.num_envs, self.can_pause = source.spec, num_envs, source.can_pause
         self.planned_steps = steps
-        self.compiled = isinstance(source, CompiledSource)
-        self._source, self._workers, self._pulse = source, workers, pulse
+        self.source, self.compiled = source, isinstance(source, CompiledSource)
+        self._workers, self._pulse = workers, pulse
         self._batches: dict[str, Batch] = {}
-        self._bridges: list[BridgedCopies] = []
+        self._bridges: dict[str, BridgedCopies] = {}
+        self._others: set[str] = set()
         self._server, self._to_close = Server(), contextlib.ExitStack()
         self._goals: Goals | None = None
 
     def batch(self, name: str = "train", size: int | None = None) -> Batch:
         """The batch of this name, made on first use with `size` copies (by default, `num_envs`)."""
         if name not in self._batches:
-            self._batches[name] = self._open(name, size or self.num_envs)
+            self._batches[name] = self._open(name, self.source, size or self.num_envs)
         return self._batches[name]
+
+    def add_batch(self, name: str, source: Source) -> None:
+        """Open a batch of another environment, such as a simulator. It belongs in an algorithm's `prepare`."""
+        self._batches[name] = self._open(name, source, source.fixed_size or self.num_envs)
+        self.compiled &= isinstance(source, CompiledSource)
+        self._others.add(name)
+
+    def is_hosted(self, name: str) -> bool:
+        """Whether a batch's copies live in Python, where their insides cannot be saved."""
+        return name in self._bridges
 
     def require_pausing(self, who: str) -> None:
         """Refuse copies that cannot wait for one another, which whole episodes need."""
@@ -62,8 +73,8 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
     def goals(self) -> Goals:
         """A goal environment's functions. The first call checks them, so it belongs in an algorithm's `prepare`."""
         if self._goals is None:
-            referee = self._to_close.enter_context(contextlib.closing(self._source.referee()))
-            check_goals(self._source, referee)
+            referee = self._to_close.enter_context(contextlib.closing(self.source.referee()))
+            check_goals(self.source, referee)
             self._goals = Goals(self.spec.observations, referee if self.compiled else partial(self._ask, referee))
         return self._goals
 
@@ -78,7 +89,7 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
     @property
     def steps_served(self) -> int:
         """Steps that Python environments have taken so far, in the middle of an update too."""
-        return sum(bridge.steps_served for bridge in self._bridges)
+        return sum(bridge.steps_served for name, bridge in self._bridges.items() if name not in self._others)
 
     def __enter__(self) -> Self:
         return self
@@ -94,19 +105,19 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
 
         return self.on_host(work, (3, len(achieved)), achieved, desired)
 
-    def _open(self, name: str, size: int) -> Batch:
-        source = self._source
+    def _open(self, name: str, source: Source, size: int) -> Batch:
         if isinstance(source, CompiledSource):
-            return Batch(name, self.spec, size, source.copies(size))
+            return Batch(name, source.spec, size, source.copies(size))
         if source.fixed_size not in (None, size):
             raise SurefootError(
                 f"The environment that was given has {source.fixed_size} "
                 f"{'copy' if source.fixed_size == 1 else 'copies'}, not {size}. Leave num_envs out, or pass an id, a "
                 "class or a factory of single environments."
             )
-        if source.shared and self._bridges:
+        if source is self.source and source.shared and self._bridges.keys() - self._others:
             raise SurefootError("This algorithm needs several batches. Pass an id, a class or a factory.")
-        simulator = source.open(Need(size, self._workers, self.planned_steps, pulse=self._pulse))
+        workers = self._workers if source.fixed_size is None else None
+        simulator = source.open(Need(size, workers, self.planned_steps, pulse=self._pulse))
         self._to_close.callback(simulator.close)
-        self._bridges.append(BridgedCopies(simulator, self.spec, self._server))
-        return Batch(name, self.spec, size, self._bridges[-1])
+        self._bridges[name] = BridgedCopies(simulator, source.spec, self._server)
+        return Batch(name, source.spec, size, self._bridges[name])

@@ -43,6 +43,15 @@ class EnvSpec:
         """The keys of `info` that each step reports, as NaN where they are absent."""
         return (SUCCESS_KEY, *self.log_info)
 
+    def shows_like(self, other: EnvSpec) -> bool:
+        """Whether one network can read both observations. A Box may have other bounds."""
+
+        def seen(spec: EnvSpec) -> list[Any]:
+            leaves = spec.observations.leaves
+            return [(leaf.path, leaf.shape, leaf.is_image) if leaf.kind == "Box" else leaf for leaf in leaves]
+
+        return seen(self) == seen(other)
+
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 

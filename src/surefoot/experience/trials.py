@@ -1,13 +1,12 @@
 """Playing whole trials, which are several episodes of one task, and keeping the latest of them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from surefoot import trees
 from surefoot.envs.batch import Batch, EnvState, Leaves, Transition, View
 from surefoot.networks.belief_model import BeliefModel, Mind
 from surefoot.networks.inference import Step, action_features
@@ -66,7 +65,7 @@ def play_trials(
     assert batch.spec.tasks is not None
     episodes, nobody = batch.spec.tasks.trial_episodes, jnp.zeros(batch.size, bool)
 
-    def step(at: _Progress, chance: tuple[Array, ...]) -> tuple[_Progress, Trials]:
+    def step(at: _Progress, chance: tuple[Any, ...]) -> tuple[_Progress, Trials]:
         latent_noise, action_noise, key = chance
         action = model.distribution(at.env.view, at.mind, at.boundary, latent_noise).shape_noise(action_noise)
         env, taken = batch.step(at.env, model.actor.to_env(action), key, at.finished < episodes)
@@ -89,26 +88,3 @@ def play_trials(
 
     env, waves = jax.lax.scan(wave, env, (tasks, jax.random.split(key, len(tasks))))
     return env, jax.tree.map(lambda array: jax.lax.collapse(array.swapaxes(1, 2), 0, 2), waves)
-
-
-class Library(eqx.Module):
-    """A ring of the latest trials."""
-
-    stories: Story = eqx.field(metadata=trees.stored_as(""))
-    written: Int[Array, ""]
-    """How many have ever been added."""
-
-    @staticmethod
-    def empty(like: Story, capacity: int) -> "Library":
-        return Library(
-            jax.tree.map(lambda part: jnp.zeros((capacity, *part.shape[1:]), part.dtype), like), jnp.int32(0)
-        )
-
-    def adding(self, stories: Story) -> "Library":
-        rows = (self.written + jnp.arange(len(stories.valid))) % len(self.stories.valid)
-        kept = jax.tree.map(lambda old, new: old.at[rows].set(new), self.stories, stories)
-        return Library(kept, self.written + len(rows))
-
-    def sample(self, count: int, key: PRNGKeyArray) -> Story:
-        rows = jax.random.randint(key, (count,), 0, jnp.minimum(self.written, len(self.stories.valid)))
-        return jax.tree.map(lambda part: part[rows], self.stories)

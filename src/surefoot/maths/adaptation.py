@@ -98,8 +98,8 @@ def meta_gradient(
     gradient step is the same. "first-order" takes the directions for constants.
     """
     if kind == "automatic":
-        gradients = jax.grad(lambda *both: outer_loss(adapt(steps, *both).params[-1]), (0, 1))(params, rate)
-        return *gradients, jnp.zeros(())
+        by_params, by_rate = jax.grad(lambda *both: outer_loss(adapt(steps, *both).params[-1]), (0, 1))(params, rate)
+        return by_params, by_rate, jnp.zeros(())
     path = adapt(steps, params, rate)
     vector, by_rate, worst = jax.grad(outer_loss)(path.params[-1]), jnp.zeros_like(params), jnp.zeros(())
     for step, before, direction in reversed(list(zip(steps, path.params, path.directions, strict=False))):

@@ -129,7 +129,8 @@ class BeliefModel(AbstractModel):
         def frozen(fields: Mapping[str, Any]) -> dict[str, Any]:
             return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
 
-        design = frozen(details["design"]) | {"decoders": DecoderForm(**frozen(details["design"]["decoders"]))}
+        design = frozen(details["design"])
+        design["decoders"] = DecoderForm(**frozen(design["decoders"]))
         return BeliefModel.make(spec, form, BeliefForm(**design), **common)
 
     @property
@@ -168,7 +169,7 @@ class BeliefModel(AbstractModel):
 
     def distribution(self, view: View, mind: Mind, boundary: Bool[Array, " copy"], noise: Array) -> Joint:
         """`boundary` marks the first step of each episode but a trial's first. `noise` is for a sampled latent."""
-        context = self.context(self.inference and self.inference.belief(mind.hidden), noise, view.hints)
+        context = self.context(self.inference.belief(mind.hidden) if self.inference else None, noise, view.hints)
         return self.actor(self.sensed(self.normaliser(view.observation), view.mask, boundary, context))
 
     def context(self, belief: Gaussian | None, noise: Array, hints: Array | None) -> Context:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, final
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from surefoot import own_code, trees
 from surefoot.envs.batch import Leaves, View
@@ -22,12 +22,12 @@ from surefoot.networks.normaliser import Normaliser
 
 
 class News(NamedTuple):
-    """What the last action came to."""
+    """What the last action came to, in each copy. The arrays are NumPy's or JAX's."""
 
-    reward: Float[Array, " copy"]
+    reward: Any
     successor: Any
     """The leaves of the true next observation, from before any reset."""
-    ended: Bool[Array, " copy"]
+    ended: Any
 
 
 class AbstractModel(eqx.Module):

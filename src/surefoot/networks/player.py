@@ -73,7 +73,7 @@ class Player:
         With a binary reward loss, it is the chance of a reward of 1.
         """
         model, belief = self._belief()
-        decoder = model.decoders and model.decoders.reward
+        decoder = model.decoders.reward if model.decoders else None
         if decoder is None or not decoder.reads_only_successors:
             raise SurefootError(
                 "This needs a reward decoder that reads only the next observation. Train with "

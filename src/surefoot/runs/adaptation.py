@@ -93,7 +93,7 @@ def adapt(
     numbers = held_out_numbers(source.spec.tasks, options.tasks if task is None else 1, [options.seed])
     with Adaptations(with_task(source, task), options.workers) as adaptations:
         scores, params = adaptations(model, numbers, options.updates, [options.seed])
-    actors = jax.device_get(jax.vmap(model.actor_with)(params))
+    actors = jax.device_get(jax.vmap(model.actor_with)(jax.numpy.asarray(params)))
     each = (jax.tree.map(lambda stack, i=i: jax.device_put(stack[i]), actors) for i in range(len(numbers)))
     return Adaptation(
         np.array([score.returns for score in scores]),

@@ -46,7 +46,7 @@ class Adaptations(contextlib.AbstractContextManager["Adaptations"]):
         groups = []
         for first in range(0, len(tasks), width):
             numbers, params = np.resize(tasks[first : first + width], width), jnp.tile(model.params, (width, 1))
-            tallies = []
+            tallies: list[Any] = []
             for update in range(updates + 1):
                 self._pulse()
                 # As in the paper's evaluation: past the steps that it was trained for, the rate is halved.

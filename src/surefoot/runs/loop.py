@@ -150,11 +150,7 @@ class Loop:
             display.show(totals.steps)
             if time.monotonic() >= save_at:
                 save_at = self._save_on_the_way()
-            spent = (
-                self._warming_up
-                if any(np.asarray(flags).any() for flags in chunk.metrics.blank.values())
-                else self._learning
-            )
+            spent = self._warming_up if np.any(chunk.metrics.warming_up) else self._learning
             spent += chunk.steps, time.monotonic() - started
             if callback is not None and self._called_off(callback, rows[-1]):
                 return

@@ -4,6 +4,7 @@ from typing import Annotated, Any, final
 
 import equinox as eqx
 
+from surefoot.algorithms.assisted.settings import DiagnosticSamples, DiagnosticTime
 from surefoot.settings import About, Settings
 
 _MOST_STEPS = 10**12
@@ -79,6 +80,27 @@ class AdaptOptions(Settings):
         int | None, About("Where an episode is cut. None is as in training.", at_least=1, at_most=2**20)
     ] = None
     learning_rate: Annotated[float | None, About("The inner rate. None is as in training.", at_least=0)] = None
+    workers: Workers = None
+    env_kwargs: EnvKwargs = eqx.field(default_factory=dict)
+    env_python: EnvPython = None
+
+
+@final
+class DiagnoseOptions(Settings):
+    """How to measure the noise of a policy's gradient."""
+
+    episodes: Annotated[int, About("Episodes on which estimators are compared.", at_least=2, at_most=10**6)] = 200
+    reference_episodes: Annotated[int, About("Others, for the reference gradient.", at_least=1, at_most=10**7)] = 2000
+    simulator: Annotated[
+        Any | None, About("As in training. None is the run's learned one, or else the environment.")
+    ] = None
+    simulator_kwargs: Annotated[dict[str, Any], About("Arguments for the simulator.")] = eqx.field(default_factory=dict)
+    perturbation: Annotated[float, About("The share by which its masses are off.", at_least=0, below=1)] = 0.0
+    gamma: Annotated[float | None, About("The discount. None is the run's.", at_least=0, at_most=1)] = None
+    time: DiagnosticTime = 100
+    samples: DiagnosticSamples = (30, 30, 30)
+    seed: Seed = 0
+    plot: Annotated[str | None, About("A PNG, SVG or PDF file to draw.")] = None
     workers: Workers = None
     env_kwargs: EnvKwargs = eqx.field(default_factory=dict)
     env_python: EnvPython = None

@@ -150,13 +150,8 @@ def started_from(fresh: AbstractModel, start: Policy | Location) -> AbstractMode
 
 
 def check_spaces(policy: EnvSpec, env: EnvSpec, who: str) -> None:
-    """Refuse an environment that a policy does not fit. An observation's Box may have other bounds."""
-
-    def seen(spec: EnvSpec) -> list[Any]:
-        leaves = spec.observations.leaves
-        return [(leaf.path, leaf.shape, leaf.is_image) if leaf.kind == "Box" else leaf for leaf in leaves]
-
-    if seen(policy) != seen(env) or policy.actions != env.actions:
+    """Refuse an environment that a policy does not fit."""
+    if not policy.shows_like(env) or policy.actions != env.actions:
         raise SurefootError(
             f"{who} is for observations {policy.observations} and actions {policy.actions}, but the environment has "
             f"{env.observations} and {env.actions}. Use an environment with the same spaces."

@@ -77,6 +77,8 @@ class Program:
             keys = iter(jax.random.split(jax.random.fold_in(jax.random.key(self._seed), updates), count))
 
             def one(env: EnvState) -> EnvState:
+                if not self.envs.is_hosted(env.name):
+                    return env
                 batch = self.envs.batch(env.name)
                 return batch.restart(env, jnp.ones(batch.size, bool), next(keys))
 

@@ -16,7 +16,8 @@ from surefoot.machine import usable_cores
 from surefoot.runs.options import RunOptions
 from surefoot.settings import describe, settings_of
 
-_MAY_BE_CODE = ("algorithm", "env", "eval_env", "cost")
+ENVIRONMENTS = ("env", "eval_env", "simulator")
+_MAY_BE_CODE = ("algorithm", "cost", *ENVIRONMENTS)
 _PACKAGES = ("surefoot", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium", "mujoco")
 _KWARGS = ("env_kwargs", "eval_env_kwargs")
 
@@ -88,7 +89,7 @@ def differences(recorded: Mapping[str, Any], given: Mapping[str, Any], prefix: s
         if isinstance(before, Mapping) and isinstance(now, Mapping):
             yield from differences({**dict.fromkeys(now), **before}, now, f"{prefix}{name}.")
         elif own_code.is_reference(before) and own_code.is_reference(now):
-            if not prefix and name in ("env", "eval_env"):
+            if not prefix and name in ENVIRONMENTS:
                 continue  # A class, its factory and its instance are all the same environment.
             if before.rpartition(":")[2] != str(now).rpartition(":")[2]:
                 yield f"{prefix}{name} was {before} and is now {now}"

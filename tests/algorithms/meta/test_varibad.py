@@ -173,7 +173,7 @@ def test_the_steps_that_ppo_asks_for_through_the_warm_up_and_pretraining(monkeyp
 @pytest.mark.parametrize("mode", MODES)
 def test_the_warm_up_stores_trials_and_trains_nothing(mode):
     learner, _ = updating(mode)(ready=False)
-    assert learner.library.written == 6
+    assert learner.library.filled == 6
     for name in ("actor", "inference", "decoders"):
         assert same(getattr(learner.model, name), getattr(model_of(), name))
 

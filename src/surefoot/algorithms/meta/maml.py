@@ -139,7 +139,9 @@ class MAML(AbstractMeta):
             return episodes, path.params[-1], path.directions
 
         tasks, params = draw_tasks(task_key, self.tasks), jnp.tile(model.params, (self.tasks, 1))
-        support, directions, played = [], [], []
+        support: list[Episodes] = []
+        directions: list[Array] = []
+        played: list[Played] = []
         for key in keys[:-1]:
             env, batch = adapter.play(envs.batch(), env, params, tasks, key)
             episodes, params, taken = jax.vmap(learn)(batch.notes, params)

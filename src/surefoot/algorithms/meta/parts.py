@@ -63,7 +63,7 @@ def minimise(
                 gradients[name] if max_norm is None else optax.projections.projection_l2_ball(gradients[name], max_norm)
             )
             direction, after.moments[name] = transform.update(own, moments[name])
-            after.params[name] = optax.tree.add_scale(params[name], -rate, direction)
+            after.params[name] = optax.tree.add_scale(params[name], -1 * rate, direction)
         return after, jax.tree.map(jnp.add, totals, values)
 
     start = Progress(*({name: every[name] for name in optimisers} for every in (parts_of(model), moments)))

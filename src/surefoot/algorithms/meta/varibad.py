@@ -21,8 +21,9 @@ from surefoot.algorithms.schedule import Schedule
 from surefoot.envs.batch import EnvState
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
+from surefoot.experience.ring import Ring
 from surefoot.experience.tally import Tally
-from surefoot.experience.trials import Library, Trials, play_trials
+from surefoot.experience.trials import Trials, play_trials
 from surefoot.maths.descent import Values, shuffle
 from surefoot.maths.stages import side_by_side
 from surefoot.networks.belief_model import BeliefForm, BeliefModel
@@ -38,7 +39,7 @@ class Learner(eqx.Module):
 
     model: BeliefModel = eqx.field(metadata=trees.stored_as(""))
     optimisers: dict[str, PyTree]
-    library: Library | None
+    library: Ring | None
     updates: Int[Array, ""]
     """Since the warm-up."""
 
@@ -84,7 +85,7 @@ class VariBAD(AbstractBeliefSettings):
         optimisers, (count, length) = self._optimisers(1.0), like.boundary.shape
         moments = {name: optimisers[name].direction.init(part) for name, part in parts_of(model).items()}
         story, capacity = jax.eval_shape(Trials.story, like, model), max(count, self.replay_size // length)
-        return Learner(model, moments, model.decoders and Library.empty(story, capacity), jnp.int32(0))
+        return Learner(model, moments, Ring.empty(story, capacity) if model.decoders else None, jnp.int32(0))
 
     def step(self, envs: Envs, state: VariBADState) -> tuple[VariBADState, Metrics]:
         collect_key, update_key, key = jax.random.split(state.key, 3)
@@ -98,7 +99,9 @@ class VariBAD(AbstractBeliefSettings):
             "first_episode_return": trials.episode_return(0).mean(),
             "last_episode_return": trials.episode_return(envs.spec.tasks.trial_episodes - 1).mean(),
         }
-        metrics = Metrics(Tally.of(trials.transition), {**values, **returns}, blank=dict.fromkeys(values, ~ready))
+        metrics = Metrics(
+            Tally.of(trials.transition), {**values, **returns}, blank=dict.fromkeys(values, ~ready), warming_up=~ready
+        )
         return VariBADState(learner, env, state.schedule, key), metrics
 
     def collect(self, envs: Envs, model: BeliefModel, env: EnvState, key: PRNGKeyArray) -> tuple[EnvState, Trials]:
@@ -149,6 +152,7 @@ class VariBAD(AbstractBeliefSettings):
         epochs, size = 1, count
         if self.learner == "ppo":
             epochs, size = self.epochs, min(count, max(1, (self.minibatch_size or count * length) // length))
+            size = count // (count // size)
         # Minibatches are whole trials, as the encoder needs. Those left over sit an epoch out.
         order = shuffle(jnp.ones(count, bool), epochs, order_key)[:, : count - count % size].reshape(-1, size)
 
@@ -171,9 +175,9 @@ class VariBAD(AbstractBeliefSettings):
         optimisers = {name: self._optimisers(1.0)[name] for name in ("encoder", "decoders")}
         return minimise(loss, learner.model, learner.optimisers, optimisers, steps)
 
-    def _vae_loss(self, model: BeliefModel, library: Library, key: PRNGKeyArray) -> tuple[Scalar, Values]:
+    def _vae_loss(self, model: BeliefModel, library: Ring, key: PRNGKeyArray) -> tuple[Scalar, Values]:
         sample_key, key = jax.random.split(key)
-        return self._part(Elbo)(model, library.sample(self.vae_trials, sample_key), key)
+        return self._part(Elbo)(model, library.sample((self.vae_trials,), sample_key), key)
 
     def _optimisers(self, decay: Any) -> dict[str, Optimiser]:
         adam = optax.scale_by_adam()

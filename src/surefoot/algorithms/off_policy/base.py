@@ -166,7 +166,7 @@ class AbstractOffPolicy(AbstractLimited):
         after = OffPolicyState(
             learner, state.replay.adding(rollout), checked(stream, rollout, envs.spec), state.schedule, key
         )
-        return after, Metrics(Tally.of(rollout.transition), {**values}, blank=blank)
+        return after, Metrics(Tally.of(rollout.transition), {**values}, blank=blank, warming_up=~warm)
 
     def learn(
         self,

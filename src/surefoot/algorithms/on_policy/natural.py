@@ -1,6 +1,7 @@
 """The update that natural-gradient methods share: pose the local problem, and let a step rule solve it."""
 
 import abc
+import dataclasses
 
 import jax
 from jax.flatten_util import ravel_pytree
@@ -11,6 +12,7 @@ from surefoot.algorithms.on_policy.base import AbstractOnPolicy
 from surefoot.algorithms.on_policy.step_rules import StepRule
 from surefoot.algorithms.on_policy.surrogate import Surrogate
 from surefoot.experience.samples import Samples
+from surefoot.maths.conjugate_gradient import Vector
 from surefoot.maths.descent import Values
 from surefoot.networks.actor import Actor
 
@@ -33,6 +35,19 @@ class AbstractNatural(AbstractOnPolicy):
     def improve(
         self, actor: Actor, optimiser: PyTree, samples: Samples, advantage: Array, decay: Scalar, key: PRNGKeyArray
     ) -> tuple[Actor, PyTree, Values]:
+        return self.step_along(None, actor, optimiser, samples, advantage, decay, key)
+
+    def step_along(
+        self,
+        gradient: Vector | None,
+        actor: Actor,
+        optimiser: PyTree,
+        samples: Samples,
+        advantage: Array,
+        decay: Scalar,
+        key: PRNGKeyArray,
+    ) -> tuple[Actor, PyTree, Values]:
+        """The rule's step. A `gradient` takes the place of the surrogate's own."""
         fisher_key, rule_key = jax.random.split(key)
         surrogate = Surrogate(actor, samples)
         problem = surrogate.problem(
@@ -45,4 +60,6 @@ class AbstractNatural(AbstractOnPolicy):
             fisher_fraction=self.fisher_fraction,
             key=fisher_key,
         )
+        if gradient is not None:
+            problem = dataclasses.replace(problem, gradient=gradient)
         return surrogate.follow(self.rule, optimiser, problem, rule_key)

@@ -2,17 +2,22 @@
 
 from typing import Annotated, final
 
+from jaxtyping import PRNGKeyArray, PyTree
+
 from surefoot.algorithms import vocabulary as words
+from surefoot.algorithms.assisted.base import AbstractAssisted, Lesson
 from surefoot.algorithms.on_policy.base import room_to_finish
 from surefoot.algorithms.on_policy.natural import AbstractNatural
 from surefoot.algorithms.on_policy.step_rules import NaturalGradient, StepRule
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
+from surefoot.maths.descent import Values
+from surefoot.networks.actor import Actor
 from surefoot.settings import About
 
 
 @final
-class NPG(AbstractNatural):
+class NPG(AbstractNatural, AbstractAssisted):
     """Natural policy gradient: a step along H⁻¹g, with no line search.
 
     Kakade (2001); the KL-normalised step of Rajeswaran et al. (2017).
@@ -37,6 +42,12 @@ class NPG(AbstractNatural):
     @property
     def centres_advantages(self) -> bool:
         return not self.episodic
+
+    def ascend(
+        self, actor: Actor, optimiser: PyTree, lesson: Lesson, key: PRNGKeyArray
+    ) -> tuple[Actor, PyTree, Values]:
+        advantage = lesson.samples.arrange(lesson.reading.found.advantage)
+        return self.step_along(lesson.gradient, actor, optimiser, lesson.samples, advantage, lesson.decay, key)
 
     def default_num_envs(self, spec: EnvSpec) -> int:
         return 1 if self.episodic else super().default_num_envs(spec)

@@ -2,15 +2,32 @@
 
 from typing import final
 
+import optax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import PRNGKeyArray, PyTree
+
 from surefoot.algorithms import vocabulary as words
+from surefoot.algorithms.assisted.base import AbstractAssisted, Lesson
 from surefoot.algorithms.on_policy.gradient import AbstractPolicyGradient
+from surefoot.maths.descent import Values, adam_step
+from surefoot.networks.actor import Actor
 
 
 @final
-class VPG(AbstractPolicyGradient):
+class VPG(AbstractPolicyGradient, AbstractAssisted):
     """Vanilla policy gradient: one step for each large batch, against a well-fitted baseline.
 
     With `gae_lambda=1` it is REINFORCE with a baseline (Williams, 1992), and with `critic=False`, without one.
     """
 
     gae_lambda: words.GaeLambda = 0.97
+
+    def ascend(
+        self, actor: Actor, optimiser: PyTree, lesson: Lesson, key: PRNGKeyArray
+    ) -> tuple[Actor, PyTree, Values]:
+        gradient, norm = lesson.gradient, optax.tree.norm(lesson.gradient)
+        if self.max_gradient_norm is not None:
+            gradient *= self.max_gradient_norm / norm.clip(min=self.max_gradient_norm)
+        values = {"gradient_norm": norm, "entropy": lesson.samples.average(actor(lesson.samples.inputs).entropy())}
+        rate = self.learning_rate * lesson.decay
+        return adam_step(lambda own: (-gradient @ ravel_pytree(own)[0], values), actor, optimiser, rate)

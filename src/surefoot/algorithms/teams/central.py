@@ -138,7 +138,9 @@ class AbstractCentral(AbstractTeam):
             learner, state.replay.adding(rollout), checked(stream, rollout, envs.spec), state.schedule, key
         )
         blank: dict[str, ArrayLike] = dict.fromkeys(values, ~warm)
-        return after, Metrics(Tally.of(rollout.transition), {**values, "gradient_steps": learner.updates}, blank=blank)
+        return after, Metrics(
+            Tally.of(rollout.transition), {**values, "gradient_steps": learner.updates}, blank=blank, warming_up=~warm
+        )
 
     def joint_batch(self, model: TeamModel, rows: Step) -> JointBatch:
         assert rows.agents

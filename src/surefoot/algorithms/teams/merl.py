@@ -159,7 +159,8 @@ class MERL(AbstractTeam):
         learn_key, breed_key, play_key, compare_key, key = jax.random.split(state.key, 5)
         state, first = self._seeded(state), state.generation == 0
         skills, updates, values = self._learned(state, learn_key)
-        blank: dict[str, Any] = dict.fromkeys(values, updates == 0)
+        warming_up = updates == 0
+        blank: dict[str, Any] = dict.fromkeys(values, warming_up)
         if skills:
             values["gradient_steps"] = skills[0].learner.updates
         model, population = state.model, state.population
@@ -203,7 +204,7 @@ class MERL(AbstractTeam):
             state.schedule,
             key,
         )
-        return after, Metrics(played.tally, {**values}, blank=blank)
+        return after, Metrics(played.tally, {**values}, blank=blank, warming_up=warming_up)
 
     @property
     def breeder(self) -> Breeder:

@@ -12,6 +12,8 @@ TASKS = {
     "surefoot/TabularMDP-v0": "surefoot.envs.tasks.tabular:TabularMDP",
     "surefoot/GridGoal-v0": "surefoot.envs.tasks.grid_goal:GridGoal",
     "surefoot/SparsePoint-v0": "surefoot.envs.tasks.points:SparsePoint",
+    "surefoot/CartPoleBalance-v0": "surefoot.envs.tasks.cartpole_balance:CartPoleBalance",
+    "surefoot/LQR-v0": "surefoot.envs.tasks.lqr:LQR",
     "surefoot/HalfCheetahDirection-v0": "surefoot.envs.tasks.cheetah:HalfCheetahDirection",
     "surefoot/HalfCheetahTargetSpeed-v0": "surefoot.envs.tasks.cheetah:HalfCheetahTargetSpeed",
     "surefoot/HopperVelocity-v0": "surefoot.envs.tasks.velocity:hopper",

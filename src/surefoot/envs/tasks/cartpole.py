@@ -39,3 +39,6 @@ class CartPole(Env):
         state = state + _DT * jnp.stack([velocity, drive - lever * spin_rate * cos, spin, spin_rate])
         fallen = (jnp.abs(state[0]) > _MAX_POSITION) | (jnp.abs(state[2]) > _MAX_ANGLE)
         return state, Outcome(state, 1.0, terminated=fallen)
+
+    def state_of(self, observation: Array) -> Array:
+        return observation

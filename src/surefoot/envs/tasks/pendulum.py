@@ -37,6 +37,9 @@ class Pendulum(Env):
         state = jnp.stack([angle + _DT * spin, spin])
         return state, Outcome(_observe(state), reward)
 
+    def state_of(self, observation: Array) -> Array:
+        return jnp.stack([jnp.arctan2(observation[1], observation[0]), observation[2]])
+
 
 def _observe(state: Array) -> Array:
     return jnp.stack([jnp.cos(state[0]), jnp.sin(state[0]), state[1]])

@@ -1,0 +1,1 @@
+"""Policy gradients that a model speeds up without lending them its bias."""

@@ -1,0 +1,213 @@
+"""Estimators of the policy gradient, from no baseline to the doubly robust one."""
+
+import dataclasses
+import itertools
+import math
+from functools import partial
+from typing import Annotated, ClassVar, Literal, NamedTuple, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from surefoot.algorithms.assisted.imagining import Imagination, Style
+from surefoot.algorithms.on_policy.critics import CriticState, Estimate, estimate
+from surefoot.envs.batch import View
+from surefoot.envs.compiled import CompiledCopies
+from surefoot.envs.simulator import EnvSpec
+from surefoot.envs.spaces import Space
+from surefoot.experience.rollout import Rollout
+from surefoot.maths import control_variates
+from surefoot.maths.control_variates import Expected, Parts
+from surefoot.maths.distributions import Joint
+from surefoot.networks.model import Model
+from surefoot.networks.network import Inputs
+from surefoot.settings import About, Settings
+
+_MOST_EXACT_ACTIONS = 256
+
+
+class Reading(NamedTuple):
+    """A rollout, as an estimator reads it."""
+
+    rollout: Rollout
+    found: Estimate
+    weight: Float[Array, "time copy"]
+    """How much each step counts: 0 or 1, or γᵗ."""
+    gamma: float
+
+
+class Estimator(Settings):
+    """A way to estimate the policy gradient from a rollout."""
+
+    needs_simulator: ClassVar[bool] = False
+
+    discount_steps: Annotated[bool, About("Weight step t by γᵗ, as the discounted objective strictly needs.")] = False
+    bootstrap: Annotated[
+        bool, About("The critic values what follows a time limit. Without, that is the end, and episodes are whole.")
+    ] = True
+
+    def read(self, model: Model, rollout: Rollout, gamma: float, gae_lambda: float) -> Reading:
+        taken = rollout.transition
+        if not self.bootstrap:
+            rollout = dataclasses.replace(rollout, transition=dataclasses.replace(taken, terminated=taken.finished))
+        found = estimate(
+            model.critic, CriticState(None, None), model.normaliser, rollout, taken.reward, gamma, gae_lambda
+        )
+        weight = jnp.where(taken.valid, gamma ** (taken.episode.length - 1.0) if self.discount_steps else 1.0, 0.0)
+        return Reading(rollout, found, weight, gamma)
+
+    def parts(self, model: Model, reading: Reading, simulator: CompiledCopies | None, key: PRNGKeyArray) -> Parts:
+        """The gradient's parts, summed over the steps. The critic and the simulator must not have seen them."""
+        rollout, (params, unflatten) = reading.rollout, ravel_pytree(model.actor)
+        inputs = Inputs(model.normaliser(rollout.view.observation), rollout.view.mask)
+        distribution, pull = jax.vjp(lambda params: unflatten(params)(inputs), params)
+        mind = Imagination(model, simulator, reading.gamma) if simulator else None
+        expected = self.expected(distribution, reading, mind, jax.random.fold_in(key, 0))
+        parts = control_variates.gradient_parts(
+            distribution,
+            lambda cotangent: pull(cotangent)[0],
+            rollout.action,
+            reading.weight,
+            reading.found.value + reading.found.advantage,
+            expected,
+            self.later(expected, reading),
+        )
+        return self.completed(parts, reading, mind, jax.random.fold_in(key, 1))
+
+    def expected(self, distribution: Joint, reading: Reading, mind: Imagination | None, key: PRNGKeyArray) -> Expected:
+        return control_variates.of_state(distribution, self.baseline(reading))
+
+    def baseline(self, reading: Reading) -> Array:
+        return reading.found.value
+
+    def later(self, expected: Expected, reading: Reading) -> Array | None:
+        """C."""
+        return None
+
+    def completed(self, parts: Parts, reading: Reading, mind: Imagination | None, key: PRNGKeyArray) -> Parts:
+        return parts
+
+    def refusal(self, spec: EnvSpec) -> str | None:
+        return None
+
+
+@final
+class NoBaseline(Estimator):
+    """z·G, where z = ∇log π(a|s) and G is the return."""
+
+    def baseline(self, reading: Reading) -> Array:
+        return jnp.zeros_like(reading.weight)
+
+
+@final
+class StateBaseline(Estimator):
+    """z·(G − V̂(s))."""
+
+    centre: Annotated[bool, About("Also subtract the batch's mean advantage, for a bias of 1 / its steps.")] = True
+
+    def baseline(self, reading: Reading) -> Array:
+        found = reading.found
+        return found.value + self.centre * reading.rollout.average(found.advantage)
+
+
+class AbstractImagining(Estimator):
+    """An estimator whose Q̂(s, a) is a simulator's reward, and the critic's value of its next state."""
+
+    needs_simulator: ClassVar[bool] = True
+
+    expectation: Annotated[
+        Literal["exact", "sampled", "quadratic"] | None,
+        About("How Q̂ is averaged over actions. None is exact for up to 256 choices, and otherwise sampled."),
+    ] = None
+    actions: Annotated[int, About("Fresh actions for a sampled expectation.", at_least=2, at_most=10_000)] = 32
+    style: Annotated[Style, About("Where a quadratic Q̂ expands the critic, and with gn its curvature.")] = "next-gn"
+
+    def expected(self, distribution: Joint, reading: Reading, mind: Imagination | None, key: PRNGKeyArray) -> Expected:
+        assert mind is not None
+        rollout, space, (step_key, key) = reading.rollout, mind.model.spec.actions, jax.random.split(key)
+        seen, keys = rollout.view.observation, jax.random.split(step_key, rollout.first.shape)
+
+        def critic(action: tuple[Array, ...]) -> Array:
+            return jax.vmap(jax.vmap(mind.q))(seen, action, keys)
+
+        if self.expectation == "quadratic":
+            joined = control_variates.as_one_gaussian(distribution)
+            expand = jax.vmap(jax.vmap(partial(mind.expansion, self.style)))
+            terms = expand(seen, joined.mean, jnp.exp(2 * joined.log_std), keys)
+            return control_variates.quadratic(distribution, rollout.action, *terms)
+        if self.expectation == "sampled" or not 0 < _count(space) <= _MOST_EXACT_ACTIONS:
+            return control_variates.sampled(distribution, rollout.action, critic, self.actions, key)
+        return control_variates.exact(distribution, rollout.action, critic, _every_action(space))
+
+    def refusal(self, spec: EnvSpec) -> str | None:
+        if self.expectation == "exact" and not 0 < _count(spec.actions) <= _MOST_EXACT_ACTIONS:
+            return f"An exact expectation needs at most {_MOST_EXACT_ACTIONS} choices, not {spec.actions}."
+        smooth = all(leaf.is_float for space in (spec.actions, spec.observations) for leaf in space.leaves)
+        if self.expectation == "quadratic" and not smooth:
+            return "A quadratic expectation needs actions and observations that are all real numbers."
+        return None
+
+
+@final
+class StateActionBaseline(AbstractImagining):
+    """z·(G − Q̂(s, a)) + E[z·Q̂]: it takes out the noise of the present action."""
+
+
+class AbstractTrajectoryWise(AbstractImagining):
+    """An estimator that also takes out C, what later actions added to the return."""
+
+    kappa: Annotated[float, About("A further decay of later actions' terms.", at_least=0, at_most=1)] = 1.0
+    window: Annotated[int | None, About("How many steps' terms are kept, the present one's too.", at_least=1)] = None
+
+    def later(self, expected: Expected, reading: Reading) -> Array:
+        taken = reading.rollout.transition
+        advantage = jnp.where(taken.valid, expected.taken - expected.mean, 0.0)
+        last = taken.finished | ~taken.valid
+        return control_variates.later_advantages(advantage, last, reading.gamma * self.kappa, self.window)
+
+
+@final
+class TrajectoryWise(AbstractTrajectoryWise):
+    """The control variate of Cheng, Yan and Boots (2019): it takes out the noise of later actions too."""
+
+
+@final
+class DoublyRobust(AbstractTrajectoryWise):
+    """DR-PG (Huang and Jiang, 2020): it also takes out the noise of which states the actions lead to."""
+
+    rollouts: Annotated[int, About("Pairs of simulated rollouts from each real step.", at_least=1, at_most=1000)] = 8
+    rollout_steps: Annotated[int, About("Their length.", at_least=2, at_most=10_000)] = 30
+    rollout_decay: Annotated[float, About("The discount along them.", above=0, at_most=1)] = 0.9
+
+    def completed(self, parts: Parts, reading: Reading, mind: Imagination | None, key: PRNGKeyArray) -> Parts:
+        assert mind is not None
+        rollout = reading.rollout
+        steps = View(rollout.view.observation, rollout.view.mask), rollout.action, reading.weight
+        view, action, weight = jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), steps)
+        ahead = mind.look_ahead(
+            view, action, weight, rollouts=self.rollouts, steps=self.rollout_steps, decay=self.rollout_decay, key=key
+        )
+        return parts._replace(look_ahead=ahead)
+
+
+def _count(actions: Space) -> int:
+    """How many actions there are, or 0 if some are numbers."""
+    choices = all(leaf.is_choice for leaf in actions.leaves)
+    return math.prod(int(count) for leaf in actions.leaves for count in leaf.choices) if choices else 0
+
+
+def _every_action(actions: Space) -> tuple[Array, ...]:
+    every = np.array(list(itertools.product(*(range(count) for leaf in actions.leaves for count in leaf.choices))))
+    return tuple(map(jnp.asarray, np.split(every, np.cumsum([leaf.size for leaf in actions.leaves])[:-1], axis=1)))
+
+
+ESTIMATORS: dict[str, type[Estimator]] = {
+    "no_baseline": NoBaseline,
+    "state": StateBaseline,
+    "state_action": StateActionBaseline,
+    "trajectory_wise": TrajectoryWise,
+    "dr_pg": DoublyRobust,
+}

@@ -1,0 +1,97 @@
+"""A simulator that is fitted to the real transitions of a run."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from surefoot import trees
+from surefoot.envs.compiled import CompiledCopies
+from surefoot.envs.env import Env, Outcome
+from surefoot.envs.simulator import EnvSpec
+from surefoot.experience.ring import Ring
+from surefoot.experience.rollout import Rollout
+from surefoot.maths.average import Average
+from surefoot.maths.descent import Values, adam_init, adam_step
+from surefoot.networks.actor import Actor
+from surefoot.networks.dynamics import Dynamics, Moves, model_inputs
+
+_STARTS, _MINIBATCH, _RATE, _FARTHEST = 256, 128, 1e-3, 1e12
+Known = Callable[[Any, Any, Any], tuple[Any, Any]]
+"""(observation, action, next observation) → (reward, terminated)."""
+
+
+class LearnedWorld(eqx.Module):
+    """The model, the transitions that it is fitted to, and real first observations for it to start from."""
+
+    dynamics: Dynamics
+    moments: PyTree
+    moves: Ring
+    starts: Ring
+
+    @staticmethod
+    def make(spec: EnvSpec, hidden_sizes: tuple[int, ...], capacity: int, key: PRNGKeyArray) -> "LearnedWorld":
+        dynamics = Dynamics.make(spec, hidden_sizes, key)
+        move = jax.eval_shape(dynamics, dynamics.inputs.mean[None])
+        return LearnedWorld(
+            dynamics, adam_init(dynamics.nets), Ring.empty(move, capacity), Ring.empty(move.change, _STARTS)
+        )
+
+    def fitted(self, rollout: Rollout, actor: Actor, updates: int, key: PRNGKeyArray) -> tuple["LearnedWorld", Values]:
+        """After a real rollout, and `updates` minibatches from all that is kept."""
+        taken, shape = rollout.transition, rollout.first.shape
+        before, after = (seen[0].reshape(*shape, -1) for seen in (rollout.view.observation, taken.successor))
+        inputs = model_inputs(before, actor.actions, actor.to_env(rollout.action))
+        steps = Moves(inputs, after - before, taken.reward, taken.terminated), before, taken.valid, rollout.first
+        new, before, valid, first = jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), steps)
+        moves, dynamics = self.moves.adding(new, valid), self.dynamics.including(new, Average(valid))
+
+        def learn(carry: tuple[PyTree, PyTree], minibatch: Moves) -> tuple[tuple[PyTree, PyTree], Values]:
+            def loss(nets: PyTree) -> tuple[Array, Values]:
+                return dataclasses.replace(dynamics, nets=nets).loss(minibatch, Average(jnp.ones(_MINIBATCH)))
+
+            nets, moments, values = adam_step(loss, *carry, _RATE)
+            return (nets, moments), values
+
+        (nets, moments), values = jax.lax.scan(
+            learn, (dynamics.nets, self.moments), moves.sample((updates, _MINIBATCH), key)
+        )
+        starts = self.starts.adding(before, valid & first)
+        return LearnedWorld(dataclasses.replace(dynamics, nets=nets), moments, moves, starts), jax.tree.map(
+            jnp.mean, values
+        )
+
+    def copies(self, spec: EnvSpec, size: int, known: Known | None) -> CompiledCopies:
+        bare = EnvSpec(spec.observations, spec.actions, max_episode_steps=spec.max_episode_steps)
+        return CompiledCopies(_LearnedEnv(self.dynamics, self.starts, bare, known), bare, size)
+
+
+class _LearnedEnv(Env):
+    def __init__(self, dynamics: Dynamics, starts: Ring, spec: EnvSpec, known: Known | None) -> None:
+        self._dynamics, self._starts, self._spec, self._known = dynamics, starts, spec, known
+
+    def reset(self, key: PRNGKeyArray) -> tuple[Array, PyTree]:
+        state = self._starts.sample((), key)
+        return state, self._observe(state)
+
+    def step(self, state: Array, action: PyTree, key: PRNGKeyArray) -> tuple[Array, Outcome]:
+        actions = self._spec.actions
+        _, change, reward, terminated = self._dynamics(model_inputs(state, actions, tuple(actions.split(action))))
+        after = (state + change).astype(state.dtype)
+        if self._known is not None:
+            reward, terminated = self._known(self._observe(state), action, self._observe(after))
+        # A prediction that has run away ends the episode where it was.
+        sound = jnp.all(jnp.abs(after) < _FARTHEST) & jnp.isfinite(reward)
+        after, reward = trees.select(sound, (after, reward), (state, jnp.zeros_like(reward)))
+        return after, Outcome(self._observe(after), reward, terminated | ~sound)
+
+    def state_of(self, observation: PyTree) -> Float[Array, " entry"]:
+        return self._spec.observations.split(observation)[0].ravel()
+
+    def _observe(self, state: Array) -> PyTree:
+        space = self._spec.observations
+        return space.join([state.reshape(space.leaves[0].shape)])

@@ -1,0 +1,229 @@
+"""Predictor-corrector policy optimisation."""
+
+import dataclasses
+import math
+from typing import Annotated, Any, Literal, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, PRNGKeyArray, Scalar
+
+from surefoot import trees
+from surefoot.algorithms import vocabulary as words
+from surefoot.algorithms.assisted import simulators
+from surefoot.algorithms.assisted.base import AbstractAssisted, Lesson, Simulate
+from surefoot.algorithms.assisted.estimators import Estimator, StateBaseline
+from surefoot.algorithms.assisted.predictions import Scored, States, geometry
+from surefoot.algorithms.assisted.settings import ESTIMATOR
+from surefoot.algorithms.on_policy.base import Learner
+from surefoot.envs.batch import View
+from surefoot.envs.envs import Envs
+from surefoot.envs.masks import mask_size
+from surefoot.errors import SettingError
+from surefoot.experience.rollout import Stream
+from surefoot.maths.base_learners import AdaGrad, Adam, BaseLearner, Geometry, Natural, Rate
+from surefoot.maths.conjugate_gradient import Vector
+from surefoot.maths.descent import Values
+from surefoot.maths.predictor_corrector import Course, PredictorCorrector, Rule
+from surefoot.networks.actor import Actor
+from surefoot.networks.model import Model
+from surefoot.settings import About
+
+_RATES = {"adam": 0.005, "adagrad": 0.02, "natural": 0.1, "guarded-natural": 0.1, "trust-region": 0.01}
+
+
+class PicCoLOState(eqx.Module):
+    course: Course
+    anchor: Vector
+    """The last θ̂."""
+    evidence: Scored | None
+    """What the last prediction rested on: a simulated batch, or the latest real ones."""
+    largest: Scalar
+    """The adversary's scale."""
+
+
+@final
+class PicCoLO(AbstractAssisted):
+    """PicCoLO: it steps on a model's predicted gradient, and then on that prediction's error.
+
+    Cheng et al. (2019). A good model saves real steps. A bad one costs speed, and does not move the solution.
+    """
+
+    gae_lambda: words.GaeLambda = 0.98
+    batch_steps: words.BatchSteps = 4096
+    estimator: Annotated[Estimator, ESTIMATOR] = StateBaseline()
+    warmup_steps: Annotated[int, About("Steps that only fit the critic and the models.", at_least=0)] = 1
+
+    rule: Annotated[Rule, About("Correct the prediction; or step on the real gradient, the model's, or both.")] = (
+        "piccolo"
+    )
+    predictor: Annotated[
+        Literal["auto", "simulator", "last-gradient", "last-batch", "replay", "adversarial", "none"],
+        About("What predicts the gradient. Auto is the simulator if one is given, and otherwise last-batch."),
+    ] = "auto"
+    replay_batches: Annotated[int, About("The batches that replay keeps.", at_least=1, at_most=1000)] = 5
+    predict_first: Annotated[bool, About("Predict at the end of the warm-up, before any correction.")] = False
+    max_prediction_kl: Annotated[float | None, About("A prediction is shortened to this mean KL.", above=0)] = 0.05
+    shift: Annotated[bool, About("A prediction takes its Fisher matrix at θ̂, on the model's states.")] = False
+    fixed_point_steps: Annotated[
+        int, About("Refinements towards the prediction at the point that it leads to.", at_least=0, at_most=1000)
+    ] = 0
+    freeze_std: Annotated[bool, About("They leave the actions' spread alone.")] = False
+    lift_advantages: Annotated[bool, About("They shift advantages so that none is negative.")] = False
+
+    base_learner: Annotated[
+        Literal["adam", "adagrad", "natural", "guarded-natural", "trust-region"], About("What takes the steps.")
+    ] = "guarded-natural"
+    learning_rate: Annotated[
+        float | None, About("η. None is 0.005 for Adam, 0.02 for AdaGrad, 0.1 if natural, or a KL of 0.01.", above=0)
+    ] = None
+    rate_decay: Annotated[float, About("c, where the rate is η / (1 + c·√n).", at_least=0)] = 0.01
+    weight_power: Annotated[float, About("Round n has weight n to this power.", at_least=0, at_most=4)] = 0.0
+    cg_steps: words.CgSteps = 10
+    cg_damping: words.CgDamping = 0.1
+    fisher_fraction: words.FisherFraction = 0.5
+
+    def __check_init__(self) -> None:
+        refines, predicts = self.fixed_point_steps > 0, self.source != "none"
+        for wrong, setting, message in (
+            (self.rule == "model-based" and not predicts, "predictor", "With no predictor, model-based never moves."),
+            (
+                self.predict_first and not (predicts and self.warmup_steps),
+                "predict_first",
+                "predict_first needs a predictor, and a warm-up to predict from: set warmup_steps.",
+            ),
+            (
+                refines and self.source not in ("simulator", "last-batch", "replay"),
+                "fixed_point_steps",
+                "A fixed point needs a gradient that depends on the parameters: simulator, last-batch or replay.",
+            ),
+            ((self.freeze_std or self.lift_advantages) and not refines, "fixed_point_steps", "Set fixed_point_steps."),
+        ):
+            if wrong:
+                raise SettingError(message, setting)
+
+    @property
+    def source(self) -> str:
+        """The predictor in force."""
+        if self.rule == "model-free":
+            return "none"
+        if self.predictor != "auto":
+            return self.predictor
+        return "last-batch" if self.simulator is None and not self.perturbation else "simulator"
+
+    @property
+    def plays_in_simulator(self) -> bool:
+        return self.source == "simulator" or super().plays_in_simulator
+
+    def init_optimiser(self, actor: Actor) -> PicCoLOState:
+        params = ravel_pytree(actor)[0]
+        return PicCoLOState(self._method(1.0).init(params), params, None, jnp.zeros(()))
+
+    def init_learner(self, envs: Envs, key: PRNGKeyArray) -> Learner:
+        learner = super().init_learner(envs, key)
+        optimiser = dataclasses.replace(learner.actor_optimiser, evidence=self._no_evidence(envs, learner.model))
+        return dataclasses.replace(learner, actor_optimiser=optimiser)
+
+    def advance(
+        self, learner: Learner, lesson: Lesson, simulate: Simulate, stream: Stream | None, key: PRNGKeyArray
+    ) -> tuple[Actor, PicCoLOState, Stream | None, Values]:
+        model, state, method = learner.model, learner.actor_optimiser, self._method(lesson.decay)
+        (start, unflatten), real = ravel_pytree(model.actor), self._scored(model, lesson.reading)
+        places = [(start, real.states)] + ([(state.anchor, state.evidence.states)] if state.evidence else [])
+        shape = self._geometry(model, places)
+        corrected = method.correct(state.course, start, lesson.gradient, shape)
+        anchor, course = trees.select(lesson.number >= 0, corrected, (start, state.course))
+        values = _errors(lesson.gradient, state.course.prediction) | {"correction_kl": shape.kl(start, anchor)}
+        params, state = anchor, dataclasses.replace(state, course=course, anchor=anchor)
+        if self.source != "none":
+
+            def evidence_at(params: Vector, key: PRNGKeyArray, stream: Any) -> tuple[Scored, Any]:
+                if self.source != "simulator":
+                    return state.evidence.followed_by(real), stream
+                there = dataclasses.replace(model, actor=unflatten(params))
+                stream, reading = simulate(there, stream, key)
+                return self._scored(there, reading), stream
+
+            def refined(params: Vector, step: Array, stream: Any) -> tuple[Vector, Any]:
+                evidence, stream = evidence_at(params, jax.random.fold_in(key, step + 1), stream)
+                return evidence.gradient(model, params, self.entropy_weight, lifted=self.lift_advantages), stream
+
+            evidence, stream = evidence_at(anchor, jax.random.fold_in(key, 0), stream)
+            predicted, largest = self._prediction(model, state, evidence, lesson.gradient)
+            reuses = self.rule == "piccolo" and not self.shift
+            ahead = shape if reuses else self._geometry(model, [(anchor, evidence.states)])
+            if self.fixed_point_steps:
+                frozen = self.freeze_std & _is_spread(model.actor)
+                predicted, stream = method.fixed_point(
+                    course, anchor, predicted, ahead, refined, stream, steps=self.fixed_point_steps, frozen=frozen
+                )
+            if self.max_prediction_kl is not None and self.rule == "piccolo":
+                predicted = method.within(self.max_prediction_kl, course, anchor, predicted, ahead)
+            moved = method.predict(course, anchor, predicted, ahead)
+            params, course = trees.select(lesson.number >= -self.predict_first, moved, (anchor, course))
+            state, values = (
+                PicCoLOState(course, anchor, evidence, largest),
+                values | {"prediction_kl": shape.kl(anchor, params)},
+            )
+        values["entropy"] = lesson.samples.average(model.actor(lesson.samples.inputs).entropy())
+        return unflatten(params), state, stream, values
+
+    def _prediction(self, model: Model, state: PicCoLOState, evidence: Scored, real: Vector) -> tuple[Vector, Scalar]:
+        """ĝ at θ̂, and the adversary's scale."""
+        if self.source == "last-gradient":
+            return real, state.largest
+        honest = evidence.gradient(model, state.anchor, self.entropy_weight)
+        if self.source != "adversarial":
+            return honest, state.largest
+        largest = jnp.maximum(state.largest, norm := jnp.linalg.norm(honest))
+        return -largest * honest / jnp.maximum(norm, 1e-5), largest
+
+    def _method(self, decay: Any) -> PredictorCorrector:
+        rate = Rate(decay * (self.learning_rate or _RATES[self.base_learner]), self.rate_decay)
+        learners: dict[str, BaseLearner] = {
+            "adam": Adam(rate),
+            "adagrad": AdaGrad(rate),
+            "natural": Natural(rate, "plain"),
+            "guarded-natural": Natural(rate, "guarded"),
+            "trust-region": Natural(rate, "trust-region"),
+        }
+        return PredictorCorrector(self.rule, learners[self.base_learner], self.weight_power)
+
+    def _geometry(self, model: Model, places: list[tuple[Vector, States]]) -> Geometry:
+        thinned = [(params, states.thinned(self.fisher_fraction)) for params, states in places]
+        return geometry(model, thinned, self.cg_damping, self.cg_steps)
+
+    def _scored(self, model: Model, reading: Any) -> Scored:
+        return Scored.of(model, reading, centre=getattr(self.estimator, "centre", False))
+
+    def _no_evidence(self, envs: Envs, model: Model) -> Scored | None:
+        if self.source == "none":
+            return None
+        (steps, room), copies, spec = self.rollout_steps(envs), envs.num_envs, envs.spec
+        if self.source == "simulator":
+            copies = copies if simulators.is_learned(self.chosen_simulator) else envs.batch(simulators.BATCH).size
+            steps = math.ceil((self.simulated_steps or self.batch_steps) / copies)
+        rows = (steps + room) * copies * (self.replay_batches if self.source == "replay" else 1)
+        observation = tuple(jnp.zeros((rows, *leaf.shape), leaf.narrow_dtype) for leaf in spec.observations.leaves)
+        mask = jnp.ones((rows, mask_size(spec.actions)), bool) if spec.masked else None
+        states = States(View(observation, mask), jnp.zeros(rows, bool))
+        action = jax.eval_shape(lambda: states.policy(model, ravel_pytree(model.actor)[0]).mode())
+        return Scored(states, jax.tree.map(jnp.zeros_like, action), *jnp.zeros((3, rows)))
+
+
+def _errors(gradient: Vector, predicted: Vector) -> Values:
+    norm, error = jnp.linalg.norm(gradient), jnp.linalg.norm(gradient - predicted)
+    return {
+        "gradient_norm": norm,
+        "prediction_norm": jnp.linalg.norm(predicted),
+        "prediction_error": error,
+        "relative_error": jnp.where(norm > 0, error / jnp.where(norm > 0, norm, 1), 0),
+    }
+
+
+def _is_spread(actor: Actor) -> Array:
+    blank = jax.tree.map(jnp.zeros_like, actor)
+    marked = blank if actor.log_std is None else eqx.tree_at(lambda own: own.log_std, blank, replace_fn=jnp.ones_like)
+    return ravel_pytree(marked)[0] > 0

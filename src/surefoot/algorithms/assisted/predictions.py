@@ -1,0 +1,97 @@
+"""Batches that predict the gradient at other parameters, and the geometry of their states."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Float, Scalar
+
+from surefoot.algorithms.assisted.estimators import Reading
+from surefoot.envs.batch import Leaves, View
+from surefoot.maths.average import Average
+from surefoot.maths.base_learners import Geometry
+from surefoot.maths.conjugate_gradient import Vector, conjugate_gradient
+from surefoot.maths.distributions import Joint
+from surefoot.maths.fisher import gauss_newton_product
+from surefoot.networks.model import Model
+from surefoot.networks.network import Inputs
+
+_LARGEST_LOG_RATIO = 20.0
+
+
+class States(eqx.Module):
+    """Rows of raw observations, which are normalised when they are used, as the policy then does."""
+
+    view: View
+    valid: Bool[Array, " row"]
+
+    def policy(self, model: Model, params: Vector) -> Joint:
+        return ravel_pytree(model.actor)[1](params)(Inputs(model.normaliser(self.view.observation), self.view.mask))
+
+    def thinned(self, fraction: float) -> "States":
+        """About that share of the rows, evenly spread."""
+        rows = jnp.linspace(0, len(self.valid) - 1, max(1, round(fraction * len(self.valid)))).round().astype(int)
+        return self if fraction == 1 else jax.tree.map(lambda array: array[rows], self)
+
+
+class Scored(eqx.Module):
+    """Steps with their advantages, and the log-probabilities under which they were taken."""
+
+    states: States
+    action: Leaves
+    log_prob: Float[Array, " row"]
+    advantage: Float[Array, " row"]
+    weight: Float[Array, " row"]
+
+    @staticmethod
+    def of(model: Model, reading: Reading, *, centre: bool) -> "Scored":
+        """`model` is the one that played."""
+        rollout, advantage = reading.rollout, reading.found.advantage
+        states = States(View(rollout.view.observation, rollout.view.mask), rollout.transition.valid)
+        log_prob = states.policy(model, ravel_pytree(model.actor)[0]).log_prob(rollout.action)
+        steps = Scored(
+            states, rollout.action, log_prob, advantage - centre * rollout.average(advantage), reading.weight
+        )
+        return jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), steps)
+
+    def followed_by(self, newer: "Scored") -> "Scored":
+        """As many rows as these, of which the last are `newer`."""
+        return jax.tree.map(lambda old, new: jnp.concatenate([old[len(new) :], new]), self, newer)
+
+    def gradient(self, model: Model, params: Vector, entropy_weight: float, *, lifted: bool = False) -> Vector:
+        """mean(ρ·z·A) at `params`. With `lifted`, the advantages are shifted so that none is negative."""
+        valid = self.states.valid
+        advantage = self.advantage - lifted * jnp.min(self.advantage, where=valid, initial=0)
+
+        def objective(params: Vector) -> Scalar:
+            policy = self.states.policy(model, params)
+            log_ratio = jnp.where(valid, policy.log_prob(self.action) - self.log_prob, 0.0)
+            gain = jnp.exp(jnp.minimum(log_ratio, _LARGEST_LOG_RATIO)) * self.weight * advantage
+            return Average(valid)(gain + entropy_weight * policy.entropy() if entropy_weight else gain)
+
+        return jax.grad(objective)(params)
+
+
+def geometry(model: Model, places: Sequence[tuple[Vector, States]], damping: float, cg_steps: int) -> Geometry:
+    """With the mean of the Fisher matrices at each (parameters, states) that has any states, and the first one's KL."""
+
+    def solve(target: Vector) -> Vector:
+        products = [
+            gauss_newton_product(partial(states.policy, model), params, Average(states.valid))
+            for params, states in places
+        ]
+        count = jnp.maximum(sum(states.valid.any().astype(int) for _, states in places), 1)
+        return conjugate_gradient(
+            lambda vector: sum(product(vector) for product in products) / count + damping * vector,
+            target,
+            steps=cg_steps,
+        ).x
+
+    def kl(old: Vector, new: Vector) -> Scalar:
+        states = places[0][1]
+        return Average(states.valid)(states.policy(model, old).kl(states.policy(model, new)))
+
+    return Geometry(solve, kl)

@@ -1,0 +1,82 @@
+"""The simulator that a run's settings name, checked against the real environment."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from surefoot.algorithms.assisted.learned import Known, LearnedWorld
+from surefoot.envs.batch import Batch
+from surefoot.envs.compiled import CompiledCopies
+from surefoot.envs.envs import Envs
+from surefoot.envs.perturbation import perturbed
+from surefoot.envs.resolve import resolve
+from surefoot.envs.simulator import EnvSpec
+from surefoot.envs.sources import CompiledSource, Source
+from surefoot.errors import SettingError
+
+BATCH = "simulator"
+SAME, LEARNED, LEARNED_DYNAMICS = "same", "learned", "learned-dynamics"
+
+
+def is_learned(simulator: Any) -> bool:
+    return isinstance(simulator, str) and simulator in (LEARNED, LEARNED_DYNAMICS)
+
+
+def simulator_source(real: Source, simulator: Any, kwargs: Mapping[str, Any], share: float, seed: int) -> Source:
+    """For a simulator that is not learned."""
+    source = real if isinstance(simulator, str) and simulator == SAME else resolve(simulator, kwargs)[1]
+    if source is real and real.shared:
+        raise SettingError("One instance cannot be its own simulator too. Give its id, class or factory.", "simulator")
+    ours, theirs = source.spec, real.spec
+    if not ours.shows_like(theirs) or (ours.actions, ours.masked) != (theirs.actions, theirs.masked):
+        raise SettingError(
+            f"The simulator has {_spaces(ours)}, but the real environment has {_spaces(theirs)}. One policy must act "
+            "in both, so give them the same.",
+            "simulator",
+        )
+    return perturbed(source, share, seed)
+
+
+def require_learnable(real: Source, simulator: str) -> None:
+    spec = real.spec
+    if len(spec.observations.leaves) > 1 or not spec.observations.leaves[0].is_float or spec.masked:
+        raise SettingError(
+            f"A learned simulator needs one Box of real numbers and no masks, but here are {_spaces(spec)}. "
+            "Give a simulator of your own.",
+            "simulator",
+        )
+    if simulator == LEARNED_DYNAMICS and known_outcome(real, simulator) is None:
+        raise SettingError(
+            "learned-dynamics takes the reward and the ending from the environment, which must be a surefoot.Env with "
+            "outcome_of(observation, action, next_observation). Add that, or use simulator='learned'.",
+            "simulator",
+        )
+
+
+def known_outcome(real: Source, simulator: str) -> Known | None:
+    wanted = simulator == LEARNED_DYNAMICS and isinstance(real, CompiledSource)
+    return getattr(getattr(real, "env", None), "outcome_of", None) if wanted else None
+
+
+def restart_refusal(source: Source) -> str | None:
+    """Why a simulator cannot say what another action would have done."""
+    if isinstance(source, CompiledSource) and hasattr(source.env, "state_of"):
+        return None
+    return (
+        "This estimator asks the simulator about actions that were not taken, so that must be a surefoot.Env with "
+        "state_of(observation). Add that, or use simulator='learned'."
+    )
+
+
+def simulator_batch(envs: Envs, simulator: Any, world: LearnedWorld | None) -> Batch:
+    if world is None:
+        return envs.batch(BATCH)
+    copies = world.copies(envs.spec, envs.num_envs, known_outcome(envs.source, simulator))
+    return Batch(BATCH, copies.spec, copies.size, copies)
+
+
+def restartable(batch: Batch | None) -> CompiledCopies | None:
+    return batch.copies if batch and isinstance(batch.copies, CompiledCopies) else None
+
+
+def _spaces(spec: EnvSpec) -> str:
+    return f"observations {spec.observations} and actions {spec.actions}{' with masks' * spec.masked}"

@@ -1,0 +1,35 @@
+"""`surefoot diagnose`."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from surefoot.cli import report
+from surefoot.cli.flags import Flags
+from surefoot.cli.subject import Subject, open_subject
+from surefoot.errors import SurefootError
+from surefoot.runs.diagnosis import diagnose
+from surefoot.runs.options import DiagnoseOptions
+from surefoot.settings import settings_of
+
+
+def run(words: Sequence[str]) -> report.Report:
+    about = "Split the variance of a policy's gradient by its causes, and compare estimators of that gradient."
+    flags = Flags("diagnose", "RUN [--plot FILE] [flags]", about, positionals=("run",))
+    typed, subject = open_subject("diagnose", words, flags, Subject, "the diagnosis", DiagnoseOptions)
+    if typed.get("task") is not None:
+        raise SurefootError("diagnose draws a new task for each episode. Leave --task out.")
+    options = {name: value for name, value in typed.items() if name in settings_of(DiagnoseOptions)}
+    options["env_kwargs"] = subject.kwargs
+    found = diagnose(subject.path, subject.env, encoder=typed.get("encoder"), **options)
+
+    lines = [str(subject)]
+    if found.sigmas:
+        sigmas = ", ".join(f"{name} {sigma:.3g}" for name, sigma in found.sigmas.items())
+        lines.append(
+            f"The spread of one step's gradient, by its cause: {sigmas} ({found.survivors} episodes got there)."
+        )
+    lines.append("The squared error of an episode's gradient:")
+    lines += [f"  {name:<16}{error:.3g} ± {found.standard_errors[name]:.2g}" for name, error in found.errors.items()]
+    lines += [f"Not measured. {note}" for note in found.notes]
+    lines += [f"The plot is in {typed['plot']}."] if typed.get("plot") else []
+    return report.Report("\n".join(lines), subject.data | dataclasses.asdict(found) | {"reductions": found.reductions})
