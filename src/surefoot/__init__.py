@@ -1,13 +1,14 @@
 """Surefoot trains reinforcement-learning policies with JAX.
 
-The public names are those here, in `surefoot.parts` and in `surefoot.testing`. They load on first use, so that the
-command's help and the environment workers never wait for JAX.
+The public names are those here, in `surefoot.graph`, `surefoot.parts` and `surefoot.testing`. They load on first use,
+so that the command's help and the environment workers never wait for JAX.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from surefoot import graph
     from surefoot.algorithms.algorithm import Algorithm
     from surefoot.algorithms.assisted.estimators import (
         DoublyRobust,
@@ -120,12 +121,14 @@ __all__ = [
     "ExplicitFisher", "HessianNoise", "LocalProblem", "NaturalGradient", "NoBaseline", "NormalisedGradient", "Outcome",
     "PIDMultiplier", "PPOLagrangian", "PicCoLO", "Policy", "ProjectedMultiplier", "Run", "Score", "SoftplusMultiplier",
     "StateActionBaseline", "StateBaseline", "StepRule", "SurefootError", "TRPOLagrangian", "TrajectoryWise",
-    "TrustRegion", "Update", "VariBAD", "adapt", "diagnose", "evaluate", "load", "natural_gradient_step", "resume",
-    "save", "train", "trust_region_step",
+    "TrustRegion", "Update", "VariBAD", "adapt", "diagnose", "evaluate", "graph", "load", "natural_gradient_step",
+    "resume", "save", "train", "trust_region_step",
 ]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
+    if name == "graph":
+        return importlib.import_module("surefoot.graph")
     for module, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"surefoot.{module}"), name)

@@ -11,13 +11,15 @@ import typing
 import unicodedata
 from collections.abc import Mapping, Sequence
 from decimal import Decimal, InvalidOperation
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import equinox as eqx
 import numpy as np
 
 from surefoot import own_code
 from surefoot.errors import SettingError, nearest
+
+Part = TypeVar("Part")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -142,6 +144,12 @@ def describe(settings: Any) -> dict[str, Any]:
         else:
             described[name] = plain(value)
     return described
+
+
+def part_from(settings: Any, cls: type[Part], **given: Any) -> Part:
+    """An object whose fields, but for those `given`, are settings of the same names."""
+    names = (field.name for field in dataclasses.fields(cls))  # type: ignore[arg-type]
+    return cls(**{name: given[name] if name in given else getattr(settings, name) for name in names})
 
 
 def plain(value: Any) -> Any:

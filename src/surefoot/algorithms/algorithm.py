@@ -9,6 +9,7 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
+from surefoot.envs.sources import Source
 from surefoot.experience.score import Score
 from surefoot.experience.tally import Tally
 from surefoot.experience.verdict import Verdict
@@ -34,6 +35,10 @@ class Evaluate(Protocol):
 
     Each `stream` has episodes of its own, so a final judgement can avoid those by which a policy was chosen.
     """
+
+    source: Source
+    """The environment that it plays in."""
+    episodes: int
 
     def __call__(self, policy: Policy, episodes: int | None = None, *, stream: str = "") -> Score: ...
 

@@ -15,6 +15,7 @@ COMMANDS = {
     "eval": ("surefoot.cli.evaluate", "Score a policy on fresh episodes."),
     "adapt": ("surefoot.cli.adapt", "Adapt a policy to new tasks, by gradient steps."),
     "diagnose": ("surefoot.cli.diagnose", "Measure the noise of a policy's gradient."),
+    "graph": ("surefoot.cli.graph", "Answer questions from a knowledge graph: train, eval, ask, adapt."),
     "list": ("surefoot.cli.listing", "Show the algorithms and environments."),
 }
 """Each module has `run(words) -> Report`."""

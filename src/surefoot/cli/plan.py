@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, final
+from typing import Annotated, Any, NamedTuple, final
 
 from surefoot import own_code
 from surefoot.algorithms import registry
@@ -46,22 +46,39 @@ class Plan:
     file: SettingsFile
 
 
-def plan(words: Sequence[str]) -> Plan:
+class Form(NamedTuple):
+    """How a command that trains is typed."""
+
+    command: str = "train"
+    usage: str = "ALGO ENV [--config FILE] [flags]"
+    about: str = "Train a policy. With ALGO, this help lists that algorithm's settings too."
+    positionals: tuple[str, ...] = ("algorithm", "env")
+    own: Mapping[str, Setting] = {}
+    hidden: tuple[str, ...] = ()
+    """Settings that are no flags, though a run's config.toml has them."""
+    fixed: Mapping[str, str] = {}
+
+
+_TRAIN = Form()
+
+
+def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
     """Which flags there are depends on the algorithm and then on its parts, so the words are read in stages."""
-    about = "Train a policy. With ALGO, this help lists that algorithm's settings too."
-    flags = Flags("train", "ALGO ENV [--config FILE] [flags]", about, positionals=("algorithm", "env"))
+    flags = Flags(form.command, form.usage, form.about, positionals=form.positionals)
+    general = settings_of(Subject) | settings_of(RunOptions) | dict(form.own)
     flags.add("the command", _CONFIG | JSON, defaults=False)
-    flags.add("the run", settings_of(Subject) | settings_of(RunOptions))
+    flags.add("the run", {name: setting for name, setting in general.items() if name not in form.hidden})
     file = SettingsFile(flags.peek(words).get("config"))
-    cls = _algorithm_class(flags, words, file)
+    cls = algorithm_class(form.fixed["algorithm"]) if form.fixed else _algorithm_class(flags, words, file)
     flags.add(f"settings of {cls.__name__}", settings_of(cls))
     parts = [name for name, setting in flags.settings.items() if setting.about.parts is not None]
     for name in parts:
         file.open_part(name)
-    again.require(["train", *words], file.path, own_code_in(file.values, cls), flags.peek(words))
+    again.require([*form.command.split(), *words], file.path, own_code_in(file.values, cls), flags.peek(words))
     for name in parts:
         _add_part(flags, name, flags.peek(words).get(name), file)
-    given = _merged(flags.parse(words), file, {k: v for k, v in flags.settings.items() if k not in _CONFIG | JSON})
+    known = general | {name: setting for name, setting in flags.settings.items() if name not in _CONFIG | JSON}
+    given = _merged(flags.parse(words), file, known) | dict(form.fixed)
     _check_envs(given, file)
     if given.get("start_from") == _IN_MEMORY:
         message = "That run started from a policy that was never saved. Add --start-from FILE, or --start-from none."

@@ -10,6 +10,7 @@ from typing import Any
 from surefoot.cli import again
 from surefoot.cli.saved_run import SavedRun
 from surefoot.experience.score import Score
+from surefoot.networks.graph_model import GraphModel
 from surefoot.networks.meta_model import MetaModel
 from surefoot.runs.trainer import Run
 from surefoot.settings import plain
@@ -33,7 +34,7 @@ def of_run(run: Run) -> Report:
     elif run.score:
         lines.append(score_text(run.score))
     if run.out:
-        commands = _next_commands(run.out, run.steps, adapts=isinstance(run.policy.model, MetaModel))
+        commands = _next_commands(run.out, run.steps, run.policy.model)
         lines += [f"Saved in {run.out}. Next:", *(f"  {command}" for command in commands)]
     data = {"steps": run.steps, "seconds": run.seconds, "steps_per_second": run.steps_per_second, "out": run.out}
     verdict = {"verdict": run.verdict.to_json()} if run.verdict else {}
@@ -41,6 +42,8 @@ def of_run(run: Run) -> Report:
 
 
 def score_text(score: Score) -> str:
+    if score.unit == "question":
+        return f"The walker's MRR is {score.mean_return:.3f} on {score.episodes:,} dev facts."
     facts = [f"Return {score.mean_return:.6g} ± {score.returns.std():.3g}"]
     if score.mean_costs.size:
         facts.append(f"cost {', '.join(f'{cost:.4g}' for cost in score.mean_costs)}")
@@ -68,13 +71,17 @@ def score_data(score: Score) -> dict[str, Any]:
     } | ({"agent_returns": by_agent} if by_agent else by_episode)
 
 
-def _next_commands(out: Path, steps: int, *, adapts: bool) -> list[str]:
+def _next_commands(out: Path, steps: int, model: object) -> list[str]:
     saved = SavedRun.from_checkpoint(out)
     encoder = {"encoder": saved.record["encoder"]} if saved.record.get("encoder") else {}
     longer = ["--steps", str(2 * steps)]
     if saved.record.get("schedule", "constant") != "constant":
         longer += ["--horizon", str(2 * steps)]
-    scoring = ["adapt", str(out)] if adapts else ["eval", str(out), "--episodes", "100"]
+    scoring = ["adapt", str(out)] if isinstance(model, MetaModel) else ["eval", str(out), "--episodes", "100"]
+    if isinstance(model, GraphModel):
+        scoring = (
+            ["graph", "adapt", str(out)] if model.few_shot.any() else ["graph", "ask", str(out), "HEAD", "RELATION"]
+        )
     return [
         again.completed(scoring, saved.scene().needed() | encoder),
         again.completed(["resume", str(out), *longer], saved.needed_to_resume()),

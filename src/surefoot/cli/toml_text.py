@@ -1,6 +1,5 @@
 """Reading TOML however it was saved, and remembering the line of each key."""
 
-import codecs
 import dataclasses
 import re
 import tomllib
@@ -9,16 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.errors import SurefootError
+from surefoot.text import read_text
 
 Keys = tuple[str, ...]
 
 _MOST_BYTES = 256 * 1024
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _TOKEN = re.compile(
     r"""
       "{3}(?:\\.|[^\\])*?(?:"{3,5}|\Z) | '{3}.*?(?:'{3,5}|\Z)
@@ -50,7 +44,7 @@ class Document:
 
 def read(path: Path) -> Document:
     """Parse a file, or name the line that is wrong. Beyond TOML, true, false and none may be bare and in any case."""
-    statements = list(_statements(_decoded(path)))
+    statements = list(_statements(read_text(path, "settings file", _MOST_BYTES)))
     text = "\n".join(statement for _, statement in statements)
     try:
         table = tomllib.loads(text)
@@ -67,27 +61,6 @@ def read(path: Path) -> Document:
         for keys in found:
             places.setdefault(keys, (number, statement))
     return Document(table, places)
-
-
-def _decoded(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MOST_BYTES + 1)
-    except OSError as error:
-        raise SurefootError(f"Cannot read the settings file {path}: {error.strerror}. Check the path.") from None
-    if len(content) > _MOST_BYTES:
-        raise SurefootError(f"{path} is over {_MOST_BYTES // 1024} KB, so it is no settings file. Give a TOML file.")
-    encodings = [encoding for mark, encoding in _MARKS.items() if content.startswith(mark)][:1]
-    if not encodings and b"\0" in content[:2]:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return re.sub(r"\r+\n|\r", "\n", text).rstrip("\x1a")
-    raise SurefootError(f"{path} is not a text file. Give a TOML file, saved as UTF-8.")
 
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:

@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from surefoot.algorithms import registry
 from surefoot.cli import report
@@ -20,12 +21,17 @@ def run(words: Sequence[str]) -> report.Report:
     planned = plan(words)
     arguments = dict(planned.arguments)
     with contextlib.ExitStack() as stack:
-        if "out" not in arguments:
-            if arguments.get("resume_if_exists"):
-                raise SurefootError("--resume-if-exists needs to know where to look. Add --out FOLDER.")
-            arguments["out"] = stack.enter_context(fresh_folder(registry.name_of(planned.algorithm), arguments["env"]))
+        settle_out(arguments, registry.name_of(planned.algorithm), arguments["env"], stack)
         with planned.file.blamed_for():
             return report.of_run(train(planned.algorithm, **arguments))
+
+
+def settle_out(arguments: dict[str, Any], algorithm: str, env: str, stack: contextlib.ExitStack) -> None:
+    """Give a run that names no folder a new one."""
+    if "out" not in arguments:
+        if arguments.get("resume_if_exists"):
+            raise SurefootError("--resume-if-exists needs to know where to look. Add --out FOLDER.")
+        arguments["out"] = stack.enter_context(fresh_folder(algorithm, env))
 
 
 @contextlib.contextmanager

@@ -91,7 +91,8 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
     def __init__(
         self, source: Source, options: EvalOptions, *, pulse: Callable[[], None] = lambda: None, stream: str = ""
     ) -> None:
-        self._source, self._options, self._pulse, self._stream = source, options, pulse, stream
+        self.source, self._options, self._pulse, self._stream = source, options, pulse, stream
+        self.episodes = options.episodes
         self._simulators: dict[int, Simulator] = {}
         self._cap = options.max_steps or max(source.spec.max_episode_steps or 0, _ENDLESS_STEPS)
         self._adaptations = Adaptations(source, options.workers, pulse)
@@ -102,14 +103,14 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         episodes, side_by_side = episodes or self._options.episodes, isinstance(policy, Policy)
         simulator = self._simulator(episodes, side_by_side=side_by_side)
         size = len(simulator.records.table)
-        entropy, tasks = self._entropy(stream), self._source.spec.tasks
+        entropy, tasks = self._entropy(stream), self.source.spec.tasks
         numbers = held_out_numbers(tasks, episodes + size, entropy) if tasks else np.full(episodes + size, ANY_TASK)
         seeds = np.random.default_rng(entropy).integers(2**31, size=(episodes + size, 2), dtype=np.uint32)
-        score, cut, width = _blank_score(episodes, self._source.spec), 0, size if side_by_side else 1
+        score, cut, width = _blank_score(episodes, self.source.spec), 0, size if side_by_side else 1
         for first in range(0, episodes, width):
             env_seeds, action_seeds = seeds[first : first + size].T
             simulator.reset(list(map(seed_with_task, env_seeds, numbers[first:])))
-            wave = _Wave(range(first, min(first + width, episodes)), size, self._source.spec, self._cap)
+            wave = _Wave(range(first, min(first + width, episodes)), size, self.source.spec, self._cap)
             self._play(wave, simulator, self._chooser(policy, action_seeds), score, trace)
             cut += wave.cut
         if cut and self._options.max_steps is None:
@@ -121,7 +122,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         return dataclasses.replace(score, cut=cut)
 
     def adapted(self, policy: Policy) -> Score:
-        model, tasks, entropy = policy.model, self._source.spec.tasks, self._entropy("")
+        model, tasks, entropy = policy.model, self.source.spec.tasks, self._entropy("")
         assert isinstance(model, MetaModel)
         assert tasks is not None
         numbers = held_out_numbers(tasks, self._options.episodes, entropy)
@@ -139,7 +140,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         return [self._options.seed, zlib.crc32(f"{self._stream}/{stream}".encode())]
 
     def _simulator(self, episodes: int, *, side_by_side: bool) -> Simulator:
-        source = self._source
+        source = self.source
         most = _COMPILED_COPIES if isinstance(source, CompiledSource) else _PYTHON_COPIES
         size = source.fixed_size or (min(episodes, most) if side_by_side else 1)
         if size not in self._simulators:
@@ -151,14 +152,14 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
 
     def _chooser(self, policy: Controller, seeds: np.ndarray) -> Choose:
         if not isinstance(policy, Policy):
-            return FunctionChooser(policy, self._source.spec)
-        check_hints(policy.model, self._source.spec)
+            return FunctionChooser(policy, self.source.spec)
+        check_hints(policy.model, self.source.spec)
         greedy = policy.deterministic if self._options.deterministic is None else self._options.deterministic
-        return PolicyChooser(policy, self._source.spec.masked, None if greedy else seeds)
+        return PolicyChooser(policy, self.source.spec.masked, None if greedy else seeds)
 
     def _play(self, wave: "_Wave", simulator: Simulator, choose: Choose, score: Score, trace: Trace | None) -> None:
         """Play until every episode of the wave has ended or reached the cap, adding to `score`."""
-        records, masked = simulator.records, self._source.spec.masked
+        records, masked = simulator.records, self.source.spec.masked
         for step in itertools.count(1):
             self._pulse()
             wave.check(step - 1, observation=records.observation, mask=records.mask if masked else None)

@@ -13,6 +13,7 @@ from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SurefootError
 from surefoot.networks.belief_model import BeliefModel
 from surefoot.networks.evolved import EvolvedModel
+from surefoot.networks.graph_model import GraphModel
 from surefoot.networks.meta_model import MetaModel
 from surefoot.networks.model import AbstractModel, Model
 from surefoot.networks.network import Architecture
@@ -20,6 +21,7 @@ from surefoot.networks.policy import Policy
 from surefoot.networks.q_model import QModel
 from surefoot.networks.team import TeamModel
 from surefoot.runs.files import arrays_of, filled, read_arrays, write_arrays, writing
+from surefoot.settings import plain
 
 LAST, BEST = "policy.safetensors", "best.safetensors"
 
@@ -30,8 +32,9 @@ _MODELS: dict[str, type[AbstractModel]] = {
     "team": TeamModel,
     "meta": MetaModel,
     "belief": BeliefModel,
+    "graph": GraphModel,
 }
-_MUST_MATCH = {"relative_goals": False, "sharing": None}
+_MUST_MATCH = {"relative_goals": False, "sharing": None, "design": None}
 """Settings that change what weights mean, and their values in a policy that does not say."""
 _OPTIONAL = ("critic.", "critics.1.", "state_critic.", "log_rates.")
 """Parts that `start_from` carries over only where both policies have them."""
@@ -131,8 +134,10 @@ def started_from(fresh: AbstractModel, start: Policy | Location) -> AbstractMode
             )
         arrays = adopted
     for setting, absent in _MUST_MATCH.items():
-        if (theirs := details.get(setting, absent)) != fresh.details().get(setting, absent):
+        if (theirs := plain(details.get(setting, absent))) != plain(fresh.details().get(setting, absent)):
             raise SurefootError(f"start_from has {setting}={theirs!r}, which its weights rest on. Train with that too.")
+    if details.get("graph") != fresh.details().get("graph"):
+        raise SurefootError("start_from walks a graph with other names or training facts. Train afresh on these.")
     if form != fresh.form:
         memory = f", recurrent=True, memory_size={form.memory_size}" if form.memory_size else ""
         memory = memory or (", recurrent=False" if fresh.form.memory_size else "")

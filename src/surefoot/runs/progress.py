@@ -19,6 +19,7 @@ _SHOWN = {
     "episode_return": "return",
     "return_after": "adapted",
     "trial_return": "trial",
+    "scorer_loss": "scorer",
     "success_rate": "success",
     "eval_return": "eval",
 }

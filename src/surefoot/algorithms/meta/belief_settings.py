@@ -38,14 +38,14 @@ class AbstractBeliefSettings(AbstractMeta):
     gamma: words.Gamma = 0.97
     gae_lambda: words.GaeLambda = 0.95
     bootstrap_trials: Annotated[bool, About("Treat a time limit at a trial's end as one, and not as the end.")] = False
-    learning_rate: Annotated[float, About("The rate for the actor and the critic.", above=0)] = 7e-4
+    learning_rate: Annotated[float, About("The rate for the actor and the critic.", above=0)] = 2e-3
     schedule: words.ScheduleDecay = "linear"
-    epochs: words.Epochs = 2
+    epochs: words.Epochs = 4
     minibatch_size: words.MinibatchSize = 480
-    clip: Annotated[float, About("How far from 1 a ratio may go, and how far a clipped value may move.", above=0)] = 0.1
+    clip: Annotated[float, About("How far from 1 a ratio may go, and how far a clipped value may move.", above=0)] = 0.2
     value_loss: Annotated[ValueLoss, About("The critic's loss.")] = "clipped-huber"
     value_weight: Annotated[float, _weight("the critic's loss")] = 0.5
-    entropy_weight: words.EntropyWeight = 0.01
+    entropy_weight: words.EntropyWeight = 0.05
     max_gradient_norm: words.MaxGradientNorm = 0.5
     joint: Annotated[bool, About("The policy's loss trains the encoder too, in one step with the VAE's.")] = False
     vae_weight: Annotated[float, _weight("the VAE's loss, with joint")] = 1.0

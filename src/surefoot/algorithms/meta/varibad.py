@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, TypeVar, final
+from typing import Any, final
 
 import equinox as eqx
 import jax
@@ -30,8 +30,7 @@ from surefoot.networks.belief_model import BeliefForm, BeliefModel
 from surefoot.networks.decoders import DecoderForm
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
-
-Part = TypeVar("Part")
+from surefoot.settings import part_from
 
 
 class Learner(eqx.Module):
@@ -73,7 +72,7 @@ class VariBAD(AbstractBeliefSettings):
         return BeliefModel.make(
             spec,
             Architecture(self.hidden_sizes, self.activation),
-            self._part(BeliefForm, decoders=self._part(DecoderForm)),
+            part_from(self, BeliefForm, decoders=part_from(self, DecoderForm)),
             encoder=self.encoder,
             normalise_observations=self.normalise_observations,
             initial_std=self.initial_std,
@@ -117,7 +116,7 @@ class VariBAD(AbstractBeliefSettings):
     ) -> tuple[Learner, Values]:
         """Learn from trials of `learner.model`. It is pure. Until it is `ready`, it only stores them."""
         policy_key, vae_key = jax.random.split(key)
-        model, lessons = self._part(ActorCritic).lessons(learner.model, trials)
+        model, lessons = part_from(self, ActorCritic).lessons(learner.model, trials)
         library = learner.library and learner.library.adding(trials.story(model))
         learner = dataclasses.replace(learner, model=model, library=library)
         pretraining = self.pretraining_updates * (learner.updates == 0)
@@ -157,7 +156,7 @@ class VariBAD(AbstractBeliefSettings):
         order = shuffle(jnp.ones(count, bool), epochs, order_key)[:, : count - count % size].reshape(-1, size)
 
         def loss(model: BeliefModel, step: Array) -> tuple[Scalar, Values]:
-            total, values = self._part(ActorCritic).loss(model, jax.tree.map(lambda x: x[order[step]], lessons))
+            total, values = part_from(self, ActorCritic).loss(model, jax.tree.map(lambda x: x[order[step]], lessons))
             if self.joint and learner.library is not None:
                 vae_loss, vae_values = self._vae_loss(model, learner.library, jax.random.fold_in(vae_key, step))
                 total, values = total + self.vae_weight * vae_loss, values | vae_values
@@ -177,7 +176,7 @@ class VariBAD(AbstractBeliefSettings):
 
     def _vae_loss(self, model: BeliefModel, library: Ring, key: PRNGKeyArray) -> tuple[Scalar, Values]:
         sample_key, key = jax.random.split(key)
-        return self._part(Elbo)(model, library.sample((self.vae_trials,), sample_key), key)
+        return part_from(self, Elbo)(model, library.sample((self.vae_trials,), sample_key), key)
 
     def _optimisers(self, decay: Any) -> dict[str, Optimiser]:
         adam = optax.scale_by_adam()
@@ -187,11 +186,6 @@ class VariBAD(AbstractBeliefSettings):
             "encoder": Optimiser(adam, decay * self.vae_learning_rate, self.max_encoder_norm),
             "decoders": Optimiser(adam, decay * self.vae_learning_rate, self.max_decoder_norm),
         }
-
-    def _part(self, cls: type[Part], **given: Any) -> Part:
-        """An object whose fields are settings of the same names."""
-        names = (field.name for field in dataclasses.fields(cls))  # type: ignore[arg-type]
-        return cls(**{name: given[name] if name in given else getattr(self, name) for name in names})
 
 
 def _advanced(learner: Learner, progress: Progress) -> Learner:

@@ -1,0 +1,1 @@
+"""Answering questions by walking a knowledge graph."""

@@ -1,0 +1,119 @@
+"""`surefoot graph train`, `eval`, `ask` and `adapt`."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from surefoot import graph
+from surefoot.cli import again, graph_text, report
+from surefoot.cli.flags import JSON, Flags, HelpWanted, wants_help
+from surefoot.cli.plan import Form, plan
+from surefoot.cli.train import settle_out
+from surefoot.envs.graphs.walk import GRAPH_WALK, GraphSettings
+from surefoot.errors import SurefootError, nearest
+from surefoot.runs.graphs.adaptation import GraphAdaptOptions
+from surefoot.runs.graphs.asking import AskOptions
+from surefoot.runs.graphs.evaluation import RankingOptions, rank
+from surefoot.runs.graphs.walkers import read_facts, walker_of
+from surefoot.runs.policy_file import save
+from surefoot.settings import About, Setting, settings_of
+
+ADAPTED = "adapted.safetensors"
+_VERBS = {
+    "train": ("DIR [flags]", "Train a walker on a folder with train, dev and test files, or on one file."),
+    "eval": ("RUN [flags]", "Rank the tails of held-out facts."),
+    "ask": ("RUN HEAD RELATION [flags]", "Answer a question, with the path to each answer."),
+    "adapt": ("RUN [flags]", "Adapt a walker to relations that have few facts."),
+}
+_WORDS = {
+    "run": "RUN: a run folder, for its last policy, or a policy file.",
+    "head": "HEAD: an entity's name.",
+    "relation": "RELATION: a relation's name.",
+    "out": f"The policy file to write, if not {ADAPTED} in the run's folder.",
+}
+_NOT_FOR_GRAPHS = (
+    *("algorithm", "env", "eval_env", "env_kwargs", "eval_env_kwargs", "env_python", "cost", "log_info"),
+    *("num_envs", "workers", "eval_max_steps"),
+)
+
+
+def run(words: Sequence[str]) -> report.Report:
+    verb = words[0].lower() if words else "--help"
+    if verb in _VERBS:
+        return {"train": _train, "eval": _evaluate, "ask": _ask, "adapt": _adapt}[verb](words[1:])
+    if wants_help([verb]):
+        raise HelpWanted(
+            "\n".join(f"surefoot graph {name} {usage}\n    {about}" for name, (usage, about) in _VERBS.items())
+        )
+    raise SurefootError(f"There is no command named 'graph {words[0]}'. {nearest(verb, _VERBS)}")
+
+
+def _train(words: Sequence[str]) -> report.Report:
+    steps = Setting("steps", int | None, None, About("Edges to walk. None suits the graph.", at_least=1))
+    questions = Setting("eval_episodes", int, 1000, About("Dev facts in each evaluation.", at_least=0))
+    own = settings_of(GraphSettings) | {"steps": steps, "eval_episodes": questions}
+    form = Form(
+        "graph train", *_VERBS["train"], ("data",), own, _NOT_FOR_GRAPHS, {"algorithm": "walker", "env": GRAPH_WALK}
+    )
+    planned = plan(words, form)
+    arguments = planned.arguments.get("env_kwargs", {}) | planned.arguments
+    arguments = {name: value for name, value in arguments.items() if name not in _NOT_FOR_GRAPHS}
+    if "data" not in arguments:
+        raise SurefootError("Name a folder or a file of triples, as in `surefoot graph train family/`.")
+    with contextlib.ExitStack() as stack, planned.file.blamed_for():
+        settle_out(arguments, "walker", Path(arguments["data"] or "families").absolute().stem, stack)
+        done = graph.train(arguments.pop("data"), planned.algorithm, **arguments)  # type: ignore[arg-type]
+    model, summary = walker_of(done), report.of_run(done)
+    found = rank(model, read_facts(model, None, None), (), RankingOptions())
+    text = summary.text if found is None else f"{graph_text.table(found, 'test')}\n{summary.text}"
+    return report.Report(text, {**summary.data, "test": graph_text.ranks_data(found)})
+
+
+def _evaluate(words: Sequence[str]) -> report.Report:
+    typed = _parse("eval", words, ("run",), RankingOptions)
+    found, split = graph.evaluate(**typed), typed.get("split", "test")
+    return report.Report(graph_text.table(found, split), {"policy": typed["run"], split: graph_text.ranks_data(found)})
+
+
+def _ask(words: Sequence[str]) -> report.Report:
+    typed = _parse("ask", words, ("run", "head", "relation"), AskOptions)
+    answers = graph.ask(**typed)
+    data = [dataclasses.asdict(one) | {"path": one.path and [hop._asdict() for hop in one.path]} for one in answers]
+    return report.Report(
+        graph_text.answers(answers), {"head": typed["head"], "relation": typed["relation"], "answers": data}
+    )
+
+
+def _adapt(words: Sequence[str]) -> report.Report:
+    overwrite = Setting("overwrite", bool, False, About("Replace that file, if it is there."))
+    typed = _parse("adapt", words, ("run",), GraphAdaptOptions, out=_word("out"), overwrite=overwrite)
+    source, split = Path(typed["run"]).expanduser(), typed.get("split", "test")
+    out = Path(typed.pop("out", None) or (source if source.is_dir() else source.parent) / ADAPTED).expanduser()
+    if out.is_dir() or (not typed.pop("overwrite", False) and out.exists()):
+        raise SurefootError(f"{out} is there already. Name another file with --out, or replace one with --overwrite.")
+    fit = graph.adapt(**typed)
+    save(fit.policy, out)
+    stages = {"before": fit.before, "after": fit.after}
+    lines = [f"{name.title()} adapting:\n{graph_text.table(found, split)}" for name, found in stages.items() if found]
+    lines += [
+        f"Adapted to {len(fit.relations)} relation(s). Next:",
+        f"  {again.completed(['graph', 'ask', str(out), 'HEAD', fit.relations[0]], {})}",
+    ]
+    data = {name: graph_text.ranks_data(found) for name, found in stages.items()}
+    return report.Report("\n".join(lines), {"out": out, "relations": fit.relations, **data})
+
+
+def _parse(verb: str, words: Sequence[str], needed: tuple[str, ...], options: type, **more: Setting) -> dict[str, Any]:
+    flags = Flags(f"graph {verb}", *_VERBS[verb], positionals=needed)
+    flags.add("the command", {name: _word(name) for name in needed} | more | JSON, defaults=False)
+    flags.add("options", settings_of(options))
+    typed = flags.parse(words)
+    if missing := [name.upper() for name in needed if name not in typed]:
+        raise SurefootError(f"{' and '.join(missing)} must be given: surefoot graph {verb} {_VERBS[verb][0]}")
+    return {name: value for name, value in typed.items() if name != "json"}
+
+
+def _word(name: str) -> Setting:
+    return Setting(name, str, None, About(_WORDS[name]))

@@ -1,0 +1,1 @@
+"""Knowledge graphs: reading triples, and walking their edges."""

@@ -1,0 +1,1 @@
+"""What `surefoot.graph` does: train, evaluate, ask and adapt."""

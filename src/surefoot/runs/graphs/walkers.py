@@ -1,0 +1,47 @@
+"""Opening a walker, and reading facts under its names."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from surefoot.envs.graphs.walk import GraphSettings
+from surefoot.errors import SurefootError
+from surefoot.networks.graph_model import GraphModel
+from surefoot.networks.policy import Policy
+from surefoot.runs.policy_file import Location, load
+from surefoot.runs.trainer import Run
+
+Trained = Run | Policy | Location
+
+
+def walker_of(run: Trained) -> GraphModel:
+    policy = run.policy if isinstance(run, Run) else run if isinstance(run, Policy) else load(run)
+    if not isinstance(policy.model, GraphModel):
+        raise SurefootError("This policy does not walk a graph. Give a run of `surefoot graph train`.")
+    return policy.model
+
+
+def origin(model: GraphModel, part: str) -> dict[str, Any]:
+    """The settings of the "graph" or the "walker" that it was trained with."""
+    return json.loads(model.design.origin)[part]
+
+
+def read_facts(model: GraphModel, data: Location | None, columns: Any) -> dict[str, np.ndarray]:
+    """Each split's facts, with −1 for a name that the walker has never met. Without `data`, they are its own."""
+    own = origin(model, "graph")
+    settings = GraphSettings(data=data or own["data"], columns=columns or (None if data else own["columns"]))
+    dataset, (entities, relations) = settings.read(), model.vocabulary()
+    entity = np.array([entities.numbers.get(name, -1) for name in dataset.entities.names])
+    relation = np.array([relations.numbers.get(name, -1) for name in dataset.relations.names])
+    if relation.max() < 0:
+        raise SurefootError(f"{settings.data} has none of the walker's relations. Check the path, and the columns.")
+    return {
+        split: np.column_stack([entity[facts[:, 0]], relation[facts[:, 1]], entity[facts[:, 2]]])
+        for split, facts in dataset.facts.items()
+    }
+
+
+def relation_numbers(model: GraphModel, names: Sequence[str]) -> list[int]:
+    return sorted(set(map(model.vocabulary()[1].number, names)))
