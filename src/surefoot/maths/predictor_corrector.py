@@ -14,6 +14,7 @@ from surefoot.maths.conjugate_gradient import Vector
 
 Rule = Literal["piccolo", "model-free", "model-based", "dyna"]
 Carry = TypeVar("Carry")
+_TRUSTED_FACTOR, _SHORTENINGS = 0.5, 10
 
 
 class Course(eqx.Module):
@@ -51,9 +52,18 @@ class PredictorCorrector:
         return params, Course(pace, predicted, course.rounds)
 
     def within(self, max_kl: float, course: Course, params: Vector, predicted: Vector, geometry: Geometry) -> Vector:
-        """`predicted`, shortened if its step would pass `max_kl`, taking the KL to grow with the step's square."""
-        kl = geometry.kl(params, self.predict(course, params, predicted, geometry)[0])
-        return predicted * jnp.where(jnp.isfinite(kl), jnp.sqrt(max_kl / jnp.maximum(kl, max_kl)), 0)
+        """`predicted`, shortened if its step would pass `max_kl`, taking the KL to grow with the step's square.
+
+        Far out, a choice's KL grows only linearly, so a step that was far too long is measured again.
+        """
+
+        def shorten(at: tuple[Vector, Scalar, Array]) -> tuple[Vector, Scalar, Array]:
+            kl = geometry.kl(params, self.predict(course, params, at[0], geometry)[0])
+            factor = jnp.where(jnp.isfinite(kl), jnp.sqrt(max_kl / jnp.maximum(kl, max_kl)), 0)
+            return at[0] * factor, factor.astype(predicted.dtype), at[2] + 1
+
+        start = predicted, jnp.zeros((), predicted.dtype), jnp.int32(0)
+        return jax.lax.while_loop(lambda at: (at[1] < _TRUSTED_FACTOR) & (at[2] < _SHORTENINGS), shorten, start)[0]
 
     def fixed_point(
         self,
