@@ -37,6 +37,7 @@ class Reading(NamedTuple):
     weight: Float[Array, "time copy"]
     """How much each step counts: 0 or 1, or γᵗ."""
     gamma: float
+    gae_lambda: float
 
 
 class Estimator(Settings):
@@ -57,7 +58,7 @@ class Estimator(Settings):
             model.critic, CriticState(None, None), model.normaliser, rollout, taken.reward, gamma, gae_lambda
         )
         weight = jnp.where(taken.valid, gamma ** (taken.episode.length - 1.0) if self.discount_steps else 1.0, 0.0)
-        return Reading(rollout, found, weight, gamma)
+        return Reading(rollout, found, weight, gamma, gae_lambda)
 
     def parts(self, model: Model, reading: Reading, simulator: CompiledCopies | None, key: PRNGKeyArray) -> Parts:
         """The gradient's parts, summed over the steps. The critic and the simulator must not have seen them."""
@@ -159,14 +160,16 @@ class StateActionBaseline(AbstractImagining):
 class AbstractTrajectoryWise(AbstractImagining):
     """An estimator that also takes out C, what later actions added to the return."""
 
-    kappa: Annotated[float, About("A further decay of later actions' terms.", at_least=0, at_most=1)] = 1.0
+    kappa: Annotated[float, About("A decay of later actions' terms, on top of γ·λ.", at_least=0, at_most=1)] = 1.0
     window: Annotated[int | None, About("How many steps' terms are kept, the present one's too.", at_least=1)] = None
 
     def later(self, expected: Expected, reading: Reading) -> Array:
         taken = reading.rollout.transition
         advantage = jnp.where(taken.valid, expected.taken - expected.mean, 0.0)
         last = taken.finished | ~taken.valid
-        return control_variates.later_advantages(advantage, last, reading.gamma * self.kappa, self.window)
+        # A λ-return holds later advantages by (γλ)ᵏ. Taking out more than that would add noise.
+        decay = reading.gamma * reading.gae_lambda * self.kappa
+        return control_variates.later_advantages(advantage, last, decay, self.window)
 
 
 @final

@@ -68,8 +68,9 @@ class Imagination:
             a += discount * jax.hessian(lambda shift: value(centre + moves @ shift))(jnp.zeros_like(mean))
         c = reward + discount * (level + slope @ (after - centre))
         if style.startswith("diff"):
-            c = value(here) - jnp.diagonal(a) @ variance / 2
-        return c, earns + discount * slope @ moves, a
+            c = value(here) - _finite(jnp.diagonal(a)) @ variance / 2
+        # A kink, such as a norm's at zero, has no derivative. Any finite quadratic leaves the estimate unbiased.
+        return jax.tree.map(_finite, (c, earns + discount * slope @ moves, a))
 
     def look_ahead(
         self,
@@ -128,3 +129,7 @@ class Imagination:
         value = jnp.where(alive, self.value(view.observation), 0.0)
         start = view, value, decay * jnp.stack([weight, -weight]) * alive, jnp.zeros_like(params)
         return jax.lax.scan(onwards, start, jax.random.split(key, (steps - 1, 2)))[0][-1]
+
+
+def _finite(array: Array) -> Array:
+    return jnp.where(jnp.isfinite(array), array, 0.0)
