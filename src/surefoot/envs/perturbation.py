@@ -12,7 +12,8 @@ def perturbed(source: Source, share: float, seed: int) -> Source:
     if not share:
         return source
     if isinstance(source, CompiledSource):
-        return CompiledSource(perturb(copy.copy(source.env), share, seed), source.spec.log_info)
+        # Deep, because the real environment may be this very object, and `perturb` may write into its arrays.
+        return CompiledSource(perturb(copy.deepcopy(source.env), share, seed), source.spec.log_info)
     if isinstance(source, FactorySource):
         factory = partial(make_perturbed, source.factory, share, seed)
         return FactorySource(factory, source.spec, source.step_seconds, source.python)

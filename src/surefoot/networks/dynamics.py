@@ -44,7 +44,9 @@ class Dynamics(eqx.Module):
         shapes, nets = {"change": (inputs, size), "reward": (inputs, 1), "ending": (size, 1)}, {}
         for (name, (first, last)), keys in zip(shapes.items(), jax.random.split(key, (3, 2)), strict=True):
             sizes = first, *hidden_sizes
-            nets[name] = MLP(sizes, key=keys[0]), Dense.make(sizes[-1], last, gain=0.01, key=keys[1])
+            # Tanh layers start out odd, and take thousands of updates to learn an ending on both sides of zero.
+            hidden = MLP(sizes, "relu" if name == "ending" else "tanh", key=keys[0])
+            nets[name] = hidden, Dense.make(sizes[-1], last, gain=0.01, key=keys[1])
         return Dynamics(nets, Moments.empty((inputs,)), Moments.empty((size,)), Moments.empty())
 
     def __call__(self, inputs: Float[Array, "*batch input"]) -> Moves:
