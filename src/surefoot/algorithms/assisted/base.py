@@ -174,6 +174,8 @@ class AbstractAssisted(AbstractAssistedSettings):
     ) -> Parts:
         estimator, average = self.estimator, reading.rollout.average
         assert estimator is not None
+        if isinstance(estimator, StateBaseline) and not self.centres_advantages:
+            estimator = StateBaseline(centre=False)
 
         def chosen() -> Parts:
             return estimator.parts(model, reading, simulators.restartable(simulator), key)

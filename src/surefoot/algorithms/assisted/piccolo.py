@@ -56,17 +56,21 @@ class PicCoLO(AbstractAssisted):
     estimator: Annotated[Estimator, ESTIMATOR] = StateBaseline()
     warmup_steps: Annotated[int, About("Steps that only fit the critic and the models.", at_least=0)] = 1
 
-    rule: Annotated[Rule, About("Correct the prediction; or step on the real gradient, the model's, or both.")] = (
-        "piccolo"
-    )
+    rule: Annotated[
+        Rule, About("Correct the prediction; or step on the real gradient with no predictor, the model's, or both.")
+    ] = "piccolo"
     predictor: Annotated[
         Literal["auto", "simulator", "last-gradient", "last-batch", "replay", "adversarial", "none"],
         About("What predicts the gradient. Auto is the simulator if one is given, and otherwise last-batch."),
     ] = "auto"
-    replay_batches: Annotated[int, About("The batches that replay keeps.", at_least=1, at_most=1000)] = 5
+    replay_batches: Annotated[int, About("The batches that predictor=replay keeps.", at_least=1, at_most=1000)] = 5
     predict_first: Annotated[bool, About("Predict at the end of the warm-up, before any correction.")] = False
-    max_prediction_kl: Annotated[float | None, About("A prediction is shortened to this mean KL.", above=0)] = 0.05
-    shift: Annotated[bool, About("A prediction takes its Fisher matrix at θ̂, on the model's states.")] = False
+    max_prediction_kl: Annotated[
+        float | None, About("With rule=piccolo, a prediction is shortened to this mean KL.", above=0)
+    ] = 0.05
+    shift: Annotated[
+        bool, About("With rule=piccolo, a prediction takes its Fisher matrix at θ̂, on the model's states.")
+    ] = False
     fixed_point_steps: Annotated[
         int, About("Refinements towards the prediction at the point that it leads to.", at_least=0, at_most=1000)
     ] = 0
@@ -74,7 +78,8 @@ class PicCoLO(AbstractAssisted):
     lift_advantages: Annotated[bool, About("They shift advantages so that none is negative.")] = False
 
     base_learner: Annotated[
-        Literal["adam", "adagrad", "natural", "guarded-natural", "trust-region"], About("What takes the steps.")
+        Literal["adam", "adagrad", "natural", "guarded-natural", "trust-region"],
+        About("What takes the steps. Adam and AdaGrad read no cg_ settings."),
     ] = "guarded-natural"
     learning_rate: Annotated[
         float | None, About("η. None is 0.005 for Adam, 0.02 for AdaGrad, 0.1 if natural, or a KL of 0.01.", above=0)

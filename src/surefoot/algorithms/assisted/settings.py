@@ -32,7 +32,7 @@ class AbstractAssistedSettings(AbstractOnPolicy):
     perturbation: Annotated[
         float, About("The simulator's masses and hinge damping are off by this share.", at_least=0, below=1)
     ] = 0.0
-    perturbation_seed: Annotated[int, About("It chooses which are too high, and which too low.", at_least=0)] = 0
+    perturbation_seed: Annotated[int, About("The signs of the perturbation come from it.", at_least=0)] = 0
     simulated_steps: Annotated[
         int | None, About("Steps in a simulated batch. None is batch_steps.", at_least=1, at_most=2**24)
     ] = None
@@ -40,8 +40,12 @@ class AbstractAssistedSettings(AbstractOnPolicy):
     model_sizes: Annotated[
         tuple[int, ...], About("Widths of a learned simulator's hidden layers.", at_least=1, at_most=16_384)
     ] = (64, 64)
-    model_updates: Annotated[int, About("Its minibatches after each batch.", at_least=1, at_most=100_000)] = 256
-    model_replay_size: Annotated[int, About("The real steps that it keeps.", at_least=1, at_most=2**26)] = 100_000
+    model_updates: Annotated[int, About("A learned simulator's minibatches a round.", at_least=1, at_most=100_000)] = (
+        256
+    )
+    model_replay_size: Annotated[
+        int, About("Real steps that a learned simulator keeps.", at_least=1, at_most=2**26)
+    ] = 100_000
     normaliser_steps: Annotated[
         int | None, About("The first steps only set the normaliser, which is then frozen.", at_least=1)
     ] = None
@@ -103,12 +107,23 @@ class AbstractAssistedSettings(AbstractOnPolicy):
             given = self.simulator_kwargs, self.perturbation, self.perturbation_seed
             source = simulators.simulator_source(envs.source, named, *given)
             refusal = refusal or (simulators.restart_refusal(source) if self.estimator.needs_simulator else None)
+            if self.plays_in_simulator and self.rollout_steps(envs)[1] and not source.can_pause:
+                raise SettingError(
+                    "Whole episodes need copies that can wait for one another, which those of a vector environment "
+                    "cannot. Give the simulator as an id, a class or a factory of single environments.",
+                    "simulator",
+                )
             if refusal is None:
                 envs.add_batch(simulators.BATCH, source)
         if refusal:
             raise SettingError(refusal, "estimator")
         if self.diagnose_every and not isinstance(envs.source, CompiledSource):
             raise SettingError(f"The variance diagnostic {NO_RESTART}. Leave diagnose_every out.", "diagnose_every")
+        if self.diagnose_every and (limit := envs.spec.max_episode_steps) and self.diagnostic_time >= limit:
+            raise SettingError(
+                f"Episodes end after {limit} steps, so none reaches diagnostic_time={self.diagnostic_time}. Lower it.",
+                "diagnostic_time",
+            )
 
     def rollout_steps(self, envs: Envs) -> tuple[int, int]:
         steps, room = super().rollout_steps(envs)

@@ -24,7 +24,7 @@ def is_learned(simulator: Any) -> bool:
 def simulator_source(real: Source, simulator: Any, kwargs: Mapping[str, Any], share: float, seed: int) -> Source:
     """For a simulator that is not learned."""
     source = real if isinstance(simulator, str) and simulator == SAME else resolve(simulator, kwargs)[1]
-    if source is real and real.shared:
+    if real.shared and (source is real or any(held is simulator for held in vars(real).values())):
         raise SettingError("One instance cannot be its own simulator too. Give its id, class or factory.", "simulator")
     ours, theirs = source.spec, real.spec
     if not ours.shows_like(theirs) or (ours.actions, ours.masked) != (theirs.actions, theirs.masked):
