@@ -145,7 +145,11 @@ def _simulator(
     named = options.simulator
     if named is None:
         named = record["simulator"] or simulators.LEARNED if arrays and not options.perturbation else simulators.SAME
+    if options.simulator_kwargs and (simulators.is_learned(named) or named == simulators.SAME):
+        raise SettingError("simulator_kwargs needs a simulator that is named as an environment is.", "simulator_kwargs")
     if simulators.is_learned(named):
+        if options.perturbation:
+            raise SettingError("A learned simulator has no masses.", "perturbation")
         if not arrays:
             raise SettingError("This is not the folder of a run that learned a simulator. Name another.", "simulator")
         simulators.require_learnable(real, named)

@@ -29,7 +29,8 @@ def draw(
     else:
         split.bar_label(split.barh(list(sigmas), list(sigmas.values())), fmt="%.3g", padding=3)
     rows = range(len(errors))
-    bars = compared.barh(rows, list(errors.values()), xerr=list(spreads.values()), log=min(errors.values()) > 0)
+    far_apart = 0 < 100 * min(errors.values()) < max(errors.values())
+    bars = compared.barh(rows, list(errors.values()), xerr=list(spreads.values()), log=far_apart)
     compared.bar_label(bars, fmt="%.3g", padding=3)
     compared.set_yticks(rows, list(errors), parse_math=False)
     compared.set(title="What each estimator leaves", xlabel="mean ‖g − g_ref‖² of an episode, ± its standard error")
