@@ -165,6 +165,15 @@ def plain(value: Any) -> Any:
     return value if isinstance(value, bool | int | float | str | None) else own_code.reference_to(value)
 
 
+def is_data(value: Any) -> bool:
+    """Whether a record can hold it."""
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and is_data(item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(is_data, value))
+    return isinstance(value, bool | int | float | str | None)
+
+
 class _MismatchError(Exception):
     """Carries a description of what was wanted."""
 

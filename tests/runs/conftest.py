@@ -18,9 +18,9 @@ def compile_once():
         return type(env), repr(vars(env))
 
     def program(algorithm, envs, horizon, seed):
-        if not envs.compiled:
+        if not envs.compiled or getattr(algorithm, "estimator", None):
             return Program(algorithm, envs, horizon, seed)
-        key = repr(algorithm), identity(envs._source.env), envs.spec, envs.num_envs, horizon, seed
+        key = repr(algorithm), identity(envs.source.env), envs.spec, envs.num_envs, horizon, seed
         if key not in PROGRAMS:
             PROGRAMS[key] = Program(algorithm, envs, horizon, seed)
             PROGRAMS[key].start = functools.cache(PROGRAMS[key].start)

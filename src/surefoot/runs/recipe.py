@@ -14,7 +14,7 @@ from surefoot.algorithms import registry
 from surefoot.algorithms.algorithm import Algorithm
 from surefoot.machine import usable_cores
 from surefoot.runs.options import RunOptions
-from surefoot.settings import describe, settings_of
+from surefoot.settings import describe, is_data, settings_of
 
 ENVIRONMENTS = ("env", "eval_env", "simulator")
 _MAY_BE_CODE = ("algorithm", "cost", *ENVIRONMENTS)
@@ -44,11 +44,12 @@ class Recipe:
 
     def not_recorded(self) -> list[str]:
         """The options whose values are objects, which no file can hold."""
-        return [name for name in _KWARGS if not _is_data(getattr(self.options, name))]
+        return [name for name in _KWARGS if not is_data(getattr(self.options, name))]
 
     def tuples(self) -> list[list[str | int]]:
         """Where the environments' arguments hold tuples. A record makes them lists, which compare differently."""
-        return list(_tuples_in({name: getattr(self.options, name) for name in _KWARGS}, []))
+        tables = {name: getattr(self.options, name) for name in _KWARGS}
+        return list(_tuples_in(tables | {"simulator_kwargs": getattr(self.algorithm, "simulator_kwargs", {})}, []))
 
 
 def record_of(header: Mapping[str, Any]) -> dict[str, Any]:
@@ -130,11 +131,3 @@ def _tuples_in(value: Any, path: list[str | int]) -> Iterator[list[str | int]]:
     elif isinstance(value, list | tuple):
         for i, item in enumerate(value):
             yield from _tuples_in(item, [*path, i])
-
-
-def _is_data(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and _is_data(item) for key, item in value.items())
-    if isinstance(value, list | tuple):
-        return all(map(_is_data, value))
-    return isinstance(value, bool | int | float | str | None)

@@ -9,6 +9,7 @@ import pytest
 from jax.interpreters.partial_eval import dce_jaxpr
 
 import surefoot as sf
+from surefoot.algorithms.assisted.settings import AbstractAssistedSettings
 from surefoot.algorithms.on_policy.base import AbstractOnPolicy
 from surefoot.algorithms.schedule import Schedule
 from surefoot.settings import settings_of
@@ -78,8 +79,9 @@ def test_a_setting_changes_the_update_or_its_help_says_when(cls, name, values, n
 
 
 def test_every_setting_is_accounted_for():
+    assisted = settings_of(AbstractAssistedSettings).keys() - settings_of(AbstractOnPolicy).keys()  # Tested there.
     for cls in (sf.VPG, sf.A2C, sf.PPO, sf.NPG, sf.TRPO):
-        assert set(settings_of(cls)) <= TESTED_OTHERWISE | {case[1] for case in CASES}
+        assert set(settings_of(cls)) <= TESTED_OTHERWISE | assisted | {case[1] for case in CASES}
 
 
 @pytest.mark.parametrize(

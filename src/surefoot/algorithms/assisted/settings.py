@@ -11,7 +11,7 @@ from surefoot.algorithms.on_policy.base import AbstractOnPolicy, room_to_finish
 from surefoot.envs.envs import Envs
 from surefoot.envs.sources import CompiledSource
 from surefoot.errors import SettingError
-from surefoot.settings import About, settings_of
+from surefoot.settings import About, is_data, settings_of
 
 ESTIMATOR = About("How the gradient is estimated.", parts=ESTIMATORS)
 DiagnosticTime = Annotated[int, About("The step of an episode whose gradient is diagnosed.", at_least=0)]
@@ -74,6 +74,11 @@ class AbstractAssistedSettings(AbstractOnPolicy):
                 self.simulator_kwargs and (simulators.is_learned(named) or named is None or named == simulators.SAME),
                 "simulator_kwargs",
                 "simulator_kwargs needs a simulator that is named as an environment is.",
+            ),
+            (
+                not is_data(self.simulator_kwargs),
+                "simulator_kwargs",
+                "simulator_kwargs holds an object, which no run folder can. Make the simulator in a factory instead.",
             ),
             (self.perturbation and simulators.is_learned(named), "perturbation", "A learned simulator has no masses."),
             (self.critic_data != "real" and not self.critic, "critic_data", "critic_data needs a critic."),

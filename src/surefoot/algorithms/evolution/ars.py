@@ -39,8 +39,8 @@ class ARS(AbstractEvolution):
     top_directions: Annotated[int | None, About("How many of the best are followed; none means all.", at_least=1)] = (
         None
     )
-    learning_rate: Annotated[float, About("The length of a step. `schedule` makes it fall.", above=0)] = 0.02
-    weight_std: Annotated[float, About("The spread of the changes that are tried.", above=0)] = 0.03
+    learning_rate: Annotated[float, About("The length of a step. `schedule` makes it fall.", above=0)] = 0.05
+    weight_std: Annotated[float, About("The spread of the changes that are tried.", above=0)] = 0.1
     schedule: words.ScheduleDecay = "constant"
 
     def __check_init__(self) -> None:

@@ -55,6 +55,9 @@ class MAML(AbstractMeta):
     episodes: Annotated[int, About("Episodes in each batch of a task.", at_least=1, at_most=10_000)] = 20
     gamma: words.Gamma = 0.99
     gae_lambda: words.GaeLambda = 1.0
+    activation: words.HiddenActivation = "relu"
+    # Moving moments change how far an inner step goes, which is the very thing that is being learned.
+    normalise_observations: words.NormaliseObservations = False
 
     inner_steps: Annotated[int, About("Steps that adapt to a task.", at_least=1, at_most=10)] = 1
     reuse_batch: Annotated[bool, About("Take every inner step on one batch, and not on fresh episodes.")] = False

@@ -46,7 +46,8 @@ def probe(env: Any, log_info: tuple[str, ...]) -> tuple[EnvSpec, float]:
     while len(durations) < _TIMED_STEPS and sum(durations) < _TIMED_SECONDS:
         check_shapes(spec, observation)
         by_agent = observation.get(ALLOWED) if agents else None  # It has the masks of agents that join later too.
-        action = actions.rows(mild_action(actions, by_agent or find_mask(observation, info)))[0]
+        mask = [one for agent in sorted(by_agent, key=str) for one in by_agent[agent]] if by_agent else None
+        action = actions.rows(mild_action(actions, mask or find_mask(observation, info)))[0]
         started = time.perf_counter()
         returned = env.step(action)
         durations.append(time.perf_counter() - started)
