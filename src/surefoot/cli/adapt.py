@@ -30,6 +30,9 @@ def run(words: Sequence[str]) -> report.Report:
     out = typed.get("out") and Path(typed["out"]).expanduser()
     if out and out.exists() and (not out.is_dir() or any(out.glob("task-*.safetensors"))):
         raise SurefootError(f"{out} is in use. Give --out a folder that has no adapted policies in it.")
+    for parent in out.parents if out else ():
+        if parent.is_file():
+            raise SurefootError(f"{parent} is a file, so no folder can be made in it. Give --out another path.")
     options = {name: value for name, value in typed.items() if name in settings_of(AdaptOptions)}
     options["env_kwargs"] = subject.kwargs
     fit = adapt(subject.policy, subject.env, task=read_task(typed), **options)

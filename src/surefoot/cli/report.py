@@ -51,7 +51,8 @@ def score_text(score: Score) -> str:
         facts.append(f"success {score.success_rate:.0%}")
     facts += [f"{agent} {returns.mean():.4g}" for agent, returns in score.agent_returns.items()]
     if score.episode_returns is not None and score.episode_returns.shape[1] > 1:
-        facts.append(f"by episode {', '.join(f'{mean:.4g}' for mean in score.episode_returns.mean(axis=0))}")
+        means = [f"{mean:.4g}" for mean in score.episode_returns.mean(axis=0)]
+        facts.append(f"by episode {', '.join(means if len(means) <= 10 else [*means[:5], '...', *means[-5:]])}")
     episodes = (
         f"{score.episodes:,} {score.unit}{'s' * (score.episodes != 1)}{', after adapting' * (score.unit == 'task')}"
     )

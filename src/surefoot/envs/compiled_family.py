@@ -11,7 +11,16 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from surefoot import trees
 from surefoot.envs.env import Env, Outcome, checked_step
-from surefoot.envs.family import ANY_TASK, FIRST_HELD_OUT, task_spec
+from surefoot.envs.family import (
+    ANY_TASK,
+    FIRST_HELD_OUT,
+    UNREPEATABLE,
+    as_numbers,
+    check_index,
+    drawn,
+    task_spec,
+    unlike,
+)
 from surefoot.errors import SurefootError
 
 
@@ -26,10 +35,18 @@ class CompiledFamily(Env):
         for name in ("observation_space", "action_space", "max_episode_steps", "compute_reward", "compute_terminated"):
             if hasattr(family, name):
                 setattr(self, name, getattr(family, name))
-        self._like = _traced("sample_task", family.sample_task, jax.random.key(0))
+            elif name.endswith("space"):
+                raise SurefootError(f"{type(family).__name__} has no {name}. Set it to a Gymnasium space.")
+        self._like = drawn(_traced("sample_task", family.sample_task, jax.random.key(0)))
+        first, again = (family.sample_task(jax.random.key(0)) for _ in range(2))
+        if not jax.tree.all(jax.tree.map(np.array_equal, first, again)):
+            raise SurefootError(UNREPEATABLE)
+        _traced("set_task", lambda task: self._set_to(task) and None, self._like)
         self._only = None if only is None else self._as_task(only, "task")
         described = _traced("describe_task", self._description, self._like)
         self.tasks = task_spec(self._find, described.size, self._prior().size, compiled=True)
+        if self.tasks.num_tasks:
+            check_index(family.task_index(first), self.tasks)
         given = family.eval_tasks if self.tasks.num_eval_tasks else ()
         listed = [self._as_task(task, "Each of eval_tasks") for task in given]
         self._held_out = jax.tree.map(lambda *parts: np.stack(parts), *listed) if listed else None
@@ -61,6 +78,8 @@ class CompiledFamily(Env):
         belief = state["belief"]
         if self.tasks.belief_size:
             belief = self._family.update_belief(belief, action, outcome.reward, outcome.observation)
+            if jnp.asarray(belief).shape != state["belief"].shape:
+                raise SurefootError(f"update_belief must keep the shape of prior_belief, {state['belief'].shape}.")
         return state | {"inner": inner, "belief": jnp.asarray(belief, jnp.float32)}, outcome
 
     def action_mask(self, state: PyTree) -> PyTree:
@@ -69,12 +88,12 @@ class CompiledFamily(Env):
     def task(self, number: Int[Array, ""]) -> PyTree:
         if self._only is not None:
             return jax.tree.map(jnp.asarray, self._only)
-        drawn = jax.tree.map(jnp.asarray, self._family.sample_task(jax.random.key(number)))
+        own = jax.tree.map(jnp.asarray, self._family.sample_task(jax.random.key(number)))
         if self._held_out is None:
-            return drawn
+            return own
         turn = (number - FIRST_HELD_OUT) % self.tasks.num_eval_tasks
         listed = jax.tree.map(lambda stack: jnp.asarray(stack)[turn], self._held_out)
-        return trees.select(number >= FIRST_HELD_OUT, listed, drawn)
+        return trees.select(number >= FIRST_HELD_OUT, listed, own)
 
     def hints(self, state: PyTree) -> Float[Array, " hint"]:
         index = self._family.task_index(state["task"]) if self.tasks.num_tasks else ()
@@ -88,7 +107,8 @@ class CompiledFamily(Env):
         return jnp.asarray(self._family.describe_task(task) if self._find("describe_task") else (), jnp.float32)
 
     def _prior(self) -> Array:
-        return jnp.asarray(() if self._find("prior_belief") is None else self._family.prior_belief, jnp.float32)
+        prior = self._find("prior_belief")
+        return jnp.asarray(as_numbers(() if prior is None else prior, "prior_belief"), jnp.float32)
 
     def _set_to(self, task: PyTree) -> Env:
         env = copy.copy(self._family)
@@ -96,17 +116,22 @@ class CompiledFamily(Env):
         return self._dress(returned if isinstance(returned, Env) else env)
 
     def _as_task(self, given: Any, name: str) -> PyTree:
-        def convert(like: Any, part: Any) -> np.ndarray:
+        def convert(like: Any, part: Any) -> Any:
+            if isinstance(like, tuple | list):  # JSON has no tuples.
+                parts = [convert(*pair) for pair in zip(like, part, strict=True)]
+                return jax.tree.structure(like).unflatten(jax.tree.leaves(parts))
+            if not isinstance(like, jax.ShapeDtypeStruct):
+                return jax.tree.map(convert, like, part, is_leaf=lambda node: node is not like)
             array = np.asarray(part, like.dtype)
             if array.shape != like.shape or (like.dtype.kind != "f" and np.any(array != np.asarray(part))):
                 raise ValueError
             return array
 
         try:
-            return jax.tree.map(convert, self._like, given)
-        except (TypeError, ValueError):
+            return convert(self._like, given)
+        except (TypeError, ValueError, OverflowError):
             form = jax.tree.map(lambda like: f"{like.dtype} of shape {like.shape}", self._like)
-            raise SurefootError(f"{name} must be like what sample_task returns, {form}, but it is {given!r}.") from None
+            raise unlike(name, form, given) from None
 
 
 def _traced(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -115,5 +140,5 @@ def _traced(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
     except (TypeError, AttributeError) as error:
         raise SurefootError(
             f"The family's {name} could not be traced ({error}). In a surefoot.Env, sample_task takes a JAX key and "
-            "returns arrays, as in `return jax.random.uniform(key, (2,))`."
+            "returns arrays, as in `return jax.random.uniform(key, (2,))`. set_task cannot branch on them."
         ) from error

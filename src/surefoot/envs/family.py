@@ -8,8 +8,11 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import numbers
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from typing import Any
+
+import numpy as np
 
 from surefoot.errors import SurefootError
 
@@ -25,7 +28,13 @@ TWO_METHODS = """Give it these two methods:
 
     def set_task(self, task):
         self.goal = task
+
+A vector environment or a team cannot be a family.
 """
+UNREPEATABLE = (
+    "sample_task gave two different tasks from the same generator or key, so copies could not share a task. Draw "
+    "everything from what it is given."
+)
 
 Lookup = Callable[[str], Any]
 """An environment's attribute by name, or None."""
@@ -57,23 +66,63 @@ class TaskSpec:
 
 
 def is_family(lookup: Lookup) -> bool:
-    return _takes_one(lookup("sample_task")) and _takes_one(lookup("set_task"))
+    methods = {name: lookup(name) for name in ("sample_task", "set_task")}
+    if not all(map(callable, methods.values())):
+        return False
+    for name in (name for name, method in methods.items() if not _takes_one(method)):
+        warnings.warn(f"{name} does not take one argument, so this is no task family.", stacklevel=2)
+        return False
+    return True
+
+
+def drawn(task: Any) -> Any:
+    if task is None:
+        raise SurefootError("sample_task returned None. Return the task, and leave setting it to set_task.")
+    return task
+
+
+def as_numbers(value: Any, name: str) -> np.ndarray:
+    """What the family's `name` gave."""
+    try:
+        if value is not None:
+            return np.array(value, float)
+    except (TypeError, ValueError):
+        pass
+    raise SurefootError(f"The task family's {name} must give numbers, as an array does, but it gave {value!r}.")
+
+
+def check_index(index: Any, tasks: TaskSpec) -> None:
+    if np.size(index) != 1 or np.ravel(index)[0] % 1 or not 0 <= index < tasks.num_tasks:
+        raise SurefootError(
+            f"task_index must give a whole number from 0 to {tasks.num_tasks - 1}, but it gave {index}."
+        )
+
+
+def unlike(name: str, form: Any, given: Any) -> SurefootError:
+    return SurefootError(f"{name} must be like what sample_task returns, such as {form}, but it is {given!r}.")
 
 
 def task_spec(lookup: Lookup, task_size: int, belief_size: int, *, compiled: bool) -> TaskSpec:
     """The spec of a family, once its optional attributes are known to make sense."""
-    for pair in (("task_index", "num_tasks"), ("prior_belief", "update_belief")):
-        has = [lookup(name) is not None for name in pair]
-        if has[0] != has[1] and pair[has[1]] != "num_tasks":
-            raise SurefootError(f"The task family has {pair[has[1]]}, which also needs {pair[has[0]]}. Add it.")
+    indexed = callable(lookup("task_index"))
+    for has, needs in (
+        ("task_index", "num_tasks"),
+        ("prior_belief", "update_belief"),
+        ("update_belief", "prior_belief"),
+    ):
+        if (indexed if has == "task_index" else lookup(has) is not None) and lookup(needs) is None:
+            raise SurefootError(f"The task family has {has}, which also needs {needs}. Add it.")
     held_out = lookup("eval_tasks")
-    if held_out is not None and not (hasattr(held_out, "__len__") and len(held_out)):
+    listed = (
+        hasattr(held_out, "__getitem__") and hasattr(held_out, "__len__") and not isinstance(held_out, Mapping | str)
+    )
+    if held_out is not None and not (listed and len(held_out)):
         raise SurefootError("eval_tasks must be a list of at least one task. Leave it out to draw them instead.")
     return TaskSpec(
         _count(lookup, "trial_episodes") or 1,
         task_size,
         belief_size,
-        _count(lookup, "num_tasks") if lookup("task_index") else 0,
+        _count(lookup, "num_tasks") if indexed else 0,
         0 if held_out is None else len(held_out),
         compiled,
     )

@@ -215,6 +215,8 @@ class _Wave:
         self._finished, self._elapsed = self._finished + ended, np.where(ended, 0, self._elapsed + 1)
         self.playing &= ~cut & (self._finished < self._in_trial)
         self.cut += int(cut.sum())
+        # A cost is a mean over the episodes that were played.
+        score.costs[self.episodes.start + np.flatnonzero(cut)] *= self._in_trial / (self._finished[cut, None] + 1)
 
 
 def _blank_score(episodes: int, spec: EnvSpec) -> Score:

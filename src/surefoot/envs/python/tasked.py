@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import numbers
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from surefoot.envs.family import ANY_TASK, FIRST_HELD_OUT, TaskSpec, is_family, seed_and_task, task_spec
+from surefoot.envs.family import (
+    ANY_TASK,
+    FIRST_HELD_OUT,
+    UNREPEATABLE,
+    TaskSpec,
+    as_numbers,
+    check_index,
+    drawn,
+    is_family,
+    seed_and_task,
+    task_spec,
+    unlike,
+)
 from surefoot.errors import SurefootError
 
 _REPEATS = 8
@@ -45,7 +58,8 @@ class Tasked:
     def reset(self, *, seed: int | None = None) -> Any:
         if seed is not None:
             seed, self._number = seed_and_task(seed)
-            self._random = np.random.default_rng([seed, 0])
+            # With a second word of 0 this would be the environment's own stream, whose start would betray the task.
+            self._random = np.random.default_rng([seed, 2])
         if self._number == ANY_TASK:
             self._set(self._find("sample_task")(self._random))
         elif seed is not None:
@@ -55,7 +69,10 @@ class Tasked:
     def step(self, action: Any) -> Any:
         returned = self._env.step(action)
         if self._update_belief:
-            self._hints[1] = self._update_belief(self._hints[1], action, returned[1], returned[0])
+            belief = as_numbers(self._update_belief(self._hints[1], action, returned[1], returned[0]), "update_belief")
+            if belief.size != self._hints[1].size:
+                raise SurefootError("update_belief must give the same number of numbers as prior_belief has.")
+            self._hints[1] = belief
         return returned
 
     def task(self, number: int) -> Any:
@@ -70,23 +87,50 @@ class Tasked:
     def task_spec(self) -> TaskSpec:
         """For a family that has been reset."""
         if not all(_same(self.task(number), self.task(number)) for number in range(_REPEATS)):
-            raise SurefootError(
-                "sample_task gave two different tasks from the same generator, so copies could not share a task. Draw "
-                "everything from the rng that it is given."
-            )
-        return task_spec(self._find, *map(np.size, self._hints[:2]), compiled=False)
+            raise SurefootError(UNREPEATABLE)
+        if self._reset_draws():
+            raise SurefootError("reset calls sample_task, which would replace the task that was set. Take that out.")
+        spec = task_spec(self._find, *map(np.size, self._hints[:2]), compiled=False)
+        for number in range(_REPEATS if spec.num_tasks else 0):
+            check_index(self._find("task_index")(self.task(number)), spec)
+        return spec
+
+    def _reset_draws(self) -> bool:
+        sample, calls = self._find("sample_task"), list[Any]()
+        own = getattr(getattr(sample, "__self__", None), "__dict__", None)
+        if own is None or "sample_task" in own:
+            return False
+
+        def counted(*arguments: Any, **named: Any) -> Any:
+            calls.append(arguments)
+            return sample(*arguments, **named)
+
+        own["sample_task"] = counted
+        try:
+            self._env.reset(seed=0)
+        finally:
+            del own["sample_task"]
+        return bool(calls)
 
     def _set(self, task: Any) -> None:
-        self._find("set_task")(task)
+        self._find("set_task")(drawn(task))
         describe, prior, index = map(self._find, ("describe_task", "prior_belief", "task_index"))
-        self._hints = [describe(task) if describe else (), np.array(() if prior is None else prior, float)]
-        self._hints.append(index(task) if index else ())
+        self._hints = [
+            as_numbers(describe(task), "describe_task") if describe else (),
+            as_numbers(() if prior is None else prior, "prior_belief"),
+            index(task) if callable(index) else (),
+        ]
 
 
 class OneTask:
     """A family whose every draw is `task`."""
 
     def __init__(self, env: Any, task: Any) -> None:
+        samples = [attribute(env, "sample_task")(np.random.default_rng(number)) for number in range(_REPEATS)]
+        try:
+            task = _like(samples, task)
+        except (TypeError, ValueError):
+            raise unlike("task", repr(samples[0]), task) from None
         self._env, self._own = env, {"sample_task": lambda rng: task, "eval_tasks": None}
 
     def __getattr__(self, name: str) -> Any:
@@ -98,6 +142,32 @@ class OneTask:
 
 def make_one_task(factory: Callable[[], Any], task: Any) -> OneTask:
     return OneTask(factory(), task)
+
+
+def _like(samples: list[Any], given: Any) -> Any:
+    """`given` in the form that all the samples have, since JSON has no arrays and no tuples."""
+    first = samples[0]
+    if any(type(sample) is not type(first) for sample in samples):
+        return given
+    if isinstance(first, np.ndarray) and first.dtype.kind in "biuf":
+        array = np.array(given, float)
+        if array.ndim != first.ndim or (
+            array.shape != first.shape and all(one.shape == first.shape for one in samples)
+        ):
+            raise ValueError
+        return array if first.dtype.kind != "f" and np.any(array % 1) else array.astype(first.dtype)
+    if isinstance(first, dict) and all(sample.keys() == first.keys() for sample in samples):
+        if not isinstance(given, Mapping) or given.keys() != first.keys():
+            raise ValueError
+        return {key: _like([sample[key] for sample in samples], given[key]) for key in first}
+    if type(first) is tuple and all(len(sample) == len(first) for sample in samples):
+        return tuple(_like(list(column), one) for *column, one in zip(*samples, given, strict=True))
+    is_number = (
+        np.ndim(given) == 0 and np.asarray(given).dtype.kind in "biuf" if isinstance(first, numbers.Real) else True
+    )
+    if not is_number or (isinstance(first, str) and not isinstance(given, str)):
+        raise ValueError
+    return given
 
 
 def _same(one: Any, other: Any) -> bool:

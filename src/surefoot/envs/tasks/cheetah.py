@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 
 from surefoot.envs.python.making import make_registered
+from surefoot.errors import SurefootError
 
 
 class _Cheetah(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -55,6 +56,8 @@ class HalfCheetahTargetSpeed(_Cheetah):
     """Run at a speed between 0 and `top_speed`: a step pays minus the difference."""
 
     def __init__(self, top_speed: float = 2.0, render_mode: str | None = None) -> None:
+        if isinstance(top_speed, bool) or not isinstance(top_speed, int | float) or not 0 < top_speed < np.inf:
+            raise SurefootError(f"HalfCheetahTargetSpeed needs a top_speed above 0, not {top_speed!r}.")
         super().__init__(render_mode)
         self.top_speed = top_speed
 
