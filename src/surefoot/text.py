@@ -35,8 +35,20 @@ def read_text(path: Path, kind: str, most_bytes: int) -> str:
     for encoding in encodings or ["utf-8", "cp1252"]:
         try:
             text = content.decode(encoding)
-        except UnicodeDecodeError:
+        except UnicodeDecodeError as error:
+            if encoding == "utf-8" and _is_mostly_utf8(content):
+                line = len(content[: error.start + 1].splitlines())
+                raise SurefootError(
+                    f"{path}, line {line}: This line is not UTF-8, though others are. Type its letters again."
+                ) from None
             continue
         if "\0" not in text:
             return re.sub(r"\r+\n|\r", "\n", text).rstrip("\x1a")
     raise SurefootError(f"{path} is not a text file. Save the {kind} as UTF-8 text.")
+
+
+def _is_mostly_utf8(content: bytes) -> bool:
+    """Read as Windows-1252, such a file would have its sound letters garbled."""
+    sound = content.decode("utf-8", "ignore")
+    letters, strays = len(sound) - len(sound.encode("ascii", "ignore")), len(content) - len(sound.encode())
+    return letters >= strays and b"\0" not in content

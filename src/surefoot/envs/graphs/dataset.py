@@ -5,6 +5,7 @@ import difflib
 import functools
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from surefoot.errors import SurefootError
 
 SPLITS = {"train": "train|training", "dev": "dev|val|valid|validation", "test": "test|testing"}
 _HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_TO_JUDGE = 0.1, 5000, 20
+_PLAIN = str.maketrans("‘’“”‐–—", "''\"\"---", "\u00ad\u200b")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,6 +35,15 @@ class Names:
             nearest = ", ".join(map(repr, self._nearest(tidy(str(name)).casefold()[:200])))
             raise SurefootError(f"The graph has no {self.kind} named {name!r}. The nearest are {nearest}.")
         return found
+
+    def look_alikes(self) -> list[str]:
+        """A doubt, if two names differ only in typography."""
+        for name in self.names:
+            if not name.isascii():
+                plain = unicodedata.normalize("NFKC", name).translate(_PLAIN)
+                if plain != name and plain in self.numbers:
+                    return [f"The {self.kind} names {plain!r} and {name!r} look alike, but are taken for two."]
+        return []
 
     def _nearest(self, name: str) -> list[str]:
         """Those that hold it come first. Only the names with most of its letter pairs are compared in full."""
@@ -68,31 +79,37 @@ class Dataset:
             )
             for split, own in splits.items()
         }
-        train, doubts = facts["train"], list(doubts)
+        train, doubts = facts["train"], [*doubts, *entities.look_alikes(), *relations.look_alikes()]
         size = min(int(_HELD_OUT_SHARE * len(train)), _MOST_HELD_OUT)
         for split in ("test", "dev"):
             if split not in facts:
                 # The legacy generator's stream is frozen, so a file is split alike under every NumPy.
                 held = np.random.RandomState(0).permutation(len(train)) < size
                 facts[split], train = train[held], train[~held]
-            elif leaked := len(train) + len(facts[split]) - len(_distinct(np.concatenate([train, facts[split]]))):
+            elif leaked := count_shared(facts["train"], facts[split]):
                 doubts.append(f"{leaked:,} {split} fact(s) also stand in the training file, which flatters the scores.")
         return Dataset(entities, relations, facts | {"train": train}, tuple(doubts))
 
 
 def read_dataset(location: str | Path, columns: Order | None = None) -> Dataset:
-    files = _files(Path(location).expanduser())
+    files, doubts = _files(Path(location).expanduser())
     tables = {split: read_triples(path, columns) for split, path in files.items()}
-    doubts = [doubt for table in tables.values() for doubt in table.doubts] + _drop_strange_headers(tables, files)
+    doubts += [doubt for table in tables.values() for doubt in table.doubts] + _drop_strange_headers(tables, files)
     if not tables["train"].triples:
         raise SurefootError(f"{files['train']} holds no facts. Write a head, a relation and a tail on each line.")
     doubts += [doubt for split, table in tables.items() for doubt in _swapped(table, files[split])]
     return Dataset.of({split: table.triples for split, table in tables.items()}, doubts)
 
 
-def _files(location: Path) -> dict[str, Path]:
+def count_shared(one: np.ndarray, other: np.ndarray) -> int:
+    """How many distinct facts stand in both."""
+    return len(_distinct(one)) + len(_distinct(other)) - len(_distinct(np.concatenate([one, other])))
+
+
+def _files(location: Path) -> tuple[dict[str, Path], list[str]]:
+    """Each split's file, and doubts about those that were passed over."""
     if not location.is_dir():
-        return {"train": location}
+        return {"train": location}, []
     there = sorted(path for path in location.iterdir() if path.is_file() and not path.name.startswith((".", "~")))
     there, files = [path for path in there if not path.name.endswith((".bak", "~"))], {}
     for split, words in SPLITS.items():
@@ -106,7 +123,13 @@ def _files(location: Path) -> dict[str, Path]:
             f"{location} has no training file. Name the files train.txt, dev.txt and test.txt, with any ending; or "
             "give the path of one file, which is then split."
         )
-    return files or {"train": there[0]}
+    files = files or {"train": there[0]}
+    return files, [
+        f"{path} was not read. If it holds the {split} facts, name it {split}{''.join(path.suffixes)}."
+        for split, words in SPLITS.items()
+        for path in there
+        if split not in files and path not in files.values() and re.match(words, path.name, re.IGNORECASE)
+    ]
 
 
 def _drop_strange_headers(tables: dict[str, Table], files: dict[str, Path]) -> list[str]:
@@ -141,4 +164,4 @@ def _swapped(table: Table, path: Path) -> list[str]:
 
 def _distinct(rows: np.ndarray) -> np.ndarray:
     rows = rows[np.lexsort(rows.T[::-1])]
-    return rows[np.diff(rows, axis=0, prepend=-1).any(axis=1)]
+    return rows[np.diff(rows, axis=0, prepend=-2).any(axis=1)]

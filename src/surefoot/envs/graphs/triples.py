@@ -25,6 +25,7 @@ _TITLES = (
     {"tail", "t", "object", "obj", "o", "target", "dst", "destination", "to", "entity2", "e2", "node2"},
 )
 _SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}
+_BLANK = re.compile(r'[\s,;|"]*')
 _LINES_LOOKED_AT, _MOST_TITLE_LINES = 1000, 20
 
 
@@ -38,7 +39,7 @@ class Table(NamedTuple):
 def read_triples(path: Path, columns: Order | None = None) -> Table:
     """Without `columns`, a header gives their order; and without a header, it is head, relation, tail."""
     text = read_text(path, "file of triples", MOST_BYTES).replace("\ufeff", "")
-    lines = ((number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip(' \t\xa0,;"'))
+    lines = ((number, line) for number, line in enumerate(text.split("\n"), start=1) if not _BLANK.fullmatch(line))
     opening = list(itertools.islice(lines, _LINES_LOOKED_AT))
     separator = _separator(path, [line for _, line in opening])
     rows = [_fields(line, separator) for _, line in opening[:_MOST_TITLE_LINES]]
@@ -47,15 +48,22 @@ def read_triples(path: Path, columns: Order | None = None) -> Table:
     if columns and named and _ranks(named) != columns:
         raise SettingError(f"The header of {path} has its columns in another order. Leave columns out.", "columns")
     order, width, triples = named or columns or (0, 1, 2), len(header or ROLES), []
+    titles = [
+        number
+        for (number, line), row in zip(opening[: first - bool(header)], rows, strict=False)
+        if not line.startswith("#") and (not header or len(row or ()) == width)
+    ]
     for number, line in itertools.chain(opening[first:], lines):
         row = _fields(line, separator)
         if row and max(order) < len(row) <= width and all(row[column] for column in order):
-            if row != header:
+            if _is_comment(line):
+                titles.append(number)
+            elif row != header:
                 triples.append((sys.intern(row[order[0]]), sys.intern(row[order[1]]), sys.intern(row[order[2]])))
         elif not line.startswith("#"):
             raise _malformed(path, number, line, row, separator)
-    titles = [number for number, line in opening[: 0 if header else first] if not line.startswith("#")]
-    return Table(triples, bool(header), order, [f"{path}, line {number} was taken for a title." for number in titles])
+    doubts = [f"{path}, line {number} was taken for a title or a comment." for number in titles[:_MOST_TITLE_LINES]]
+    return Table(triples, bool(header), order, doubts)
 
 
 def column_order(columns: str | Sequence[str]) -> Order:
@@ -71,7 +79,12 @@ def column_order(columns: str | Sequence[str]) -> Order:
 
 def tidy(name: str) -> str:
     """One spelling for the ways in which the same name can be stored."""
-    return unicodedata.normalize("NFC", name.strip())
+    return unicodedata.normalize("NFC", name.strip().replace("\xa0", " "))
+
+
+def _is_comment(line: str) -> bool:
+    """Without the space, it may be a name such as #1."""
+    return line.startswith("# ")
 
 
 def _fields(line: str, separator: str) -> list[str] | None:
