@@ -29,7 +29,7 @@ _VERBS = {
 }
 _WORDS = {
     "run": "RUN: a run folder, for its last policy, or a policy file.",
-    "head": "HEAD: an entity's name.",
+    "head": "HEAD: an entity's name. Write one that begins with a hyphen as --head=NAME.",
     "relation": "RELATION: a relation's name.",
     "out": f"The policy file to write, if not {ADAPTED} in the run's folder.",
 }
@@ -62,6 +62,8 @@ def _train(words: Sequence[str]) -> report.Report:
     arguments = {name: value for name, value in arguments.items() if name not in _NOT_FOR_GRAPHS}
     if "data" not in arguments:
         raise SurefootError("Name a folder or a file of triples, as in `surefoot graph train family/`.")
+    if len(few_shot := arguments.get("few_shot", ())) == 1 and Path(few_shot[0]).expanduser().is_file():
+        arguments["few_shot"] = Path(few_shot[0])
     with contextlib.ExitStack() as stack, planned.file.blamed_for():
         settle_out(arguments, "walker", Path(arguments["data"] or "families").absolute().stem, stack)
         done = graph.train(arguments.pop("data"), planned.algorithm, **arguments)  # type: ignore[arg-type]
@@ -91,7 +93,9 @@ def _adapt(words: Sequence[str]) -> report.Report:
     typed = _parse("adapt", words, ("run",), GraphAdaptOptions, out=_word("out"), overwrite=overwrite)
     source, split = Path(typed["run"]).expanduser(), typed.get("split", "test")
     out = Path(typed.pop("out", None) or (source if source.is_dir() else source.parent) / ADAPTED).expanduser()
-    if out.is_dir() or (not typed.pop("overwrite", False) and out.exists()):
+    if out.is_dir():
+        raise SurefootError(f"{out} is a folder. Give --out the path of a file, such as {out / ADAPTED}.")
+    if not typed.pop("overwrite", False) and out.exists():
         raise SurefootError(f"{out} is there already. Name another file with --out, or replace one with --overwrite.")
     fit = graph.adapt(**typed)
     save(fit.policy, out)

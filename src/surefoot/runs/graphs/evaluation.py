@@ -1,6 +1,7 @@
 """`graph.evaluate`."""
 
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from surefoot.algorithms.graphs.beam import Merge
 from surefoot.algorithms.graphs.ranking import Answers, Ranker, Search
+from surefoot.envs.graphs.dataset import count_shared
 from surefoot.envs.graphs.walk import Columns
 from surefoot.errors import SurefootError
 from surefoot.maths.ranks import Ranks, Ties, credit
@@ -62,7 +64,7 @@ def evaluate(
         data: The facts, if they are not where the run found them. A name that the walker has never met is a miss.
         split: The facts to ask for.
         relations: Only these relations.
-        columns: The files' order, as in `train`.
+        columns: The files' order, if it is not the run's.
         beam: Paths that are kept at each step.
         merge: An entity scores its "best" path's probability, or the "sum" of its paths'.
         fallback: In `with_fallback`, the share of a score that needs no path.
@@ -71,6 +73,9 @@ def evaluate(
     given = locals()
     options, model = RankingOptions(**{name: given[name] for name in settings_of(RankingOptions)}), walker_of(run)
     facts = read_facts(model, options.data, options.columns)
+    if leaked := count_shared(np.asarray(model.graph.facts), facts[options.split]):
+        doubt = f"The walker was trained on {leaked:,} of the {options.split} facts, which flatters the scores."
+        warnings.warn(doubt, stacklevel=2)
     if (found := rank(model, facts, relation_numbers(model, options.relations), options)) is None:
         raise SurefootError(f"There are no {options.split} facts to ask for. Add some, or choose other relations.")
     return found

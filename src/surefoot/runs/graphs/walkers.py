@@ -1,13 +1,15 @@
 """Opening a walker, and reading facts under its names."""
 
 import json
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from surefoot.envs.graphs.dataset import Dataset, count_shared
 from surefoot.envs.graphs.walk import GraphSettings
-from surefoot.errors import SurefootError
+from surefoot.errors import SettingError, SurefootError
 from surefoot.networks.graph_model import GraphModel
 from surefoot.networks.policy import Policy
 from surefoot.runs.policy_file import Location, load
@@ -31,16 +33,34 @@ def origin(model: GraphModel, part: str) -> dict[str, Any]:
 def read_facts(model: GraphModel, data: Location | None, columns: Any) -> dict[str, np.ndarray]:
     """Each split's facts, with −1 for a name that the walker has never met. Without `data`, they are its own."""
     own = origin(model, "graph")
-    settings = GraphSettings(data=data or own["data"], columns=columns or (None if data else own["columns"]))
-    dataset, (entities, relations) = settings.read(), model.vocabulary()
+    data, (entities, relations) = data or own["data"], model.vocabulary()
+    dataset = _read(data, columns, own["columns"])
     entity = np.array([entities.numbers.get(name, -1) for name in dataset.entities.names])
     relation = np.array([relations.numbers.get(name, -1) for name in dataset.relations.names])
     if relation.max() < 0:
-        raise SurefootError(f"{settings.data} has none of the walker's relations. Check the path, and the columns.")
-    return {
+        raise SurefootError(f"{data} has none of the walker's relations. Check the path, and the columns.")
+    found = {
         split: np.column_stack([entity[facts[:, 0]], relation[facts[:, 1]], entity[facts[:, 2]]])
         for split, facts in dataset.facts.items()
     }
+    learned = np.asarray(model.graph.facts)
+    if not len(learned) == len(found["train"]) == count_shared(learned, found["train"]):
+        warnings.warn(
+            f"The training facts in {data} are not those that the walker learned from. A split with no file of its "
+            "own is drawn from them anew.",
+            stacklevel=3,
+        )
+    return found
+
+
+def _read(data: Location | None, columns: Any, usual: Any) -> Dataset:
+    """Without `columns`, they are in the `usual` order, unless a header gives another."""
+    try:
+        return GraphSettings(data=data, columns=columns or usual).read()
+    except SettingError:
+        if columns or not usual:
+            raise
+        return GraphSettings(data=data).read()
 
 
 def relation_numbers(model: GraphModel, names: Sequence[str]) -> list[int]:
