@@ -111,7 +111,7 @@ def _files(location: Path) -> tuple[dict[str, Path], list[str]]:
     if not location.is_dir():
         return {"train": location}, []
     there = sorted(path for path in location.iterdir() if path.is_file() and not path.name.startswith((".", "~")))
-    there, files = [path for path in there if not path.name.endswith((".bak", "~"))], {}
+    there, files = [path for path in there if not path.name.endswith((".bak", "~"))], dict[str, Path]()
     for split, words in SPLITS.items():
         found = [path for path in there if re.search(rf"(^|[\W_])({words})\.?($|\.)", path.name, re.IGNORECASE)]
         if len(found) > 1:

@@ -80,12 +80,12 @@ class Graph(eqx.Module):
         offsets = np.append(0, np.cumsum(np.minimum(degrees, width)))
         edges = np.pad(label[kept], (0, width)), np.pad(target[kept], (0, width))
         arrays = facts, firsts, np.stack([onwards, back], axis=1), offsets, *edges
-        return Graph(*(jnp.asarray(array, jnp.int32) for array in arrays), shape=shape)  # type: ignore[misc]
+        return Graph(*(jnp.asarray(array, jnp.int32) for array in arrays), shape=shape)  # type: ignore[misc, arg-type]
 
     @staticmethod
     def blank(shape: Shape) -> "Graph":
         sizes = (shape.facts, 3), shape.facts, (shape.facts, 2), shape.entities + 1, shape.edges, shape.edges
-        return Graph(*(jnp.zeros(size, jnp.int32) for size in sizes), shape=shape)  # type: ignore[misc]
+        return Graph(*(jnp.zeros(size, jnp.int32) for size in sizes), shape=shape)  # type: ignore[misc, arg-type]
 
     def question(self, fact: Array) -> Question:
         """The question that each of these training facts answers."""
