@@ -62,8 +62,6 @@ def _train(words: Sequence[str]) -> report.Report:
     arguments = {name: value for name, value in arguments.items() if name not in _NOT_FOR_GRAPHS}
     if "data" not in arguments:
         raise SurefootError("Name a folder or a file of triples, as in `surefoot graph train family/`.")
-    if len(few_shot := arguments.get("few_shot", ())) == 1 and Path(few_shot[0]).expanduser().is_file():
-        arguments["few_shot"] = Path(few_shot[0])
     with contextlib.ExitStack() as stack, planned.file.blamed_for():
         settle_out(arguments, "walker", Path(arguments["data"] or "families").absolute().stem, stack)
         done = graph.train(arguments.pop("data"), planned.algorithm, **arguments)  # type: ignore[arg-type]

@@ -36,7 +36,7 @@ class FactScorer(eqx.Module):
             0.1 * jax.random.normal(key, (rows, size)) for key, rows in zip(keys, (entities, labels), strict=False)
         )
         bias = jnp.full(entities if layers else 1, -math.log(entities), float)
-        return FactScorer(*tables, bias=bias, layers=layers, kind=kind)  # type: ignore[misc]
+        return FactScorer(*tables, bias=bias, layers=layers, kind=kind)  # type: ignore[misc, arg-type]
 
     def features(
         self,

@@ -76,7 +76,7 @@ class Ranker:
             for some in np.split(rows, range(size, len(rows), size)):
                 head, _, answer = asked = facts[np.resize(some, size)].T
                 first, end = self.known.span(head, relation)
-                questions = Question(*np.int32([*asked, first, end - first]))
+                questions = Question(*np.array([*asked, first, end - first], np.int32))
                 found, logits = jax.device_get(_searched(model, questions, self._search.beam, self._search.merge))
                 for i, row in enumerate(some):
                     own, rivals = (

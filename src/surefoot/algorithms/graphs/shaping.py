@@ -32,7 +32,7 @@ def scorer_loss(
     own = jax.vmap(scorer.logits)(features, tail)
 
     def pressure(logits: Array) -> Array:
-        return jax.nn.softplus(logits) - logits / entities
+        return jax.nn.softplus(logits) - logits / max(entities, 10)  # No target may pass 1.
 
     if entities <= rivals:
         everyone = pressure(scorer.logits(features)).sum(axis=1)

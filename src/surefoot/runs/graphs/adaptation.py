@@ -68,7 +68,7 @@ def adapt(
         scoring: The other arguments of `evaluate`.
     """
     own = {"relations": relations, "updates": updates, "learning_rate": learning_rate, "shots": shots, "seed": seed}
-    options, model = GraphAdaptOptions(**own, **scoring), walker_of(run)  # type: ignore[arg-type]
+    options, model = GraphAdaptOptions(**own, **scoring), walker_of(run)
     chosen = relation_numbers(model, options.relations) or np.flatnonzero(model.few_shot).tolist()
     if not chosen:
         raise SettingError("The run has no few-shot relations. Name those to adapt to (--relations).", "relations")

@@ -50,6 +50,8 @@ def train(
     # The run must find its files from any working folder.
     if isinstance(data, str | os.PathLike):
         given["data"] = Path(data).expanduser().absolute()
+    if isinstance(few_shot, list | tuple) and len(few_shot) == 1:
+        few_shot = few_shot[0]
     if isinstance(few_shot, str | os.PathLike) and (file := Path(few_shot).expanduser()).is_file():
         given["few_shot"] = [file.absolute()]
     settings = GraphSettings(**{name: given[name] for name in settings_of(GraphSettings)})
