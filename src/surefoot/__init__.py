@@ -60,7 +60,8 @@ if TYPE_CHECKING:
     from surefoot.runs.adaptation import Adaptation, adapt
     from surefoot.runs.diagnosis import Diagnosis, diagnose
     from surefoot.runs.evaluation import evaluate
-    from surefoot.runs.loop import Update
+    from surefoot.runs.ledger import Update
+    from surefoot.runs.many import train_many
     from surefoot.runs.policy_file import load, save
     from surefoot.runs.trainer import Run
     from surefoot.runs.training import resume, train
@@ -109,7 +110,8 @@ _HOMES = {
     "runs.adaptation": ["Adaptation", "adapt"],
     "runs.diagnosis": ["Diagnosis", "diagnose"],
     "runs.evaluation": ["evaluate"],
-    "runs.loop": ["Update"],
+    "runs.ledger": ["Update"],
+    "runs.many": ["train_many"],
     "runs.policy_file": ["load", "save"],
     "runs.trainer": ["Run"],
     "runs.training": ["resume", "train"],
@@ -122,7 +124,7 @@ __all__ = [
     "PIDMultiplier", "PPOLagrangian", "PicCoLO", "Policy", "ProjectedMultiplier", "Run", "Score", "SoftplusMultiplier",
     "StateActionBaseline", "StateBaseline", "StepRule", "SurefootError", "TRPOLagrangian", "TrajectoryWise",
     "TrustRegion", "Update", "VariBAD", "adapt", "diagnose", "evaluate", "graph", "load", "natural_gradient_step",
-    "resume", "save", "train", "trust_region_step",
+    "resume", "save", "train", "train_many", "trust_region_step",
 ]  # fmt: skip
 
 

@@ -94,6 +94,10 @@ class Settings(eqx.Module, metaclass=_ConvertingMeta):
         super().__init_subclass__(**options)
         cls.__annotations__ = {"_": dataclasses.KW_ONLY, **inspect.get_annotations(cls)}
 
+    def __hash__(self) -> int:
+        values = (getattr(self, name) for name in settings_of(type(self)))
+        return hash(tuple(frozenset(value) if isinstance(value, dict) else value for value in values))
+
 
 def fold(name: str) -> str:
     """A name without the differences that people type by habit: letter case and width, and hyphens for underscores."""
@@ -144,6 +148,11 @@ def describe(settings: Any) -> dict[str, Any]:
         else:
             described[name] = plain(value)
     return described
+
+
+def changed(settings: Part, **changes: Any) -> Part:
+    """A copy with other values, which are checked."""
+    return dataclasses.replace(settings, **changes)  # type: ignore[type-var]
 
 
 def part_from(settings: Any, cls: type[Part], **given: Any) -> Part:

@@ -1,10 +1,8 @@
-import functools
-
 import pytest
 
 from surefoot.envs.sources import CompiledSource
-from surefoot.runs import trainer
-from surefoot.runs.program import Program
+from surefoot.runs import placement
+from surefoot.runs.programs.single import Program
 
 PROGRAMS, SIMULATORS = {}, {}
 
@@ -17,13 +15,12 @@ def compile_once():
     def identity(env):
         return type(env), repr(vars(env))
 
-    def program(algorithm, envs, horizon, seed):
+    def program(algorithm, envs, horizon):
         if not envs.compiled or getattr(algorithm, "estimator", None):
-            return Program(algorithm, envs, horizon, seed)
-        key = repr(algorithm), identity(envs.source.env), envs.spec, envs.num_envs, horizon, seed
+            return Program(algorithm, envs, horizon)
+        key = repr(algorithm), identity(envs.source.env), envs.spec, envs.num_envs, horizon
         if key not in PROGRAMS:
-            PROGRAMS[key] = Program(algorithm, envs, horizon, seed)
-            PROGRAMS[key].start = functools.cache(PROGRAMS[key].start)
+            PROGRAMS[key] = Program(algorithm, envs, horizon)
         return PROGRAMS[key]
 
     def simulator(source, need, open_=CompiledSource.open):
@@ -33,6 +30,6 @@ def compile_once():
         return SIMULATORS[key]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trainer, "Program", program)
+        patch.setattr(placement, "Program", program)
         patch.setattr(CompiledSource, "open", simulator)
         yield

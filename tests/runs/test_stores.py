@@ -12,8 +12,8 @@ from surefoot import trees
 from surefoot.envs.envs import Envs
 from surefoot.envs.sources import CompiledSource
 from surefoot.experience.store import Store, settled
-from surefoot.runs import loop, program
 from surefoot.runs.files import read_arrays
+from surefoot.runs.programs import single
 from tests.algorithms.off_policy.toys import Diary, Watcher, train
 from tests.experience.walk import Walk
 
@@ -75,7 +75,7 @@ def history(tmp_path_factory):
         return {"env": env, "callback": callback}
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(loop, "settled", watched)
+        patch.setattr(single, "settled", watched)
         train(ALGORITHM, **cut_by(lambda: 1 / 0, 3), steps=64, out=folder, checkpoint_seconds=0)
     found["raised"] = saved(folder)
     with pytest.raises(KeyboardInterrupt):
@@ -128,10 +128,10 @@ def test_the_compiled_step_holds_no_copy_of_the_table(monkeypatch):
             return state, sf.Outcome(state.repeat(128), outcome.reward, terminated=outcome.terminated)
 
     programs = []
-    monkeypatch.setattr(program, "_check_memory", programs.extend)
+    monkeypatch.setattr(single, "check_memory", programs.extend)
     settings = {"n_step": 2, "top_reward_share": 0.25, "top_return_share": 0.25, "replay_size": 20_000}
     algorithm = sf.DDPG(hidden_sizes=(2,), minibatch_size=4, batch_steps=4, **settings)
-    skeleton = program.Program(algorithm, Envs(CompiledSource(Wide("gaussian"), ()), 2), 100, 0).skeleton
+    skeleton = single.Program(algorithm, Envs(CompiledSource(Wide("gaussian"), ()), 2), 100).skeleton
     observations = 4 * trees.find(skeleton, Store)[0].rows.observation[0].size
     sizes = [compiled.memory_analysis() for compiled in programs]
     assert sum(size.argument_size_in_bytes for size in sizes) > 2 * observations

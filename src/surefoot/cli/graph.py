@@ -35,7 +35,7 @@ _WORDS = {
 }
 _NOT_FOR_GRAPHS = (
     *("algorithm", "env", "eval_env", "env_kwargs", "eval_env_kwargs", "env_python", "cost", "log_info"),
-    *("num_envs", "workers", "eval_max_steps"),
+    *("num_envs", "workers", "devices", "eval_max_steps"),
 )
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple, final
 from surefoot import own_code
 from surefoot.algorithms import registry
 from surefoot.algorithms.algorithm import Algorithm
-from surefoot.cli import again, env_names
+from surefoot.cli import again, env_names, scale
 from surefoot.cli.flags import JSON, Flags, flag, wants_help
 from surefoot.cli.settings_file import SettingsFile
 from surefoot.errors import SettingError, SurefootError
@@ -57,9 +57,11 @@ class Form(NamedTuple):
     hidden: tuple[str, ...] = ()
     """Settings that are no flags, though a run's config.toml has them."""
     fixed: Mapping[str, str] = {}
+    only_flags: Mapping[str, Setting] = {}
+    """What a file cannot say."""
 
 
-_TRAIN = Form()
+_TRAIN = Form(only_flags=scale.SEEDS | scale.ONE_RUN)
 
 
 def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
@@ -68,6 +70,7 @@ def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
     general = settings_of(Subject) | settings_of(RunOptions) | dict(form.own)
     flags.add("the command", _CONFIG | JSON, defaults=False)
     flags.add("the run", {name: setting for name, setting in general.items() if name not in form.hidden})
+    flags.add("beside the run", form.only_flags)
     file = SettingsFile(flags.peek(words).get("config"))
     cls = algorithm_class(form.fixed["algorithm"]) if form.fixed else _algorithm_class(flags, words, file)
     flags.add(f"settings of {cls.__name__}", settings_of(cls))
@@ -77,8 +80,13 @@ def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
     again.require([*form.command.split(), *words], file.path, own_code_in(file.values, cls), flags.peek(words))
     for name in parts:
         _add_part(flags, name, flags.peek(words).get(name), file)
-    known = general | {name: setting for name, setting in flags.settings.items() if name not in _CONFIG | JSON}
-    given = _merged(flags.parse(words), file, known) | dict(form.fixed)
+    beside, typed = _CONFIG | JSON | dict(form.only_flags), flags.parse(words)
+    known = general | {name: setting for name, setting in flags.settings.items() if name not in beside}
+    given = (
+        _merged(typed, file, known) | dict(form.fixed) | {name: typed[name] for name in typed.keys() & form.only_flags}
+    )
+    if "seeds" in typed and "seed" not in typed:
+        given.pop("seed", None)  # A run's config.toml has one.
     _check_envs(given, file)
     if given.get("start_from") == _IN_MEMORY:
         message = "That run started from a policy that was never saved. Add --start-from FILE, or --start-from none."

@@ -7,11 +7,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from surefoot.cli import again
 from surefoot.cli.saved_run import SavedRun
 from surefoot.experience.score import Score
 from surefoot.networks.graph_model import GraphModel
 from surefoot.networks.meta_model import MetaModel
+from surefoot.runs.many import Many
 from surefoot.runs.trainer import Run
 from surefoot.settings import plain
 
@@ -39,6 +42,28 @@ def of_run(run: Run) -> Report:
     data = {"steps": run.steps, "seconds": run.seconds, "steps_per_second": run.steps_per_second, "out": run.out}
     verdict = {"verdict": run.verdict.to_json()} if run.verdict else {}
     return Report("\n".join(lines), data | {"eval": run.score and score_data(run.score)} | verdict)
+
+
+def of_many(many: Many, out: object) -> Report:
+    runs, each = many.runs, [of_run(run).data for run in many.runs]
+    steps, seconds = sum(run.steps for run in runs), many.seconds
+    rate = many.at_once * float(np.mean([run.steps_per_second for run in runs]))
+    lines = [
+        f"Trained {len(runs)} seed{'s' * (len(runs) > 1)} for {steps:,} steps ({rate:,.0f} steps/s once compiled)."
+    ]
+    for run in runs:
+        ending = run.failure or (run.score and score_text(run.score)) or f"{run.steps:,} steps."
+        limits = f" Cost limits: {run.verdict.status}." if run.verdict else ""
+        lines.append(f"  Seed {run.seed}{' failed' * bool(run.failure)}: {ending}{limits}")
+    if out is not None:
+        lines.append(f"Saved in {out}, a folder for each seed.")
+    scores = [run.score for run in runs if run.score]
+    columns = zip(*((score.returns, score.lengths, score.costs, score.successes) for score in scores), strict=True)
+    arrays: list[Any] = [np.concatenate(column) for column in columns]
+    pooled = score_data(Score(*arrays)) if scores else None
+    listed = [{"seed": run.seed, "failure": run.failure, **data} for run, data in zip(runs, each, strict=True)]
+    data = {"steps": steps, "seconds": seconds, "steps_per_second": rate, "out": out, "eval": pooled, "runs": listed}
+    return Report("\n".join(lines), data)
 
 
 def score_text(score: Score) -> str:

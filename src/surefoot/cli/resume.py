@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from surefoot import own_code
-from surefoot.cli import again, report
+from surefoot.cli import again, report, scale
 from surefoot.cli.flags import JSON, Flags, wants_help
 from surefoot.cli.plan import Subject
 from surefoot.cli.saved_run import SavedRun
@@ -29,6 +29,7 @@ def run(words: Sequence[str]) -> report.Report:
     flags.add(
         "options (those that change what is learned must stay as they were)", settings_of(RunOptions), defaults=False
     )
+    flags.add("beside the run", scale.ONE_RUN, defaults=False)
     folder = flags.peek(words).get("run")
     if folder is None or wants_help(words):
         flags.parse(words)
@@ -47,4 +48,5 @@ def run(words: Sequence[str]) -> report.Report:
             given[name] = again.with_objects(saved.record[name], typed[name])
         else:
             given[name] = "none" if typed[name] is None else typed[name]  # To `resume`, None means no change.
-    return report.of_run(resume(folder, **given))
+    with scale.runtime(given, typed.get("devices", saved.record.get("devices"))):
+        return report.of_run(resume(folder, **given))

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.algorithms import registry
-from surefoot.cli import report
+from surefoot.cli import report, scale
 from surefoot.cli.plan import plan
 from surefoot.errors import SurefootError
 from surefoot.runs.files import writing
+from surefoot.runs.many import train_seeds
 from surefoot.runs.training import train
 
 _RUNS = Path("runs")
@@ -22,7 +23,11 @@ def run(words: Sequence[str]) -> report.Report:
     arguments = dict(planned.arguments)
     with contextlib.ExitStack() as stack:
         settle_out(arguments, registry.name_of(planned.algorithm), arguments["env"], stack)
+        stack.enter_context(scale.runtime(arguments, arguments.get("devices")))
         with planned.file.blamed_for():
+            if seeds := arguments.pop("seeds", None):
+                many = train_seeds(planned.algorithm, seeds=scale.seeds_in(seeds), **arguments)
+                return report.of_many(many, arguments["out"])
             return report.of_run(train(planned.algorithm, **arguments))
 
 

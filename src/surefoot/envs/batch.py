@@ -172,7 +172,8 @@ class Batch:
             observation=view.observation,
             mask=view.mask,
         )
-        episode = trees.select(transition.finished, self._no_episode(), transition.episode)
+        abandoned = result.truncated & ~valid & (True if active is None else active)
+        episode = trees.select(transition.finished | abandoned, self._no_episode(), transition.episode)
         return EnvState(inner, view, episode, steps, faults, self.name), transition
 
     def _no_episode(self) -> Episode:

@@ -38,7 +38,8 @@ class CompiledFamily(Env):
             elif name.endswith("space"):
                 raise SurefootError(f"{type(family).__name__} has no {name}. Set it to a Gymnasium space.")
         self._like = drawn(_traced("sample_task", family.sample_task, jax.random.key(0)))
-        first, again = (family.sample_task(jax.random.key(0)) for _ in range(2))
+        with jax.ensure_compile_time_eval():
+            first, again = (family.sample_task(jax.random.key(0)) for _ in range(2))
         if not jax.tree.all(jax.tree.map(np.array_equal, first, again)):
             raise SurefootError(UNREPEATABLE)
         _traced("set_task", lambda task: self._set_to(task) and None, self._like)
@@ -119,7 +120,7 @@ class CompiledFamily(Env):
         def convert(like: Any, part: Any) -> Any:
             if isinstance(like, tuple | list):  # JSON has no tuples.
                 parts = [convert(*pair) for pair in zip(like, part, strict=True)]
-                return jax.tree.structure(like).unflatten(jax.tree.leaves(parts))
+                return jax.tree.unflatten(jax.tree.structure(like), jax.tree.leaves(parts))
             if not isinstance(like, jax.ShapeDtypeStruct):
                 return jax.tree.map(convert, like, part, is_leaf=lambda node: node is not like)
             array = np.asarray(part, like.dtype)

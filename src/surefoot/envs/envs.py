@@ -12,6 +12,7 @@ from surefoot.envs.batch import Batch
 from surefoot.envs.goal_check import check_goals
 from surefoot.envs.goals import ACHIEVED, DESIRED, Goals
 from surefoot.envs.python.bridge import BridgedCopies, Server
+from surefoot.envs.python.launch import Hire
 from surefoot.envs.python.referee import Referee
 from surefoot.envs.sources import CompiledSource, Need, Source
 from surefoot.errors import SurefootError
@@ -30,6 +31,7 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         workers: int | None = None,
         steps: int = 0,
         pulse: Callable[[], None] = lambda: None,
+        hire: Hire | None = None,
     ) -> None:
         if workers and (isinstance(source, CompiledSource) or source.fixed_size is not None):
             raise SurefootError(
@@ -39,7 +41,9 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         self.spec, self.num_envs, self.can_pause = source.spec, num_envs, source.can_pause
         self.planned_steps = steps
         self.source, self.compiled = source, isinstance(source, CompiledSource)
-        self._workers, self._pulse = workers, pulse
+        self.calls_host = False
+        """Whether anything traced so far has used `on_host`."""
+        self._workers, self._pulse, self._hire = workers, pulse, hire
         self._batches: dict[str, Batch] = {}
         self._bridges: dict[str, BridgedCopies] = {}
         self._others: set[str] = set()
@@ -80,6 +84,7 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
 
     def on_host(self, work: Callable[..., None], shape: tuple[int, ...], *arguments: jax.Array) -> jax.Array:
         """From compiled code: the floats that `work(out, *arguments)` writes, in Python, with NumPy arrays."""
+        self.calls_host = True
         return self._server.call(work, jax.ShapeDtypeStruct(shape, np.float32), *arguments)
 
     def run(self, program: Callable[[], Value]) -> Value:
@@ -117,7 +122,7 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         if source is self.source and source.shared and self._bridges.keys() - self._others:
             raise SurefootError("This algorithm needs several batches. Pass an id, a class or a factory.")
         workers = self._workers if source.fixed_size is None else None
-        simulator = source.open(Need(size, workers, self.planned_steps, pulse=self._pulse))
+        simulator = source.open(Need(size, workers, self.planned_steps, pulse=self._pulse, hire=self._hire))
         self._to_close.callback(simulator.close)
         self._bridges[name] = BridgedCopies(simulator, source.spec, self._server)
         return Batch(name, source.spec, size, self._bridges[name])

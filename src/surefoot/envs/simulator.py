@@ -108,7 +108,10 @@ class Simulator(Protocol):
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
         """Step the active copies with a batch of each action leaf. The others keep their observation, and are not
-        valid. A simulator that cannot pause one copy steps them all, unless none is active."""
+        valid. A simulator that cannot pause one copy steps them all, unless none is active.
+
+        An active copy that is truncated but not valid has abandoned its episode, and shows the start of another.
+        """
 
     def close(self) -> None:
         """Release what the simulator made. Closing twice is harmless."""

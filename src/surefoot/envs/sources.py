@@ -11,7 +11,8 @@ from surefoot.envs.compiled_family import CompiledFamily
 from surefoot.envs.compiled_team import CompiledJointEnv
 from surefoot.envs.env import Env
 from surefoot.envs.family import is_family
-from surefoot.envs.python.pool import Launch, PooledCopies, RemoteReferee
+from surefoot.envs.python.launch import Hire, Launch
+from surefoot.envs.python.pool import PooledCopies, RemoteReferee
 from surefoot.envs.python.probe import probe
 from surefoot.envs.python.referee import LocalReferee, Referee
 from surefoot.envs.python.serial import SerialCopies, close_env, make_copies, same_environment
@@ -37,6 +38,8 @@ class Need:
     exact: bool = False
     """Whether its records keep the environment's own precision."""
     pulse: Callable[[], None] = lambda: None
+    hire: Hire | None = None
+    """Starts a worker, if that is not to be a process here."""
 
 
 class Source(Protocol):
@@ -117,7 +120,7 @@ class FactorySource:
             close_env(sample)
 
     def open(self, need: Need) -> Simulator:
-        launch = Launch(self.factory, self.python, need.pulse)
+        launch = Launch(self.factory, self.python, need.pulse, need.hire)
         processes = min(need.size, self._useful_processes(need) if need.workers is None else need.workers)
         if self.python is not None or need.workers:
             return PooledCopies(launch, self.spec, need.size, max(processes, 1), exact=need.exact)

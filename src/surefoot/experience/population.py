@@ -138,7 +138,7 @@ class Arena:
             own = jnp.broadcast_to(sampling, seating.tables), jax.random.split(action_key, seating.tables)
             action, sent, memory = jax.tree.map(seating.to_copies, jax.vmap(decide)(actors, view, memory, *own))
             after, taken = self.batch.step(env, sent, env_key, playing)
-            taken = dataclasses.replace(taken, truncated=taken.truncated | (time == self.limit - 1))
+            taken = dataclasses.replace(taken, truncated=taken.truncated | (time >= self.limit - 1))
             return after, memory, Moment(time, env.view, action, taken)
 
         def step(at: _Progress) -> _Progress:

@@ -125,7 +125,10 @@ class Replay(eqx.Module):
         )
         step = jax.tree.map(lambda part, like: part.astype(like.dtype), step, self.steps.due)
         span = Span(index, taken.episode.length, taken.episode.reward, taken.finished)
-        latest = taken.finished | (valid & (index == index[-1]))  # Each episode's span is written once.
+        # Each episode's span is written once: at the step before the next one's start, or at the last step of all.
+        starts = jnp.where(valid & rollout.first, index, index[-1] + 1)
+        next_start = jax.lax.cummin(jnp.concatenate([starts[1:], index[-1:] + 1]), reverse=True)
+        latest = valid & (index + 1 == next_start)
         steps, spans = self.steps.ordering(step, index, valid), self.spans.ordering(span, episode, latest)
         return Replay(steps, spans, index[-1] + 1, episode[-1] + 1, self.spec)
 

@@ -61,6 +61,8 @@ def settled(state: State) -> State:
 
 @partial(jax.jit, donate_argnums=0)
 def _write(rows: PyTree, due: PyTree, slots: Array) -> PyTree:
+    if slots.ndim > 2:  # The stores of several seeds, stacked.
+        return jax.vmap(_write)(rows, due, slots)
     copy = jnp.arange(slots.shape[1])
     return jax.tree.map(lambda table, block: table.at[slots, copy].set(block, mode="drop"), rows, due)
 

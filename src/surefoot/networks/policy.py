@@ -76,6 +76,9 @@ class Policy:
 
     __hash__ = None  # type: ignore[assignment]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(Policy, deterministic=self.deterministic), (self.model,)
+
     def __repr__(self) -> str:
         spec = self.model.spec
         return f"<Policy from {spec.observations} to {spec.actions}, {'greedy' if self.deterministic else 'sampling'}>"

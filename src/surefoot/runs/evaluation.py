@@ -1,6 +1,7 @@
 """Playing fresh episodes with a policy, or with any function of the observation."""
 
 import contextlib
+import copy
 import dataclasses
 import itertools
 import os
@@ -28,7 +29,7 @@ from surefoot.runs.choosers import Choose, FunctionChooser, PolicyChooser
 from surefoot.runs.options import EvalOptions
 from surefoot.runs.policy_file import Location, check_hints, check_spaces, load
 from surefoot.runs.trace import Trace
-from surefoot.settings import settings_of
+from surefoot.settings import changed, settings_of
 
 Controller = Policy | Callable[..., Any]
 
@@ -127,6 +128,12 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         assert tasks is not None
         numbers = held_out_numbers(tasks, self._options.episodes, entropy)
         return self._adaptations(model, numbers, model.recipe.batches, entropy).scores[-1]
+
+    def with_seed(self, seed: int) -> Self:
+        """Another seed's evaluator, which borrows this one's environments."""
+        other = copy.copy(self)
+        other._options = changed(self._options, seed=seed)
+        return other
 
     def __enter__(self) -> Self:
         return self

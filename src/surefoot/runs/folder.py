@@ -21,7 +21,11 @@ from surefoot.runs.recipe import to_toml
 
 CHECKPOINT, CONFIG, METRICS = "checkpoint.safetensors", "config.toml", "metrics.csv"
 EVENTS, SNAPSHOTS, VERDICT = "events.out.tfevents.0.surefoot", "snapshots", "verdict.json"
-_FILES = (VERDICT, LAST, BEST, CONFIG, METRICS, EVENTS, CHECKPOINT)
+FAILURE = "failure.txt"
+_FILES = (FAILURE, VERDICT, LAST, BEST, CONFIG, METRICS, EVENTS, CHECKPOINT)
+
+Saved = tuple[dict[str, Any], dict[str, np.ndarray]]
+"""The header and arrays of a checkpoint."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +38,11 @@ class Totals:
     costs: tuple[float, ...] = ()
     stopped: bool = False
     """Whether the algorithm asked to stop."""
+
+
+def seed_folder(parent: Path, seed: int | str) -> Path:
+    """Where one of several seeds goes."""
+    return parent / f"seed-{seed}"
 
 
 class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
@@ -70,6 +79,15 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
                 f"Another trainer is using {self.path}. Wait for it, stop it, or choose another folder."
             )
 
+    def open_for_training(self, *, resume: bool, overwrite: bool) -> Saved | None:
+        """Claim it, and give the run to carry on with, if there is one to `resume`."""
+        self.claim(create=False)
+        if resume and self.has_checkpoint:
+            return self.read_checkpoint()
+        if not overwrite:
+            self.require_unused()
+        return None
+
     def require_unused(self) -> None:
         if found := [name for name in _FILES if (self.root / name).exists()]:
             raise SurefootError(
@@ -92,8 +110,14 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
             for path in (*snapshots, *(self.root / name for name in _FILES)):
                 path.unlink(missing_ok=True)
 
-    def read_checkpoint(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def read_checkpoint(self) -> Saved:
         if not self.has_checkpoint:
+            if seeds := sorted(self.root.glob(f"{seed_folder(Path(), '*')}/{CHECKPOINT}")):
+                raise SurefootError(
+                    f"{self.path} holds a run for each of several seeds. Name one, such as "
+                    f"{self.path / seeds[0].parent.name}; or to carry on with all, repeat the command that began them "
+                    "with resume_if_exists (--resume-if-exists)."
+                )
             raise SurefootError(
                 f"There is no run in {self.path}: it has no {CHECKPOINT}. Give a folder that train wrote."
             )
@@ -115,11 +139,11 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
 
     def write_verdict(self, verdict: Verdict | None) -> None:
         """Record the verdict on the last policy, or withdraw one that no longer describes it."""
-        if verdict is None:
-            with writing(self.path / VERDICT):
-                (self.root / VERDICT).unlink(missing_ok=True)
-        else:
-            replace_file(self.root / VERDICT, json.dumps(verdict.to_json(), indent=2).encode())
+        self._write_or_withdraw(VERDICT, json.dumps(verdict.to_json(), indent=2) if verdict else None)
+
+    def write_failure(self, reason: str | None) -> None:
+        """Record why learning could not go on, or withdraw that."""
+        self._write_or_withdraw(FAILURE, reason and f"{reason}\n")
 
     def write_snapshot(self, policy: Policy, steps: int) -> None:
         with writing(self.path / SNAPSHOTS):
@@ -135,6 +159,13 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
             best = None
         if best is None or (merit is not None and merit >= best):
             write_policy(path, policy, steps=steps, merit=merit)
+
+    def _write_or_withdraw(self, name: str, text: str | None) -> None:
+        if text is None:
+            with writing(self.path / name):
+                (self.root / name).unlink(missing_ok=True)
+        else:
+            replace_file(self.root / name, text.encode(errors="replace"))
 
     def __enter__(self) -> Self:
         return self

@@ -17,6 +17,10 @@ class Interrupts(contextlib.AbstractContextManager["Interrupts"]):
         if self._heard:
             raise KeyboardInterrupt
 
+    def hear(self) -> None:
+        """As if a signal had come."""
+        self._heard = True
+
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             self._before = {number: signal.signal(number, self._hear) for number in (signal.SIGINT, signal.SIGTERM)}

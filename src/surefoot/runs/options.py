@@ -5,6 +5,7 @@ from typing import Annotated, Any, final
 import equinox as eqx
 
 from surefoot.algorithms.assisted.settings import DiagnosticSamples, DiagnosticTime
+from surefoot.errors import SettingError
 from surefoot.settings import About, Settings
 
 _MOST_STEPS = 10**12
@@ -36,6 +37,9 @@ class RunOptions(Settings):
     ] = None
     num_envs: Annotated[int | None, About("Copies of the environment.", at_least=1, at_most=65_536)] = None
     workers: Workers = None
+    devices: Annotated[
+        int | None, About("Split each on-policy or safe update over this many devices.", at_least=1, at_most=4096)
+    ] = None
     env_kwargs: EnvKwargs = eqx.field(default_factory=dict)
     env_python: EnvPython = None
     cost: Cost = None
@@ -50,6 +54,20 @@ class RunOptions(Settings):
     log_info: Annotated[tuple[str, ...], About("Keys of info whose means are logged.")] = ()
     keep_every: Annotated[int | None, About("Steps between numbered policy snapshots.", at_least=1)] = None
     checkpoint_seconds: Annotated[float, About("Seconds between checkpoints.", at_least=0)] = 30.0
+
+
+@final
+class RayOptions(Settings):
+    """Whether a sitting uses Ray. No file holds these, since joining a cluster means trusting it."""
+
+    ray: Annotated[str | None, About("Use Ray: local starts it here, and HOST:PORT or auto joins a cluster.")] = None
+    collectors: Annotated[
+        int | None, About("With Ray, actors that feed an off-policy method's replay.", at_least=1, at_most=4096)
+    ] = None
+
+    def __check_init__(self) -> None:
+        if self.collectors and self.ray is None:
+            raise SettingError("collectors are Ray's actors. Add ray='local' (--ray local), or an address.", "ray")
 
 
 @final

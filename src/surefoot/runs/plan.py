@@ -1,6 +1,7 @@
 """Checking a recipe against its environments and its saved run, before anything is compiled or written."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from surefoot.runs.recipe import Recipe, differences, versions
 from surefoot.settings import plain
 
 _FREE_TO_CHANGE = {
-    *("steps", "horizon", "workers", "env_python", "checkpoint_seconds", "keep_every"),
+    *("steps", "horizon", "workers", "devices", "env_python", "checkpoint_seconds", "keep_every"),
     *("eval_every", "eval_episodes", "eval_max_steps"),
 }
 
@@ -31,13 +32,27 @@ class Plan:
     header: dict[str, Any]
 
 
-def make_plan(recipe: Recipe, saved: Mapping[str, Any] | None = None, folder: Path | None = None) -> Plan:
-    """The plan of a new run, or of the one in `folder`, whose checkpoint has the header `saved`."""
+def make_plan(
+    recipe: Recipe,
+    saved: Mapping[str, Any] | None = None,
+    folder: Path | None = None,
+    *,
+    like: Plan | None = None,
+    parts: int = 1,
+) -> Plan:
+    """The plan of a new run, or of the one in `folder`, whose checkpoint has the header `saved`.
+
+    `like` is another seed's, whose environments it shares. The copies will be dealt out in `parts` equal shares.
+    """
     options, start = recipe.options, recipe.start_from
-    name, source = resolve(recipe.env, options.env_kwargs, options.log_info, options.env_python, options.cost)
-    require_fit(recipe.algorithm, source.spec)
-    eval_name, eval_source = _evaluation_source(recipe, source)
-    recipe = _settled(recipe, source, saved)
+    if like:
+        name, source = like.header["record"]["env"], like.source
+        eval_name, eval_source = like.header["record"]["eval_env"], like.eval_source
+    else:
+        name, source = resolve(recipe.env, options.env_kwargs, options.log_info, options.env_python, options.cost)
+        require_fit(recipe.algorithm, source.spec)
+        eval_name, eval_source = _evaluation_source(recipe, source)
+    recipe = _settled(recipe, source, saved, parts)
     record = recipe.record(name, eval_name)
     if saved:
         _require_same_settings(saved["record"], record, folder)
@@ -80,15 +95,21 @@ def _evaluation_source(recipe: Recipe, training: Source) -> tuple[str | None, So
     return name, source
 
 
-def _settled(recipe: Recipe, source: Source, saved: Mapping[str, Any] | None) -> Recipe:
+def _settled(recipe: Recipe, source: Source, saved: Mapping[str, Any] | None, parts: int) -> Recipe:
     """The recipe with its open choices made. A saved run keeps those that it made at first."""
     options, before = recipe.options, saved["record"] if saved else {}
     copies = (
         options.num_envs
         or before.get("num_envs")
         or source.fixed_size
-        or recipe.algorithm.default_num_envs(source.spec)
+        or parts * math.ceil(recipe.algorithm.default_num_envs(source.spec) / parts)
     )
+    if copies % parts:
+        raise SettingError(
+            f"{copies} copies of the environment cannot be dealt out evenly to {parts} devices or collectors. Make "
+            "num_envs a multiple of their number.",
+            "num_envs",
+        )
     chosen: dict[str, Any] = {"num_envs": copies, "horizon": options.horizon or before.get("horizon") or options.steps}
     if saved:
         # A run cannot be shortened to less than it has done, so its record goes on saying how it got there.

@@ -6,7 +6,7 @@ import math
 import sys
 import time
 from collections.abc import Mapping
-from typing import Self
+from typing import Protocol, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -25,12 +25,21 @@ _SHOWN = {
 }
 
 
+class Watcher(Protocol):
+    """Hears how training goes."""
+
+    def note(self, seed: int, row: Row) -> None: ...
+
+    def show(self, steps: int) -> None:
+        """Cheap enough to call at every step."""
+
+
 class Display(contextlib.AbstractContextManager["Display"]):
-    """A bar in a terminal or a notebook, and otherwise a plain line every few seconds."""
+    """A bar in a terminal or a notebook, and otherwise a plain line every few seconds. Seeds are averaged."""
 
     def __init__(self, total: int, steps: int, *, limits: Mapping[str, float], enabled: bool) -> None:
         self._total, self._limits, self._enabled = total, limits, enabled
-        self._latest: Row = {}
+        self._by_seed: dict[str, dict[int, float]] = {}
         self._steps = self._first_steps = steps
         self._started = time.monotonic()
         self._next = self._started + 1.0
@@ -42,11 +51,12 @@ class Display(contextlib.AbstractContextManager["Display"]):
             self._bar = Progress(BarColumn(20), text, console=console, auto_refresh=False, redirect_stdout=False)
             self._task = self._bar.add_task("", total=total, completed=steps)
 
-    def note(self, row: Row) -> None:
-        self._latest |= {name: value for name, value in row.items() if not math.isnan(value)}
+    def note(self, seed: int, row: Row) -> None:
+        for name, value in row.items():
+            if not math.isnan(value):
+                self._by_seed.setdefault(name, {})[seed] = value
 
     def show(self, steps: int) -> None:
-        """Cheap enough to call at every step."""
         self._steps = steps
         if self._enabled and time.monotonic() >= self._next:
             self._next = time.monotonic() + (_BAR_SECONDS if self._bar else _LINE_SECONDS)
@@ -65,12 +75,13 @@ class Display(contextlib.AbstractContextManager["Display"]):
             self._bar.stop()
 
     def _draw(self) -> None:
+        latest = {name: sum(each.values()) / len(each) for name, each in self._by_seed.items()}
         parts = [f"{self._steps:,}/{self._total:,} steps"]
-        parts += [f"{label} {self._latest[name]:.5g}" for name, label in _SHOWN.items() if name in self._latest]
-        for name, value in self._latest.items():
+        parts += [f"{label} {latest[name]:.5g}" for name, label in _SHOWN.items() if name in latest]
+        for name, value in latest.items():
             if name.startswith("episode_cost"):
                 limit = f"/{self._limits[name]:g}" if name in self._limits else ""
-                rate = self._latest[name.replace("episode_cost", "cost_rate")]
+                rate = latest[name.replace("episode_cost", "cost_rate")]
                 parts.append(f"{name.removeprefix('episode_')} {value:.4g}{limit} (rate {rate:.3g})")
         if self._steps > self._first_steps:
             speed = (self._steps - self._first_steps) / (time.monotonic() - self._started)

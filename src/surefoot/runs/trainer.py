@@ -1,20 +1,20 @@
-"""Setting a run up from its recipe, seeing it through, and tidying away."""
+"""Setting runs up from their recipes, seeing them through, and tidying away."""
 
 import contextlib
 import dataclasses
 import sys
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from surefoot import trees
 from surefoot.algorithms.schedule import Schedule
-from surefoot.envs.envs import Envs
+from surefoot.cluster.peers import Peers
 from surefoot.errors import SettingError
 from surefoot.experience.score import Score
 from surefoot.experience.store import restore_blanks
@@ -23,19 +23,18 @@ from surefoot.networks.model import AbstractModel
 from surefoot.networks.policy import Policy
 from surefoot.runs.evaluation import Evaluator
 from surefoot.runs.files import filled
-from surefoot.runs.folder import RunFolder, Totals
+from surefoot.runs.folder import RunFolder, Saved, Totals
 from surefoot.runs.interrupts import Interrupts
-from surefoot.runs.loop import Loop, Update
-from surefoot.runs.options import EvalOptions, RunOptions
+from surefoot.runs.ledger import Callback, Ledger
+from surefoot.runs.loop import Loop
+from surefoot.runs.options import EvalOptions, RayOptions, RunOptions
+from surefoot.runs.placement import open_program
 from surefoot.runs.plan import Plan, make_plan
 from surefoot.runs.policy_file import started_from
-from surefoot.runs.program import Program
-from surefoot.runs.progress import Display
+from surefoot.runs.programs.base import AbstractProgram
+from surefoot.runs.progress import Display, Watcher
 from surefoot.runs.recipe import Recipe
 from surefoot.runs.reopen import how_to_resume
-
-Saved = tuple[dict[str, Any], dict[str, np.ndarray]]
-"""The header and arrays of a checkpoint."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,79 +54,120 @@ class Run:
     out: Path | None
     verdict: Verdict | None = None
     """Whether the last policy keeps its cost limits, where the algorithm has any."""
+    seed: int = 0
+    failure: str | None = None
+    """Why one of `train_many`'s seeds could not go on. Its policy is then the last sound one, and has no score."""
+
+
+class Sitting(NamedTuple):
+    """One seed's part in a call of `train`: from nothing, or from `saved`."""
+
+    recipe: Recipe
+    folder: RunFolder | None
+    saved: Saved | None
+
+    @property
+    def out(self) -> Path | None:
+        return self.folder.path if self.folder else None
+
+    def plan(self, *, like: Plan | None = None, parts: int = 1) -> Plan:
+        return make_plan(self.recipe, self.saved[0] if self.saved else None, self.out, like=like, parts=parts)
 
 
 class Trainer:
-    """One sitting of a run: from nothing, or from `saved`."""
+    """Trains sittings that differ only in their seeds, side by side."""
 
-    def __init__(self, recipe: Recipe, folder: RunFolder | None, saved: Saved | None, *, overwrite: bool) -> None:
-        self._recipe, self._folder, self._saved, self._overwrite = recipe, folder, saved, overwrite
-        self._started, self._interrupts = time.monotonic(), Interrupts()
+    def __init__(
+        self, sittings: Sequence[Sitting], *, overwrite: bool, ray: RayOptions | None = None, peers: Peers | None = None
+    ) -> None:
+        self._sittings, self._overwrite = sittings, overwrite
+        self._ray, self._peers = ray or RayOptions(), peers or Peers(together=False)
+        self._started, self.interrupts = time.monotonic(), Interrupts()
         self._report: Callable[[], None] = lambda: None
 
-    def train(self, callback: Callable[[Update], object] | None, *, progress: bool) -> Run:
-        plan = make_plan(self._recipe, self._saved[0] if self._saved else None, self._out)
+    def train(self, callback: Callback | None, progress: bool | Watcher) -> list[Run]:
+        first, *others = self._sittings
+        plans = [first.plan(parts=self._ray.collectors or first.recipe.options.devices or 1)]
+        plans += [other.plan(like=plans[0]) for other in others]
         try:
             with contextlib.ExitStack() as stack:
-                run = self._see_through(plan, self._set_up(plan, stack), callback, progress=progress)
+                runs = self._see_through(plans[0], self._set_up(plans, stack), callback, progress)
         except KeyboardInterrupt:
-            if self._folder and self._folder.saved_steps is not None:
-                carry_on = how_to_resume(self._folder.path, plan.header)
-                print(f"Saved at step {self._folder.saved_steps:,}. To carry on:\n  {carry_on}", file=sys.stderr)
+            if not others and isinstance(progress, bool) and first.folder and first.folder.saved_steps is not None:
+                carry_on = how_to_resume(first.folder.path, plans[0].header)
+                print(f"Saved at step {first.folder.saved_steps:,}. To carry on:\n  {carry_on}", file=sys.stderr)
             raise
-        for key in plan.recipe.options.log_info:
-            if np.isnan(run.metrics[f"info_{key}"]).all():
-                warnings.warn(f"log_info has {key!r}, which no step's info held. Check its spelling.", stacklevel=3)
-        if run.verdict and run.verdict.status == "not met":
-            warnings.warn("The trained policy has not met its cost limits. See the run's verdict.", stacklevel=3)
-        return run
-
-    @property
-    def _out(self) -> Path | None:
-        return self._folder.path if self._folder else None
+        for key in plans[0].recipe.options.log_info:
+            if all(np.isnan(run.metrics[f"info_{key}"]).all() and not run.failure for run in runs):
+                warnings.warn(f"log_info has {key!r}, which no step's info held. Check its spelling.", stacklevel=4)
+        if any(run.verdict and run.verdict.status == "not met" for run in runs):
+            warnings.warn("The trained policy has not met its cost limits. See the run's verdict.", stacklevel=4)
+        return runs
 
     def _pulse(self) -> None:
-        self._interrupts.check()
+        self.interrupts.check()
         self._report()
 
-    def _set_up(self, plan: Plan, stack: contextlib.ExitStack) -> Loop:
-        """Open and compile what the run needs. Signals are held from the moment that there is a run to keep."""
-        options = plan.recipe.options
-        assert options.num_envs is not None
-        assert options.horizon is not None
-        if self._saved:
-            stack.enter_context(self._interrupts)
-        envs = Envs(plan.source, options.num_envs, workers=options.workers, steps=options.steps, pulse=self._pulse)
-        program = Program(plan.recipe.algorithm, stack.enter_context(envs), options.horizon, options.seed)
-        _check_horizon(program.skeleton, options.steps, options.horizon)
-        if self._saved:
-            start = _restored(program, *self._saved, options, self._out)
-            self._saved[1].clear()  # The state has its own copy now, and a replay buffer is large.
-        else:
-            start = _fresh(program, plan.recipe), Totals()
-        evaluator = Evaluator(plan.eval_source, _evaluation_options(options), pulse=self._pulse, stream="training")
-        loop = Loop(plan, program, self._folder, stack.enter_context(evaluator), start, self._started)
-        if not self._saved:
-            stack.enter_context(self._interrupts)
-            if self._folder:
+    def _set_up(self, plans: Sequence[Plan], stack: contextlib.ExitStack) -> Loop:
+        """Open and compile what the runs need. Signals are held from the moment that there is a run to keep."""
+        options, resuming = plans[0].recipe.options, any(sitting.saved for sitting in self._sittings)
+        if len({plan.recipe.options.num_envs for plan in plans}) > 1:
+            raise SettingError(
+                "The saved seeds differ from the others in num_envs. Give it as they had it.", "num_envs"
+            )
+        if resuming:
+            stack.enter_context(self.interrupts)
+        program = open_program(plans[0], len(plans), self._ray, self._peers, self._pulse, stack)
+        pairs = list(zip(self._sittings, plans, strict=True))
+        states, totals = map(list, zip(*(_first_state(program, *pair) for pair in pairs), strict=True))
+        self._peers.agree(repr((totals[0].updates, plans[0].header["record"] | {"workers": None})))
+        evaluator = Evaluator(plans[0].eval_source, _evaluation_options(options), pulse=self._pulse, stream="training")
+        stack.enter_context(evaluator)
+        ledgers = [
+            Ledger(plan, program, sitting.folder, evaluator.with_seed(plan.recipe.options.seed), start, self._started)
+            for (sitting, plan), start in zip(pairs, zip(program.adopt(states), totals, strict=True), strict=True)
+        ]
+        if not resuming:
+            stack.enter_context(self.interrupts)
+        for sitting in self._sittings:
+            if sitting.folder and not sitting.saved:
                 # Only now, when everything has been checked, is anything made or replaced.
-                self._folder.make_ready(overwrite=self._overwrite)
-        return loop
+                sitting.folder.make_ready(overwrite=self._overwrite)
+        return Loop(program, ledgers, options.checkpoint_seconds)
 
-    def _see_through(
-        self, plan: Plan, loop: Loop, callback: Callable[[Update], object] | None, *, progress: bool
-    ) -> Run:
-        steps, limits = plan.recipe.options.steps, plan.recipe.algorithm.limits()
-        with Display(steps, loop.totals.steps, limits=limits, enabled=progress) as display:
-            self._report = lambda: display.show(loop.steps_so_far)
+    def _see_through(self, plan: Plan, loop: Loop, callback: Callback | None, progress: bool | Watcher) -> list[Run]:
+        seeds, limits = len(loop.ledgers), plan.recipe.algorithm.limits()
+        total = seeds * plan.recipe.options.steps
+        with Display(total, loop.steps_so_far, limits=limits, enabled=progress is True) as display:
+            watcher = display if isinstance(progress, bool) else progress
+            self._report = lambda: watcher.show(loop.steps_so_far)
             try:
-                loop.run(display, self._pulse, callback)
+                loop.run(watcher, self._pulse, callback)
             finally:
                 self._report = lambda: None
-        policy, score, verdict = loop.conclude()
-        return Run(
-            policy, loop.log.arrays(), loop.totals.steps, loop.seconds, loop.steps_per_second, score, self._out, verdict
-        )
+        return [_concluded(ledger, loop.steps_per_second / seeds) for ledger in loop.ledgers]
+
+
+def _concluded(ledger: Ledger, rate: float) -> Run:
+    policy, score, verdict = ledger.conclude()
+    out, failure = ledger.folder.path if ledger.folder else None, str(ledger.failure) if ledger.failure else None
+    figures = ledger.log.arrays(), ledger.totals.steps, ledger.seconds, rate
+    return Run(policy, *figures, score, out, verdict, ledger.seed, failure)
+
+
+def _first_state(program: AbstractProgram, sitting: Sitting, plan: Plan) -> tuple[Any, Totals]:
+    options = plan.recipe.options
+    assert options.horizon is not None
+    _check_horizon(program.skeleton, options.steps, options.horizon)
+    if not sitting.saved:
+        return _with_horizon(_fresh(program, plan.recipe), options.horizon), Totals()
+    state, totals = _restored(program, *sitting.saved, options, sitting.out)
+    sitting.saved[1].clear()  # The state has its own copy now, and a replay buffer is large.
+    return _with_horizon(state, options.horizon), totals
+
+
+def _with_horizon(state: Any, horizon: int) -> Any:
+    return trees.replace(state, Schedule, lambda old: Schedule(jnp.float32(horizon), old.decay))
 
 
 def _evaluation_options(options: RunOptions) -> EvalOptions:
@@ -148,8 +188,8 @@ def _check_horizon(state: Any, steps: int, horizon: int) -> None:
         )
 
 
-def _fresh(program: Program, recipe: Recipe) -> Any:
-    state, start_from = program.start(), recipe.start_from
+def _fresh(program: AbstractProgram, recipe: Recipe) -> Any:
+    state, start_from = program.start(recipe.options.seed), recipe.start_from
     if start_from is None:
         return state
     if not trees.find(state, AbstractModel):
@@ -160,7 +200,7 @@ def _fresh(program: Program, recipe: Recipe) -> Any:
 
 
 def _restored(
-    program: Program,
+    program: AbstractProgram,
     header: Mapping[str, Any],
     arrays: dict[str, np.ndarray],
     options: RunOptions,
@@ -169,8 +209,7 @@ def _restored(
     remedy = "Resume with the environment and the algorithm that the run began with."
     restore_blanks(arrays, program.skeleton)
     state = filled(program.skeleton, arrays, f"The checkpoint in {folder}", remedy)
-    state = trees.replace(state, Schedule, lambda old: Schedule(jnp.float32(options.horizon), old.decay))
     totals = Totals(**{**header["totals"], "costs": tuple(header["totals"]["costs"])})
     if options.steps > header["record"]["steps"]:  # Asking for more steps overrules an algorithm that stopped itself.
         totals = dataclasses.replace(totals, stopped=False)
-    return program.restarted(state, totals.updates), totals
+    return program.restarted(state, options.seed, totals.updates), totals

@@ -4,17 +4,21 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
+
 from surefoot.algorithms.algorithm import Algorithm
+from surefoot.cluster.data_parallel import provide_cpu_devices
+from surefoot.cluster.peers import Peers
 from surefoot.envs.python.costed import CostFunction
-from surefoot.errors import SettingError
+from surefoot.errors import SettingError, SurefootError
 from surefoot.networks.policy import Policy
 from surefoot.runs.folder import RunFolder
-from surefoot.runs.loop import Update
-from surefoot.runs.options import RunOptions
+from surefoot.runs.ledger import Callback, Update
+from surefoot.runs.options import RayOptions, RunOptions
 from surefoot.runs.policy_file import Location
 from surefoot.runs.recipe import Recipe
 from surefoot.runs.reopen import algorithm_class, reopened
-from surefoot.runs.trainer import Run, Trainer
+from surefoot.runs.trainer import Run, Sitting, Trainer
 from surefoot.settings import settings_of
 
 
@@ -27,6 +31,9 @@ def train(
     out: Location | None = None,
     num_envs: int | None = None,
     workers: int | None = None,
+    devices: int | None = None,
+    ray: str | None = None,
+    collectors: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     env_python: Location | None = None,
     cost: CostFunction | None = None,
@@ -55,6 +62,9 @@ def train(
         out: The run folder. None writes nothing.
         num_envs: Copies of the environment. The default suits the algorithm.
         workers: Processes for a Python environment. 0 keeps it in this one, and None chooses by timing it.
+        devices: Split each update of an on-policy or safe method over this many devices, of all JAX's processes.
+        ray: Put the workers on Ray: "local" starts it here, and an address joins a cluster.
+        collectors: With `ray`, actors that feed a replay actor while DDPG, TD3 or SAC learns here.
         env_kwargs: Arguments for the environment.
         env_python: Another interpreter for the workers, which needs only Gymnasium and the environment.
         cost: A function (observation, action, next_observation, info) that gives each step's cost, or costs.
@@ -73,27 +83,30 @@ def train(
         callback: Called with an `Update` after each update.
         progress: Show progress on standard error.
     """
-    given = locals()
+    recipe, on_ray = recipe_from(locals()), RayOptions(ray=ray, collectors=collectors)
+    with _peers_for(recipe) as peers, contextlib.nullcontext() if out is None else RunFolder(out) as folder:
+        saved = None
+        if folder and peers.leads:
+            saved = folder.open_for_training(resume=resume_if_exists, overwrite=overwrite)
+        elif folder and resume_if_exists and folder.has_checkpoint:
+            saved = folder.read_checkpoint()
+        return _train(Sitting(recipe, folder, saved), on_ray, peers, callback, overwrite=overwrite, progress=progress)
+
+
+def recipe_from(given: Mapping[str, Any]) -> Recipe:
+    """Check the arguments of `train`."""
+    algorithm = given["algorithm"]
     if not isinstance(algorithm, Algorithm):
         algorithm = algorithm_class(algorithm)()
     for name in settings_of(type(algorithm)).keys() & {*given, "versions"}:
         raise SettingError(f"{type(algorithm).__name__} has a setting {name!r}, which is a name of train's. Rename it.")
-    if resume_if_exists and overwrite:
+    if given["resume_if_exists"] and given["overwrite"]:
         raise SettingError("resume_if_exists and overwrite contradict each other. Choose one.", "overwrite")
-    if out is None and (resume_if_exists or keep_every):
+    if given["out"] is None and (given["resume_if_exists"] or given["keep_every"]):
         raise SettingError("resume_if_exists and keep_every need a folder. Pass out.", "out")
-    _check_callback(callback)
+    _check_callback(given["callback"])
     options = RunOptions(**{name: given[name] for name in settings_of(RunOptions) if given[name] is not None})
-    with contextlib.nullcontext() if out is None else RunFolder(out) as folder:
-        saved = None
-        if folder:
-            folder.claim(create=False)
-            if resume_if_exists and folder.has_checkpoint:
-                saved = folder.read_checkpoint()
-            elif not overwrite:
-                folder.require_unused()
-        recipe = Recipe(algorithm, env, options, eval_env, start_from)
-        return Trainer(recipe, folder, saved, overwrite=overwrite).train(callback, progress=progress)
+    return Recipe(algorithm, given["env"], options, given["eval_env"], given["start_from"])
 
 
 def resume(
@@ -105,6 +118,8 @@ def resume(
     algorithm: Algorithm | type[Algorithm] | str | None = None,
     callback: Callable[[Update], object] | None = None,
     progress: bool = True,
+    ray: str | None = None,
+    collectors: int | None = None,
     **again: Any,
 ) -> Run:
     """Carry on with the run in a folder, from its last checkpoint.
@@ -117,18 +132,41 @@ def resume(
         algorithm: The algorithm again, where it or one of its parts is your own code.
         callback: Called with an `Update` after each update.
         progress: Show progress on standard error.
+        ray: As in `train`. A run's folder does not hold it.
+        collectors: Likewise.
         again: Other code of your own (`eval_env`, `encoder`, `step_rule`, `env_python`, `env_kwargs` that hold
-            objects), and changes to `workers`, `checkpoint_seconds`, `keep_every`, `eval_every`, `eval_episodes` and
-            `eval_max_steps`.
+            objects), and changes to `workers`, `devices`, `checkpoint_seconds`, `keep_every`, `eval_every`,
+            `eval_episodes` and `eval_max_steps`.
     """
     _check_callback(callback)
     given = {"steps": steps, "horizon": horizon, "env": env, "algorithm": algorithm, **again}
+    on_ray = RayOptions(ray=ray, collectors=collectors)
     with RunFolder(run) as folder:
-        if folder.has_checkpoint:
+        if folder.has_checkpoint and not jax.distributed.is_initialized():
             folder.claim(create=False)
         saved = folder.read_checkpoint()
         recipe = reopened(folder.path, saved[0], {name: value for name, value in given.items() if value is not None})
-        return Trainer(recipe, folder, saved, overwrite=False).train(callback, progress=progress)
+        with _peers_for(recipe) as peers:
+            if peers.leads:
+                folder.claim(create=False)
+            return _train(Sitting(recipe, folder, saved), on_ray, peers, callback, overwrite=False, progress=progress)
+
+
+def _peers_for(recipe: Recipe) -> Peers:
+    if devices := recipe.options.devices:
+        provide_cpu_devices(devices)
+    return Peers(together=bool(devices))
+
+
+def _train(
+    sitting: Sitting, ray: RayOptions, peers: Peers, callback: Callback | None, *, overwrite: bool, progress: bool
+) -> Run:
+    if not peers.leads:
+        sitting, callback, progress = sitting._replace(folder=None), None, False
+    (run,) = Trainer([sitting], overwrite=overwrite, ray=ray, peers=peers).train(callback, bool(progress))
+    if run.failure:
+        raise SurefootError(run.failure)
+    return run
 
 
 def _check_callback(callback: object) -> None:

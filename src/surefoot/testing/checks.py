@@ -12,7 +12,7 @@ from surefoot.envs.resolve import resolve
 from surefoot.networks.policy import Policy
 from surefoot.runs.evaluation import evaluate
 from surefoot.runs.files import arrays_of
-from surefoot.runs.loop import Update
+from surefoot.runs.ledger import Update
 from surefoot.runs.policy_file import load
 from surefoot.runs.trainer import Run
 from surefoot.runs.training import resume, train

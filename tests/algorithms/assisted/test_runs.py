@@ -7,8 +7,8 @@ import pytest
 
 import surefoot as sf
 from surefoot.cli.main import main
-from surefoot.runs import trainer
-from surefoot.runs.program import Program
+from surefoot.runs import placement
+from surefoot.runs.programs.single import Program
 from tests.algorithms.assisted.known import TINY, PythonLQR
 from tests.runs.toys import assert_same_run, checkpoint, stop_after, train
 
@@ -26,7 +26,7 @@ def test_a_run_with_a_learned_simulator_resumes_exactly_and_the_diagnostic_chang
         programs.append(programs[0] if programs else Program(*arguments))
         return programs[0]
 
-    monkeypatch.setattr(trainer, "Program", compiled_once)
+    monkeypatch.setattr(placement, "Program", compiled_once)
     train(LEARNED, TASK, steps=160, out=tmp_path / "parts", callback=stop_after(2))
     resumed = sf.resume(tmp_path / "parts", progress=False)
     arrays = checkpoint(resumed.out)[1]

@@ -84,5 +84,5 @@ def test_a_policy_of_another_shape_is_refused(fresh, words):
 
 
 def test_a_gradient_method_cannot_start_from_an_evolved_policy():
-    with pytest.raises(SurefootError, match=r"evolved policy.*its own family"):
+    with pytest.raises(SurefootError, match=r"the evolved family.*its own family"):
         started_from(SOURCES["td3"](), Policy(evolved(spec(), FORM)))

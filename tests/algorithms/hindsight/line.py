@@ -44,6 +44,7 @@ PLAIN = {
     "hidden_sizes": (2,),
     "activation": "tanh",
     "normalise_observations": True,
+    "relative_goals": False,
     "critic": True,
     "critic_epochs": 1,
     "minibatch_size": None,

@@ -69,8 +69,8 @@ def test_fine_tuning_takes_what_both_have_and_leaves_the_rest_fresh(start, then)
 @pytest.mark.parametrize(
     ("start", "then", "message"),
     [
-        ("on-policy", "modern", "an on-policy policy.*its own family"),
-        ("td3", "on-policy", "an off-policy policy.*its own family"),
+        ("on-policy", "modern", "the on-policy family.*its own family"),
+        ("td3", "on-policy", "the off-policy family.*its own family"),
         ("td3", "modern", "kind of actor"),
     ],
 )

@@ -154,7 +154,8 @@ def test_classes_of_the_main_program_need_no_guard(where, tmp_path):
 def test_no_worker_outlives_a_killed_trainer():
     program = """
         import numpy as np
-        from surefoot.envs.python.pool import Launch, PooledCopies
+        from surefoot.envs.python.launch import Launch
+        from surefoot.envs.python.pool import PooledCopies
         from surefoot.envs.python.probe import probe
         from tests.envs.toys import Witness
 

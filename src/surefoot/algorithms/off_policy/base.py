@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import equinox as eqx
@@ -35,6 +36,8 @@ from surefoot.settings import About
 
 Noise = Float[Array, "2 row action"]
 """An update's standard normal draws: for the action at each successor, and for a fresh one at each observation."""
+Read = Callable[[Array], Minibatch]
+"""Gives one of a round's minibatches by its number, with raw observations."""
 
 
 class OffPolicyState(eqx.Module):
@@ -124,7 +127,7 @@ class AbstractOffPolicy(AbstractLimited):
         return 1
 
     def prepare(self, envs: Envs) -> None:
-        self._round(envs).check(self.warmup_steps, envs.planned_steps)
+        self.round(envs).check(self.warmup_steps, envs.planned_steps)
         if self.hindsight:
             if reason := goal_refusal(envs.spec.observations):
                 raise SettingError(f"With hindsight={self.hindsight}, {type(self).__name__} {reason}", "hindsight")
@@ -132,7 +135,7 @@ class AbstractOffPolicy(AbstractLimited):
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OffPolicyState:
         learner_key, env_key, key = jax.random.split(key, 3)
-        replay = Replay.blank(envs.spec, size=self.replay_size, copies=envs.num_envs, block=self._round(envs).block)
+        replay = Replay.blank(envs.spec, size=self.replay_size, copies=envs.num_envs, block=self.round(envs).block)
         stream = Stream(envs.batch().reset(env_key), jnp.zeros((envs.num_envs, envs.spec.actions.size)))
         schedule = Schedule(jnp.float32(horizon), self.schedule)
         return OffPolicyState(self.init_learner(envs.spec, learner_key), replay, stream, schedule, key)
@@ -151,21 +154,33 @@ class AbstractOffPolicy(AbstractLimited):
 
     def step(self, envs: Envs, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
         # Learning comes first, so that a step only reads its replay: the loop writes the new rows in between.
-        learn_key, collect_key, key = jax.random.split(state.key, 3)
-        steps, block = state.stream.env.steps.sum(dtype=float), self._round(envs).block
-        minibatches, warm = self._round(envs).minibatches, steps >= max(1, self.warmup_steps)
-        decay, goals = state.schedule(steps), envs.goals() if self.hindsight else None
-        learner, values = self.learn(state.learner, state.replay, minibatches, warm, decay, learn_key, goals)
+        learn_key, collect_key, _ = jax.random.split(state.key, 3)
+        (warm, decay), goals, round_ = self.stage(state), self.goals(envs), self.round(envs)
+        learner, values = self.learn(state.learner, state.replay, round_.minibatches, warm, decay, learn_key, goals)
         behaviour = self.exploration(state.schedule.horizon)
-        stream, rollout = collect(envs.batch(), learner.model, state.stream, block, collect_key, behaviour=behaviour)
-        learner = self._having_seen(learner, rollout, goals)
+        collected = collect(envs.batch(), learner.model, state.stream, round_.block, collect_key, behaviour=behaviour)
+        after, metrics = self.after_round(envs, state, learner, values, *collected)
+        return dataclasses.replace(after, replay=state.replay.adding(collected[1])), metrics
+
+    def stage(self, state: OffPolicyState) -> tuple[Array, Scalar]:
+        """Whether the warm-up is over, and the schedule's factor."""
+        steps = state.stream.env.steps.sum(dtype=float)
+        return steps >= max(1, self.warmup_steps), state.schedule(steps)
+
+    def goals(self, envs: Envs) -> Goals | None:
+        return envs.goals() if self.hindsight else None
+
+    def after_round(
+        self, envs: Envs, state: OffPolicyState, learner: Learner, values: Values, stream: Stream, rollout: Rollout
+    ) -> tuple[OffPolicyState, Metrics]:
+        """The next state, but for its replay, from what was learned and what was collected."""
+        (warm, _), key = self.stage(state), jax.random.split(state.key, 3)[2]
+        learner = self._having_seen(learner, rollout, self.goals(envs))
         blank: dict[str, ArrayLike] = dict.fromkeys(values, ~warm)
-        values["gradient_steps"] = learner.updates
+        values = values | {"gradient_steps": learner.updates}
         if learner.budget:
             values |= by_cost(multiplier=learner.budget.prices.multipliers)
-        after = OffPolicyState(
-            learner, state.replay.adding(rollout), checked(stream, rollout, envs.spec), state.schedule, key
-        )
+        after = OffPolicyState(learner, state.replay, checked(stream, rollout, envs.spec), state.schedule, key)
         return after, Metrics(Tally.of(rollout.transition), {**values}, blank=blank, warming_up=~warm)
 
     def learn(
@@ -179,49 +194,56 @@ class AbstractOffPolicy(AbstractLimited):
         goals: Goals | None = None,
     ) -> tuple[Learner, Values]:
         """Update on that many minibatches, if `warm`; and the mean of what the updates report, or else zeros."""
-        return if_warm(warm, lambda: self._learn(learner, replay, minibatches, decay, key, goals), learner)
 
-    def policy(self, state: OffPolicyState) -> Policy:
-        return Policy(state.learner.model, deterministic=not self.cost_limits)
+        def learn() -> tuple[Learner, Values]:
+            read, summary = self.draw(replay, minibatches, key, goals)
+            after, values = self.learn_from(learner, read, minibatches, decay, key)
+            return after, values | summary
 
-    def _learn(
-        self,
-        learner: Learner,
-        replay: Replay,
-        minibatches: int,
-        decay: ArrayLike,
-        key: PRNGKeyArray,
-        goals: Goals | None,
-    ) -> tuple[Learner, Values]:
-        draw_key, noise_key = jax.random.split(key)
-        shape, count = (minibatches, self.minibatch_size), minibatches * self.epochs
+        return if_warm(warm, learn, learner)
+
+    def draw(self, replay: Replay, minibatches: int, key: PRNGKeyArray, goals: Goals | None) -> tuple[Read, Values]:
+        """Choose the rows of that many minibatches; and what there is to log about the choice."""
+        shape, draw_key = (minibatches, self.minibatch_size), jax.random.split(key)[0]
         picks, summary = top_decile.draw(
             replay, shape, by_reward=self.top_reward_share, by_return=self.top_return_share, key=draw_key
         )
-        noise = jax.random.normal(noise_key, (count, 2, self.minibatch_size, replay.spec.actions.size))
-        normalise, hindsight = learner.model.normaliser, None
+        hindsight = None
         if self.hindsight and goals:
             share, own_key = self.hindsight_ratio / (self.hindsight_ratio + 1), jax.random.fold_in(key, 2)
             hindsight = relabel(
                 replay, picks, goals, strategy=self.hindsight, share=share, n_step=self.n_step, key=own_key
             )
 
-        def one(learner: Learner, i: Any) -> tuple[Learner, Values]:
-            own, relabelled = jax.tree.map(lambda rows: rows[i // self.epochs], (picks, hindsight))
+        def read(index: Array) -> Minibatch:
+            own, relabelled = jax.tree.map(lambda rows: rows[index], (picks, hindsight))
             if relabelled:
-                batch = relabelled.minibatch(replay, own, goals, gamma=self.gamma)
-            else:
-                batch = replay.minibatch(own, gamma=self.gamma, n_step=self.n_step)
-            batch = batch.normalised(normalise)
+                return relabelled.minibatch(replay, own, goals, gamma=self.gamma)
+            return replay.minibatch(own, gamma=self.gamma, n_step=self.n_step)
+
+        return read, summary
+
+    def learn_from(
+        self, learner: Learner, read: Read, minibatches: int, decay: ArrayLike, key: PRNGKeyArray
+    ) -> tuple[Learner, Values]:
+        count, normalise = minibatches * self.epochs, learner.model.normaliser
+        shape = count, 2, self.minibatch_size, learner.model.spec.actions.size
+        noise = jax.random.normal(jax.random.split(key)[1], shape)
+
+        def one(learner: Learner, i: Any) -> tuple[Learner, Values]:
+            batch = read(i // self.epochs).normalised(normalise)
             return self.update(dataclasses.replace(learner, updates=learner.updates + 1), batch, noise[i], decay)
 
         # Targets start as exact copies, also of networks that `start_from` has put in since `init`.
         copied = learner.move_targets(actor=1.0, critics=1.0).targets
         learner = dataclasses.replace(learner, targets=trees.select(learner.updates == 0, copied, learner.targets))
         learner, values = jax.lax.scan(one, learner, jnp.arange(count))
-        return learner, {name: column.mean() for name, column in values.items()} | summary
+        return learner, {name: column.mean() for name, column in values.items()}
 
-    def _round(self, envs: Envs) -> Round:
+    def policy(self, state: OffPolicyState) -> Policy:
+        return Policy(state.learner.model, deterministic=not self.cost_limits)
+
+    def round(self, envs: Envs) -> Round:
         return Round(self.batch_steps, envs.num_envs, self.updates_per_step)
 
     def _having_seen(self, learner: Learner, rollout: Rollout, goals: Goals | None) -> Learner:

@@ -21,10 +21,12 @@ class Exploration:
     uniform_steps: int
     noisy_steps: ArrayLike = math.inf
     theta: float = 1.0
+    share: float = 1.0
+    """The stream's share of the run's copies, and so of its steps."""
 
     def __call__(self, distribution: AbstractBounded, noise: Action, stream: Stream) -> tuple[Action, Action]:
         assert stream.memory is not None
-        steps = stream.env.steps.sum(dtype=float)
+        steps = stream.env.steps.sum(dtype=float) / self.share
         drift = (1 - self.theta) * jnp.where(stream.env.first[:, None], 0.0, stream.memory) + noise
         action = distribution.shape_noise(jnp.where(steps < self.noisy_steps, drift, 0.0))
         return jnp.where(steps < self.uniform_steps, distribution.uniform(noise), action), drift

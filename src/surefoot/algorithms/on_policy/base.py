@@ -114,10 +114,16 @@ class AbstractOnPolicy(Algorithm):
         return Learner(model, self.init_optimiser(model.actor), critic_state)
 
     def step(self, envs: Envs, state: OnPolicyState) -> tuple[OnPolicyState, Metrics]:
-        collect_key, update_key, key = jax.random.split(state.key, 3)
-        steps, finish_within = self.rollout_steps(envs)
-        model, decay = state.learner.model, state.schedule(state.stream.env.steps.sum(dtype=float))
-        stream, rollout = collect(envs.batch(), model, state.stream, steps, collect_key, finish_within=finish_within)
+        return self.learn(state, *self.collect(envs, state))
+
+    def collect(self, envs: Envs, state: OnPolicyState) -> tuple[Stream, Rollout]:
+        (steps, room), key = self.rollout_steps(envs), jax.random.split(state.key, 3)[0]
+        return collect(envs.batch(), state.learner.model, state.stream, steps, key, finish_within=room)
+
+    def learn(self, state: OnPolicyState, stream: Stream, rollout: Rollout) -> tuple[OnPolicyState, Metrics]:
+        """The rest of a step, from what `collect` gave."""
+        _, update_key, key = jax.random.split(state.key, 3)
+        decay = state.schedule(state.stream.env.steps.sum(dtype=float))
         learner, values = self.update(state.learner, rollout, decay=decay, key=update_key)
         return OnPolicyState(learner, stream, state.schedule, key), Metrics(Tally.of(rollout.transition), {**values})
 

@@ -30,20 +30,21 @@ def serve(descriptor: int, parent: int) -> None:
     threading.Thread(target=_exit_when_orphaned, args=(parent,), daemon=True).start()
     connection = socket.socket(fileno=descriptor)
     connection.set_inheritable(False)
-    line, share = wire.Wire(connection), _Share()
+    line, share = wire.Wire(connection), Share()
     with contextlib.suppress(ConnectionError), contextlib.closing(share):
         while True:
             kind, body = line.receive()
             try:
                 reply = wire.DONE, share.answer(kind, body)
             except Exception as error:
-                reply = wire.FAILED, _describe(error)
+                reply = wire.FAILED, describe(error)
             line.send(*reply)
 
 
-class _Share:
-    """The copies that this worker holds."""
+class Share:
+    """The copies that this worker holds; or the `role` that it was told to become, which is then the one asked."""
 
+    role: Any
     _copies: SerialCopies
     _referee: LocalReferee
     _orders: np.ndarray
@@ -53,6 +54,8 @@ class _Share:
         self._envs: list[Any] = []
 
     def answer(self, kind: int, body: bytes) -> bytes:
+        if kind == wire.ASK:
+            return self.role.answer(body)
         if kind == wire.RULE:
             return wire.pack(self._referee(*wire.unpack(body, 2)))
         if kind == wire.STEP:
@@ -63,9 +66,14 @@ class _Share:
         else:
             request = pickle.loads(body)
             sys.path[:] = dict.fromkeys([*request["path"], *sys.path])
+            with contextlib.suppress(OSError):  # Another machine may have no such folder, and need none.
+                os.chdir(request["folder"])
             _register(request["registered"])
             factory = pickle.loads(request["factory"])
             self._envs = make_copies(factory, request["size"])
+            if kind == wire.BECOME:
+                self.role = self._envs[0]
+                return b""
             if kind == wire.PROBE:
                 spec, seconds = probe(self._envs[0], request["log_info"])
                 return json.dumps([spec.to_json(), seconds]).encode()
@@ -94,7 +102,7 @@ def _register(pickled_specs: list[bytes]) -> None:
             gymnasium.registry[spec.id] = spec
 
 
-def _describe(error: Exception) -> bytes:
+def describe(error: Exception) -> bytes:
     try:
         from cloudpickle import dumps
     except ImportError:

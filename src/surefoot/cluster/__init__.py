@@ -1,0 +1,1 @@
+"""Other devices, other processes and Ray."""

@@ -1,0 +1,202 @@
+"""Starting workers, hearing of their failures, and ending them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn, Protocol
+
+import cloudpickle
+import gymnasium
+
+from surefoot.envs.python import wire
+from surefoot.envs.python.making import portable_spec
+from surefoot.envs.simulator import EnvSpec
+from surefoot.errors import SurefootError
+
+# The package is mounted by its path alone: another interpreter must not see the rest of this one's packages.
+_BOOT = """
+import sys, types
+if sys.version_info < (3, 10): sys.exit("Surefoot's workers need Python 3.10 or later.")
+from importlib.util import module_from_spec, spec_from_file_location
+spec = spec_from_file_location("surefoot", sys.argv[1])
+sys.modules["surefoot"] = module_from_spec(spec)
+spec.loader.exec_module(sys.modules["surefoot"])
+from surefoot.envs.python.worker import serve
+serve(int(sys.argv[2]), int(sys.argv[3]))
+"""
+_POLL_SECONDS, _GRACE_SECONDS = 0.2, 2.0
+
+
+class WorkerTracebackError(Exception):
+    """Where in a worker an exception came from. It is the cause of the exception that the caller gets."""
+
+
+class WorkerLostError(SurefootError):
+    """A worker has gone, as those of a cluster do, and another may take its place."""
+
+
+class Worker(Protocol):
+    """Answers each of `wire`'s messages before it is sent the next."""
+
+    def send(self, kind: int, body: bytes) -> None: ...
+
+    def receive(self) -> bytes: ...
+
+    def dismiss(self) -> None:
+        """Ask it to close its environments, without waiting."""
+
+    def end(self, deadline: float) -> None:
+        """Wait for that until the monotonic clock reads `deadline`, and then kill it."""
+
+
+Hire = Callable[["Launch", str], Worker]
+
+
+@dataclasses.dataclass(frozen=True)
+class Launch:
+    """How to start workers. `python` is another interpreter; `pulse` is called while waiting, and may raise."""
+
+    factory: Callable[[], Any]
+    python: str | None = None
+    pulse: Callable[[], None] = lambda: None
+    elsewhere: Hire | None = None
+    """Starts a worker, if that is not to be a process here."""
+
+    def start(self, label: str) -> Worker:
+        """`label` names it in errors."""
+        return (self.elsewhere or Process)(self, label)
+
+    def request(self, **fields: Any) -> bytes:
+        try:
+            factory = cloudpickle.dumps(self.factory)
+        except Exception as error:
+            raise SurefootError(
+                f"The environment's factory cannot be sent to a worker process ({error}). Let the factory open what "
+                "it needs itself, or pass workers=0."
+            ) from None
+        path, registered = ([], []) if self.python else (sys.path, _registrations())
+        where = {"path": path, "folder": str(Path.cwd())}
+        return pickle.dumps({"factory": factory, "registered": registered, **where, **fields})
+
+    def probe(self, log_info: tuple[str, ...]) -> tuple[EnvSpec, float]:
+        """Run `probe` in a worker."""
+        worker = self.start("The environment worker")
+        try:
+            worker.send(wire.PROBE, self.request(size=1, log_info=log_info))
+            spec, seconds = json.loads(worker.receive())
+        finally:
+            end([worker])
+        return EnvSpec.from_json(spec), seconds
+
+
+class Process:
+    """A worker on this machine."""
+
+    def __init__(self, launch: Launch, label: str) -> None:
+        if os.name != "posix":
+            raise SurefootError("Environment workers need Linux or macOS. Pass workers=0.")
+        self._label, self._pulse = label, launch.pulse
+        ours, theirs = socket.socketpair()
+        ours.settimeout(_POLL_SECONDS)
+        self.line = wire.Wire(ours, self._waiting)
+        package = Path(__file__).parents[2] / "__init__.py"
+        command = [launch.python or sys.executable, "-c", _BOOT, str(package), str(theirs.fileno()), str(os.getpid())]
+        with theirs:
+            try:
+                # A session of its own keeps Ctrl-C for the trainer. What it prints must not mix with `--json`.
+                self.process = subprocess.Popen(
+                    command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, stdout=2, start_new_session=True
+                )
+            except OSError as error:
+                ours.close()
+                raise SurefootError(
+                    f"Cannot run {command[0]} ({error.strerror}). Give env_python the path of a Python interpreter."
+                ) from None
+
+    def send(self, kind: int, body: bytes) -> None:
+        try:
+            self.line.send(kind, body)
+        except ConnectionError:
+            raise self._crash() from None
+
+    def receive(self) -> bytes:
+        try:
+            kind, body = self.line.receive()
+        except ConnectionError:
+            raise self._crash() from None
+        if kind == wire.FAILED:
+            raise_described(body)
+        return body
+
+    def dismiss(self) -> None:
+        self.line.connection.close()
+
+    def end(self, deadline: float) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(max(0.0, deadline - time.monotonic()))
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)  # With whatever it started.
+        self.process.wait()
+
+    def _waiting(self) -> None:
+        if self.process.poll() is not None:
+            raise self._crash()
+        self._pulse()
+
+    def _crash(self) -> SurefootError:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(_GRACE_SECONDS)
+        code = self.process.returncode
+        how = f"signal {-code}, {signal.strsignal(-code)}" if code and code < 0 else f"exit status {code}"
+        return SurefootError(
+            f"{self._label} crashed ({how}). Look for its output above, or pass workers=0 to run the environment in "
+            "this process."
+        )
+
+
+def end(workers: Sequence[Worker]) -> None:
+    for worker in workers:
+        worker.dismiss()
+    deadline = time.monotonic() + _GRACE_SECONDS
+    for worker in workers:
+        worker.end(deadline)
+
+
+def raise_described(description: bytes) -> NoReturn:
+    """Raise the exception that a worker met, as itself."""
+    whole, pieces, trace = pickle.loads(description)
+    raise _rebuild(whole, pieces, trace) from WorkerTracebackError(f"\n{trace}")
+
+
+def _rebuild(whole: bytes, pieces: bytes, trace: str) -> BaseException:
+    with contextlib.suppress(Exception):
+        cls, args, attributes = pickle.loads(pieces)
+        with contextlib.suppress(Exception):
+            error = pickle.loads(whole)
+            if error.args == args:
+                return error
+        error = cls.__new__(cls)
+        error.args = args
+        vars(error).update(attributes)
+        return error
+    return RuntimeError(trace.strip().rpartition("\n")[2])
+
+
+def _registrations() -> list[bytes]:
+    """All of them, since the user may have registered one of Gymnasium's own classes with other arguments."""
+    pickled = []
+    for name in list(gymnasium.registry):
+        with contextlib.suppress(Exception):  # One that cannot travel matters only if the factory asks for it.
+            pickled.append(cloudpickle.dumps(portable_spec(name)))
+    return pickled
