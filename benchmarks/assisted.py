@@ -1,4 +1,4 @@
-"""Model-assisted gradients on CartPoleBalance: real steps until a batch's mean return reaches 950, and variances.
+"""Model-assisted gradients on CartPoleBalance: real steps until the policy scores 950, and variances.
 
 python benchmarks/assisted.py [defaults] [simulator] [adversarial] [variance] [--seeds N]
 """
@@ -16,17 +16,15 @@ RATES = (0.05, 0.1, 0.2, 0.4)
 
 
 def stop_when_solved(update):
-    if update.row["episode_return"] >= SOLVED:
+    if update.row["eval_return"] >= SOLVED:
         update.stop()
 
 
 def steps_to_solve(label, algorithm, seeds, env=BALANCE):
-    """A seed that never gets there counts as infinite."""
-    found = []
-    for seed in range(seeds):
-        options = {"eval_episodes": 0, "progress": False, "callback": stop_when_solved, "workers": 0}
-        run = sf.train(algorithm, env, steps=MOST_STEPS, seed=seed, **options)
-        found.append(run.steps if run.metrics["episode_return"][-1] >= SOLVED else np.inf)
+    """The greedy policy plays 20 episodes after each update. A seed that never gets there counts as infinite."""
+    options = {"eval_every": 1, "eval_episodes": 20, "progress": False, "callback": stop_when_solved, "workers": 0}
+    runs = sf.train_many(algorithm, env, steps=MOST_STEPS, seeds=range(seeds), **options)
+    found = [run.steps if run.metrics["eval_return"][-1] >= SOLVED else np.inf for run in runs]
     print(f"{label}: median {np.median(found):,.0f} steps, from {min(found):,} to {max(found):,}", flush=True)
     return np.median(found)
 

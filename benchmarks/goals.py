@@ -37,6 +37,7 @@ def bit_flip(algorithm, steps, target="0.95", **env_kwargs):
 PUSHER = sf.HTRPO(
     batch_steps=1600,
     goals=100,
+    keep_original=False,
     goal_filter=True,
     sample_steps=16_384,
     hidden_sizes=(128, 128),
@@ -49,7 +50,7 @@ PUSHER = sf.HTRPO(
 ROWS = {
     "bits-16": bit_flip(sf.HTRPO(), 200_000, bits=16),
     "bits-48": bit_flip(sf.HTRPO(), 200_000, bits=48),
-    "bits-100": bit_flip(sf.HTRPO(), 200_000, bits=100),
+    "bits-100": bit_flip(sf.HTRPO(hidden_sizes=(), batch_steps=400, barrier_weight=0.1), 200_000, bits=100),
     "bits-100-trpo": bit_flip(sf.TRPO(), 200_000, "near 0", bits=100),
     "bits-24-random": bit_flip(sf.HTRPO(), 500_000, bits=24, random_start=True),
     "reach-htrpo": Row(sf.HTRPO(), REACH, 100_000),

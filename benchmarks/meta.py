@@ -31,8 +31,8 @@ ROWS = {
     "maml-navigation": Row(sf.MAML(), NAVIGATION, 8_000_000, "-11.7 after one update and -3.3 after three"),
     "maml-cheetah": Row(sf.MAML(), "surefoot/HalfCheetahDirection", 10**9, seeds=1, seconds=1800, tasks=10),
     "varibad-grid": Row(sf.VariBAD(), GRID, 4_000_000, "33 within 20 minutes, and at most 37.21"),
-    "rl2-grid": Row(RL2, GRID, 4_000_000),
-    "oracle-grid": Row(sf.VariBAD(inputs=("state", "task")), GRID, 4_000_000, "at most 44.29"),
+    "rl2-grid": Row(RL2, GRID, 4_000_000, seeds=1),
+    "oracle-grid": Row(sf.VariBAD(inputs=("state", "task")), GRID, 4_000_000, "at most 44.29", seeds=1),
 }
 
 

@@ -1,6 +1,6 @@
 """Rejax's PPO on gymnax's CartPole, timed without compilation or evaluation. Prints one JSON object.
 
-python benchmarks/peers/rejax_ppo.py STEPS
+python benchmarks/peers/rejax_ppo.py STEPS [SEEDS]
 """
 
 import json
@@ -22,8 +22,10 @@ algorithm = PPO.create(
     eval_freq=steps,
     skip_initial_evaluation=True,
 ).replace(eval_callback=lambda *_: ())
-key = jax.random.PRNGKey(0)
-train = jax.jit(algorithm.train).lower(key).compile()
+key, train = jax.random.PRNGKey(0), algorithm.train
+if len(sys.argv) > 2:
+    key, train = jax.random.split(key, int(sys.argv[2])), jax.vmap(train)
+train = jax.jit(train).lower(key).compile()
 started = time.perf_counter()
 state, _ = jax.block_until_ready(train(key))
-print(json.dumps({"steps_per_second": int(state.global_step) / (time.perf_counter() - started)}))
+print(json.dumps({"steps_per_second": int(state.global_step.sum()) / (time.perf_counter() - started)}))

@@ -116,7 +116,7 @@ def test_a_mistake_names_its_line(usual, typed, line, message):
 
 
 def test_files_that_hold_no_settings(surefoot):
-    assert "no settings file" in refusal("# padding\n" * 100_000)
+    assert "the most for a settings file" in refusal("# padding\n" * 100_000)
     assert "not a text file" in refusal(b"PK\3\4\0\0\x81")
     assert "names no algorithm" in refusal("")
     assert "Cannot read the settings file nowhere.toml" in surefoot("train --config nowhere.toml").error

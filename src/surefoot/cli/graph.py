@@ -43,10 +43,9 @@ def run(words: Sequence[str]) -> report.Report:
     verb = words[0].lower() if words else "--help"
     if verb in _VERBS:
         return {"train": _train, "eval": _evaluate, "ask": _ask, "adapt": _adapt}[verb](words[1:])
-    if wants_help([verb]):
-        raise HelpWanted(
-            "\n".join(f"surefoot graph {name} {usage}\n    {about}" for name, (usage, about) in _VERBS.items())
-        )
+    if not words or wants_help(words):
+        verbs = (f"  {name} {usage}\n      {about}" for name, (usage, about) in _VERBS.items())
+        raise HelpWanted("\n".join(["usage: surefoot graph COMMAND ...", "", *verbs]))
     raise SurefootError(f"There is no command named 'graph {words[0]}'. {nearest(verb, _VERBS)}")
 
 

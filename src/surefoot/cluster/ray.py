@@ -4,12 +4,14 @@ import contextlib
 import logging
 import os
 import time
-from typing import Any, NamedTuple, Self
+import warnings
+from collections import Counter
+from typing import Any, Self
 
+from surefoot.cluster.host import Failure, Host
 from surefoot.cluster.reaching import require_server
 from surefoot.envs.python import wire
 from surefoot.envs.python.launch import Launch, WorkerLostError, raise_described
-from surefoot.envs.python.worker import Share, describe
 from surefoot.errors import SettingError, SurefootError, import_extra
 from surefoot.machine import usable_cores
 
@@ -27,6 +29,7 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
             raise SettingError(f"ray must be 'local' or a cluster's address, but it is {address!r}.", "ray")
         self._address, self._to_undo = address, contextlib.ExitStack()
         self.ray: Any = None
+        self._hired = Counter[str]()
 
     @property
     def cpus(self) -> int:
@@ -34,8 +37,8 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
 
     def hire(self, launch: Launch, label: str, *, cpus: int = 0) -> "Actor":
         """Workers that must all run at once claim no CPU, since one left waiting for it would hold up the rest."""
-        options = {"num_cpus": cpus, "scheduling_strategy": "SPREAD"}
-        return Actor(self.ray, self.ray.remote(_Host).options(**options).remote(), launch, label)
+        options = {"num_cpus": cpus, "scheduling_strategy": "DEFAULT" if cpus else self._least_busy_node()}
+        return Actor(self.ray, self.ray.remote(Host).options(**options).remote(), launch, label)
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as undo:
@@ -52,6 +55,15 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
     def __exit__(self, *_: object) -> None:
         self._to_undo.close()
 
+    def _least_busy_node(self) -> Any:
+        """Left to itself, Ray may put all actors that claim nothing on one node."""
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in self.ray.nodes() if node["Alive"]}
+        node = max(cpus, key=lambda node: cpus[node] / (1 + self._hired[node]))
+        self._hired[node] += 1
+        return NodeAffinitySchedulingStrategy(node, soft=True)
+
     def _connect(self) -> None:
         options: dict[str, Any] = {}
         if self._address == "local":
@@ -59,7 +71,9 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
         elif self._address != "auto":
             require_server(self._address, "a Ray cluster", _REMEDY, seconds=_PATIENCE_SECONDS)
         try:
-            self.ray.init(self._address, logging_level=logging.ERROR, **options)
+            with warnings.catch_warnings():  # JAX fears every fork, but these at once become other programs.
+                warnings.filterwarnings("ignore", r"os\.fork")
+                self.ray.init(self._address, logging_level=logging.ERROR, **options)
         except (ConnectionError, RuntimeError) as error:
             raise SurefootError(f"Cannot join Ray at {self._address}: {error} {_REMEDY}") from None
 
@@ -95,7 +109,7 @@ class Actor:
                 reason = str(error).strip().splitlines()[-1].strip()
                 raise WorkerLostError(f"{self._label} was lost. Ray says: {reason}") from None
             else:
-                return raise_described(found.description) if isinstance(found, _Failure) else found
+                return raise_described(found.description) if isinstance(found, Failure) else found
 
     def dismiss(self) -> None:
         self._promise = self._handle.close.remote()
@@ -103,29 +117,3 @@ class Actor:
     def end(self, deadline: float) -> None:
         self._ray.wait([self._promise], timeout=max(0.0, deadline - time.monotonic()))
         self._ray.kill(self._handle)
-
-
-class _Failure(NamedTuple):
-    description: bytes
-
-
-class _Host:
-    """What runs in an actor. An exception goes back as a value, so that the caller can raise it as itself."""
-
-    def __init__(self) -> None:
-        self._share = Share()
-
-    def answer(self, kind: int, body: bytes) -> bytes | _Failure:
-        try:
-            return self._share.answer(kind, body)
-        except Exception as error:
-            return _Failure(describe(error))
-
-    def call(self, method: str, *arguments: Any) -> Any:
-        try:
-            return getattr(self._share.role, method)(*arguments)
-        except Exception as error:
-            return _Failure(describe(error))
-
-    def close(self) -> None:
-        self._share.close()

@@ -74,6 +74,13 @@ class Categorical(eqx.Module):
         log_p = jax.nn.log_softmax(self.logits)
         return -jnp.sum(jnp.exp(log_p) * log_p, axis=(-2, -1))
 
+    def log_barrier(self) -> Float[Array, "*batch"]:
+        """Each entry's mean log-probability over its allowed choices. Unlike the entropy, it falls without limit as one
+        of them dies out (Agarwal et al., 2021)."""
+        allowed = self.logits > _FORBIDDEN
+        total = jnp.where(allowed, jax.nn.log_softmax(self.logits), 0.0).sum(axis=-1)
+        return jnp.sum(total / jnp.maximum(allowed.sum(axis=-1), 1), axis=-1)
+
     def kl(self, other: "Categorical") -> Float[Array, "*batch"]:
         """KL(self ‖ other)."""
         log_p, log_q = jax.nn.log_softmax(self.logits), jax.nn.log_softmax(other.logits)
@@ -110,6 +117,10 @@ class Joint(eqx.Module):
 
     def entropy(self) -> Float[Array, "*batch"]:
         return _add([part.entropy() for part in self.parts])
+
+    def log_barrier(self) -> Float[Array, "*batch"]:
+        """Of the parts that are choices."""
+        return _add([part.log_barrier() for part in self.parts if isinstance(part, Categorical)] or [jnp.zeros(())])
 
     def kl(self, other: "Joint") -> Float[Array, "*batch"]:
         """KL(self ‖ other)."""

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Scalar
+from jaxtyping import Array, Bool, Scalar, ScalarLike
 
 from surefoot.maths.base_learners import BaseLearner, Geometry, Pace
 from surefoot.maths.conjugate_gradient import Vector
@@ -51,7 +51,9 @@ class PredictorCorrector:
         params, pace = self.learner.move(course.pace, params, predicted, weight, geometry, adapt)
         return params, Course(pace, predicted, course.rounds)
 
-    def within(self, max_kl: float, course: Course, params: Vector, predicted: Vector, geometry: Geometry) -> Vector:
+    def within(
+        self, max_kl: ScalarLike, course: Course, params: Vector, predicted: Vector, geometry: Geometry
+    ) -> Vector:
         """`predicted`, shortened if its step would pass `max_kl`, taking the KL to grow with the step's square.
 
         Far out, a choice's KL grows only linearly, so a step that was far too long is measured again.

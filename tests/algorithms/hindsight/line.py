@@ -41,6 +41,7 @@ PLAIN = {
     "cg_damping": 0.01,
     "fisher_fraction": 1.0,
     "entropy_weight": 0.0,
+    "barrier_weight": 0.125,
     "hidden_sizes": (2,),
     "activation": "tanh",
     "normalise_observations": True,
@@ -167,6 +168,8 @@ def slow_gain_and_kl(algorithm, pairs, old, new):
         before, after = (policy(actor, step.cell, step.goal, step.action) for actor in (old, new))
         discount, fall = GAMMA**step.t, before[0] - after[0]
         gain += discount * (np.expm1(-fall) * step.signal + algorithm.entropy_weight * step.w * (after[1] - before[1]))
+        if before[2] is not None:
+            gain += discount * algorithm.barrier_weight * step.w * (after[2].mean() - before[2].mean())
         if algorithm.divergence == "exact":
             kl += discount * step.w * np.exp(before[2]) @ (before[2] - after[2])
         else:

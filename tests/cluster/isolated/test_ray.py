@@ -52,7 +52,8 @@ def test_local_ray_listens_on_loopback_alone_and_its_workers_change_nothing(monk
 
 class TestTwoNodes:
     @pytest.fixture(scope="class")
-    def address(self):
+    @classmethod
+    def address(cls):
         from ray import cluster_utils
 
         cluster = cluster_utils.Cluster(

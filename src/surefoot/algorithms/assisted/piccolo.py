@@ -32,6 +32,9 @@ from surefoot.networks.model import Model
 from surefoot.settings import About
 
 _RATES = {"adam": 0.005, "adagrad": 0.02, "natural": 0.1, "guarded-natural": 0.1, "trust-region": 0.01}
+_DISTRUST = 0.05
+"""The share of `max_prediction_kl` after a prediction that was worse than none. A correction undoes a wrong step only
+as far as the step size and the Fisher matrix have stayed the same, so long wrong steps would add up."""
 
 
 class PicCoLOState(eqx.Module):
@@ -165,7 +168,8 @@ class PicCoLO(AbstractAssisted):
                     course, anchor, predicted, ahead, refined, stream, steps=self.fixed_point_steps, frozen=frozen
                 )
             if self.max_prediction_kl is not None and self.rule == "piccolo":
-                predicted = method.within(self.max_prediction_kl, course, anchor, predicted, ahead)
+                limit = self.max_prediction_kl * jnp.where(values["relative_error"] > 1, _DISTRUST, 1)
+                predicted = method.within(limit, course, anchor, predicted, ahead)
             moved = method.predict(course, anchor, predicted, ahead)
             params, course = trees.select(lesson.number >= -self.predict_first, moved, (anchor, course))
             state, values = (

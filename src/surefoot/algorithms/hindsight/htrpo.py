@@ -35,8 +35,7 @@ from surefoot.networks.network import Architecture, Inputs
 from surefoot.networks.policy import Policy
 from surefoot.settings import About
 
-_ASSUMED_EPISODE_STEPS, _EPISODES = 100, 4
-_ENTROPY_OF_CHOICES = 0.25
+_ASSUMED_EPISODE_STEPS, _EPISODES = 100, 16
 
 
 @final
@@ -48,7 +47,7 @@ class HTRPO(Algorithm):
 
     gamma: words.Gamma = 0.98
     batch_steps: Annotated[
-        int | None, About("Steps an update, if no episode ends early. None is 4 episodes.", at_least=1, at_most=2**24)
+        int | None, About("Steps an update, if no episode ends early. None is 16 episodes.", at_least=1, at_most=2**24)
     ] = None
     episode_steps: Annotated[
         int | None, About("Longer episodes are cut into pieces. None is the time limit, or else 100.", at_least=1)
@@ -60,7 +59,7 @@ class HTRPO(Algorithm):
     goals: Annotated[int | None, About("Hindsight goals an update; none means all.", at_least=0, at_most=2**24)] = 256
     goal_filter: Annotated[bool, About("Choose goals that are near the real ones and spread out.")] = False
     goal_resolution: Annotated[float, About("Achieved goals closer than this count as one.", at_least=0)] = 0.01
-    keep_original: Annotated[bool, About("Learn from the real goals too.")] = False
+    keep_original: Annotated[bool, About("Learn from the real goals too.")] = True
     weighting: Annotated[Weighting, About("How importance weights are formed.")] = "per-decision"
     sample_steps: Annotated[
         int | None, About("Relabelled steps that are drawn to learn from; none means all.", at_least=1)
@@ -77,9 +76,9 @@ class HTRPO(Algorithm):
     cg_steps: words.CgSteps = 10
     cg_damping: words.CgDamping = 0.1
     fisher_fraction: words.FisherFraction = 0.5
-    entropy_weight: Annotated[
-        float | None, About("The entropy's weight. None is 0.25 if every action is a choice, or else 0.", at_least=0)
-    ] = None
+    entropy_weight: words.EntropyWeight = 0.0
+    # A choice that the policy stops making is in no hindsight goal, so nothing else would ever bring it back.
+    barrier_weight: Annotated[float, About("The weight of a log barrier that keeps choices alive.", at_least=0)] = 0.05
     schedule: words.ScheduleDecay = "constant"
 
     hidden_sizes: words.HiddenSizes = (256,)
@@ -222,20 +221,16 @@ class HTRPO(Algorithm):
         self, learner: Learner, samples: Samples, advantage: Array, per_pair: Scalar, decay: Any, key: PRNGKeyArray
     ) -> tuple[Actor, PyTree, Values]:
         fisher_key, rule_key = jax.random.split(key)
-        surrogate = Surrogate(learner.model.actor, samples, self.divergence)
-        entropy_weight = self.entropy_weight
-        if entropy_weight is None:
-            # A choice that the policy stops making is in no hindsight goal, so nothing would ever bring it back.
-            entropy_weight = _ENTROPY_OF_CHOICES if learner.model.actor.log_std is None else 0.0
+        surrogate = Surrogate(learner.model.actor, samples, self.divergence, self.barrier_weight)
         if self.method == "policy-gradient":
-            gradient = per_pair * surrogate.gradient(advantage, entropy_weight)
+            gradient = per_pair * surrogate.gradient(advantage, self.entropy_weight)
             direction, moments = adam_direction(gradient, learner.actor_optimiser)
             actor = surrogate.unflatten(surrogate.params + decay * self.learning_rate * direction)
             entropy = surrogate.average(surrogate.old.entropy())
             return actor, moments, {"entropy": entropy, "gradient_norm": jnp.linalg.norm(gradient)}
         problem = surrogate.problem(
             advantage,
-            entropy_weight=entropy_weight,
+            entropy_weight=self.entropy_weight,
             max_kl=self.max_kl,
             decay=decay,
             cg_steps=self.cg_steps,

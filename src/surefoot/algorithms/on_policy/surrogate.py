@@ -33,9 +33,15 @@ class _LogProbs(NamedTuple):
 
 
 class Surrogate:
-    """L(θ) = mean(ρ·A) + β·mean(entropy), where ρ = π_θ(a|s)/π_old(a|s), and the geometry around θ_old."""
+    """L(θ) = mean(ρ·A) + β·mean(entropy), where ρ = π_θ(a|s)/π_old(a|s), and the geometry around θ_old.
 
-    def __init__(self, actor: Actor, samples: Samples, divergence: Divergence = "exact") -> None:
+    `barrier_weight` adds the choices' log barrier to it.
+    """
+
+    def __init__(
+        self, actor: Actor, samples: Samples, divergence: Divergence = "exact", barrier_weight: float = 0.0
+    ) -> None:
+        self._barrier_weight = barrier_weight
         self.params, self.unflatten = ravel_pytree(actor)
         self.samples, self.average, self._divergence = samples, samples.average, divergence
         self.old, self._pull = jax.vjp(self.distribution, self.params)
@@ -50,6 +56,8 @@ class Surrogate:
         gain = jnp.expm1(log_ratio) * advantage
         if entropy_weight:
             gain += entropy_weight * (new.entropy() - self.old.entropy())
+        if self._barrier_weight:
+            gain += self._barrier_weight * (new.log_barrier() - self.old.log_barrier())
         return self.average.share(gain)
 
     def gradient(self, advantage: Array, entropy_weight: float = 0.0) -> Vector:

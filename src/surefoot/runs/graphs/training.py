@@ -15,7 +15,7 @@ from surefoot.runs.policy_file import Location
 from surefoot.runs.trainer import Run
 from surefoot.settings import describe, settings_of
 
-_STEPS_A_FACT, _FEWEST_STEPS, _MOST_STEPS = 8000, 10**6, 6 * 10**7
+_STEPS_A_FACT, _FEWEST_STEPS, _MOST_STEPS = 8000, 10**6, 24 * 10**6
 _EVALUATIONS, _DEV_QUESTIONS = 10, 1000
 
 
@@ -41,7 +41,7 @@ def train(
         hops: Edges in a walk. None is 2, or 3 where entities have under 20 edges on average.
         inverse: Whether an edge can be walked backwards too.
         max_actions: Edges kept for an entity. None suits the graph.
-        steps: Edges walked, and facts studied by the scorer. None is 8,000 for each fact, from 1 to 60 million.
+        steps: Edges walked, and facts studied by the scorer. None is 8,000 for each fact, from 1 to 24 million.
         options: Those of `surefoot.train`, such as `out` and `seed`. An evaluation's episodes are dev facts.
     """
     given = locals()
