@@ -60,6 +60,7 @@ if TYPE_CHECKING:
     from surefoot.runs.adaptation import Adaptation, adapt
     from surefoot.runs.diagnosis import Diagnosis, diagnose
     from surefoot.runs.evaluation import evaluate
+    from surefoot.runs.export.onnx_file import export
     from surefoot.runs.ledger import Update
     from surefoot.runs.many import train_many
     from surefoot.runs.policy_file import load, save
@@ -110,6 +111,7 @@ _HOMES = {
     "runs.adaptation": ["Adaptation", "adapt"],
     "runs.diagnosis": ["Diagnosis", "diagnose"],
     "runs.evaluation": ["evaluate"],
+    "runs.export.onnx_file": ["export"],
     "runs.ledger": ["Update"],
     "runs.many": ["train_many"],
     "runs.policy_file": ["load", "save"],
@@ -123,8 +125,8 @@ __all__ = [
     "ExplicitFisher", "HessianNoise", "LocalProblem", "NaturalGradient", "NoBaseline", "NormalisedGradient", "Outcome",
     "PIDMultiplier", "PPOLagrangian", "PicCoLO", "Policy", "ProjectedMultiplier", "Run", "Score", "SoftplusMultiplier",
     "StateActionBaseline", "StateBaseline", "StepRule", "SurefootError", "TRPOLagrangian", "TrajectoryWise",
-    "TrustRegion", "Update", "VariBAD", "adapt", "diagnose", "evaluate", "graph", "load", "natural_gradient_step",
-    "resume", "save", "train", "train_many", "trust_region_step",
+    "TrustRegion", "Update", "VariBAD", "adapt", "diagnose", "evaluate", "export", "graph", "load",
+    "natural_gradient_step", "resume", "save", "train", "train_many", "trust_region_step",
 ]  # fmt: skip
 
 

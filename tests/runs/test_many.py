@@ -102,6 +102,20 @@ def test_a_signal_has_every_process_save(tmp_path, capsys):
     assert max(checkpoint(path.parent)[0]["totals"]["steps"] for path in tmp_path.glob("*/checkpoint*")) >= 64
 
 
+class Cursed(CartPole):
+    def step(self, state, action, key):
+        state, outcome = super().step(state, action, key)
+        return state, outcome._replace(reward=jnp.nan)
+
+
+def test_a_nan_in_the_last_evaluation_is_a_failure_of_that_seed(tmp_path):
+    with pytest.raises(sf.SurefootError, match=r"Every seed failed.*reward is NaN.*evaluation episode"):
+        sf.train_many(
+            Drift(), TASK, eval_env=Cursed, seeds=[0, 1], steps=32, out=tmp_path, **QUIET | {"eval_episodes": 1}
+        )
+    assert (tmp_path / "seed-1" / "failure.txt").exists()
+
+
 class Seizes(Walk):
     def step(self, action):
         if self.time == 5:

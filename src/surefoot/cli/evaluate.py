@@ -17,6 +17,7 @@ class Arguments(Subject):
     """The arguments of `eval` that are not options of an evaluation."""
 
     trace: Annotated[str | None, About("A CSV file to write, with a row for every step.")] = None
+    video: Annotated[str | None, About("An MP4 or GIF file to write, of the first episode.")] = None
 
 
 def run(words: Sequence[str]) -> report.Report:
@@ -26,10 +27,13 @@ def run(words: Sequence[str]) -> report.Report:
     typed, subject = open_subject("eval", words, flags, Arguments, "the evaluation", EvalOptions)
     options = {name: value for name, value in typed.items() if name in settings_of(EvalOptions)}
     options = {"max_steps": subject.max_steps, **options, "env_kwargs": subject.kwargs}
-    score = evaluate(subject.policy, subject.env, trace=typed.get("trace"), task=read_task(typed), **options)
+    options |= {name: typed.get(name) for name in ("trace", "video")}
+    score = evaluate(subject.policy, subject.env, task=read_task(typed), **options)
 
     lines = [str(subject), report.score_text(score)]
     if typed.get("trace"):
         lines.append(f"Every step is in {typed['trace']}.")
+    if typed.get("video"):
+        lines.append(f"The first episode is in {typed['video']}.")
     data = {"steps": score.lengths.sum(), "seconds": time.monotonic() - started, "eval": report.score_data(score)}
     return report.Report("\n".join(lines), subject.data | data)

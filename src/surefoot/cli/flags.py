@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import json
 import re
 import tomllib
 import types
@@ -26,11 +27,16 @@ class HelpWanted(Exception):
 
 
 class Flags:
-    """The flags of a command. Words that belong to no flag fill `positionals`, which are flags too, in order."""
+    """The flags of a command. Words that belong to no flag fill `positionals`, which are flags too, in order.
 
-    def __init__(self, command: str, usage: str, description: str, positionals: Sequence[str] = ()) -> None:
+    With `others`, any further words are a list under that name.
+    """
+
+    def __init__(
+        self, command: str, usage: str, description: str, positionals: Sequence[str] = (), others: str | None = None
+    ) -> None:
         self.settings: dict[str, Setting] = {}
-        self._command, self._positionals = f"surefoot {command}", positionals
+        self._command, self._positionals, self._others = f"surefoot {command}", positionals, others
         self._parser = argparse.ArgumentParser(
             self._command,
             usage=f"{self._command} {usage}",
@@ -66,7 +72,8 @@ class Flags:
         """The value of each flag in `words`, checked. Own code is loaded, since the user typed its name."""
         if wants_help(words):
             raise HelpWanted(self._parser.format_help().rstrip())
-        return {name: _value(self.settings[name], text) for name, text in self._read(words, strict=True).items()}
+        found = self._read(words, strict=True).items()
+        return {name: text if name == self._others else _value(self.settings[name], text) for name, text in found}
 
     def _read(self, words: Sequence[str], *, strict: bool) -> dict[str, Any]:
         rewritten, loose = [], deque[str]()
@@ -76,7 +83,9 @@ class Flags:
         for name in self._positionals:
             if loose and name not in found:
                 found[name] = loose.popleft()
-        if loose and strict:
+        if self._others:
+            found[self._others] = list(loose)
+        elif loose and strict:
             raise SurefootError(f"No flag takes the word {loose[0]!r}. See `{self._command} --help`.")
         return found
 
@@ -146,6 +155,15 @@ def typed_value(text: str) -> Any:
     # A date is more likely meant as text, no record can hold one, and `1#2` is not 1 with a comment.
     is_data = isinstance(value, str | list | dict) or (isinstance(value, int | float) and "#" not in text)
     return value if is_data else text
+
+
+def as_typed(value: Any) -> str:
+    """The inverse of `typed_value`."""
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{json.dumps(key)} = {json.dumps(item)}' for key, item in value.items())}}}"
+    if value is None or isinstance(value, float):
+        return str(value).lower()
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _kind(setting: Setting) -> Literal["switch", "list", "table", "one"]:

@@ -11,6 +11,7 @@ from surefoot import own_code
 from surefoot.algorithms import registry
 from surefoot.cli.flags import JSON, Flags
 from surefoot.cli.report import Report
+from surefoot.cli.settings_file import SHIPPED
 from surefoot.envs.resolve import LIBRARIES
 from surefoot.envs.tasks import TASKS
 
@@ -21,16 +22,20 @@ def run(words: Sequence[str]) -> Report:
     flags.parse(words)
     algorithms = {name: _summary(registry.shipped(name)) for name in registry.ALGORITHMS}
     tasks = {name: _summary(own_code.load(reference)) for name, reference in TASKS.items()}
+    configs = {name: path.read_text("utf-8").partition("\n")[0].removeprefix("# ") for name, path in SHIPPED.items()}
     ids, libraries = sorted(gymnasium.registry, key=str.lower), [f"{prefix}/" for prefix in LIBRARIES]
     sections = {
         "Algorithms (`surefoot train NAME --help` lists the settings)": _columns(algorithms),
         "Tasks that ship": _columns(tasks),
+        "Settings that ship (`surefoot train --config NAME`)": _columns(configs),
         "Gymnasium's environments (some need an extra)": _paragraph(", ".join(ids)),
         "Other libraries, each through its extra": _paragraph(", ".join(f"{prefix}NAME" for prefix in libraries)),
         "Your own": _paragraph("my.py:MyAlgorithm, my_env.py:MyEnv, my_module:make_env, my_package:MyEnv-v0"),
     }
     text = "\n\n".join(f"{title}:\n{body}" for title, body in sections.items())
-    return Report(text, {"algorithms": algorithms, "tasks": tasks, "gymnasium": ids, "libraries": libraries})
+    return Report(
+        text, {"algorithms": algorithms, "tasks": tasks, "configs": configs, "gymnasium": ids, "libraries": libraries}
+    )
 
 
 def _summary(thing: Any) -> str:

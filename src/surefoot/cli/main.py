@@ -10,9 +10,13 @@ from surefoot.cli import process
 from surefoot.errors import SurefootError, nearest
 
 COMMANDS = {
+    "check": ("surefoot.cli.check", "Try an environment out, and say which algorithms fit."),
     "train": ("surefoot.cli.train", "Train a policy."),
     "resume": ("surefoot.cli.resume", "Carry on with a run, or extend it."),
     "eval": ("surefoot.cli.evaluate", "Score a policy on fresh episodes."),
+    "tune": ("surefoot.cli.tune", "Search for better settings."),
+    "report": ("surefoot.cli.compare", "Compare runs: a page, figures and a table."),
+    "export": ("surefoot.cli.export", "Write a policy as ONNX."),
     "adapt": ("surefoot.cli.adapt", "Adapt a policy to new tasks, by gradient steps."),
     "diagnose": ("surefoot.cli.diagnose", "Measure the noise of a policy's gradient."),
     "graph": ("surefoot.cli.graph", "Answer questions from a knowledge graph: train, eval, ask, adapt."),

@@ -17,9 +17,7 @@ from surefoot.runs.reopen import algorithm_class
 from surefoot.settings import About, Setting, Settings, fold, settings_of
 
 _IN_MEMORY = "a policy in memory"
-_CONFIG = {
-    "config": Setting("config", str, None, About("A TOML file of settings, or a run folder. Flags override it."))
-}
+_CONFIG = {"config": Setting("config", str, None, About("A TOML file, a run folder, or a name from `surefoot list`."))}
 _EXAMPLE = "`surefoot train trpo CartPole-v1 --steps 1e5`"
 
 
@@ -44,6 +42,10 @@ class Plan:
     algorithm: Algorithm
     arguments: dict[str, Any]
     file: SettingsFile
+    chosen: frozenset[str]
+    """The settings of the algorithm that were given."""
+    flags: dict[str, Any]
+    """Those of the form's `only_flags` that were typed."""
 
 
 class Form(NamedTuple):
@@ -82,10 +84,9 @@ def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
         _add_part(flags, name, flags.peek(words).get(name), file)
     beside, typed = _CONFIG | JSON | dict(form.only_flags), flags.parse(words)
     known = general | {name: setting for name, setting in flags.settings.items() if name not in beside}
-    given = (
-        _merged(typed, file, known) | dict(form.fixed) | {name: typed[name] for name in typed.keys() & form.only_flags}
-    )
-    if "seeds" in typed and "seed" not in typed:
+    only_typed = {name: typed.pop(name) for name in typed.keys() & form.only_flags}
+    given = _merged(typed, file, known) | dict(form.fixed)
+    if "seeds" in only_typed and "seed" not in typed:
         given.pop("seed", None)  # A run's config.toml has one.
     _check_envs(given, file)
     if given.get("start_from") == _IN_MEMORY:
@@ -99,7 +100,8 @@ def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
         if name not in settings and setting.default is dataclasses.MISSING:
             raise SettingError(f"{cls.__name__} needs {flag(name)}. {setting.about.help}".strip(), name)
     with file.blamed_for():
-        return Plan(cls(**settings), {name: value for name, value in given.items() if name != "algorithm"}, file)
+        arguments = {name: value for name, value in given.items() if name != "algorithm"}
+        return Plan(cls(**settings), arguments, file, frozenset(settings), only_typed)
 
 
 def _algorithm_class(flags: Flags, words: Sequence[str], file: SettingsFile) -> type[Algorithm]:

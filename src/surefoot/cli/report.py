@@ -56,7 +56,7 @@ def of_many(many: Many, out: object) -> Report:
         limits = f" Cost limits: {run.verdict.status}." if run.verdict else ""
         lines.append(f"  Seed {run.seed}{' failed' * bool(run.failure)}: {ending}{limits}")
     if out is not None:
-        lines.append(f"Saved in {out}, a folder for each seed.")
+        lines.append(f"Saved in {out}, a folder for each seed. Next:\n  {again.completed(['report', str(out)], {})}")
     scores = [run.score for run in runs if run.score]
     columns = zip(*((score.returns, score.lengths, score.costs, score.successes) for score in scores), strict=True)
     arrays: list[Any] = [np.concatenate(column) for column in columns]
@@ -87,14 +87,7 @@ def score_text(score: Score) -> str:
 def score_data(score: Score) -> dict[str, Any]:
     by_agent = {str(agent): returns.mean() for agent, returns in score.agent_returns.items()}
     by_episode = {} if score.episode_returns is None else {"episode_returns": score.episode_returns.mean(axis=0)}
-    return {
-        "mean_return": score.mean_return,
-        "mean_costs": score.mean_costs,
-        "success_rate": score.success_rate,
-        "episodes": score.episodes,
-        "mean_length": score.lengths.mean(),
-        "returns": score.returns,
-    } | ({"agent_returns": by_agent} if by_agent else by_episode)
+    return score.to_json() | {"returns": score.returns} | ({"agent_returns": by_agent} if by_agent else by_episode)
 
 
 def _next_commands(out: Path, steps: int, model: object) -> list[str]:

@@ -11,13 +11,17 @@ from surefoot.errors import SettingError, SurefootError, nearest
 from surefoot.runs.folder import CONFIG
 from surefoot.settings import Setting, fold
 
+SHIPPED = {path.stem: path for path in sorted((Path(__file__).parents[1] / "configs").glob("*.toml"))}
+
 
 class SettingsFile:
     """`values` has folded keys, but a table such as `env_kwargs` keeps the spelling of its own. A run folder stands
-    for its config.toml, and None for an empty file."""
+    for its config.toml, a name that is no file for the settings that ship under it, and None for an empty file."""
 
     def __init__(self, path: str | Path | None) -> None:
         self.path = None if path is None else Path(path).expanduser()
+        if self.path and not self.path.exists():
+            self.path = _shipped(self.path)
         if self.path and self.path.is_dir():
             self.path /= CONFIG
         self._document = toml_text.Document() if self.path is None else toml_text.read(self.path)
@@ -97,6 +101,18 @@ class SettingsFile:
             f"{self.path}, line {self._line(keys)}: {keys[-1]!r} is under [{keys[0]}], where it means nothing. Move it "
             "above the first [table]."
         )
+
+
+def _shipped(missing: Path) -> Path:
+    """The settings that ship under a bare name. Any other path is left to be reported as missing."""
+    if missing.suffix or missing.parent != Path():
+        return missing
+    for name, path in SHIPPED.items():
+        if fold(name) == fold(missing.name):
+            return path
+    raise SurefootError(
+        f"There is no file {missing}, and no settings ship by that name. {nearest(missing.name, SHIPPED)}"
+    )
 
 
 def _with_nones(value: Any) -> Any:

@@ -20,14 +20,14 @@ _RUNS = Path("runs")
 
 def run(words: Sequence[str]) -> report.Report:
     planned = plan(words)
-    arguments = dict(planned.arguments)
+    arguments = planned.arguments | planned.flags
     with contextlib.ExitStack() as stack:
         settle_out(arguments, registry.name_of(planned.algorithm), arguments["env"], stack)
         stack.enter_context(scale.runtime(arguments, arguments.get("devices")))
         with planned.file.blamed_for():
             if seeds := arguments.pop("seeds", None):
                 many = train_seeds(planned.algorithm, seeds=scale.seeds_in(seeds), **arguments)
-                return report.of_many(many, arguments["out"])
+                return report.of_many(many.reported(), arguments["out"])
             return report.of_run(train(planned.algorithm, **arguments))
 
 
@@ -39,12 +39,14 @@ def settle_out(arguments: dict[str, Any], algorithm: str, env: str, stack: conte
         arguments["out"] = stack.enter_context(fresh_folder(algorithm, env))
 
 
+def folder_stem(algorithm: str, env: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", "-".join(re.split(r"[:/]", name)[-1][:60] for name in (algorithm, env)))
+
+
 @contextlib.contextmanager
 def fresh_folder(algorithm: str, env: str) -> Iterator[Path]:
     """A new folder such as runs/trpo-CartPole-v1-3, which is removed again if nothing is saved in it."""
-    names = [re.split(r"[:/]", name)[-1][:60] for name in (algorithm, env)]
-    stem = re.sub(r"[^\w.-]+", "_", "-".join(names))
-    had_runs = _RUNS.exists()
+    stem, had_runs = folder_stem(algorithm, env), _RUNS.exists()
     with writing(_RUNS):
         _RUNS.mkdir(exist_ok=True)
         numbers = [path.name.removeprefix(f"{stem}-") for path in _RUNS.glob(f"{stem}-*")]

@@ -90,7 +90,8 @@ class DataParallel:
                 return rows
             return jax.lax.with_sharding_constraint(rows, NamedSharding(self._mesh.local_mesh, _BY_COPY))
 
-        key = jax.random.fold_in(state.key, index) if index else state.key
+        # Folding in 0, 1 or 2 would give one of the three keys that the step splits off.
+        key = jax.random.fold_in(state.key, 2 + index) if index else state.key
         stream, rollout = self._algorithm.collect(self._envs, dataclasses.replace(by_copy(state, own), key=key))
         return eqx.filter(stream, lambda array: array.ndim > 0), rollout
 

@@ -83,6 +83,7 @@ def joined(coordinator: str, processes: int, index: int, devices: int | None) ->
         require_server(coordinator, "the coordinator", remedy, seconds=_PATIENCE_SECONDS)
     if devices and "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
         jax.config.update("jax_num_cpu_devices", max(1, devices // processes))
+    jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM for itself.
     jax.distributed.initialize(
         coordinator, processes, index, coordinator_bind_address=coordinator, cluster_detection_method="deactivate"
     )

@@ -3,10 +3,13 @@
 import contextlib
 import logging
 import os
+import signal
+import threading
 import time
 import warnings
 from collections import Counter
 from typing import Any, Self
+from unittest import mock
 
 from surefoot.cluster.host import Failure, Host
 from surefoot.cluster.reaching import require_server
@@ -17,7 +20,7 @@ from surefoot.machine import usable_cores
 
 _PATIENCE_SECONDS, _POLL_SECONDS = 5.0, 0.2
 _REMEDY = "Start one with `ray start --head`, and join this machine to it; or use ray='local' (--ray local)."
-# Otherwise Ray swaps 127.0.0.1 for the machine's outward address. It reads this as it is imported.
+# Otherwise Ray swaps 127.0.0.1 for the machine's outward address. Its processes read this as they start.
 _STAY_LOCAL = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
@@ -42,11 +45,11 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as undo:
-            for name in _STAY_LOCAL.keys() - os.environ.keys() if self._address == "local" else ():
-                os.environ[name] = _STAY_LOCAL[name]
-                undo.callback(os.environ.pop, name)
             self.ray = import_extra("ray", extra="ray", needed_by="Ray")
             if not self.ray.is_initialized():
+                if self._address == "local":
+                    undo.enter_context(mock.patch.dict(os.environ, _STAY_LOCAL))
+                    undo.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", new=False))
                 undo.callback(self.ray.shutdown)
                 self._connect()
             self._to_undo = undo.pop_all()
@@ -68,14 +71,26 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
         options: dict[str, Any] = {}
         if self._address == "local":
             options = {"num_cpus": usable_cores(), "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-        elif self._address != "auto":
-            require_server(self._address, "a Ray cluster", _REMEDY, seconds=_PATIENCE_SECONDS)
+        elif (address := _auto_address() if self._address == "auto" else self._address) is not None:
+            require_server(address, "a Ray cluster", _REMEDY, seconds=_PATIENCE_SECONDS)
+        on_sigterm = signal.getsignal(signal.SIGTERM)
         try:
             with warnings.catch_warnings():  # JAX fears every fork, but these at once become other programs.
                 warnings.filterwarnings("ignore", r"os\.fork")
                 self.ray.init(self._address, logging_level=logging.ERROR, **options)
         except (ConnectionError, RuntimeError) as error:
             raise SurefootError(f"Cannot join Ray at {self._address}: {error} {_REMEDY}") from None
+        finally:  # Ray's own handler would exit without saving.
+            if on_sigterm is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_sigterm)
+
+
+def _auto_address() -> str | None:
+    """What `auto` stands for, which may be a note left by a cluster that has gone."""
+    from ray._private.utils import read_ray_address
+
+    address = os.environ.get("RAY_ADDRESS") or read_ray_address()
+    return None if address in ("auto", "local") else address
 
 
 class Actor:

@@ -30,7 +30,9 @@ class Collector:
         batch, self._started = self._envs.batch(), self._envs.compiled
 
         def restart(stream: Stream, key: PRNGKeyArray) -> Stream:
-            return Stream(batch.restart(stream.env, jnp.ones(size, bool), jax.random.fold_in(key, 1)), stream.memory)
+            return Stream(
+                batch.restart(stream.env, jnp.ones(size, bool), jax.random.fold_in(key, 2 * block)), stream.memory
+            )
 
         def act(model: QModel, stream: Stream, horizon: Scalar, key: PRNGKeyArray) -> Collected:
             behaviour = dataclasses.replace(algorithm.exploration(horizon), share=size / copies)

@@ -15,6 +15,10 @@ from surefoot.errors import SurefootError
 _ACTION, _REWARD, _COST, _MASK, _FIRST_LEAF = range(1, 6)
 
 
+class FaultError(SurefootError):
+    """A bad number. It ends one seed, where any other error ends them all."""
+
+
 class Faults(eqx.Module):
     """The code of each copy's first fault (0 for none), and the copy's step at which it came."""
 
@@ -83,15 +87,15 @@ def fault_codes(
     return codes
 
 
-def fault_error(spec: EnvSpec, code: int, where: str) -> SurefootError:
+def fault_error(spec: EnvSpec, code: int, where: str) -> FaultError:
     """The error for a fault code. `where` names the copy or episode, and the step."""
     if code == _ACTION:
-        return SurefootError(
+        return FaultError(
             f"The policy gave an action that is NaN or infinite to {where}. If it diverged in training, lower "
             "learning_rate or max_kl."
         )
     if code == _MASK:
-        return SurefootError(
+        return FaultError(
             f"The action mask allows nothing in {where}, although the episode has not ended. Allow at least one "
             "action, or end the episode there."
         )
@@ -100,8 +104,8 @@ def fault_error(spec: EnvSpec, code: int, where: str) -> SurefootError:
         leaf = spec.observations.leaves[code - _FIRST_LEAF]
         what = leaf.name("observation")
         if not leaf.is_float:
-            return SurefootError(f"The {what} is outside its space, {leaf}, in {where}. Correct one or the other.")
-    return SurefootError(
+            return FaultError(f"The {what} is outside its space, {leaf}, in {where}. Correct one or the other.")
+    return FaultError(
         f"The environment's {what} is NaN or infinite in {where}. Make the environment return finite numbers, for "
         "instance by ending an episode whose simulation has diverged."
     )

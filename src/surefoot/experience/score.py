@@ -1,6 +1,7 @@
 """The result of an evaluation."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +41,15 @@ class Score:
     def success_rate(self) -> float | None:
         """The share of episodes that ended in success, or None if none of them said."""
         return None if np.isnan(self.successes).all() else float(np.nan_to_num(self.successes).mean())
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "mean_return": self.mean_return,
+            "mean_costs": self.mean_costs.tolist(),
+            "success_rate": self.success_rate,
+            "episodes": self.episodes,
+            "mean_length": float(self.lengths.mean()),
+        }
 
     def __repr__(self) -> str:
         return f"<Score: return {self.mean_return:.6g} ± {self.returns.std():.3g} over {self.episodes} {self.unit}s>"

@@ -142,7 +142,7 @@ class BeliefModel(AbstractModel):
         return tuple(name for name in ("task", "belief") if name in self.design.inputs)
 
     def act(self, view: View, memory: Any, news: News | None, keys: PRNGKeyArray | None) -> tuple[Leaves, Mind]:
-        copies = len(view.observation[0])
+        copies = view.observation[0].shape[0]
         mind = self.blank_mind(copies) if news is None else self.informed(memory, news)
         noise = jnp.zeros((copies, self.design.latent_size))
         if keys is not None:

@@ -107,17 +107,21 @@ class GraphModel(AbstractModel):
         return jax.nn.log_softmax(jnp.where(choices.allowed, self.actor.logits(z, choices.label, rows), _FORBIDDEN))
 
     def act(self, view: View, memory: Any, news: News | None, keys: PRNGKeyArray | None) -> tuple[Leaves, Any]:
-        def log_probs(leaves: Leaves, mask: Array | None) -> Array:
-            seen, trail, zs = self.spec.observations.join(list(leaves)), None, []
-            model, entities = self.for_relation(seen["relation"]), seen["entities"][:, None]
-            for label, here in zip(seen["labels"][:, None], entities, strict=True):
-                trail, z = model.advance(trail, label, here, seen["relation"])
-                zs.append(z)
-            edges = self.graph.edges(entities[seen["step"]])
-            edges = edges if mask is None else edges._replace(allowed=edges.allowed & mask)
-            return model.log_probs(jnp.stack(zs)[seen["step"]], edges)[0]
+        seen = self.spec.observations.join(list(view.observation))
+        labels, entities = seen["labels"], seen["entities"]
 
-        each = jax.vmap(log_probs)(view.observation, view.mask)
+        def log_probs(model: GraphModel) -> Array:
+            trail, z, here = None, jnp.zeros(()), entities[:, 0]
+            for hop in range(labels.shape[1]):
+                trail, own = model.advance(trail, labels[:, hop], entities[:, hop], seen["relation"])
+                now = seen["step"] == hop
+                z, here = jnp.where(now[:, None], own, z), jnp.where(now, entities[:, hop], here)
+            edges = self.graph.edges(here)
+            return model.log_probs(z, edges if view.mask is None else edges._replace(allowed=edges.allowed & view.mask))
+
+        each = log_probs(self)
+        for relation in self.design.adapted:
+            each = jnp.where((seen["relation"] == relation)[:, None], log_probs(self.for_relation(relation)), each)
         return (each.argmax(axis=1) if keys is None else jax.vmap(jax.random.categorical)(keys, each),), None
 
 

@@ -70,7 +70,7 @@ class AbstractModel(eqx.Module):
 
         There is no memory and no news at a trial's first step.
         """
-        blank = self.actor.blank_memory(len(view.observation[0]))
+        blank = self.actor.blank_memory(view.observation[0].shape[0])
         if memory is not None and news is not None:
             memory = trees.select(news.ended, blank, memory)
         observation = self.normaliser(view.observation)

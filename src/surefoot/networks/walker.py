@@ -38,7 +38,7 @@ class WalkerNetwork(eqx.Module):
         trail: Trail | None,
         label: Int[Array, " walk"],
         row: Int[Array, " walk"],
-        asked: Int[Array, ""],
+        asked: Int[Array, "#walk"],
         rate: float = 0.0,
         key: PRNGKeyArray | None = None,
     ) -> tuple[Trail, Float[Array, "walk edge"]]:
@@ -47,7 +47,7 @@ class WalkerNetwork(eqx.Module):
         embedded = [self.labels[label], self.labels[jnp.broadcast_to(asked, label.shape)]]
         embedded += [] if self.entities is None else [self.entities[row]]
         came_by, question, *here = dropout(jnp.stack(embedded), rate, keys[0])
-        output, cell = trail or (jnp.zeros((len(label), len(self.gates.bias) // 4)),) * 2
+        output, cell = trail or (jnp.zeros((label.shape[0], len(self.gates.bias) // 4)),) * 2
         write, keep, show, new = jnp.split(self.gates(jnp.concatenate([came_by, *here, output], axis=1)), 4, axis=1)
         cell = jax.nn.sigmoid(keep + 1.0) * cell + jax.nn.sigmoid(write) * jnp.tanh(new)
         output = jax.nn.sigmoid(show) * jnp.tanh(cell)

@@ -29,6 +29,7 @@ from surefoot.runs.choosers import Choose, FunctionChooser, PolicyChooser
 from surefoot.runs.options import EvalOptions
 from surefoot.runs.policy_file import Location, check_hints, check_spaces, load
 from surefoot.runs.trace import Trace
+from surefoot.runs.video import Film
 from surefoot.settings import changed, settings_of
 
 Controller = Policy | Callable[..., Any]
@@ -45,6 +46,7 @@ def evaluate(
     seed: int = 0,
     deterministic: bool | None = None,
     trace: Location | None = None,
+    video: Location | None = None,
     max_steps: int | None = None,
     workers: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
@@ -63,6 +65,7 @@ def evaluate(
         seed: Where the episodes' seeds come from.
         deterministic: Act greedily, or sample. None is the policy's own mode.
         trace: A CSV file to write, with a row for every step.
+        video: An MP4 or GIF file to write, of the first episode. The environment must be able to draw.
         max_steps: Where to cut an episode. None is 10,000, unless the environment states a limit.
         workers: Processes for a Python environment. 0 keeps it in this one, and None chooses by timing it.
         env_kwargs: Arguments for the environment.
@@ -79,6 +82,10 @@ def evaluate(
     if isinstance(controller, Policy):
         check_spaces(controller.model.spec, source.spec, "The policy")
     with contextlib.ExitStack() as stack:
+        if video is not None:
+            film = Film(Path(video).expanduser(), env, source, options.env_kwargs)
+            with film, Evaluator(with_task(film.source, task), changed(options, workers=None)) as evaluator:
+                evaluator(controller, 1, trace=film)
         log = None if trace is None else stack.enter_context(Trace(Path(trace).expanduser(), source.spec))
         return stack.enter_context(Evaluator(with_task(source, task), options))(controller, trace=log)
 
@@ -99,7 +106,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         self._adaptations = Adaptations(source, options.workers, pulse)
 
     def __call__(
-        self, policy: Controller, episodes: int | None = None, *, stream: str = "", trace: Trace | None = None
+        self, policy: Controller, episodes: int | None = None, *, stream: str = "", trace: Trace | Film | None = None
     ) -> Score:
         episodes, side_by_side = episodes or self._options.episodes, isinstance(policy, Policy)
         simulator = self._simulator(episodes, side_by_side=side_by_side)
@@ -164,7 +171,9 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         greedy = policy.deterministic if self._options.deterministic is None else self._options.deterministic
         return PolicyChooser(policy, self.source.spec.masked, None if greedy else seeds)
 
-    def _play(self, wave: "_Wave", simulator: Simulator, choose: Choose, score: Score, trace: Trace | None) -> None:
+    def _play(
+        self, wave: "_Wave", simulator: Simulator, choose: Choose, score: Score, trace: Trace | Film | None
+    ) -> None:
         """Play until every episode of the wave has ended or reached the cap, adding to `score`."""
         records, masked = simulator.records, self.source.spec.masked
         for step in itertools.count(1):

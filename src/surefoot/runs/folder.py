@@ -12,6 +12,7 @@ import filelock
 import numpy as np
 
 from surefoot.errors import SurefootError
+from surefoot.experience.score import Score
 from surefoot.experience.store import trimmed
 from surefoot.experience.verdict import Verdict
 from surefoot.networks.policy import Policy
@@ -21,8 +22,8 @@ from surefoot.runs.recipe import to_toml
 
 CHECKPOINT, CONFIG, METRICS = "checkpoint.safetensors", "config.toml", "metrics.csv"
 EVENTS, SNAPSHOTS, VERDICT = "events.out.tfevents.0.surefoot", "snapshots", "verdict.json"
-FAILURE = "failure.txt"
-_FILES = (FAILURE, VERDICT, LAST, BEST, CONFIG, METRICS, EVENTS, CHECKPOINT)
+FAILURE, SCORE = "failure.txt", "score.json"
+_FILES = (FAILURE, SCORE, VERDICT, LAST, BEST, CONFIG, METRICS, EVENTS, CHECKPOINT)
 
 Saved = tuple[dict[str, Any], dict[str, np.ndarray]]
 """The header and arrays of a checkpoint."""
@@ -140,6 +141,10 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
     def write_verdict(self, verdict: Verdict | None) -> None:
         """Record the verdict on the last policy, or withdraw one that no longer describes it."""
         self._write_or_withdraw(VERDICT, json.dumps(verdict.to_json(), indent=2) if verdict else None)
+
+    def write_score(self, score: Score | None) -> None:
+        """Record the evaluation of the last policy, or withdraw one that no longer describes it."""
+        self._write_or_withdraw(SCORE, json.dumps(score.to_json(), indent=2) if score else None)
 
     def write_failure(self, reason: str | None) -> None:
         """Record why learning could not go on, or withdraw that."""

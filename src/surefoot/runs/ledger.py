@@ -1,14 +1,16 @@
 """What is kept of one seed's training: where it stands, its log, its evaluations and its files."""
 
+import contextlib
 import copy
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from surefoot.algorithms.algorithm import Evaluate
+from surefoot.envs.faults import FaultError
 from surefoot.errors import SurefootError
 from surefoot.experience.score import Score
 from surefoot.experience.verdict import Verdict
@@ -97,6 +99,7 @@ class Ledger:
             self.folder.write_checkpoint(self._header, self.totals, self._program.whole(self.position))
             self.folder.write_config(self._header)
             self.folder.write_verdict(None)
+            self.folder.write_score(None)
             self.folder.write_failure(None)
             self.folder.write_last(self._policy(self.position), self.totals.steps)
         self.log.begin(self.totals)
@@ -108,7 +111,8 @@ class Ledger:
             return [], 0.0
         rows, totals = rows_of(chunk.metrics, chunk.count, self._program.envs.spec, self.totals, self.seconds)
         paused = time.monotonic()
-        rows[-1] |= self._visit_milestones(chunk.state, totals.steps)
+        with self._failing_on_a_fault():
+            rows[-1] |= self._visit_milestones(chunk.state, totals.steps)
         pause = time.monotonic() - paused
         self.log.add(rows)
         self._standing = chunk.state, totals
@@ -116,9 +120,7 @@ class Ledger:
 
     def fail(self, chunk: Chunk) -> None:
         """End the seed where it stands, since its next update is the one in `chunk`."""
-        self.failure = self._program.failure(chunk, self.totals.updates + 1, self.totals.steps)
-        if self.folder:
-            self.folder.write_failure(str(self.failure))
+        self._note(self._program.failure(chunk, self.totals.updates + 1, self.totals.steps))
 
     def tell(self, callback: Callback, row: Row) -> None:
         whole = dict.fromkeys(self.log.columns, math.nan) | row
@@ -136,17 +138,29 @@ class Ledger:
     def conclude(self) -> tuple[Policy, Score | None, Verdict | None]:
         """The last policy, judged on fresh episodes if the user wants any."""
         policy, score, merit, verdict = self._policy(self.position), None, None, None
-        if self.failure:
-            return policy, score, verdict
-        if self._options.eval_episodes:
-            judgement = self._algorithm.judge(policy, self._evaluate, final=True)
-            policy, score, merit = judgement.policy, judgement.score, judgement.merit
-            verdict = judgement.verdict.given_training(self.log.arrays()) if judgement.verdict else None
-        if self.folder:
+        if self._options.eval_episodes and not self.failure:
+            with self._failing_on_a_fault():
+                judgement = self._algorithm.judge(policy, self._evaluate, final=True)
+                policy, score, merit = judgement.policy, judgement.score, judgement.merit
+                verdict = judgement.verdict.given_training(self.log.arrays()) if judgement.verdict else None
+        if self.folder and not self.failure:
             self.folder.write_last(policy, self.totals.steps)
             self.folder.write_verdict(verdict)
+            self.folder.write_score(score)
             self._offer_best(policy, self.totals.steps, merit)
         return policy, score, verdict
+
+    @contextlib.contextmanager
+    def _failing_on_a_fault(self) -> Iterator[None]:
+        try:
+            yield
+        except FaultError as fault:
+            self._note(fault)
+
+    def _note(self, failure: SurefootError) -> None:
+        self.failure = failure
+        if self.folder:
+            self.folder.write_failure(str(failure))
 
     def _policy(self, position: Position) -> Policy:
         return self._algorithm.policy(self._program.light(position))

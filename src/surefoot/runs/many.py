@@ -36,6 +36,15 @@ class Many(NamedTuple):
     """How many of them trained at the same time."""
     seconds: float = 0.0
 
+    def reported(self) -> "Many":
+        """These, once the user has heard of any that failed."""
+        failed = [run for run in self.runs if run.failure]
+        if len(failed) == len(self.runs):
+            raise SurefootError(f"Every seed failed. Seed {failed[0].seed}: {failed[0].failure}")
+        for run in failed:
+            warnings.warn(f"Seed {run.seed} failed, and the others went on. {run.failure}", stacklevel=3)
+        return self
+
 
 def train_many(
     algorithm: Algorithm | type[Algorithm] | str,
@@ -57,7 +66,7 @@ def train_many(
         options: Those of `train`, for each seed. The callback is called here, for one update at a time. With `ray`,
             it is the seeds that go to the cluster.
     """
-    return train_seeds(algorithm, env, seeds=seeds, out=out, **options).runs
+    return train_seeds(algorithm, env, seeds=seeds, out=out, **options).reported().runs
 
 
 def train_seeds(algorithm: Any, env: Any, *, seeds: Iterable[int], **options: Any) -> Many:
@@ -72,11 +81,6 @@ def train_seeds(algorithm: Any, env: Any, *, seeds: Iterable[int], **options: An
             advice = "To carry on, repeat this with resume_if_exists (--resume-if-exists)."
             print(f"The seeds that had begun are saved in {parent}. {advice}", file=sys.stderr)
         raise
-    failed = [run for run in many.runs if run.failure]
-    if len(failed) == len(many.runs):
-        raise SurefootError(f"Every seed failed. Seed {failed[0].seed}: {failed[0].failure}")
-    for run in failed:
-        warnings.warn(f"Seed {run.seed} failed, and the others went on. {run.failure}", stacklevel=3)
     return many
 
 

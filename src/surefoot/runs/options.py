@@ -13,7 +13,7 @@ _MOST_STEPS = 10**12
 Episodes = Annotated[int, About("Episodes to play.", at_least=1, at_most=1_000_000)]
 Seed = Annotated[int, About("Where all randomness starts.", at_least=0, below=2**32)]
 Workers = Annotated[
-    int | None, About("Processes for a Python environment; 0 keeps it here. None times it.", at_least=0, at_most=256)
+    int | None, About("Processes for a Python environment; 0 keeps it here. None times it.", at_least=0, at_most=4096)
 ]
 EnvKwargs = Annotated[dict[str, Any], About("Arguments for the environment.")]
 EnvPython = Annotated[str | None, About("Another Python interpreter, for the environment's workers.")]

@@ -86,7 +86,7 @@ class Supervisor:
                         raise
                     warnings.warn(f"{loss} Another takes over, from its last checkpoint.", stacklevel=1)
                     # Until it has reported a step, what the folder holds may still be the run to overwrite.
-                    if job.out and job.recipe.options.seed in self._steps:
+                    if job.out and (not job.overwrite or job.recipe.options.seed in self._steps):
                         job = dataclasses.replace(job, resume=True, overwrite=False)
         except _HaltedError:
             pass
@@ -199,6 +199,8 @@ class _Trainee:
             self._news.put(run)
         except (Exception, KeyboardInterrupt) as error:
             self._news.put(error)
+        except SystemExit as error:
+            self._news.put(SurefootError(f"The environment called sys.exit({error.code!r}). Have it raise an error."))
 
     def _relay(self, update: Update) -> None:
         policy = update.policy

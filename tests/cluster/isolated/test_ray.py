@@ -1,11 +1,13 @@
 """A real cluster of two nodes; and Ray started for one run."""
 
-import os
 import signal
 import time
+import types
 
 import numpy as np
 import pytest
+import ray
+from ray import cluster_utils
 
 import surefoot as sf
 from surefoot.cluster.ray import Cluster
@@ -21,7 +23,6 @@ from tests.cluster.toys import (
 )
 from tests.runs.toys import QUIET, Drift, SimulatorError, Walk, assert_same_run, checkpoint
 
-os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 DDPG = sf.DDPG(hidden_sizes=(4,), batch_steps=16, minibatch_size=8, warmup_steps=32, replay_size=1000, n_step=3)
 
 
@@ -39,8 +40,7 @@ def test_a_cluster_that_cannot_be_reached_is_reported_soon():
     assert time.monotonic() - started < 30
 
 
-def test_local_ray_listens_on_loopback_alone_and_its_workers_change_nothing(monkeypatch):
-    monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
+def test_local_ray_listens_on_loopback_alone_and_its_workers_change_nothing():
     heard = []
     run = sf.train(
         Drift(), Walk, steps=96, ray="local", workers=2, callback=lambda _: heard.extend(listeners()), **QUIET
@@ -54,8 +54,6 @@ class TestTwoNodes:
     @pytest.fixture(scope="class")
     @classmethod
     def address(cls):
-        from ray import cluster_utils
-
         cluster = cluster_utils.Cluster(
             initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False}
         )
@@ -66,10 +64,6 @@ class TestTwoNodes:
 
     def test_workers_are_spread_over_the_nodes(self, address):
         def role():
-            import types
-
-            import ray
-
             return types.SimpleNamespace(node=ray.get_runtime_context().get_node_id)
 
         with Cluster(address) as cluster:

@@ -18,8 +18,8 @@ from tests.runs.toys import Walk
 KEY = jax.random.key(0)
 
 
-def hiring(kind, count):
-    """Workers in this process. The one that is sent the `count`th message of that kind is lost."""
+def hiring(kind, *counts):
+    """Workers in this process. Those that are sent these messages of that kind, counting from 1, are lost."""
     sent = []
 
     class Worker:
@@ -28,7 +28,7 @@ def hiring(kind, count):
 
         def send(self, *message):
             sent.append(message[0])
-            self.message, self.lost = message, message[0] == kind and sent.count(kind) == count
+            self.message, self.lost = message, message[0] == kind and sent.count(kind) in counts
 
         def receive(self):
             if self.lost:
@@ -84,3 +84,11 @@ def test_a_copy_that_a_restart_did_not_choose_learns_of_the_loss_at_its_next_ste
         rollout = jax.device_get(jax.jit(lambda: story(envs.batch()))())
     assert rollout.transition.valid.tolist() == [[True, False], [True, True]]
     assert rollout.view.observation[0][..., 0].tolist() == [[0, 2], [1, 0]]
+
+
+def test_workers_that_never_deliver_a_step_are_not_replaced_for_ever():
+    with Envs(resolve(Walk, {})[1], 1, workers=1, hire=hiring(wire.STEP, 2, 3, 4, 6, 7, 8, 9)) as envs:
+        batch = envs.batch()
+        with pytest.warns(match="was lost") as heard, pytest.raises(WorkerLostError, match="without a step"):
+            envs.run(jax.jit(lambda: play(batch, batch.reset(KEY), 12)))
+    assert len(heard) == 6

@@ -14,6 +14,7 @@ from surefoot.envs.python.launch import Launch, Worker, WorkerLostError, end
 from surefoot.envs.simulator import EnvSpec, Records, Simulator
 
 _SEED_BITS = 2**31 - 1
+_MOST_LOSSES_IN_A_ROW = 3
 
 
 class PooledCopies:
@@ -38,6 +39,7 @@ class PooledCopies:
         self._orders = wire.order_table(spec, size, exact=exact)
         self._columns = [self._orders[name] for name in self._orders.dtype.names or ()]
         self._seeds, self._orphaned, self._losses = [0] * size, np.zeros(size, bool), 0
+        self._in_a_row = [0] * workers
         count = workers + (local is not None)
         shares = [slice(*edges) for edges in itertools.pairwise(size * i // count for i in range(count + 1))]
         self._here = shares.pop(0) if local else slice(0, 0)
@@ -97,9 +99,16 @@ class PooledCopies:
             try:
                 answer = worker.receive()
             except WorkerLostError as loss:
+                self._in_a_row[i] += 1
+                if self._in_a_row[i] > _MOST_LOSSES_IN_A_ROW:
+                    raise WorkerLostError(
+                        f"{loss} So were those before it, without a step. Try it without Ray."
+                    ) from None
                 warnings.warn(f"{loss} Another takes over, with new episodes.", stacklevel=1)
                 answer = self._replace(i)
             table[share] = np.frombuffer(answer, np.uint8).reshape(-1, table.shape[1])
+            if self._in_a_row[i] and self.records.valid[share].any():
+                self._in_a_row[i] = 0
 
     def _replace(self, index: int) -> bytes:
         """The records of a new worker, in which no step is valid. If that one is lost as well, the run ends."""

@@ -1,0 +1,66 @@
+"""`surefoot report`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Literal, final
+
+from surefoot.cli.flags import JSON, Flags
+from surefoot.cli.report import Report
+from surefoot.errors import SurefootError, import_extra
+from surefoot.runs.files import replace_file, writing
+from surefoot.runs.folder import METRICS
+from surefoot.runs.report import curves, drawing, scores
+from surefoot.runs.report.grouping import Task, grouped
+from surefoot.runs.report.page import page
+from surefoot.runs.report.reading import read_runs
+from surefoot.settings import About, Settings, settings_of
+
+
+@final
+class Arguments(Settings):
+    out: Annotated[str, About("The page to write.")] = "report.html"
+    csv: Annotated[str | None, About("A file to write, with the final score of every seed.")] = None
+    figures: Annotated[str | None, About("A folder to write each panel to, as a figure for a paper.")] = None
+    formats: Annotated[tuple[Literal["png", "svg", "pdf"], ...], About("Of those figures.")] = ("png", "svg", "pdf")
+
+
+def run(words: Sequence[str]) -> Report:
+    about = "Compare runs on one page. RUN is a run folder, or a folder with runs anywhere under it."
+    flags = Flags("report", "RUN... [--out FILE] [flags]", about, others="runs")
+    flags.add("the command", JSON, defaults=False)
+    flags.add("what to write", settings_of(Arguments))
+    typed = flags.parse(words)
+    wanted = Arguments(**{name: typed[name] for name in typed.keys() & settings_of(Arguments)})
+    if not typed["runs"]:
+        raise SurefootError("Name some runs, as in `surefoot report runs/`.")
+    if Path(wanted.out).suffix.lower() not in (".html", ".htm"):
+        raise SurefootError(f"--out is the page, so it must end in .html, but it is {wanted.out!r}.")
+    if wanted.csv and (Path(wanted.csv).suffix.lower() != ".csv" or Path(wanted.csv).name == METRICS):
+        raise SurefootError(f"--csv must end in .csv, and must not be a run's {METRICS}. Try scores.csv.")
+    import_extra("matplotlib", extra="report", needed_by="A report")
+    runs = read_runs([Path(name).expanduser() for name in typed["runs"]])
+    tasks = [(task, list(curves.panels(task))) for task in grouped(runs)]
+    files = {Path(wanted.out): page(tasks).encode(errors="replace")}
+    if wanted.csv:
+        files[Path(wanted.csv)] = scores.by_seed([task for task, _ in tasks])
+    if wanted.figures:
+        files |= {Path(wanted.figures, name): content for name, content in _figures(tasks, wanted.formats)}
+    for path, content in files.items():
+        with writing(path):
+            path.expanduser().parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path.expanduser(), content)
+    failed = [run.path for run in runs if run.failure]
+    written = ", ".join(filter(None, (wanted.out, wanted.csv, wanted.figures)))
+    lines = [f"Compared {len(runs)} run(s) on {len(tasks)} task(s). Wrote {written}."]
+    lines += [f"Failed: {path}" for path in failed]
+    return Report("\n".join(lines), {"out": wanted.out, "files": list(files), "runs": len(runs), "failed": failed})
+
+
+def _figures(tasks: Sequence[tuple[Task, list[curves.Panel]]], formats: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+    for number, (task, panels) in enumerate(tasks, 1):
+        stem = f"{number}-{re.sub(r'[^A-Za-z0-9]+', '-', task.label).strip('-')[:60]}"
+        labels = [method.label for method in task.methods]
+        for panel in panels:
+            for kind in formats:
+                yield f"{stem}-{panel.name}.{kind}", drawing.for_paper(panel, kind, task.label, labels)

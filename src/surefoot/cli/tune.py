@@ -1,0 +1,78 @@
+"""`surefoot tune`."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from surefoot.algorithms import registry
+from surefoot.cli import again, process, scale
+from surefoot.cli.plan import Form, plan
+from surefoot.cli.report import Report
+from surefoot.cli.train import folder_stem
+from surefoot.errors import SurefootError
+from surefoot.runs.options import RayOptions, RunOptions
+from surefoot.runs.recipe import own_code_in
+from surefoot.runs.tuning.study import BEST, Tried, best_of, tune
+from surefoot.settings import About, Setting, describe, plain, settings_of
+
+_SEEDS = ("1000-1002",)
+"""Away from those that people then train with, so that their scores are not the ones that were chosen for."""
+_OWN = {
+    "trials": Setting(
+        "trials", int, 20, About("Trials in all, those already done included.", at_least=1, at_most=10**5)
+    ),
+    "seeds": Setting("seeds", tuple[str, ...], _SEEDS, About("The seeds of every trial.")),
+    "out": Setting("out", str, "tuning/ALGO-ENV", About("The study's folder. A study that is there is carried on.")),
+    "ray": settings_of(RayOptions)["ray"],
+}
+_NOT_FOR_TRIALS = (
+    *("seed", "out", "devices", "eval_every", "keep_every", "checkpoint_seconds", "resume_if_exists", "overwrite"),
+)
+_FORM = Form(
+    "tune",
+    "ALGO ENV [--trials N] [--steps N] [flags]",
+    "Search for settings. Those that you give, by flag or by file, stay as they are. --steps is for each seed.",
+    hidden=_NOT_FOR_TRIALS,
+    only_flags=_OWN,
+)
+
+
+def run(words: Sequence[str]) -> Report:
+    planned = plan(words, _FORM)
+    algorithm, typed = planned.algorithm, planned.flags
+    arguments = {"steps": RunOptions().steps} | planned.arguments
+    arguments = {name: value for name, value in arguments.items() if name not in (*_NOT_FOR_TRIALS, *_OWN)}
+    if arguments.get("eval_episodes") == 0:
+        raise SurefootError("Trials are compared by their evaluations. Give --eval-episodes of at least 1.")
+    out = Path(typed.get("out") or Path("tuning", folder_stem(registry.name_of(algorithm), arguments["env"])))
+    shows, seeds = arguments.pop("progress", True), scale.seeds_in(typed.get("seeds", _SEEDS))
+
+    def tell(tried: Tried) -> None:
+        if shows:
+            process.say(_line(tried), sys.stderr)
+
+    with planned.file.blamed_for():
+        options = arguments | {"ray": typed.get("ray"), "progress": False}
+        tried = tune(
+            algorithm, planned.chosen, options, seeds=seeds, trials=typed.get("trials", 20), out=out, tell=tell
+        )
+    if (best := best_of(tried)) is None:
+        raise SurefootError(
+            f"None of the {len(tried)} trials finished, within its cost limits if it has any, with every seed. Ask for "
+            "more --trials; or begin another study, with more --steps."
+        )
+    needed = own_code_in(
+        {"algorithm": registry.name_of(algorithm), **plain(arguments), **describe(algorithm)}, type(algorithm)
+    )
+    command = again.completed(["train", "--config", str(out / BEST)], needed)
+    lines = [f"As given: {_line(tried[0])}", f"Best of {len(tried)}: {_line(best)}"]
+    lines.append(f"The best of many tries flatters itself. Train it on other seeds:\n  {command}")
+    listed = [{"number": each.number, "settings": each.settings, **each.result._asdict()} for each in tried]
+    return Report("\n".join(lines), {"out": out, "config": out / BEST, "best": listed[best.number], "trials": listed})
+
+
+def _line(tried: Tried) -> str:
+    result = tried.result
+    facts = [f"trial {tried.number}", *([] if result.mean_return is None else [f"return {result.mean_return:.5g}"])]
+    facts += [f"cost {cost:.4g}" for cost in result.mean_costs] + ([] if result.status == "scored" else [result.status])
+    return "  ".join([", ".join(facts), *(f"{name}={value}" for name, value in tried.settings.items())])

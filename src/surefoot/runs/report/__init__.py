@@ -1,0 +1,1 @@
+"""Comparing run folders: a page, figures and a table."""
