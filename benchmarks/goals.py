@@ -34,6 +34,9 @@ def bit_flip(algorithm, steps, target="0.95", **env_kwargs):
     return Row(algorithm, "surefoot/BitFlip", steps, target, env_kwargs)
 
 
+REACHER = sf.HTRPO(
+    batch_steps=400, goals=64, goal_filter=True, hidden_sizes=(64, 64), activation="tanh", max_kl=0.01, initial_std=0.6
+)
 PUSHER = sf.HTRPO(
     batch_steps=1600,
     goals=100,
@@ -53,7 +56,7 @@ ROWS = {
     "bits-100": bit_flip(sf.HTRPO(hidden_sizes=(), batch_steps=400, barrier_weight=0.1), 200_000, bits=100),
     "bits-100-trpo": bit_flip(sf.TRPO(), 200_000, "near 0", bits=100),
     "bits-24-random": bit_flip(sf.HTRPO(), 500_000, bits=24, random_start=True),
-    "reach-htrpo": Row(sf.HTRPO(), REACH, 100_000),
+    "reach-htrpo": Row(REACHER, REACH, 100_000),
     "reach-sac": Row(sf.SAC(hindsight="future", n_step=1, gamma=0.95, warmup_steps=1000), REACH, 100_000),
     "push-htrpo": Row(PUSHER, PUSH, 5_000_000, "0.8", seeds=1, eval_every=200_000),
 }

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests import choosing
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -29,3 +31,7 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_table_of_algorithms_is_what_the_code_says():
+    assert choosing.table() in (ROOT / "docs/choosing.md").read_text(encoding="utf-8"), "Run python -m tests.choosing"

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from surefoot.algorithms import registry
 from surefoot.cli import again, process, scale
@@ -40,7 +41,7 @@ _FORM = Form(
 def run(words: Sequence[str]) -> Report:
     planned = plan(words, _FORM)
     algorithm, typed = planned.algorithm, planned.flags
-    arguments = {"steps": RunOptions().steps} | planned.arguments
+    arguments: dict[str, Any] = {"steps": RunOptions().steps} | planned.arguments
     arguments = {name: value for name, value in arguments.items() if name not in (*_NOT_FOR_TRIALS, *_OWN)}
     if arguments.get("eval_episodes") == 0:
         raise SurefootError("Trials are compared by their evaluations. Give --eval-episodes of at least 1.")

@@ -116,7 +116,7 @@ def _play(simulator: Simulator, spec: EnvSpec, steps: int) -> Sample:
     simulator.reset(range(len(everyone)))
     sample = Sample(records.table.copy())
     while len(sample.rows) < steps and time.monotonic() < deadline:
-        seen = {"observation": records.observation, "mask": records.mask if spec.masked else None}
+        seen: dict[str, Any] = {"observation": records.observation, "mask": records.mask if spec.masked else None}
         if sample.rows:
             seen |= {"reward": records.reward, "costs": records.costs, "successor": records.successor}
         if (codes := fault_codes(spec, np, **seen)).any():

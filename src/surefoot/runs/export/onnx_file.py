@@ -57,7 +57,7 @@ def _faithful(ports: Ports) -> Any:
     wanted = jax.jit(ports)(*inputs)
     options = runtime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
-    for batch, rows in ((*jax.export.symbolic_shape("batch"), _CHECKED_ROWS), (1, 1)):
+    for batch, rows in ((jax.export.symbolic_shape("batch")[0], _CHECKED_ROWS), (1, 1)):
         try:
             model = _converted(jax2onnx, ports, batch)
             session = runtime.InferenceSession(model.SerializeToString(), options)

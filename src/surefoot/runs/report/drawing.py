@@ -10,7 +10,7 @@ from surefoot.runs.report.curves import Panel
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 _DASHES = ("solid", "dashed", "dashdot")
-_STYLE = {
+_STYLE: Any = {
     "text.parse_math": False,  # A name may hold dollar signs.
     "font.size": 9,
     "axes.spines.top": False,
