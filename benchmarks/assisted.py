@@ -37,7 +37,10 @@ def defaults(seeds):
 def simulator(seeds):
     best = [
         min(steps_to_solve(f"{label}, rate {rate}", sf.PicCoLO(learning_rate=rate, **own), seeds) for rate in RATES)
-        for label, own in (("base learner", {"rule": "model-free"}), ("20% off", {"perturbation": 0.2}))
+        for label, own in (
+            ("base learner", {"rule": "model-free"}),
+            ("20% off", {"perturbation": 0.2, "predict_first": True}),
+        )
     ]
     print(f"simulator: {best[1] / best[0]:.2f} of the base learner's steps (target: at most 2/3)")
 
