@@ -131,8 +131,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "graph":
-        return importlib.import_module("surefoot.graph")
+    if name in ("graph", "parts", "testing"):
+        return importlib.import_module(f"surefoot.{name}")
     for module, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"surefoot.{module}"), name)

@@ -6,6 +6,7 @@
 import functools
 import importlib
 import importlib.util
+import inspect
 import sys
 import zlib
 from pathlib import Path
@@ -101,3 +102,14 @@ def _is_taken(name: str, path: Path) -> bool:
 def _search_in(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
+
+
+def takes(function: Any, *arguments: Any, **named: Any) -> bool:
+    """Whether its signature allows that call."""
+    try:
+        inspect.signature(function).bind(*arguments, **named)
+    except TypeError:
+        return False
+    except ValueError:  # One from a compiled extension may have no signature to read.
+        pass
+    return True

@@ -344,3 +344,8 @@ def _convert_number(value: Any, kind: type, about: About) -> float:
     ):
         raise mismatch
     return number
+
+
+def from_arguments(cls: type[Part], given: Mapping[str, Any]) -> Part:
+    """Settings from a function's arguments. None stands for the default."""
+    return cls(**{name: given[name] for name in settings_of(cls) if given[name] is not None})

@@ -64,6 +64,11 @@ def select(condition: ArrayLike, chosen: Tree, otherwise: Tree) -> Tree:
     return jax.tree.map(pick, chosen, otherwise)
 
 
+def flat(tree: Tree) -> Tree:
+    """With each array's first two axes as one."""
+    return jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), tree)
+
+
 def changed_form(before: PyTree, after: PyTree) -> str:
     """The first difference in shape or dtype between two trees, in words; empty if there is none."""
     old, new = ({name: jax.typeof(x).str_short() for name, x in named_arrays(tree).items()} for tree in (before, after))

@@ -1,3 +1,4 @@
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
@@ -83,3 +84,23 @@ def test_each_kind_is_recognised(surefoot, env, first, topic):
     assert data["command"].split()[2] == first
     assert {each["level"] for each in data["findings"] if each["topic"] == topic} == {"ok"}
     assert "cpo" not in data["algorithms"]
+
+
+def toll(observation, action, next_observation, info):
+    return 2.0
+
+
+def two_cartpoles():
+    return gymnasium.make_vec("CartPole-v1", 2, vectorization_mode="sync")
+
+
+def test_a_cost_function_is_priced_over_whole_episodes(surefoot):
+    data = surefoot(f"check {__name__}:Flawed --cost {__name__}:toll --steps 25 --json").json
+    assert "costs 20 an episode" in next(each["text"] for each in data["findings"] if each["topic"] == "costs")
+    assert data["command"].endswith(f"--cost {__name__}:toll")
+
+
+def test_methods_that_pause_copies_are_not_offered_a_vector_environment(surefoot):
+    fitting = surefoot(f"check {__name__}:two_cartpoles --steps 20 --json").json["algorithms"]
+    assert "trpo" in fitting
+    assert not {"ars", "cmaes"} & set(fitting)

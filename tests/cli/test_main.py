@@ -15,7 +15,7 @@ import surefoot as sf
 from surefoot.algorithms import registry
 from surefoot.cli import listing
 from surefoot.cli.main import COMMANDS
-from surefoot.cli.report import Report
+from surefoot.cli.output import Report
 from surefoot.envs.tasks import TASKS
 
 OWN = Path(__file__).with_name("own.py")

@@ -134,3 +134,10 @@ def test_mistakes(surefoot, runs):
     assert "must not be a run's metrics.csv" in surefoot("report runs --csv runs/b/metrics.csv").error
     (runs / "b/metrics.csv").write_text("update;steps\n1;2\n")
     assert "runs/b/metrics.csv is no longer as Surefoot wrote it" in surefoot("report runs").error
+
+
+def test_runs_of_different_lengths_are_not_pooled(here):
+    for steps in (100, 1000):
+        write_run(here / str(steps), steps=steps)
+    (task,) = grouped(read_runs([here]))
+    assert {method.label for method in task.methods} == {"trpo steps=100", "trpo steps=1000"}

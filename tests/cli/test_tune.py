@@ -94,3 +94,8 @@ def test_settings_that_ship_are_taken_by_name(name, here):
 
 def test_an_unknown_name_gets_the_nearest(surefoot):
     assert "Did you mean 'trpo-hopper'?" in surefoot("train --config trpo-hoper").error
+
+
+def test_a_study_is_not_carried_on_in_another_environment(surefoot, trained):
+    assert surefoot("tune trpo tests.runs.toys:Walk --trials 1 --out study").status == 0
+    assert "is now tests.runs.toys:Drift" in surefoot("tune trpo tests.runs.toys:Drift --trials 2 --out study").error

@@ -1,6 +1,7 @@
 """Costs from the user's function."""
 
 import gymnasium
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -81,3 +82,10 @@ def test_a_run_with_a_cost_function_asks_for_it_again(tmp_path, capsys):
         assert f"--cost {__file__}:speed" in capsys.readouterr().err
         assert main([command, str(tmp_path), *again]) == 0
         assert "cost " in capsys.readouterr().out
+
+
+def test_a_cost_function_does_not_hide_what_a_simulator_needs():
+    costed = resolve("surefoot/CartPoleBalance", {}, cost=lambda seen, *_: seen[0])[1].env
+    state = costed.state_of(jnp.array([0.25, 0, 0, 0]))
+    assert costed.step(state, jnp.zeros(1), jax.random.key(0))[1].info["cost"] == 0.25
+    assert costed.perturb is not None

@@ -82,3 +82,11 @@ def test_an_actor_remembers_until_its_episode_ends(recurrent):
     assert np.array_equal(actor.act(SEEN[0]), second)
     with pytest.raises(sf.SurefootError, match="began with 1"):
         actor.act(SEEN)
+
+
+def test_an_image_scaled_to_one_is_refused_and_not_read_as_black():
+    policy = sf.Policy(model_for(observations=spaces.Box(0, 255, (36, 36, 3), np.uint8)))
+    frame = np.random.default_rng(0).integers(256, size=(36, 36, 3), dtype=np.uint8)
+    np.testing.assert_array_equal(policy.act(frame.astype(float)), policy.act(frame))
+    with pytest.raises(sf.SurefootError, match="whole numbers from 0 to 255"):
+        policy.act(frame / 255)

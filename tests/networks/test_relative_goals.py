@@ -18,7 +18,7 @@ from surefoot.networks.encoders import StandardEncoder
 from surefoot.networks.evolved import EvolvedModel
 from surefoot.networks.normaliser import Normaliser
 from surefoot.networks.policy import Policy
-from surefoot.runs.policy_file import started_from
+from surefoot.runs.fine_tuning import started_from
 from tests.networks.toys import VECTOR, model_for
 
 GOALS = spaces.Dict(achieved_goal=VECTOR, desired_goal=VECTOR)

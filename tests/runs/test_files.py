@@ -10,7 +10,7 @@ import safetensors
 import safetensors.numpy
 
 import surefoot as sf
-from surefoot.runs.files import read_arrays
+from surefoot.runs.arrays import read_arrays
 from tests.runs.toys import checkpoint, resume, train
 
 VERSION_1 = Path(__file__).parent / "version_1"

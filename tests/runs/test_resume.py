@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.maths.stages import Stages
 from surefoot.parts import Settings
-from surefoot.runs.files import write_arrays
+from surefoot.runs.arrays import write_arrays
+from surefoot.runs.programs.stages import Stages
 from tests.runs.toys import (
     QUIET,
     ROOT,

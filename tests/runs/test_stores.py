@@ -12,7 +12,7 @@ from surefoot import trees
 from surefoot.envs.envs import Envs
 from surefoot.envs.sources import CompiledSource
 from surefoot.experience.store import Store, settled
-from surefoot.runs.files import read_arrays
+from surefoot.runs.arrays import read_arrays
 from surefoot.runs.programs import single
 from tests.algorithms.off_policy.toys import Diary, Watcher, train
 from tests.experience.walk import Walk

@@ -39,7 +39,7 @@ def folder(run, tmp_path):
 
 def test_the_folder_holds_the_documented_files(run):
     assert set(files_in(run.out)) == {
-        *("config.toml", "metrics.csv", "events.out.tfevents.0.surefoot"),
+        *("config.toml", "metrics.csv", "score.json", "events.out.tfevents.0.surefoot"),
         *("policy.safetensors", "best.safetensors", "checkpoint.safetensors"),
         *("snapshots/policy-000000000128.safetensors", "snapshots/policy-000000000256.safetensors"),
     }

@@ -37,3 +37,8 @@ def test_what_cannot_be_filmed_leaves_no_file(env, name, message, tmp_path):
     with pytest.raises(sf.SurefootError, match=message):
         sf.evaluate(lambda _: 0, env, video=tmp_path / name)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_cost_function_does_not_hide_the_picture(tmp_path):
+    sf.evaluate(lambda _: 0, Drawn(render_mode="rgb_array"), cost=lambda *_: 1.0, video=tmp_path / "a.gif")
+    assert len(imageio.mimread(tmp_path / "a.gif")) == 6

@@ -1,4 +1,4 @@
-"""Settings that several algorithms have. One idea has one name, one scale and one description in all of them."""
+"""Settings that several algorithms have, with one name, and one description unless an algorithm means more by it."""
 
 from typing import Annotated, Any, Literal
 

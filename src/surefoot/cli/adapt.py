@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, final
 
-from surefoot.cli import report
 from surefoot.cli.flags import Flags
+from surefoot.cli.output import Report
 from surefoot.cli.subject import Subject, open_subject, read_task
 from surefoot.errors import SurefootError
 from surefoot.runs.adaptation import adapt
@@ -22,7 +22,7 @@ class Arguments(Subject):
     out: Annotated[str | None, About("A new folder for the adapted policies, as task-0.safetensors and so on.")] = None
 
 
-def run(words: Sequence[str]) -> report.Report:
+def run(words: Sequence[str]) -> Report:
     started = time.monotonic()
     about = "Adapt a policy to new tasks. The environment and its arguments are the run's, unless you give others."
     flags = Flags("adapt", "RUN [--env ENV] [flags]", about, positionals=("run",))
@@ -46,4 +46,4 @@ def run(words: Sequence[str]) -> report.Report:
         lines.append(f"The adapted policies are in {out}.")
     data = {"steps": fit.steps, "seconds": time.monotonic() - started, "out": out}
     data |= {"mean_returns": fit.mean_returns, "returns": fit.returns, "tasks": fit.tasks}
-    return report.Report("\n".join(lines), subject.data | data)
+    return Report("\n".join(lines), subject.data | data)

@@ -7,16 +7,17 @@ from typing import Annotated, Any, final
 
 import equinox as eqx
 
+from surefoot import own_code
 from surefoot.algorithms import registry
 from surefoot.algorithms.safe.base import AbstractConstrained
 from surefoot.cli import env_names
 from surefoot.cli.flags import JSON, Flags, as_typed
-from surefoot.cli.report import Report
+from surefoot.cli.output import Report
 from surefoot.envs.resolve import resolve
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SurefootError
 from surefoot.runs.checkup import examine
-from surefoot.runs.options import EnvKwargs, EnvPython
+from surefoot.runs.options import Cost, EnvKwargs, EnvPython
 from surefoot.settings import About, Settings, settings_of
 
 _FIRST_CHOICES = ("walker", "maddpg", "maml", "cpo", "htrpo", "trpo")
@@ -28,6 +29,7 @@ class Arguments(Settings):
     env: Annotated[str, About("ENV: an id such as CartPole-v1, or my_env.py:MyEnv.")]
     env_kwargs: EnvKwargs = eqx.field(default_factory=dict)
     env_python: EnvPython = None
+    cost: Cost = None
     steps: Annotated[int, About("Random steps to take, if 20 seconds allow.", at_least=10, at_most=10**6)] = 2500
 
 
@@ -40,7 +42,7 @@ def run(words: Sequence[str]) -> Report:
         raise SurefootError("Name an environment, as in `surefoot check my_env.py:MyEnv`.")
     given = Arguments(**{name: typed[name] for name in typed.keys() - JSON.keys()})
     env = given.env if given.env_python else env_names.spelled_out(given.env, must_exist=True)
-    name, source = resolve(env, given.env_kwargs, python=given.env_python)
+    name, source = resolve(env, given.env_kwargs, python=given.env_python, cost=given.cost)
     findings, spec = examine(source, given.steps), source.spec
     lines = [name, f"  observations: {spec.observations}", f"  actions: {spec.actions}", ""]
     lines += [
@@ -48,7 +50,9 @@ def run(words: Sequence[str]) -> Report:
     ]
     if any(finding.level == "problem" for finding in findings):
         raise SurefootError("\n".join(["Training would fail in this environment.", *lines]))
-    fitting = [algorithm for algorithm in registry.ALGORITHMS if _fits(registry.shipped(algorithm), spec)]
+    barred = set[str]() if source.can_pause else {"htrpo", "cmaes", "ars"}
+    barred |= {"htrpo" for level, topic, _ in findings if topic == "goals" and level != "ok"}
+    fitting = [one for one in registry.ALGORITHMS if one not in barred and _fits(registry.shipped(one), spec)]
     command = _command(fitting, env, given, spec)
     lines += [
         "",
@@ -79,4 +83,5 @@ def _command(fitting: list[str], env: str, given: Arguments, spec: EnvSpec) -> s
         if given.env_kwargs
         else []
     )
+    words += ["--cost", own_code.reference_to(given.cost)] if given.cost else []
     return shlex.join(words + (["--env-python", given.env_python] if given.env_python else []))

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
-from surefoot.cli import report
 from surefoot.cli.flags import Flags
+from surefoot.cli.output import Report
 from surefoot.cli.subject import Subject, open_subject
 from surefoot.errors import SurefootError
 from surefoot.runs.diagnosis import diagnose
@@ -12,7 +12,7 @@ from surefoot.runs.options import DiagnoseOptions
 from surefoot.settings import settings_of
 
 
-def run(words: Sequence[str]) -> report.Report:
+def run(words: Sequence[str]) -> Report:
     about = "Split the variance of a policy's gradient by its causes, and compare estimators of that gradient."
     flags = Flags("diagnose", "RUN [--plot FILE] [flags]", about, positionals=("run",))
     typed, subject = open_subject("diagnose", words, flags, Subject, "the diagnosis", DiagnoseOptions)
@@ -32,4 +32,4 @@ def run(words: Sequence[str]) -> report.Report:
     lines += [f"  {name:<16}{error:.3g} ± {found.standard_errors[name]:.2g}" for name, error in found.errors.items()]
     lines += [f"Not measured. {note}" for note in found.notes]
     lines += [f"The plot is in {typed['plot']}."] if typed.get("plot") else []
-    return report.Report("\n".join(lines), subject.data | dataclasses.asdict(found) | {"reductions": found.reductions})
+    return Report("\n".join(lines), subject.data | dataclasses.asdict(found) | {"reductions": found.reductions})

@@ -4,8 +4,9 @@ import time
 from collections.abc import Sequence
 from typing import Annotated, final
 
-from surefoot.cli import report
+from surefoot.cli import summaries
 from surefoot.cli.flags import Flags
+from surefoot.cli.output import Report
 from surefoot.cli.subject import Subject, open_subject, read_task
 from surefoot.runs.evaluation import evaluate
 from surefoot.runs.options import EvalOptions
@@ -20,7 +21,7 @@ class Arguments(Subject):
     video: Annotated[str | None, About("An MP4 or GIF file to write, of the first episode.")] = None
 
 
-def run(words: Sequence[str]) -> report.Report:
+def run(words: Sequence[str]) -> Report:
     started = time.monotonic()
     about = "Score a policy on fresh episodes. The environment and its arguments are the run's, unless you give others."
     flags = Flags("eval", "RUN [--env ENV] [flags]", about, positionals=("run",))
@@ -30,10 +31,10 @@ def run(words: Sequence[str]) -> report.Report:
     options |= {name: typed.get(name) for name in ("trace", "video")}
     score = evaluate(subject.policy, subject.env, task=read_task(typed), **options)
 
-    lines = [str(subject), report.score_text(score)]
+    lines = [str(subject), summaries.score_text(score)]
     if typed.get("trace"):
         lines.append(f"Every step is in {typed['trace']}.")
     if typed.get("video"):
         lines.append(f"The first episode is in {typed['video']}.")
-    data = {"steps": score.lengths.sum(), "seconds": time.monotonic() - started, "eval": report.score_data(score)}
-    return report.Report("\n".join(lines), subject.data | data)
+    data = {"steps": score.lengths.sum(), "seconds": time.monotonic() - started, "eval": summaries.score_data(score)}
+    return Report("\n".join(lines), subject.data | data)

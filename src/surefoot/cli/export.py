@@ -6,7 +6,7 @@ from typing import Annotated, Any, final
 
 from surefoot.cli import again
 from surefoot.cli.flags import JSON, Flags
-from surefoot.cli.report import Report
+from surefoot.cli.output import Report
 from surefoot.errors import SurefootError
 from surefoot.runs.export.onnx_file import export
 from surefoot.runs.export.ports import Ports

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from surefoot import graph
-from surefoot.cli import again, graph_text, report
+from surefoot.cli import again, graph_text, summaries
 from surefoot.cli.flags import JSON, Flags, HelpWanted, wants_help
+from surefoot.cli.output import Report
 from surefoot.cli.plan import Form, plan
 from surefoot.cli.train import settle_out
 from surefoot.envs.graphs.walk import GRAPH_WALK, GraphSettings
@@ -39,7 +40,7 @@ _NOT_FOR_GRAPHS = (
 )
 
 
-def run(words: Sequence[str]) -> report.Report:
+def run(words: Sequence[str]) -> Report:
     verb = words[0].lower() if words else "--help"
     if verb in _VERBS:
         return {"train": _train, "eval": _evaluate, "ask": _ask, "adapt": _adapt}[verb](words[1:])
@@ -49,7 +50,7 @@ def run(words: Sequence[str]) -> report.Report:
     raise SurefootError(f"There is no command named 'graph {words[0]}'. {nearest(verb, _VERBS)}")
 
 
-def _train(words: Sequence[str]) -> report.Report:
+def _train(words: Sequence[str]) -> Report:
     steps = Setting("steps", int | None, None, About("Edges to walk. None suits the graph.", at_least=1))
     questions = Setting("eval_episodes", int, 1000, About("Dev facts in each evaluation.", at_least=0))
     own = settings_of(GraphSettings) | {"steps": steps, "eval_episodes": questions}
@@ -64,28 +65,26 @@ def _train(words: Sequence[str]) -> report.Report:
     with contextlib.ExitStack() as stack, planned.file.blamed_for():
         settle_out(arguments, "walker", Path(arguments["data"] or "families").absolute().stem, stack)
         done = graph.train(arguments.pop("data"), planned.algorithm, **arguments)  # type: ignore[arg-type]
-    model, summary = walker_of(done), report.of_run(done)
+    model, summary = walker_of(done), summaries.of_run(done)
     found = rank(model, read_facts(model, None, None), (), RankingOptions())
     text = summary.text if found is None else f"{graph_text.table(found, 'test')}\n{summary.text}"
-    return report.Report(text, {**summary.data, "test": graph_text.ranks_data(found)})
+    return Report(text, {**summary.data, "test": graph_text.ranks_data(found)})
 
 
-def _evaluate(words: Sequence[str]) -> report.Report:
+def _evaluate(words: Sequence[str]) -> Report:
     typed = _parse("eval", words, ("run",), RankingOptions)
     found, split = graph.evaluate(**typed), typed.get("split", "test")
-    return report.Report(graph_text.table(found, split), {"policy": typed["run"], split: graph_text.ranks_data(found)})
+    return Report(graph_text.table(found, split), {"policy": typed["run"], split: graph_text.ranks_data(found)})
 
 
-def _ask(words: Sequence[str]) -> report.Report:
+def _ask(words: Sequence[str]) -> Report:
     typed = _parse("ask", words, ("run", "head", "relation"), AskOptions)
     answers = graph.ask(**typed)
     data = [dataclasses.asdict(one) | {"path": one.path and [hop._asdict() for hop in one.path]} for one in answers]
-    return report.Report(
-        graph_text.answers(answers), {"head": typed["head"], "relation": typed["relation"], "answers": data}
-    )
+    return Report(graph_text.answers(answers), {"head": typed["head"], "relation": typed["relation"], "answers": data})
 
 
-def _adapt(words: Sequence[str]) -> report.Report:
+def _adapt(words: Sequence[str]) -> Report:
     overwrite = Setting("overwrite", bool, False, About("Replace that file, if it is there."))
     typed = _parse("adapt", words, ("run",), GraphAdaptOptions, out=_word("out"), overwrite=overwrite)
     source, split = Path(typed["run"]).expanduser(), typed.get("split", "test")
@@ -103,7 +102,7 @@ def _adapt(words: Sequence[str]) -> report.Report:
         f"  {again.completed(['graph', 'ask', str(out), 'HEAD', fit.relations[0]], {})}",
     ]
     data = {name: graph_text.ranks_data(found) for name, found in stages.items()}
-    return report.Report("\n".join(lines), {"out": out, "relations": fit.relations, **data})
+    return Report("\n".join(lines), {"out": out, "relations": fit.relations, **data})
 
 
 def _parse(verb: str, words: Sequence[str], needed: tuple[str, ...], options: type, **more: Setting) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import gymnasium
 from surefoot import own_code
 from surefoot.algorithms import registry
 from surefoot.cli.flags import JSON, Flags
-from surefoot.cli.report import Report
+from surefoot.cli.output import Report
 from surefoot.cli.settings_file import SHIPPED
 from surefoot.envs.resolve import LIBRARIES
 from surefoot.envs.tasks import TASKS

@@ -15,7 +15,7 @@ COMMANDS = {
     "resume": ("surefoot.cli.resume", "Carry on with a run, or extend it."),
     "eval": ("surefoot.cli.evaluate", "Score a policy on fresh episodes."),
     "tune": ("surefoot.cli.tune", "Search for better settings."),
-    "report": ("surefoot.cli.compare", "Compare runs: a page, figures and a table."),
+    "report": ("surefoot.cli.report", "Compare runs: a page, figures and a table."),
     "export": ("surefoot.cli.export", "Write a policy as ONNX."),
     "adapt": ("surefoot.cli.adapt", "Adapt a policy to new tasks, by gradient steps."),
     "diagnose": ("surefoot.cli.diagnose", "Measure the noise of a policy's gradient."),

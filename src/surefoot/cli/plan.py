@@ -12,11 +12,11 @@ from surefoot.cli.flags import JSON, Flags, flag, wants_help
 from surefoot.cli.settings_file import SettingsFile
 from surefoot.errors import SettingError, SurefootError
 from surefoot.runs.options import RunOptions
+from surefoot.runs.plan import IN_MEMORY
 from surefoot.runs.recipe import own_code_in
 from surefoot.runs.reopen import algorithm_class
 from surefoot.settings import About, Setting, Settings, fold, settings_of
 
-_IN_MEMORY = "a policy in memory"
 _CONFIG = {"config": Setting("config", str, None, About("A TOML file, a run folder, or a name from `surefoot list`."))}
 _EXAMPLE = "`surefoot train trpo CartPole-v1 --steps 1e5`"
 
@@ -74,7 +74,7 @@ def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
     flags.add("the run", {name: setting for name, setting in general.items() if name not in form.hidden})
     flags.add("beside the run", form.only_flags)
     file = SettingsFile(flags.peek(words).get("config"))
-    cls = algorithm_class(form.fixed["algorithm"]) if form.fixed else _algorithm_class(flags, words, file)
+    cls = algorithm_class(form.fixed["algorithm"]) if form.fixed else _algorithm_class(form.command, flags, words, file)
     flags.add(f"settings of {cls.__name__}", settings_of(cls))
     parts = [name for name, setting in flags.settings.items() if setting.about.parts is not None]
     for name in parts:
@@ -89,7 +89,7 @@ def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
     if "seeds" in only_typed and "seed" not in typed:
         given.pop("seed", None)  # A run's config.toml has one.
     _check_envs(given, file)
-    if given.get("start_from") == _IN_MEMORY:
+    if given.get("start_from") == IN_MEMORY:
         message = "That run started from a policy that was never saved. Add --start-from FILE, or --start-from none."
         with file.blamed_for("start_from"):
             raise SurefootError(message)
@@ -104,7 +104,7 @@ def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
         return Plan(cls(**settings), arguments, file, frozenset(settings), only_typed)
 
 
-def _algorithm_class(flags: Flags, words: Sequence[str], file: SettingsFile) -> type[Algorithm]:
+def _algorithm_class(command: str, flags: Flags, words: Sequence[str], file: SettingsFile) -> type[Algorithm]:
     typed = flags.peek(words)
     if "algorithm" in typed:
         return algorithm_class(typed["algorithm"])
@@ -119,7 +119,7 @@ def _algorithm_class(flags: Flags, words: Sequence[str], file: SettingsFile) -> 
         needed = own_code_in(file.values)
         for name in needed.keys() - flags.settings.keys():
             flags.add("", {name: Setting(name, str, None, About())})
-        again.require(["train", *words], file.path, needed, flags.peek(words))
+        again.require([command, *words], file.path, needed, flags.peek(words))
     with file.blamed_for("algorithm"):
         return registry.shipped(fold(str(file.values["algorithm"])))
 

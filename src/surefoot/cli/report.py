@@ -1,115 +1,65 @@
-"""What a command has to say, for a person and for a program."""
+"""`surefoot report`."""
 
-import dataclasses
-import json
-import math
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Literal, final
 
-import numpy as np
-
-from surefoot.cli import again
-from surefoot.cli.saved_run import SavedRun
-from surefoot.experience.score import Score
-from surefoot.networks.graph_model import GraphModel
-from surefoot.networks.meta_model import MetaModel
-from surefoot.runs.many import Many
-from surefoot.runs.trainer import Run
-from surefoot.settings import plain
-
-
-@dataclasses.dataclass(frozen=True)
-class Report:
-    text: str
-    data: Mapping[str, Any]
-
-    def to_json(self) -> str:
-        """Strict JSON, in which a number that is not finite is null."""
-        return json.dumps(_finite(plain(self.data)), allow_nan=False)
+from surefoot.cli.flags import JSON, Flags
+from surefoot.cli.output import Report
+from surefoot.errors import SurefootError, import_extra
+from surefoot.runs.files import make_parent, replace_file
+from surefoot.runs.folder import METRICS
+from surefoot.runs.report import curves, drawing, scores
+from surefoot.runs.report.grouping import Task, grouped
+from surefoot.runs.report.page import page
+from surefoot.runs.report.reading import read_runs
+from surefoot.settings import About, Settings, settings_of
 
 
-def of_run(run: Run) -> Report:
-    rate = f" ({run.steps_per_second:,.0f} steps/s once compiled)" if run.steps_per_second else ""
-    lines = [f"Trained for {run.steps:,} steps in {run.seconds:,.1f} s{rate}."]
-    if run.verdict:
-        lines.append(str(run.verdict))
-    elif run.score:
-        lines.append(score_text(run.score))
-    if run.out:
-        commands = _next_commands(run.out, run.steps, run.policy.model)
-        lines += [f"Saved in {run.out}. Next:", *(f"  {command}" for command in commands)]
-    data = {"steps": run.steps, "seconds": run.seconds, "steps_per_second": run.steps_per_second, "out": run.out}
-    verdict = {"verdict": run.verdict.to_json()} if run.verdict else {}
-    return Report("\n".join(lines), data | {"eval": run.score and score_data(run.score)} | verdict)
+@final
+class Arguments(Settings):
+    out: Annotated[str, About("The page to write.")] = "report.html"
+    csv: Annotated[str | None, About("A file to write, with the final score of every seed.")] = None
+    figures: Annotated[str | None, About("A folder to write each panel to, as a figure for a paper.")] = None
+    formats: Annotated[tuple[Literal["png", "svg", "pdf"], ...], About("Of those figures.")] = ("png", "svg", "pdf")
 
 
-def of_many(many: Many, out: object) -> Report:
-    runs, each = many.runs, [of_run(run).data for run in many.runs]
-    steps, seconds = sum(run.steps for run in runs), many.seconds
-    rate = many.at_once * float(np.mean([run.steps_per_second for run in runs]))
-    lines = [
-        f"Trained {len(runs)} seed{'s' * (len(runs) > 1)} for {steps:,} steps ({rate:,.0f} steps/s once compiled)."
-    ]
-    for run in runs:
-        ending = run.failure or (run.score and score_text(run.score)) or f"{run.steps:,} steps."
-        limits = f" Cost limits: {run.verdict.status}." if run.verdict else ""
-        lines.append(f"  Seed {run.seed}{' failed' * bool(run.failure)}: {ending}{limits}")
-    if out is not None:
-        lines.append(f"Saved in {out}, a folder for each seed. Next:\n  {again.completed(['report', str(out)], {})}")
-    scores = [run.score for run in runs if run.score]
-    columns = zip(*((score.returns, score.lengths, score.costs, score.successes) for score in scores), strict=True)
-    arrays: list[Any] = [np.concatenate(column) for column in columns]
-    pooled = score_data(Score(*arrays)) if scores else None
-    listed = [{"seed": run.seed, "failure": run.failure, **data} for run, data in zip(runs, each, strict=True)]
-    data = {"steps": steps, "seconds": seconds, "steps_per_second": rate, "out": out, "eval": pooled, "runs": listed}
-    return Report("\n".join(lines), data)
+def run(words: Sequence[str]) -> Report:
+    about = "Compare runs on one page. RUN is a run folder, or a folder with runs anywhere under it."
+    flags = Flags("report", "RUN... [--out FILE] [flags]", about, others="runs")
+    flags.add("the command", JSON, defaults=False)
+    flags.add("what to write", settings_of(Arguments))
+    typed = flags.parse(words)
+    wanted = Arguments(**{name: typed[name] for name in typed.keys() & settings_of(Arguments)})
+    if not typed["runs"]:
+        raise SurefootError("Name some runs, as in `surefoot report runs/`.")
+    if Path(wanted.out).suffix.lower() not in (".html", ".htm"):
+        raise SurefootError(f"--out is the page, so it must end in .html, but it is {wanted.out!r}.")
+    if wanted.csv and (Path(wanted.csv).suffix.lower() != ".csv" or Path(wanted.csv).name == METRICS):
+        raise SurefootError(f"--csv must end in .csv, and must not be a run's {METRICS}. Try scores.csv.")
+    import_extra("matplotlib", extra="report", needed_by="A report")
+    runs = read_runs([Path(name).expanduser() for name in typed["runs"]])
+    tasks = [(task, list(curves.panels(task))) for task in grouped(runs)]
+    files = {Path(wanted.out): page(tasks).encode(errors="replace")}
+    if wanted.csv:
+        files[Path(wanted.csv)] = scores.by_seed([task for task, _ in tasks])
+    if wanted.figures:
+        files |= {Path(wanted.figures, name): content for name, content in _figures(tasks, wanted.formats)}
+    for path, content in files.items():
+        make_parent(path.expanduser())
+        replace_file(path.expanduser(), content)
+    failed = [run.path for run in runs if run.failure]
+    written = ", ".join(filter(None, (wanted.out, wanted.csv, wanted.figures)))
+    lines = [f"Compared {len(runs)} run(s) on {len(tasks)} task(s). Wrote {written}."]
+    lines += [f"Failed: {path}" for path in failed]
+    return Report("\n".join(lines), {"out": wanted.out, "files": list(files), "runs": len(runs), "failed": failed})
 
 
-def score_text(score: Score) -> str:
-    if score.unit == "question":
-        return f"The walker's MRR is {score.mean_return:.3f} on {score.episodes:,} dev facts."
-    facts = [f"Return {score.mean_return:.6g} ± {score.returns.std():.3g}"]
-    if score.mean_costs.size:
-        facts.append(f"cost {', '.join(f'{cost:.4g}' for cost in score.mean_costs)}")
-    if score.success_rate is not None:
-        facts.append(f"success {score.success_rate:.0%}")
-    facts += [f"{agent} {returns.mean():.4g}" for agent, returns in score.agent_returns.items()]
-    if score.episode_returns is not None and score.episode_returns.shape[1] > 1:
-        means = [f"{mean:.4g}" for mean in score.episode_returns.mean(axis=0)]
-        facts.append(f"by episode {', '.join(means if len(means) <= 10 else [*means[:5], '...', *means[-5:]])}")
-    episodes = (
-        f"{score.episodes:,} {score.unit}{'s' * (score.episodes != 1)}{', after adapting' * (score.unit == 'task')}"
-    )
-    return f"{'; '.join(facts)} over {episodes} (mean length {score.lengths.mean():,.1f})."
-
-
-def score_data(score: Score) -> dict[str, Any]:
-    by_agent = {str(agent): returns.mean() for agent, returns in score.agent_returns.items()}
-    by_episode = {} if score.episode_returns is None else {"episode_returns": score.episode_returns.mean(axis=0)}
-    return score.to_json() | {"returns": score.returns} | ({"agent_returns": by_agent} if by_agent else by_episode)
-
-
-def _next_commands(out: Path, steps: int, model: object) -> list[str]:
-    saved = SavedRun.from_checkpoint(out)
-    encoder = {"encoder": saved.record["encoder"]} if saved.record.get("encoder") else {}
-    longer = ["--steps", str(2 * steps)]
-    if saved.record.get("schedule", "constant") != "constant":
-        longer += ["--horizon", str(2 * steps)]
-    scoring = ["adapt", str(out)] if isinstance(model, MetaModel) else ["eval", str(out), "--episodes", "100"]
-    if isinstance(model, GraphModel):
-        scoring = (
-            ["graph", "adapt", str(out)] if model.few_shot.any() else ["graph", "ask", str(out), "HEAD", "RELATION"]
-        )
-    return [
-        again.completed(scoring, saved.scene().needed() | encoder),
-        again.completed(["resume", str(out), *longer], saved.needed_to_resume()),
-    ]
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _finite(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def _figures(tasks: Sequence[tuple[Task, list[curves.Panel]]], formats: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+    for number, (task, panels) in enumerate(tasks, 1):
+        stem = f"{number}-{re.sub(r'[^A-Za-z0-9]+', '-', task.label).strip('-')[:60]}"
+        labels = [method.label for method in task.methods]
+        for panel in panels:
+            for kind in formats:
+                yield f"{stem}-{panel.name}.{kind}", drawing.for_paper(panel, kind, task.label, labels)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from surefoot import own_code
-from surefoot.cli import again, report, scale
+from surefoot.cli import again, scale, summaries
 from surefoot.cli.flags import JSON, Flags, wants_help
+from surefoot.cli.output import Report
 from surefoot.cli.plan import Subject
 from surefoot.cli.saved_run import SavedRun
 from surefoot.errors import SurefootError
@@ -18,7 +19,7 @@ from surefoot.settings import About, Setting, settings_of
 _RUN = {"run": Setting("run", str, dataclasses.MISSING, About("RUN: the run folder."))}
 
 
-def run(words: Sequence[str]) -> report.Report:
+def run(words: Sequence[str]) -> Report:
     about = "Carry on with a run from its last checkpoint. --steps is the new total."
     flags = Flags("resume", "RUN [--steps N] [--horizon N] [flags]", about, positionals=("run",))
     subject = settings_of(Subject)
@@ -49,4 +50,4 @@ def run(words: Sequence[str]) -> report.Report:
         else:
             given[name] = "none" if typed[name] is None else typed[name]  # To `resume`, None means no change.
     with scale.runtime(given, typed.get("devices", saved.record.get("devices"))):
-        return report.of_run(resume(folder, **given))
+        return summaries.of_run(resume(folder, **given))

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.algorithms import registry
-from surefoot.cli import report, scale
+from surefoot.cli import scale, summaries
+from surefoot.cli.output import Report
 from surefoot.cli.plan import plan
 from surefoot.errors import SurefootError
 from surefoot.runs.files import writing
@@ -18,7 +19,7 @@ from surefoot.runs.training import train
 _RUNS = Path("runs")
 
 
-def run(words: Sequence[str]) -> report.Report:
+def run(words: Sequence[str]) -> Report:
     planned = plan(words)
     arguments = planned.arguments | planned.flags
     with contextlib.ExitStack() as stack:
@@ -27,8 +28,8 @@ def run(words: Sequence[str]) -> report.Report:
         with planned.file.blamed_for():
             if seeds := arguments.pop("seeds", None):
                 many = train_seeds(planned.algorithm, seeds=scale.seeds_in(seeds), **arguments)
-                return report.of_many(many.reported(), arguments["out"])
-            return report.of_run(train(planned.algorithm, **arguments))
+                return summaries.of_many(many.reported(), arguments["out"])
+            return summaries.of_run(train(planned.algorithm, **arguments))
 
 
 def settle_out(arguments: dict[str, Any], algorithm: str, env: str, stack: contextlib.ExitStack) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 from surefoot.algorithms import registry
 from surefoot.cli import again, process, scale
+from surefoot.cli.output import Report
 from surefoot.cli.plan import Form, plan
-from surefoot.cli.report import Report
 from surefoot.cli.train import folder_stem
 from surefoot.errors import SurefootError
 from surefoot.runs.options import RayOptions, RunOptions

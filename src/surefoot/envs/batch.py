@@ -94,6 +94,10 @@ class EnvState(eqx.Module):
         """Whether each observation is the first of its episode."""
         return self.episode.length == 0
 
+    @property
+    def total_steps(self) -> Float[Array, ""]:
+        return self.steps.sum(dtype=float)
+
 
 class Copies(Protocol):
     """An adapter: it settles one kind of environment's autoreset convention."""

@@ -1,8 +1,7 @@
 """The adapter for environments written in JAX."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -15,10 +14,8 @@ from surefoot.envs.batch import Leaves, Result, View
 from surefoot.envs.compiled_family import CompiledFamily
 from surefoot.envs.compiled_team import CompiledJointEnv
 from surefoot.envs.env import Env, Outcome, checked_step
-from surefoot.envs.family import seed_and_task
 from surefoot.envs.masks import MASK_KEY, find_mask, flatten_mask
-from surefoot.envs.python.referee import no_reward_function, reads_info
-from surefoot.envs.simulator import COST_KEY, EnvSpec, Records
+from surefoot.envs.simulator import COST_KEY, EnvSpec
 from surefoot.envs.spaces import Space
 from surefoot.envs.team import OUTCOMES_KEY
 from surefoot.errors import SurefootError
@@ -102,16 +99,16 @@ class CompiledCopies:
     def _advance_one(self, inner: PyTree, action: Leaves, key: PRNGKeyArray) -> tuple[PyTree, View, Result]:
         state, outcome = _step(self.env, self.spec.actions, inner["state"], action, key)
         elapsed, view = inner["elapsed"] + 1, self._view(state, outcome.observation)
-        truncated = _scalar(outcome.truncated, "truncated", bool)
+        truncated = scalar(outcome.truncated, "truncated", bool)
         if self.spec.max_episode_steps is not None:
             truncated |= elapsed >= self.spec.max_episode_steps
-        extras = [_scalar(outcome.info.get(name, np.nan), f"info[{name!r}]") for name in self.spec.extras]
+        extras = [scalar(outcome.info.get(name, np.nan), f"info[{name!r}]") for name in self.spec.extras]
         result = Result(
             successor=view.observation,
-            reward=_scalar(outcome.reward, "reward"),
+            reward=scalar(outcome.reward, "reward"),
             costs=jnp.ravel(jnp.asarray(outcome.info.get(COST_KEY, ()), jnp.float32)),
             extras=jnp.stack(extras),
-            terminated=_scalar(outcome.terminated, "terminated", bool),
+            terminated=scalar(outcome.terminated, "terminated", bool),
             truncated=truncated,
             valid=jnp.array(True),
             agents=outcome.info.get(OUTCOMES_KEY, jnp.zeros((2, 0), jnp.float32)),
@@ -141,82 +138,6 @@ class CompiledCopies:
         return View(tuple(leaves), None if mask is None else flatten_mask(mask, self.spec.actions, xp=jnp), hints)
 
 
-class CompiledSimulator:
-    """A compiled environment driven from the host, for evaluation. Each copy's randomness comes from its own seed."""
-
-    def __init__(self, copies: CompiledCopies) -> None:
-        self.records = Records(copies.spec, copies.size, exact=True)
-        self._leaves = copies.spec.actions.leaves
-        self._start, self._advance = jax.jit(partial(_start, copies)), jax.jit(partial(_advance, copies))
-        self._carry: PyTree = None
-
-    def reset(self, seeds: Sequence[int | None]) -> None:
-        chosen = np.array([seed is not None for seed in seeds])
-        own, tasks = zip(*(seed_and_task(int(seed or 0)) for seed in seeds), strict=True)
-        fresh = self._start(np.array(own, np.uint32), np.array(tasks, np.int32))
-        self._show(fresh if chosen.all() else trees.select(chosen, fresh, self._carry))
-
-    def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
-        action = tuple(part.astype(leaf.narrow_dtype) for leaf, part in zip(self._leaves, actions, strict=True))
-        carry, result = self._advance(self._carry, action, active)
-        self._show(carry)
-        for column, part in zip(self.records.successor, result.successor, strict=True):
-            column[...] = part
-        for name in Result._fields[1:]:
-            self.records.table[name] = getattr(result, name)
-
-    def close(self) -> None:
-        self._carry = None
-
-    def _show(self, carry: PyTree) -> None:
-        self._carry = _, view, _ = carry
-        for column, part in zip(self.records.observation, view.observation, strict=True):
-            column[...] = part
-        if view.mask is not None:
-            self.records.mask[...] = view.mask
-        if view.hints is not None:
-            self.records.hints[...] = view.hints
-
-
-class CompiledReferee:
-    """The goal functions of an environment written in JAX, over rows. It can be traced."""
-
-    def __init__(self, env: Env) -> None:
-        reward, terminated = (getattr(env, name, None) for name in ("compute_reward", "compute_terminated"))
-        if reward is None:
-            raise no_reward_function(type(env).__name__)
-
-        def one(achieved: Array, desired: Array) -> Array:
-            ends = _scalar(terminated(achieved, desired, {}), "compute_terminated", bool) if terminated else np.nan
-            paid = (_scalar(reward(goal, desired, {}), "compute_reward") for goal in (achieved, desired))
-            return jnp.array([*paid, ends], jnp.float32)
-
-        self._over_rows = jax.jit(jax.vmap(one, out_axes=1))
-
-    def __call__(self, achieved: Any, desired: Any) -> Array:
-        try:
-            return self._over_rows(achieved, desired)
-        except KeyError as error:
-            raise reads_info("compute_reward or compute_terminated", error) from error
-
-    def close(self) -> None:
-        """It holds nothing."""
-
-
-def _start(copies: CompiledCopies, seeds: Array, tasks: Array) -> PyTree:
-    keys = jax.vmap(lambda seed: jax.random.split(jax.random.key(seed)), out_axes=1)(seeds)
-    return *copies.start(keys[0], tasks), keys[1]
-
-
-def _advance(copies: CompiledCopies, carry: PyTree, action: Leaves, active: Array) -> tuple[PyTree, Result]:
-    inner, _, keys = carry
-    keys, step_keys, reset_keys = jax.vmap(partial(jax.random.split, num=3), out_axes=1)(keys)
-    inner, view, result = copies.advance(inner, action, step_keys)
-    ended = result.terminated | result.truncated
-    inner, view = trees.select(ended, copies.following(inner, reset_keys), (inner, view))
-    return trees.select(active, (inner, view, keys), carry), result._replace(valid=active)
-
-
 def _step(env: Env, actions: Space, state: PyTree, action: Leaves, key: PRNGKeyArray) -> tuple[PyTree, Outcome]:
     typed = [
         (part if leaf.is_float or leaf.is_choice else jnp.rint(part)).astype(jax.dtypes.canonicalize_dtype(leaf.dtype))
@@ -230,7 +151,7 @@ def _mask_of(env: Env, state: PyTree, observation: PyTree) -> PyTree:
     return find_mask(observation, {}) if mask is None and isinstance(observation, Mapping) else mask
 
 
-def _scalar(value: Any, name: str, dtype: Any = jnp.float32) -> Array:
+def scalar(value: Any, name: str, dtype: Any = jnp.float32) -> Array:
     array = jnp.asarray(value)
     if array.size != 1:
         raise SurefootError(f"A step's {name} must be one number, but it has shape {array.shape}.")

@@ -1,12 +1,12 @@
 """Giving an environment a cost from outside it."""
 
-import inspect
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray, PyTree
 
+from surefoot import own_code
 from surefoot.envs.compiled_family import CompiledFamily
 from surefoot.envs.env import Env, Outcome
 from surefoot.envs.python.costed import Costed, CostFunction, answer, make_costed
@@ -22,7 +22,8 @@ def with_cost(source: Source, cost: CostFunction | None) -> Source:
         return source
     if source.spec.agents:
         raise SettingError("A cost function serves one agent, and this is a team. Leave cost out.", "cost")
-    _check_signature(cost)
+    if not own_code.takes(cost, None, None, None, None):
+        raise SettingError("cost must be a function of (observation, action, next_observation, info).", "cost")
     log_info = source.spec.log_info
     if isinstance(source, CompiledSource):
         env, dress = source.env, partial(_CostedEnv, observations=source.spec.observations, cost=cost)
@@ -45,8 +46,10 @@ class _CostedEnv(Env):
         self._env, self._observations, self._cost = env, observations, cost
         self.max_episode_steps = env.max_episode_steps
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        for name in ("compute_reward", "compute_terminated"):
+        for name in ("compute_reward", "compute_terminated", "outcome_of", "perturb"):
             setattr(self, name, getattr(env, name, None))
+        if state_of := getattr(env, "state_of", None):
+            self.state_of = lambda seen: {"inner": state_of(seen), "last": self._as_declared(seen)}
 
     def reset(self, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
         state, observation = self._env.reset(key)
@@ -66,14 +69,3 @@ class _CostedEnv(Env):
         space = self._observations
         pairs = zip(space.leaves, space.split(observation), strict=True)
         return space.join([jnp.asarray(part).astype(jax.dtypes.canonicalize_dtype(leaf.dtype)) for leaf, part in pairs])
-
-
-def _check_signature(cost: CostFunction) -> None:
-    try:
-        inspect.signature(cost).bind(None, None, None, None)
-    except ValueError:
-        pass  # A function from a compiled extension may have no signature to read.
-    except TypeError:
-        raise SettingError(
-            "cost must be a function of (observation, action, next_observation, info).", "cost"
-        ) from None

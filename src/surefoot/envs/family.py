@@ -1,12 +1,11 @@
 """Task families: environments with `sample_task` and `set_task`. NumPy only.
 
-A task goes by a number, which seeds its draw. So copies in any process agree on it, and no task is ever sent or saved.
+A task goes by a number, which seeds its draw. So copies in any process agree on it, and none drawn is sent or saved.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import inspect
 import numbers
 import warnings
 from collections.abc import Callable, Mapping
@@ -14,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from surefoot import own_code
 from surefoot.errors import SurefootError
 
 FIRST_HELD_OUT = 2**30
@@ -69,7 +69,7 @@ def is_family(lookup: Lookup) -> bool:
     methods = {name: lookup(name) for name in ("sample_task", "set_task")}
     if not all(map(callable, methods.values())):
         return False
-    for name in (name for name, method in methods.items() if not _takes_one(method)):
+    for name in (name for name, method in methods.items() if not own_code.takes(method, None)):
         warnings.warn(f"{name} does not take one argument, so this is no task family.", stacklevel=2)
         return False
     return True
@@ -146,13 +146,3 @@ def _count(lookup: Lookup, name: str) -> int:
     if value is not None and (isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1):
         raise SurefootError(f"The task family's {name} must be a whole number, at least 1, but it is {value!r}.")
     return int(value or 0)
-
-
-def _takes_one(method: Any) -> bool:
-    try:
-        inspect.signature(method).bind(None)
-    except TypeError:
-        return False
-    except ValueError:  # A method from a compiled extension may have no signature to read.
-        pass
-    return True

@@ -9,7 +9,7 @@ import numpy as np
 
 from surefoot.envs.compiled_family import CompiledFamily
 from surefoot.envs.family import FIRST_HELD_OUT, TaskSpec, no_tasks
-from surefoot.envs.python.serial import close_env
+from surefoot.envs.python.contract import close_env
 from surefoot.envs.python.tasked import OneTask, Tasked, make_one_task
 from surefoot.envs.sources import CompiledSource, FactorySource, InstanceSource, Source
 

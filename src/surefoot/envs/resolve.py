@@ -7,11 +7,11 @@ from typing import Any
 from surefoot import own_code
 from surefoot.envs.costs import with_cost
 from surefoot.envs.env import Env
+from surefoot.envs.python.contract import close_env
 from surefoot.envs.python.costed import CostFunction
 from surefoot.envs.python.launch import Launch
 from surefoot.envs.python.making import Named, call_factory, make_registered, portable_spec, registered_id
 from surefoot.envs.python.probe import is_vector, modules_of, probe
-from surefoot.envs.python.serial import close_env
 from surefoot.envs.sources import CompiledSource, FactorySource, InstanceSource, Source, VectorSource
 from surefoot.envs.tasks import TASKS
 from surefoot.errors import SurefootError

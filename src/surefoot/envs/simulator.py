@@ -119,6 +119,6 @@ class Simulator(Protocol):
 
 def one_number(value: Any, name: str) -> float:
     try:
-        return float(np.asarray(value).item())
+        return float(value if isinstance(value, (float, int)) else np.asarray(value).item())
     except (TypeError, ValueError):
         raise SurefootError(f"A step's {name} must be one number, but it is {value!r}.") from None

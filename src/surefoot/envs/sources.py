@@ -6,16 +6,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
-from surefoot.envs.compiled import CompiledCopies, CompiledReferee, CompiledSimulator, read_spec
+from surefoot.envs.compiled import CompiledCopies, read_spec
 from surefoot.envs.compiled_family import CompiledFamily
+from surefoot.envs.compiled_host import CompiledReferee, CompiledSimulator
 from surefoot.envs.compiled_team import CompiledJointEnv
 from surefoot.envs.env import Env
 from surefoot.envs.family import is_family
+from surefoot.envs.python.contract import close_env, same_environment
 from surefoot.envs.python.launch import Hire, Launch
 from surefoot.envs.python.pool import PooledCopies, RemoteReferee
 from surefoot.envs.python.probe import probe
 from surefoot.envs.python.referee import LocalReferee, Referee
-from surefoot.envs.python.serial import SerialCopies, close_env, make_copies, same_environment
+from surefoot.envs.python.serial import SerialCopies, make_copies
 from surefoot.envs.python.vector import VectorCopies, probe_vector
 from surefoot.envs.simulator import EnvSpec, Simulator
 from surefoot.machine import usable_cores

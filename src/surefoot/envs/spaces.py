@@ -142,6 +142,8 @@ class Space:
 
     def split(self, value: Any) -> list[Any]:
         """The leaves of a value that is nested as the environment nests it."""
+        if self.nesting is None:
+            return [value]
         found = []
         for leaf in self.leaves:
             part = value
@@ -157,6 +159,8 @@ class Space:
 
     def join(self, parts: Sequence[Any]) -> Any:
         """The inverse of `split`."""
+        if self.nesting is None:
+            return parts[0]
         remaining = iter(parts)
 
         def build(nesting: Any) -> Any:

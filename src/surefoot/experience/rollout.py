@@ -1,4 +1,4 @@
-"""Collecting on-policy experience."""
+"""Collecting experience from a batch."""
 
 from collections.abc import Callable
 from typing import Any

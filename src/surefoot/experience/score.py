@@ -23,7 +23,7 @@ class Score:
     episode_returns: np.ndarray | None = None
     """In a task family, shaped (trial, episode). Each entry above is then a trial's, but costs are per episode."""
     unit: str = "episode"
-    """What an entry is the score of: an "episode", a "trial", or a "task" that a policy has adapted to."""
+    """What an entry is the score of: an "episode", a "trial", an adapted "task", or a graph's "question"."""
 
     @property
     def episodes(self) -> int:

@@ -1,4 +1,4 @@
-"""Playing whole trials, which are several episodes of one task, and keeping the latest of them."""
+"""Playing whole trials, which are several episodes of one task."""
 
 from typing import Any, NamedTuple
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, Scalar, ScalarLike
 
 from surefoot.maths.average import Average
 from surefoot.maths.conjugate_gradient import Solution, Vector, conjugate_gradient
-from surefoot.maths.fisher import damped, gauss_newton_product
+from surefoot.maths.fisher import damped, gauss_newton_product, hessian_product
 
 MetaGradient = Literal["automatic", "explicit", "implicit", "first-order"]
 Loss = Callable[[Vector], Scalar]
@@ -40,7 +40,7 @@ class GradientStep:
         return jax.grad(self.loss)(params)
 
     def pull(self, params: Vector, direction: Vector, vector: Vector) -> tuple[Vector, Scalar]:
-        return _hessian_times(self.loss, params, vector), jnp.zeros(())
+        return hessian_product(self.loss, params)(vector), jnp.zeros(())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +65,7 @@ class NaturalStep:
             terms = jax.tree.map(jnp.multiply, push(solved.x), at.fisher_product(push(direction)))
             return sum((self.average.share(term).sum() for term in jax.tree.leaves(terms)), start=jnp.zeros(()))
 
-        return _hessian_times(self.loss, params, solved.x) - jax.grad(w_fisher_u)(params), solved.residual
+        return hessian_product(self.loss, params)(solved.x) - jax.grad(w_fisher_u)(params), solved.residual
 
     def _solve(self, params: Vector, target: Vector, steps: int) -> Solution:
         fisher = gauss_newton_product(self.distribution, params, self.average)
@@ -109,7 +109,3 @@ def meta_gradient(
             pulled, residual = through.pull(before, direction, rate * vector)
             vector, worst = vector - pulled, jnp.maximum(worst, residual)
     return vector, by_rate if jnp.ndim(rate) else by_rate.sum(), worst
-
-
-def _hessian_times(loss: Loss, params: Vector, vector: Vector) -> Vector:
-    return jax.jvp(jax.grad(loss), (params,), (vector,))[1]

@@ -41,8 +41,10 @@ class Average(eqx.Module):
         rank = self.weight.ndim
         if values.shape[:rank] != self.weight.shape:
             raise ValueError(f"Cannot average values of shape {values.shape} over a batch of {self.weight.shape}.")
-        weight = self.weight.reshape(self.weight.shape + (1,) * (values.ndim - rank))
-        return jnp.sum(weight * values, axis=range(rank))
+        return jnp.sum(self.weighted(values), axis=range(rank))
+
+    def weighted(self, values: Float[Array, "*batch_and_more"]) -> Array:
+        return self.weight.reshape(self.weight.shape + (1,) * (values.ndim - self.weight.ndim)) * values
 
     def total(self, shares: Tree) -> Tree:
         """The sum of every shard's part."""

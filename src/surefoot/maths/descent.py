@@ -37,13 +37,20 @@ def adam_direction(gradient: Params, moments: PyTree, max_norm: float | None = N
     return _ADAM.update(gradient, moments)
 
 
+def adam_update(
+    gradient: Params, params: Params, moments: PyTree, rate: ArrayLike, max_norm: float | None = None
+) -> tuple[Params, PyTree]:
+    """One step down `gradient`: the new parameters and moments."""
+    direction, moments = adam_direction(gradient, moments, max_norm)
+    return jax.tree.map(lambda old, change: old - rate * change, params, direction), moments
+
+
 def adam_step(
     loss: Callable[[Params], tuple[Scalar, Values]], params: Params, moments: PyTree, rate: ArrayLike
 ) -> tuple[Params, PyTree, Values]:
     """One step down `loss`: the new parameters and moments, and the values that the loss reported."""
     gradient, values = jax.grad(loss, has_aux=True)(params)
-    direction, moments = adam_direction(gradient, moments)
-    return jax.tree.map(lambda old, change: old - rate * change, params, direction), moments, values
+    return *adam_update(gradient, params, moments, rate), values
 
 
 def shuffle(valid: Bool[Array, " row"], epochs: int, key: PRNGKeyArray) -> Int[Array, "epoch row"]:
@@ -91,8 +98,7 @@ def descend(
     def take_step(carry: tuple[Descent[Params], Array]) -> tuple[Descent[Params], Array]:
         before, stopped = carry
         gradient, values = gradient_at(before.params, before.steps)
-        direction, moments = adam_direction(gradient, before.moments, max_norm)
-        params = jax.tree.map(lambda old, change: old - rate * change, before.params, direction)
+        params, moments = adam_update(gradient, before.params, before.moments, rate, max_norm)
         after = Descent(params, moments, before.steps + 1, jax.tree.map(jnp.add, before.values, values))
         if stop is None:
             return after, stopped

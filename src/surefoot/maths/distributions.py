@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 _LOG_TWO_PI = math.log(2 * math.pi)
 # Finite, so that a mask which allows nothing gives a uniform distribution instead of NaN.
-_FORBIDDEN = -1e9
+FORBIDDEN = -1e9
 
 
 class Gaussian(eqx.Module):
@@ -55,7 +55,7 @@ class Categorical(eqx.Module):
     def masked(
         logits: Float[Array, "*batch entry choice"], allowed: Bool[Array, "*#batch entry choice"]
     ) -> "Categorical":
-        return Categorical(jnp.where(allowed, logits, _FORBIDDEN))
+        return Categorical(jnp.where(allowed, logits, FORBIDDEN))
 
     def noise(self, key: PRNGKeyArray) -> Float[Array, "*batch entry choice"]:
         return jax.random.gumbel(key, self.logits.shape, self.logits.dtype)
@@ -77,7 +77,7 @@ class Categorical(eqx.Module):
     def log_barrier(self) -> Float[Array, "*batch"]:
         """Each entry's mean log-probability over its allowed choices. Unlike the entropy, it falls without limit as one
         of them dies out (Agarwal et al., 2021)."""
-        allowed = self.logits > _FORBIDDEN
+        allowed = self.logits > FORBIDDEN
         total = jnp.where(allowed, jax.nn.log_softmax(self.logits), 0.0).sum(axis=-1)
         return jnp.sum(total / jnp.maximum(allowed.sum(axis=-1), 1), axis=-1)
 

@@ -18,11 +18,8 @@ def gauss_newton_product(distribution: Callable[[Vector], Any], params: Vector, 
     at_params, push = jax.linearize(distribution, params)
     pull = jax.linear_transpose(push, params)
 
-    def weigh(values: Array) -> Array:
-        return values * average.weight.reshape(average.weight.shape + (1,) * (values.ndim - average.weight.ndim))
-
     def product(vector: Vector) -> Vector:
-        (share,) = pull(jax.tree.map(weigh, at_params.fisher_product(push(vector))))
+        (share,) = pull(jax.tree.map(average.weighted, at_params.fisher_product(push(vector))))
         return average.total(share)
 
     return product

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from surefoot.maths.bounded import AbstractBounded, Action, Jittered
+from surefoot.maths.distributions import FORBIDDEN
 
-_FORBIDDEN = -1e9
 _LOGIT_PENALTY = 1e-3
 
 
@@ -66,7 +66,7 @@ class Mixed(AbstractBounded):
         return jnp.concatenate([*pieces, numbers[..., done:]], axis=-1)
 
     def _masked(self, scores: Action, at: slice) -> Array:
-        return jnp.where(self.allowed[..., at], scores[..., at], _FORBIDDEN)
+        return jnp.where(self.allowed[..., at], scores[..., at], FORBIDDEN)
 
 
 def _one_hot(scores: Array) -> Array:

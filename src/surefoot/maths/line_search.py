@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, Scalar, ScalarLike
 
+from surefoot import trees
 from surefoot.errors import SettingError, nearest
 from surefoot.maths.conjugate_gradient import Vector
 
@@ -49,8 +50,7 @@ def backtrack(
         finite = jnp.stack([jnp.isfinite(value).all() for value in jax.tree.leaves(measured)]).all()
         passed = Search(candidate, jnp.array(True), search.backtracks, fraction, measured)
         failed = Search(params, jnp.array(False), search.backtracks + 1, search.fraction, zeros)
-        accepted = finite & accepts(measured, fraction)
-        return jax.tree.map(lambda yes, no: jnp.where(accepted, yes, no), passed, failed)
+        return trees.select(finite & accepts(measured, fraction), passed, failed)
 
     start = Search(params, jnp.array(False), jnp.array(0), jnp.zeros((), params.dtype), zeros)
     return jax.lax.while_loop(lambda at: worth_trying & ~at.accepted & (at.backtracks < tries), attempt, start)

@@ -1,7 +1,6 @@
 """From a normalised observation, in any space, to one vector of features."""
 
 import dataclasses
-import inspect
 import math
 from typing import Any
 
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from surefoot import own_code
 from surefoot.envs.batch import Leaves
 from surefoot.envs.spaces import Leaf, Space
 from surefoot.errors import SurefootError
@@ -129,13 +129,11 @@ def feature_size(encoder: StandardEncoder | OwnEncoder) -> int:
 
 
 def _make_network(factory: Any, space: Space, key: PRNGKeyArray) -> Any:
-    try:
-        inspect.signature(factory).bind(space, key=key)
-    except TypeError:
+    if not own_code.takes(factory, space, key=key):
         raise SurefootError(
             "encoder must be an Equinox network, or a class or function that makes one when it is called as "
             "encoder(observation_space, key=key)."
-        ) from None
+        )
     return factory(space.to_gymnasium(), key=key)
 
 

@@ -85,7 +85,7 @@ class EvolvedModel(AbstractModel):
         if family == "off-policy":
             for name in ("actor.head.weight", "actor.head.bias"):
                 kept[name] = kept[name][..., : self.spec.actions.size]
-        return {"actor.squashed": np.array(family == "off-policy"), "normaliser.least_spread": np.float32(0), **kept}  # type: ignore[dict-item]
+        return {"actor.squashed": np.array(family == "off-policy"), **kept}
 
     def with_weights(self, flat: Array) -> "EvolvedModel":
         return eqx.tree_at(lambda model: model.actor.network, self, ravel_pytree(self.actor.network)[1](flat))

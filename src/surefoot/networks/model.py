@@ -17,7 +17,7 @@ from surefoot.envs.simulator import EnvSpec
 from surefoot.networks.actor import Actor
 from surefoot.networks.critic import Critic
 from surefoot.networks.encoders import batch_shape
-from surefoot.networks.network import Architecture
+from surefoot.networks.network import Architecture, Inputs
 from surefoot.networks.normaliser import Normaliser
 
 
@@ -36,7 +36,7 @@ class AbstractModel(eqx.Module):
     normaliser: Any
     """It turns raw observations into what the actor takes."""
     actor: Any
-    """It has a `step` that gives a distribution, `blank_memory` and `to_env`."""
+    """Unless the model overrides `act`, it has a `step` that gives a distribution, `blank_memory` and `to_env`."""
     spec: EnvSpec = eqx.field(static=True)
     form: Architecture = eqx.field(static=True)
     encoder_name: str | None = eqx.field(static=True)
@@ -128,26 +128,33 @@ class Model(AbstractModel):
         critic: bool = True,
         normalise_observations: bool = True,
         initial_std: float = 1.0,
+        least_spread: float | None = None,
         relative_goals: bool = False,
         key: PRNGKeyArray,
     ) -> "Model":
         actor_key, critic_key = jax.random.split(key)
+        scaling: dict[str, Any] = {"least_spread": least_spread, "relative_goals": relative_goals}
         return Model(
-            **basics(spec, form, encoder, normalise_observations=normalise_observations, relative_goals=relative_goals),
+            **basics(spec, form, encoder, normalise_observations=normalise_observations, **scaling),
             actor=Actor(spec, form, encoder=encoder, initial_std=initial_std, key=actor_key),
             critic=Critic.make(spec.observations, form, encoder=encoder, key=critic_key) if critic else None,
         )
 
     def details(self) -> dict[str, Any]:
-        return {"critic": self.has_values, "relative_goals": self.normaliser.difference is not None}
+        relative, floored = self.normaliser.difference is not None, self.normaliser.least_spread is not None
+        return {"critic": self.has_values, "relative_goals": relative, "least_spread": floored}
 
     @staticmethod
     def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "Model":
-        relative = details.get("relative_goals", False)
-        return Model.make(spec, form, critic=details["critic"], relative_goals=relative, **common)
+        relative, least = details.get("relative_goals", False), 0.0 if details.get("least_spread") else None
+        return Model.make(spec, form, critic=details["critic"], least_spread=least, relative_goals=relative, **common)
 
     def adopting(self, arrays: dict[str, np.ndarray], family: str) -> dict[str, np.ndarray] | None:
         return arrays if family == "meta" else None
+
+    def inputs(self, view: View) -> Inputs:
+        """What the actor takes, where it has no memory."""
+        return Inputs(self.normaliser(view.observation), view.mask)
 
     @property
     def has_values(self) -> bool:

@@ -28,15 +28,21 @@ class Policy:
     """
 
     def __init__(self, model: AbstractModel, *, deterministic: bool = True) -> None:
-        self.model, self.deterministic = model, deterministic
+        self._model, self._spec, self._recurrent = model, model.spec, model.remembers
+        self.deterministic = deterministic
         self._arrays, structure = jax.tree.flatten(model)
         self._decide, self._appraise = _compiled(structure)
         self._random = np.random.default_rng()
 
     @property
+    def model(self) -> AbstractModel:
+        """Surefoot's own, and no part of the public surface. It is fixed, since acting uses its arrays laid flat."""
+        return self._model
+
+    @property
     def recurrent(self) -> bool:
         """Whether it needs memory, and so acts through `start()`."""
-        return self.model.remembers
+        return self._recurrent
 
     def act(self, observation: Any, *, deterministic: bool | None = None, action_mask: Any = None) -> Any:
         """The action for an observation, or a batch of actions for a batch.
@@ -80,7 +86,7 @@ class Policy:
         return functools.partial(Policy, deterministic=self.deterministic), (self.model,)
 
     def __repr__(self) -> str:
-        spec = self.model.spec
+        spec = self._spec
         return f"<Policy from {spec.observations} to {spec.actions}, {'greedy' if self.deterministic else 'sampling'}>"
 
     def _decide_rows(
@@ -93,10 +99,10 @@ class Policy:
         hints: np.ndarray | None = None,
     ) -> tuple[list[np.ndarray], Memory]:
         """Each action leaf for a batch of observation leaves; sampled with a seed for each row, or else greedy."""
-        leaves = self.model.spec.observations.leaves
-        narrow = tuple(part.astype(leaf.narrow_dtype) for leaf, part in zip(leaves, parts, strict=True))
+        leaves = self._spec.observations.leaves
+        narrow = tuple(part.astype(leaf.narrow_dtype, copy=False) for leaf, part in zip(leaves, parts, strict=True))
         action, memory = self._decide(self._arrays, (narrow, mask, hints), memory, news, seeds)
-        pairs = zip(self.model.spec.actions.leaves, action, strict=True)
+        pairs = zip(self._spec.actions.leaves, action, strict=True)
         return [leaf.accepted(np.asarray(part)) for leaf, part in pairs], memory
 
     def _act(
@@ -108,7 +114,7 @@ class Policy:
         random: np.random.Generator,
         **told: Any,
     ) -> tuple[Any, Memory]:
-        if self.model.spec.agents:
+        if self._spec.agents:
             return self._act_as_team(observation, deterministic, mask, random), None
         parts, batch = self._read(observation)
         rows = len(parts[0])
@@ -123,12 +129,12 @@ class Policy:
     ) -> Any:
         if isinstance(observations, Mapping) and not observations:
             return {}
-        joint, masked = team_of(self.model.spec).read(observations, masks)
-        if self.model.spec.masked and not masked:
+        joint, masked = team_of(self._spec).read(observations, masks)
+        if self._spec.masked and not masked:
             warnings.warn(_NO_MASK, stacklevel=4)
         parts, batch = self._read(joint)
         if ALLOWED in joint:
-            self._require_a_choice(np.atleast_2d(team_of(self.model.spec).flat_mask(joint[ALLOWED])))
+            self._require_a_choice(np.atleast_2d(team_of(self._spec).flat_mask(joint[ALLOWED])))
         action, _ = self._decide_rows(parts, None, None, self._seeds(deterministic, len(parts[0]), random))
         everyone = self._nested(action, batch)
         return {agent: everyone[agent] for agent in observations}
@@ -138,36 +144,42 @@ class Policy:
         return None if greedy else random.integers(2**32, size=rows, dtype=np.uint32)
 
     def _nested(self, action: list[np.ndarray], batch: tuple[int, ...]) -> Any:
-        actions = self.model.spec.actions
-        return actions.join(action) if batch else actions.rows(action)[0]
+        actions = self._spec.actions
+        if batch:
+            return actions.join(action)
+        pairs = zip(actions.leaves, action, strict=True)
+        return actions.join([part.item() if leaf.kind == "Discrete" else part[0] for leaf, part in pairs])
 
     def _read(self, observation: Any) -> tuple[tuple[np.ndarray, ...], tuple[int, ...]]:
         """The observation's leaves with one batch axis, and the batch shape that it came with."""
-        space, parts, batch = self.model.spec.observations, [], None
+        space, parts, batch = self._spec.observations, [], None
         for leaf, given in zip(space.leaves, space.split(observation), strict=True):
-            name = leaf.name("observation")
             try:
-                part = np.asarray(given, None if leaf.is_float else np.float64)
+                part = np.asarray(given, None if leaf.is_float or leaf.is_image else np.float64)
                 if part.dtype.kind not in "biuf":
                     raise TypeError
             except (TypeError, ValueError):
                 raise SurefootError(
-                    f"The {name} must be an array in {leaf}, but it is {given!r}. If it came from env.reset(), that "
-                    "returns (observation, info)."
+                    f"The {leaf.name('observation')} must be an array in {leaf}, but it is {given!r}. If it came from "
+                    "env.reset(), that returns (observation, info)."
                 ) from None
             if batch is None:
                 batch = part.shape[:1] if part.ndim > len(leaf.shape) else ()
             if part.shape != batch + leaf.shape:
                 raise leaf.wrong_shape("observation", part.shape)
-            if not np.isfinite(part).all():
-                raise SurefootError(f"The {name} holds NaN or infinity. A policy needs finite numbers.")
-            if leaf.kind != "Box" and np.any((part < leaf.low) | (part > leaf.high) | (part % 1 != 0)):
-                raise SurefootError(f"The {name} is {given}, which is outside its space, {leaf}.")
+            if part.dtype.kind == "f" and not np.isfinite(part).all():
+                raise SurefootError(
+                    f"The {leaf.name('observation')} holds NaN or infinity. A policy needs finite numbers."
+                )
+            whole = leaf.kind != "Box" or (leaf.is_image and part.dtype != np.uint8)
+            if whole and np.any((part < leaf.low) | (part > leaf.high) | (part % 1 != 0)):
+                found = "not whole numbers from 0 to 255" if leaf.is_image else given
+                raise SurefootError(f"The {leaf.name('observation')} is {found}, which is outside its space, {leaf}.")
             parts.append(part.reshape(*(batch or (1,)), *leaf.shape).astype(leaf.narrow_dtype))
         return tuple(parts), batch or ()
 
     def _read_mask(self, observation: Any, mask: Any, batch: tuple[int, ...]) -> np.ndarray | None:
-        spec = self.model.spec
+        spec = self._spec
         if mask is None and isinstance(observation, Mapping):
             mask = find_mask(observation, {})
         if mask is None:
@@ -179,7 +191,7 @@ class Policy:
         return flat
 
     def _require_a_choice(self, mask: np.ndarray) -> None:
-        if allows_nothing(mask, self.model.spec.actions).any():
+        if allows_nothing(mask, self._spec.actions).any():
             raise SurefootError("The action mask allows nothing. Allow at least one action.")
 
 

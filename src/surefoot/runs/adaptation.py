@@ -19,7 +19,7 @@ from surefoot.networks.policy import Policy
 from surefoot.runs.adapting import Adaptations, with_recipe
 from surefoot.runs.options import AdaptOptions
 from surefoot.runs.policy_file import Location, check_spaces, load
-from surefoot.settings import settings_of
+from surefoot.settings import from_arguments
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -76,8 +76,7 @@ def adapt(
         env_kwargs: Arguments for the environment.
         env_python: Another interpreter for the workers.
     """
-    given = locals()
-    options = AdaptOptions(**{name: given[name] for name in settings_of(AdaptOptions) if given[name] is not None})
+    options = from_arguments(AdaptOptions, locals())
     if task is not None and tasks is not None:
         raise SurefootError("Give either tasks, a number of them to draw, or task, the one to adapt to.")
     model = with_recipe(

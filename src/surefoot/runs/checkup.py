@@ -9,13 +9,12 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-import gymnasium
 import numpy as np
 
 from surefoot.envs.faults import fault_codes, fault_error
 from surefoot.envs.goal_check import check_goals
 from surefoot.envs.goals import goal_refusal
-from surefoot.envs.python.serial import close_env
+from surefoot.envs.python.contract import close_env
 from surefoot.envs.simulator import EnvSpec, Records, Simulator
 from surefoot.envs.sources import CompiledSource, FactorySource, Need, Source
 from surefoot.errors import SurefootError, import_extra
@@ -42,8 +41,7 @@ class Sample:
     seconds: list[float] = dataclasses.field(default_factory=list)
 
     def column(self, name: str) -> np.ndarray:
-        table = np.concatenate(self.rows)
-        return table[name][table["valid"]]
+        return np.concatenate([row[name][row["valid"]] for row in self.rows])
 
     @property
     def steps_per_second(self) -> float:
@@ -107,7 +105,7 @@ def _run_checker(env: Any, *, team: bool) -> None:
     else:
         from gymnasium.utils.env_checker import check_env
 
-        check_env(env.unwrapped if isinstance(env, gymnasium.Env) else env, skip_render_check=True)
+        check_env(getattr(env, "unwrapped", env), skip_render_check=True)
 
 
 def _play(simulator: Simulator, spec: EnvSpec, steps: int) -> Sample:
@@ -115,18 +113,19 @@ def _play(simulator: Simulator, spec: EnvSpec, steps: int) -> Sample:
     everyone = np.ones(len(records.table), bool)
     simulator.reset(range(len(everyone)))
     sample = Sample(records.table.copy())
-    while len(sample.rows) < steps and time.monotonic() < deadline:
+    while True:
         seen: dict[str, Any] = {"observation": records.observation, "mask": records.mask if spec.masked else None}
         if sample.rows:
             seen |= {"reward": records.reward, "costs": records.costs, "successor": records.successor}
         if (codes := fault_codes(spec, np, **seen)).any():
             raise fault_error(spec, np.max(codes), f"step {len(sample.rows)} of random play")
+        if len(sample.rows) >= steps or (sample.rows and time.monotonic() >= deadline):
+            return sample
         sample.actions.append(_random_action(spec, records, random))
         started = time.perf_counter()
         simulator.step(sample.actions[-1], everyone)
         sample.seconds.append(time.perf_counter() - started)
         sample.rows.append(records.table.copy())
-    return sample
 
 
 def _random_action(spec: EnvSpec, records: Records, random: np.random.Generator) -> list[np.ndarray]:
@@ -146,25 +145,28 @@ def _random_action(spec: EnvSpec, records: Records, random: np.random.Generator)
 
 
 def _observations(spec: EnvSpec, sample: Sample) -> Iterator[Finding]:
-    troubles = []
+    troubles, changed = [], False
     for i, leaf in enumerate(spec.observations.leaves):
-        values, name = sample.column(f"successor{i}").astype(float), leaf.name("observation")
+        values, name = sample.column(f"successor{i}"), leaf.name("observation")
+        varies = values.max(axis=0) > values.min(axis=0)
+        changed |= bool(varies.any())
+        if leaf.is_image:
+            continue
+        values = values.astype(float)
         if np.any((values < leaf.low - 1e-5 * np.abs(leaf.low)) | (values > leaf.high + 1e-5 * np.abs(leaf.high))):
             troubles.append(
                 f"The {name} leaves its space, {leaf}: it ran from {values.min():.4g} to {values.max():.4g}. Widen "
                 "the space."
             )
         spread, size = values.std(axis=0), np.abs(values).max(axis=0)
-        if np.any((spread > 0) & (size > _LARGE * spread * 100)):
+        if np.any(varies & (size > 1e6 * spread)):
             troubles.append(
                 f"An entry of the {name} varies by under a millionth of its size, which 32 bits lose. Subtract its "
                 "usual value."
             )
         elif size.max() > _LARGE:
             troubles.append(f"The {name} reaches {size.max():.3g}. Keep normalise_observations on, or scale it down.")
-    if not any(
-        np.ptp(sample.column(f"successor{i}").astype(float), axis=0).any() for i in range(len(spec.observations.leaves))
-    ):
+    if not changed:
         troubles.append("The observation never changed. Unless that is meant, have step return the new one.")
     yield from (Finding("warning", "observations", text) for text in troubles)
     if not troubles:
@@ -207,7 +209,7 @@ def _episodes(spec: EnvSpec, sample: Sample) -> Finding:
             "gymnasium.wrappers.TimeLimit does.",
         )
     length = (np.flatnonzero(terminated | truncated)[-1] + 1) / count
-    lengths = np.diff([-1, *np.flatnonzero([row["terminated"][0] for row in sample.rows])])
+    lengths = np.diff([-1, *np.flatnonzero([row["terminated"][0] for row in sample.rows if row["valid"][0]])])
     if not truncated.any() and len(lengths) > 2 and not np.ptp(lengths) and lengths[0] > 1:
         return Finding(
             "warning",
@@ -222,9 +224,10 @@ def _episodes(spec: EnvSpec, sample: Sample) -> Finding:
 
 def _costs(spec: EnvSpec, sample: Sample) -> Iterator[Finding]:
     if spec.num_costs:
-        episodes = max(1, (sample.column("terminated") | sample.column("truncated")).sum())
-        each = ", ".join(f"{total / episodes:.4g}" for total in sample.column("costs").sum(axis=0))
-        yield Finding("ok", "costs", f"Random play costs {each} an episode. cost_limit is on that scale.")
+        ends, costs = np.flatnonzero(sample.column("terminated") | sample.column("truncated")), sample.column("costs")
+        means = costs[: ends[-1] + 1].sum(axis=0) / len(ends) if len(ends) else costs.mean(axis=0)
+        each, span = ", ".join(f"{mean:.4g}" for mean in means), "an episode" if len(ends) else "a step"
+        yield Finding("ok", "costs", f"Random play costs {each} {span}. cost_limit is for a whole episode.")
 
 
 def _seeding(simulator: Simulator, sample: Sample) -> Finding:

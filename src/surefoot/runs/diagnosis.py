@@ -21,13 +21,13 @@ from surefoot.envs.sources import CompiledSource, Source
 from surefoot.errors import SettingError, SurefootError
 from surefoot.networks.model import Model
 from surefoot.networks.policy import Policy
+from surefoot.runs.arrays import filled
 from surefoot.runs.comparison import compare
 from surefoot.runs.diagnosis_plot import draw, require_plotting
-from surefoot.runs.files import filled
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.options import DiagnoseOptions
 from surefoot.runs.policy_file import Location, check_spaces, load
-from surefoot.settings import About, Setting, settings_of
+from surefoot.settings import About, Setting, from_arguments
 
 _COPIES, _WORLD = 50, "assistance.world."
 
@@ -94,8 +94,7 @@ def diagnose(
         env_python: Another interpreter for the workers.
         encoder: The policy's own encoder, again.
     """
-    given = locals()
-    options = DiagnoseOptions(**{name: given[name] for name in settings_of(DiagnoseOptions) if given[name] is not None})
+    options = from_arguments(DiagnoseOptions, locals())
     if options.plot:
         require_plotting(Path(options.plot))
     model, (record, arrays) = _model(run, encoder), _saved(run)

@@ -30,7 +30,7 @@ from surefoot.runs.options import EvalOptions
 from surefoot.runs.policy_file import Location, check_hints, check_spaces, load
 from surefoot.runs.trace import Trace
 from surefoot.runs.video import Film
-from surefoot.settings import changed, settings_of
+from surefoot.settings import changed, from_arguments
 
 Controller = Policy | Callable[..., Any]
 
@@ -73,8 +73,7 @@ def evaluate(
         cost: A function (observation, action, next_observation, info) that gives each step's cost, or costs.
         task: In a task family, the one task to play, as `set_task` takes it.
     """
-    given = locals()
-    options = EvalOptions(**{name: given[name] for name in settings_of(EvalOptions) if given[name] is not None})
+    options = from_arguments(EvalOptions, locals())
     controller = load(policy) if isinstance(policy, str | os.PathLike) else policy
     if not (isinstance(controller, Policy) or callable(controller)):
         raise SurefootError(f"evaluate takes a policy, such as run.policy, or a function, not {type(policy).__name__}.")

@@ -16,7 +16,8 @@ from surefoot.experience.score import Score
 from surefoot.experience.store import trimmed
 from surefoot.experience.verdict import Verdict
 from surefoot.networks.policy import Policy
-from surefoot.runs.files import arrays_of, read_arrays, replace_file, write_arrays, writing
+from surefoot.runs.arrays import arrays_of, read_arrays, write_arrays
+from surefoot.runs.files import replace_file, writing
 from surefoot.runs.policy_file import BEST, LAST, Location, read_policy, write_policy
 from surefoot.runs.recipe import to_toml
 

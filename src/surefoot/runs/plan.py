@@ -12,9 +12,13 @@ from surefoot.envs.resolve import resolve
 from surefoot.envs.sources import Source
 from surefoot.errors import SettingError, SurefootError
 from surefoot.networks.policy import Policy
-from surefoot.runs.policy_file import check_spaces, contents
+from surefoot.runs.fine_tuning import contents
+from surefoot.runs.policy_file import check_spaces
 from surefoot.runs.recipe import Recipe, differences, versions
 from surefoot.settings import plain
+
+IN_MEMORY = "a policy in memory"
+"""What a run records as `start_from`, where that had no path."""
 
 _FREE_TO_CHANGE = {
     *("steps", "horizon", "workers", "devices", "env_python", "checkpoint_seconds", "keep_every"),
@@ -58,7 +62,7 @@ def make_plan(
         _require_same_settings(saved["record"], record, folder)
     elif start is not None:
         check_spaces(contents(start).spec, source.spec, "start_from")
-    start_name = "a policy in memory" if isinstance(start, Policy) else plain(start)
+    start_name = IN_MEMORY if isinstance(start, Policy) else plain(start)
     header = {
         "record": record,
         "not_recorded": recipe.not_recorded(),

@@ -2,9 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,8 +19,8 @@ from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
 from surefoot.networks.q_model import QModel
 from surefoot.networks.team import TeamModel
-from surefoot.runs.files import arrays_of, filled, read_arrays, write_arrays, writing
-from surefoot.settings import plain
+from surefoot.runs.arrays import arrays_of, filled, read_arrays, write_arrays
+from surefoot.runs.files import make_parent
 
 LAST, BEST = "policy.safetensors", "best.safetensors"
 
@@ -34,22 +33,8 @@ _MODELS: dict[str, type[AbstractModel]] = {
     "belief": BeliefModel,
     "graph": GraphModel,
 }
-_MUST_MATCH = {"relative_goals": False, "sharing": None, "design": None}
-"""Settings that change what weights mean, and their values in a policy that does not say."""
-_OPTIONAL = ("critic.", "critics.1.", "state_critic.", "log_rates.")
-"""Parts that `start_from` carries over only where both policies have them."""
 
 Location = str | os.PathLike[str]
-
-
-class Contents(NamedTuple):
-    """What can be known of a policy without the user's code."""
-
-    family: str
-    spec: EnvSpec
-    form: Architecture
-    arrays: dict[str, np.ndarray]
-    details: Mapping[str, Any]
 
 
 def save(policy: Policy, path: Location) -> None:
@@ -59,8 +44,7 @@ def save(policy: Policy, path: Location) -> None:
     file = Path(path).expanduser()
     if file.is_dir():
         raise SurefootError(f"{file} is a folder. Give the path of a file, such as {file / 'mine.safetensors'}.")
-    with writing(file):
-        file.parent.mkdir(parents=True, exist_ok=True)
+    make_parent(file)
     write_policy(file, policy)
 
 
@@ -70,7 +54,7 @@ def write_policy(path: Path, policy: Policy, **notes: Any) -> None:
         "spec": model.spec.to_json(),
         "form": dataclasses.asdict(model.form),
         "encoder": model.encoder_name,
-        "family": _family_of(model),
+        "family": family_of(model),
         **model.details(),
         "normalise_observations": model.normaliser.enabled,
         "deterministic": policy.deterministic,
@@ -99,9 +83,9 @@ def load(path: Location, *, encoder: Any = None) -> Policy:
         )
 
     def make() -> AbstractModel:
-        return _MODELS[_family_in(header)].from_details(
+        return _MODELS[family_in(header)].from_details(
             EnvSpec.from_json(header["spec"]),
-            _form(header),
+            form_in(header),
             header,
             encoder=encoder,
             normalise_observations=header["normalise_observations"],
@@ -110,48 +94,6 @@ def load(path: Location, *, encoder: Any = None) -> Policy:
 
     model = filled(jax.eval_shape(make), arrays, path, "Pass the encoder that it was trained with, if any.")
     return Policy(model, deterministic=header["deterministic"])
-
-
-def contents(policy: Policy | Location) -> Contents:
-    if isinstance(policy, Policy):
-        model = policy.model
-        return Contents(_family_of(model), model.spec, model.form, arrays_of(model), model.details())
-    header, arrays = read_policy(policy)
-    return Contents(_family_in(header), EnvSpec.from_json(header["spec"]), _form(header), arrays, header)
-
-
-def started_from(fresh: AbstractModel, start: Policy | Location) -> AbstractModel:
-    """`fresh`, with the weights and the normaliser of another policy."""
-    family, spec, form, arrays, details = contents(start)
-    check_spaces(spec, fresh.spec, "start_from")
-    if spec.agents != fresh.spec.agents:
-        raise SurefootError(f"start_from has its agents in the order {list(spec.agents)}. List possible_agents so too.")
-    if family != _family_of(fresh):
-        if (adopted := fresh.adopting(arrays, family)) is None:
-            raise SurefootError(
-                f"start_from is a policy of the {family} family, whose networks do not fit this algorithm's "
-                f"({_family_of(fresh)}). Fine-tune it with an algorithm of its own family."
-            )
-        arrays = adopted
-    for setting, absent in _MUST_MATCH.items():
-        if (theirs := plain(details.get(setting, absent))) != plain(fresh.details().get(setting, absent)):
-            raise SurefootError(f"start_from has {setting}={theirs!r}, which its weights rest on. Train with that too.")
-    if details.get("graph") != fresh.details().get("graph"):
-        raise SurefootError("start_from walks a graph with other names or training facts. Train afresh on these.")
-    if form != fresh.form:
-        memory = f", recurrent=True, memory_size={form.memory_size}" if form.memory_size else ""
-        memory = memory or (", recurrent=False" if fresh.form.memory_size else "")
-        raise SurefootError(
-            f"start_from has a network of another form. Train with hidden_sizes={form.hidden_sizes}, "
-            f"activation={form.activation!r}{memory}."
-        )
-    own = arrays_of(fresh)
-    for part in _OPTIONAL:
-        if not all(any(name.startswith(part) for name in names) for names in (own, arrays)):
-            arrays = {name: array for name, array in arrays.items() if not name.startswith(part)}
-            arrays |= {name: array for name, array in own.items() if name.startswith(part)}
-    remedy = "Train with the kind of actor, the encoder and the normalise_observations that it had."
-    return filled(fresh, arrays, "start_from", remedy)
 
 
 def check_spaces(policy: EnvSpec, env: EnvSpec, who: str) -> None:
@@ -176,16 +118,16 @@ def check_hints(model: AbstractModel, env: EnvSpec) -> None:
         )
 
 
-def _family_of(model: AbstractModel) -> str:
+def family_of(model: AbstractModel) -> str:
     return next(family for family, cls in _MODELS.items() if isinstance(model, cls))
 
 
-def _family_in(header: dict[str, Any]) -> str:
+def family_in(header: dict[str, Any]) -> str:
     family = header.get("family", "on-policy")
     if family not in _MODELS:
         raise SurefootError(f"This Surefoot has no {family!r} policies. Upgrade it to open this one.")
     return family
 
 
-def _form(header: dict[str, Any]) -> Architecture:
+def form_in(header: dict[str, Any]) -> Architecture:
     return Architecture(**{**header["form"], "hidden_sizes": tuple(header["form"]["hidden_sizes"])})

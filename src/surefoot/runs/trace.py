@@ -13,7 +13,7 @@ from surefoot.envs.simulator import EnvSpec, Records
 from surefoot.envs.spaces import Leaf
 from surefoot.envs.team import team_of
 from surefoot.experience.score import per_cost
-from surefoot.runs.files import writing
+from surefoot.runs.files import make_parent, writing
 
 
 class Trace(contextlib.AbstractContextManager["Trace"]):
@@ -64,8 +64,7 @@ class Trace(contextlib.AbstractContextManager["Trace"]):
         done = [name for leaf in spec.actions.leaves for name in _names(leaf, "action")]
         outcome = ["reward", *(f"reward.{agent}" for agent in spec.agents)]
         outcome += [*per_cost("cost", spec.num_costs), "terminated", "truncated"]
-        with writing(self._path):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+        make_parent(self._path)
         self._write([["episode", "step", *seen, *done, *outcome]], "w")
         return self
 

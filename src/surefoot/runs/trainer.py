@@ -21,8 +21,9 @@ from surefoot.experience.store import restore_blanks
 from surefoot.experience.verdict import Verdict
 from surefoot.networks.model import AbstractModel
 from surefoot.networks.policy import Policy
+from surefoot.runs.arrays import filled
 from surefoot.runs.evaluation import Evaluator
-from surefoot.runs.files import filled
+from surefoot.runs.fine_tuning import started_from
 from surefoot.runs.folder import RunFolder, Saved, Totals
 from surefoot.runs.interrupts import Interrupts
 from surefoot.runs.ledger import Callback, Ledger
@@ -30,7 +31,6 @@ from surefoot.runs.loop import Loop
 from surefoot.runs.options import EvalOptions, RayOptions, RunOptions
 from surefoot.runs.placement import open_program
 from surefoot.runs.plan import Plan, make_plan
-from surefoot.runs.policy_file import started_from
 from surefoot.runs.programs.base import AbstractProgram
 from surefoot.runs.progress import Display, Watcher
 from surefoot.runs.recipe import Recipe

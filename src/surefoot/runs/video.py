@@ -9,7 +9,7 @@ from typing import Any, Self
 import gymnasium
 import numpy as np
 
-from surefoot.envs.python.serial import close_env
+from surefoot.envs.python.contract import close_env
 from surefoot.envs.resolve import resolve
 from surefoot.envs.simulator import Records
 from surefoot.envs.sources import FactorySource, InstanceSource, Source
@@ -36,7 +36,7 @@ class Film(contextlib.AbstractContextManager["Film"]):
             self._env = source.env
         elif isinstance(source, FactorySource) and source.python is None:
             try:
-                drawing = resolve(env, {"render_mode": "rgb_array", **kwargs})[1]
+                drawing = resolve(env, {**kwargs, "render_mode": "rgb_array"})[1]
             except SurefootError:  # It takes no such argument, and may draw all the same.
                 drawing = source
             assert isinstance(drawing, FactorySource)

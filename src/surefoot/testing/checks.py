@@ -10,8 +10,8 @@ import numpy as np
 from surefoot.algorithms.algorithm import Algorithm
 from surefoot.envs.resolve import resolve
 from surefoot.networks.policy import Policy
+from surefoot.runs.arrays import arrays_of
 from surefoot.runs.evaluation import evaluate
-from surefoot.runs.files import arrays_of
 from surefoot.runs.ledger import Update
 from surefoot.runs.policy_file import load
 from surefoot.runs.trainer import Run

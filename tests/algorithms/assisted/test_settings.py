@@ -138,3 +138,8 @@ def test_a_single_episode_is_never_centred():
 def test_every_setting_is_accounted_for():
     own = settings_of(sf.PicCoLO).keys() - settings_of(AbstractOnPolicy).keys()
     assert own == TESTED_OTHERWISE | {case[1] for case in CASES}
+
+
+def test_a_warm_up_in_steps_is_refused_where_a_round_is_an_episode():
+    with pytest.raises(sf.SurefootError, match="whole_episodes=True"):
+        sf.NPG(episodic=True, estimator=sf.StateBaseline(), warmup_steps=1000)

@@ -17,7 +17,7 @@ from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
 from surefoot.networks.q_model import QModel, Spread
-from surefoot.runs.policy_file import started_from
+from surefoot.runs.fine_tuning import started_from
 
 FORM, REMEMBERING = Architecture((5,), "tanh"), Architecture((5,), "tanh", 4)
 NUMBERS = spaces.Box(np.float32([2, -50]), np.float32([3, 10]))

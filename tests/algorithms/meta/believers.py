@@ -94,7 +94,8 @@ def model_of(env=Track, **settings):
             return Moments(np.array(10, np.float32), fill(like.mean) / 2, 1 + np.abs(fill(like.variance)))
         return np.asarray(random.normal(0, 0.5, like.shape), like.dtype)
 
-    like = jax.eval_shape(lambda: varibad(**settings).init_model(envs_of(env).spec, KEY))
+    spec = envs_of(env).spec
+    like = jax.eval_shape(lambda: varibad(**settings).init_model(spec, KEY))
     return jax.tree.map(fill, like, is_leaf=lambda node: isinstance(node, Moments))
 
 

@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import surefoot as sf
 from surefoot.algorithms.safe.multipliers import ProjectedMultiplier
-from surefoot.runs.files import read_arrays
+from surefoot.runs.arrays import read_arrays
 from tests.algorithms.off_policy.toys import HIGH, LOW, Diary, train
 
 LENGTH, WARMUP = 7, 20

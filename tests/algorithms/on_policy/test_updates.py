@@ -9,7 +9,7 @@ import pytest
 import surefoot as sf
 from surefoot import trees
 from surefoot.algorithms.on_policy.proximal import adapted_kl_weight, clipped_objective
-from surefoot.maths.stages import Stages, first_mark
+from surefoot.runs.programs.stages import Stages, first_mark
 from tests.algorithms.on_policy.batches import (
     changed,
     flat,

@@ -97,7 +97,7 @@ class AbstractAssisted(AbstractAssistedSettings):
             return super().step(envs, state)
         collect_key, update_key, diagnostic_key, key = jax.random.split(state.key, 4)
         (steps, room), model, aid = self.rollout_steps(envs), state.learner.model, state.assistance
-        decay = state.schedule(state.stream.env.steps.sum(dtype=float))
+        decay = state.schedule(state.stream.env.total_steps)
         stream, rollout = collect(envs.batch(), model, state.stream, steps, collect_key, finish_within=room)
         learner, after, values = self.assisted_update(envs, state.learner, aid, rollout, decay=decay, key=update_key)
         warming_up = aid.rounds < self._rounds(self.normaliser_steps) + self._rounds(self.warmup_steps)
@@ -152,7 +152,7 @@ class AbstractAssisted(AbstractAssistedSettings):
                 f"{name}_norm": jnp.linalg.norm(part),
                 f"{name}_mean_norm": jnp.linalg.norm(total) / (aid.rounds + 1),
             }
-        values |= {} if stream is None else {"simulated_steps": stream.env.steps.sum(dtype=float)}
+        values |= {} if stream is None else {"simulated_steps": stream.env.total_steps}
         return (
             Learner(model, optimiser, learner.critic_state),
             Assistance(stream, world, sums, aid.rounds + 1),

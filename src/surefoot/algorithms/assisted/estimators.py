@@ -12,6 +12,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from surefoot import trees
 from surefoot.algorithms.assisted.imagining import Imagination, Style
 from surefoot.algorithms.on_policy.critics import CriticState, Estimate, estimate
 from surefoot.envs.batch import View
@@ -23,7 +24,6 @@ from surefoot.maths import control_variates
 from surefoot.maths.control_variates import Expected, Parts
 from surefoot.maths.distributions import Joint
 from surefoot.networks.model import Model
-from surefoot.networks.network import Inputs
 from surefoot.settings import About, Settings
 
 _MOST_EXACT_ACTIONS = 256
@@ -63,7 +63,7 @@ class Estimator(Settings):
     def parts(self, model: Model, reading: Reading, simulator: CompiledCopies | None, key: PRNGKeyArray) -> Parts:
         """The gradient's parts, summed over the steps. The critic and the simulator must not have seen them."""
         rollout, (params, unflatten) = reading.rollout, ravel_pytree(model.actor)
-        inputs = Inputs(model.normaliser(rollout.view.observation), rollout.view.mask)
+        inputs = model.inputs(rollout.view)
         distribution, pull = jax.vjp(lambda params: unflatten(params)(inputs), params)
         mind = Imagination(model, simulator, reading.gamma) if simulator else None
         expected = self.expected(distribution, reading, mind, jax.random.fold_in(key, 0))
@@ -189,7 +189,7 @@ class DoublyRobust(AbstractTrajectoryWise):
         assert mind is not None
         rollout = reading.rollout
         steps = View(rollout.view.observation, rollout.view.mask), rollout.action, reading.weight
-        view, action, weight = jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), steps)
+        view, action, weight = trees.flat(steps)
         ahead = mind.look_ahead(
             view, action, weight, rollouts=self.rollouts, steps=self.rollout_steps, decay=self.rollout_decay, key=key
         )

@@ -15,7 +15,6 @@ from surefoot.envs.compiled import CompiledCopies
 from surefoot.maths.conjugate_gradient import Vector
 from surefoot.maths.distributions import Joint
 from surefoot.networks.model import Model
-from surefoot.networks.network import Inputs
 
 Style = Literal["next", "next-gn", "diff", "diff-gn", "now"]
 _ROWS_AT_ONCE = 64
@@ -104,7 +103,7 @@ class Imagination:
         params, unflatten = ravel_pytree(self.model.actor)
 
         def distribution(params: Vector, view: View) -> Joint:
-            return unflatten(params)(Inputs(self.model.normaliser(view.observation), view.mask))
+            return unflatten(params)(self.model.inputs(view))
 
         def step_both(view: View, action: Leaves, key: PRNGKeyArray) -> tuple[View, Array, Array]:
             keys = jax.random.split(key, len(weight))

@@ -47,7 +47,7 @@ class LearnedWorld(eqx.Module):
         before, after = (seen[0].reshape(*shape, -1) for seen in (rollout.view.observation, taken.successor))
         inputs = model_inputs(before, actor.actions, actor.to_env(rollout.action))
         steps = Moves(inputs, after - before, taken.reward, taken.terminated), before, taken.valid, rollout.first
-        new, before, valid, first = jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), steps)
+        new, before, valid, first = trees.flat(steps)
         moves, dynamics = self.moves.adding(new, valid), self.dynamics.including(new, Average(valid))
 
         def learn(carry: tuple[PyTree, PyTree], minibatch: Moves) -> tuple[tuple[PyTree, PyTree], Values]:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Scalar
 
+from surefoot import trees
 from surefoot.algorithms.assisted.estimators import Reading
 from surefoot.envs.batch import Leaves, View
 from surefoot.maths.average import Average
@@ -17,7 +18,6 @@ from surefoot.maths.conjugate_gradient import Vector, conjugate_gradient
 from surefoot.maths.distributions import Joint
 from surefoot.maths.fisher import gauss_newton_product
 from surefoot.networks.model import Model
-from surefoot.networks.network import Inputs
 
 _LARGEST_LOG_RATIO = 20.0
 
@@ -29,7 +29,7 @@ class States(eqx.Module):
     valid: Bool[Array, " row"]
 
     def policy(self, model: Model, params: Vector) -> Joint:
-        return ravel_pytree(model.actor)[1](params)(Inputs(model.normaliser(self.view.observation), self.view.mask))
+        return ravel_pytree(model.actor)[1](params)(model.inputs(self.view))
 
     def thinned(self, fraction: float) -> "States":
         """About that share of the rows, evenly spread."""
@@ -55,7 +55,7 @@ class Scored(eqx.Module):
         steps = Scored(
             states, rollout.action, log_prob, advantage - centre * rollout.average(advantage), reading.weight
         )
-        return jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), steps)
+        return trees.flat(steps)
 
     def followed_by(self, newer: "Scored") -> "Scored":
         """As many rows as these, of which the last are `newer`."""

@@ -13,7 +13,6 @@ from surefoot.envs.compiled import CompiledCopies
 from surefoot.maths.distributions import Joint
 from surefoot.maths.variance_parts import Variances, variance_parts
 from surefoot.networks.model import Model
-from surefoot.networks.network import Inputs
 
 NO_RESTART = "needs an environment that can be restarted from a saved state, which only one written in JAX can"
 _ENDLESS_STEPS = 1000
@@ -48,7 +47,7 @@ def measure_sigmas(
     params, unflatten = ravel_pytree(model.actor)
 
     def policy(view: View, params: Array = params) -> Joint:
-        return unflatten(params)(Inputs(model.normaliser(view.observation), view.mask))
+        return unflatten(params)(model.inputs(view))
 
     def step(at: _Walk, action: Leaves, key: PRNGKeyArray) -> _Walk:
         inner, view, result = copies.advance(at.inner, model.actor.to_env(action), jax.random.split(key, len(at.alive)))

@@ -61,7 +61,7 @@ class ARS(AbstractEvolution):
 
     def step(self, envs: Envs, state: ARSState) -> tuple[ARSState, Metrics]:
         direction_key, start_key, play_key, key = jax.random.split(state.key, 4)
-        weights, decay = state.model.weights, state.schedule(state.env.steps.sum(dtype=float))
+        weights, decay = state.model.weights, state.schedule(state.env.total_steps)
         directions = jax.random.normal(direction_key, (self.directions, len(weights)))
         candidates = weights + self.weight_std * jnp.concatenate([directions, -directions])
         # Both signs of a direction start alike, so that the difference between them is not the luck of a start.

@@ -11,7 +11,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, PRNGKeyArray, PyTree, Scalar
 
 from surefoot import trees
@@ -30,7 +29,7 @@ from surefoot.errors import SurefootError
 from surefoot.experience.score import Score
 from surefoot.experience.tally import Tally
 from surefoot.maths.adaptation import MetaGradient
-from surefoot.maths.descent import Values, adam_direction, adam_init, adam_step
+from surefoot.maths.descent import Values, adam_init, adam_step, adam_update
 from surefoot.maths.ranks import credit
 from surefoot.networks.graph_model import GraphForm, GraphModel, embedding_rows, packed_names
 from surefoot.networks.network import Architecture
@@ -129,9 +128,8 @@ class Walker(AbstractWalkerSettings):
         return reinforce(dataclasses.replace(model, actor=network), questions, drawn.valid, level, key)
 
     def improved(self, learner: Learner, gradient: WalkerNetwork, reward: Scalar, rate: Any) -> Learner:
-        direction, moments = adam_direction(gradient, learner.moments, self.max_gradient_norm)
-        level = learner.level + _LEVEL_RATE * (reward - learner.level)
-        return Learner(optax.tree.add_scale(learner.network, -rate, direction), moments, level)
+        network, moments = adam_update(gradient, learner.network, learner.moments, rate, self.max_gradient_norm)
+        return Learner(network, moments, learner.level + _LEVEL_RATE * (reward - learner.level))
 
     def policy(self, state: WalkerState) -> Policy:
         return Policy(state.model)

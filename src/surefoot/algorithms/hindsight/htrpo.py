@@ -13,7 +13,7 @@ from surefoot import trees
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.algorithm import Algorithm, Metrics
 from surefoot.algorithms.hindsight import goal_choice
-from surefoot.algorithms.hindsight.pairs import Pay, Relabeller, Rows, Weighting, flat
+from surefoot.algorithms.hindsight.pairs import Pay, Relabeller, Rows, Weighting
 from surefoot.algorithms.on_policy.base import Learner, OnPolicyState
 from surefoot.algorithms.on_policy.critics import CriticFit, Estimate
 from surefoot.algorithms.on_policy.step_rules import StepRuleSetting, TrustRegion
@@ -28,7 +28,7 @@ from surefoot.experience.rollout import Rollout, Stream, collect_episodes
 from surefoot.experience.samples import Samples
 from surefoot.experience.tally import Tally
 from surefoot.maths.descent import Values, adam_direction, adam_init
-from surefoot.maths.stages import side_by_side
+from surefoot.maths.side_by_side import side_by_side
 from surefoot.networks.actor import Actor
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture, Inputs
@@ -36,6 +36,8 @@ from surefoot.networks.policy import Policy
 from surefoot.settings import About
 
 _ASSUMED_EPISODE_STEPS, _EPISODES = 100, 16
+_LEAST_SPREAD = 0.01
+"""An object that mostly lies still has hardly any spread, by which its rare moves would be divided."""
 
 
 @final
@@ -122,6 +124,7 @@ class HTRPO(Algorithm):
             critic=self.critic,
             normalise_observations=self.normalise_observations,
             initial_std=self.initial_std,
+            least_spread=_LEAST_SPREAD,
             relative_goals=self.relative_goals,
             key=key,
         )
@@ -131,7 +134,7 @@ class HTRPO(Algorithm):
 
     def step(self, envs: Envs, state: OnPolicyState) -> tuple[OnPolicyState, Metrics]:
         collect_key, update_key, key = jax.random.split(state.key, 3)
-        decay, each = state.schedule(state.stream.env.steps.sum(dtype=float)), self._episodes(envs.spec) / envs.num_envs
+        decay, each = state.schedule(state.stream.env.total_steps), self._episodes(envs.spec) / envs.num_envs
         stream, rollout = collect_episodes(
             envs.batch(), state.learner.model, state.stream, math.ceil(each), self._length(envs.spec), collect_key
         )
@@ -188,7 +191,7 @@ class HTRPO(Algorithm):
             which = jnp.arange(len(used)) % jnp.maximum(used.sum(), 1)
             share = 1 / jnp.bincount(which, length=len(used))[which, None]
             rows, by_goal = jax.lax.map(lambda one: replayed(one[0], used.any(), each, one[1]), (chosen[which], keys))
-            parts = [jax.tree.map(flat, [dataclasses.replace(own, weight=share * own.weight) for own in rows])]
+            parts = [trees.flat([dataclasses.replace(own, weight=share * own.weight) for own in rows])]
             counts = jnp.round((share * by_goal).sum(axis=0))
         if self.keep_original:
             rows, own = replayed(true_goal, used.any() | (self.goals == 0), steps, rows_key, is_real=True)
@@ -209,13 +212,13 @@ class HTRPO(Algorithm):
             array.astype(float).reshape(-1, valid.shape[1], start[0].size) for array in (achieved, start, desired)
         )
         moved = valid & (abs(reached - start).max(axis=-1) > self.goal_resolution)
-        usable = goal_choice.distinct(flat(reached), moved.ravel(), self.goal_resolution)
+        usable = goal_choice.distinct(trees.flat(reached), moved.ravel(), self.goal_resolution)
         count = min(self.goals or valid.size, valid.size)
         if self.goal_filter:
-            rows, used = goal_choice.filtered(flat(reached), usable, desired[0], count, key)
+            rows, used = goal_choice.filtered(trees.flat(reached), usable, desired[0], count, key)
         else:
             rows, used = goal_choice.at_random(usable, count, key)
-        return flat(achieved)[rows], used
+        return trees.flat(achieved)[rows], used
 
     def _improve(
         self, learner: Learner, samples: Samples, advantage: Array, per_pair: Scalar, decay: Any, key: PRNGKeyArray
@@ -255,7 +258,7 @@ def _read(relabeller: Relabeller, rows: Rows) -> tuple[Samples, Estimate]:
     """The rows as a network sees them, with their new goals; and their one-step advantages."""
     rollout, model = relabeller.rollout, relabeller.model
     steps = rollout.view.observation, relabeller.successor, rollout.view.mask, rollout.action
-    observation, successor, mask, action = jax.tree.map(lambda array: flat(array)[rows.step], steps)
+    observation, successor, mask, action = jax.tree.map(lambda array: trees.flat(array)[rows.step], steps)
     observation, successor = (relabeller.goals.aimed_at(rows.goal, seen) for seen in (observation, successor))
     value = next_value = jnp.zeros_like(rows.reward)
     if model.critic is not None:

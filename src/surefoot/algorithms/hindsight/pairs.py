@@ -105,17 +105,12 @@ class Relabeller:
             mass = 2 * _shares(mass) + _shares(mass * pairs.success.any(axis=0)) + _shares(mass * pairs.success)
             step, factor = subsample(mass.ravel(), count, key)
             columns = goals, pairs.reward, pairs.terminated, weight, weighted_return
-            goal, reward, terminated, weight, returns = (flat(column)[step] for column in columns)
+            goal, reward, terminated, weight, returns = (trees.flat(column)[step] for column in columns)
             return Rows(step, goal, reward, terminated, factor * weight, returns)
 
         actor_key, critic_key = jax.random.split(key)
         live = pairs.live.astype(float)
         return draw(mass, discount * weight, actor_key), draw(live, live, critic_key)
-
-
-def flat(array: Array) -> Array:
-    """With the first two axes as one."""
-    return array.reshape(-1, *array.shape[2:])
 
 
 def _shares(mass: Array) -> Array:

@@ -6,9 +6,9 @@ from typing import Literal
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float, Scalar
 
+from surefoot.algorithms.on_policy.critics import value_error
 from surefoot.algorithms.on_policy.proximal import clipped_objective
 from surefoot.experience.trials import Trials
 from surefoot.maths.average import Average
@@ -35,10 +35,7 @@ class Lessons(eqx.Module):
 
 def value_loss(kind: ValueLoss, value: Array, old: Array, target: Array, clip: float) -> Array:
     """PPO's four. Near zero error they are x²/4 for the first, and x²/2 for the others."""
-    loss = optax.huber_loss if "huber" in kind else optax.squared_error
-    if "clipped" in kind:
-        return jnp.maximum(loss(value, target), loss(old + jnp.clip(value - old, -clip, clip), target)) / 2
-    return loss(value, target) if kind == "huber" else loss(value, target) / 2
+    return value_error(kind, value, target, old, clip) / (4 if kind == "clipped-huber" else 2)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.meta.actor_critic import Learner, ValueLoss
-from surefoot.algorithms.meta.base import AbstractMeta, Tasks, episode_room
+from surefoot.algorithms.meta.base import AbstractMeta, Tasks
 from surefoot.algorithms.meta.elbo import Decoded, Means, Prior
 from surefoot.envs.envs import Envs
 from surefoot.errors import SettingError
@@ -112,7 +112,7 @@ class AbstractBeliefSettings(AbstractMeta):
     def prepare(self, envs: Envs) -> None:
         tasks, infers = envs.spec.tasks, "latent" in self.inputs
         assert tasks is not None
-        episode_room(self.episode_steps, envs.spec)
+        super().prepare(envs)
         target = self.task_decoder if infers else None
         for wanted, given, setting, methods in (
             ("task" in self.inputs, tasks.task_size, "inputs", "describe_task(task)"),

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Scalar
 
+from surefoot import trees
 from surefoot.algorithms.meta.base import episode_room
 from surefoot.envs.batch import Batch, EnvState
 from surefoot.experience.population import Arena, Moment, Played
@@ -77,7 +78,7 @@ class Adapter:
         reward, recipe = steps.transition.reward, model.recipe
         advantage = advantages(features, reward.T, valid.T, gamma=recipe.gamma, gae_lambda=recipe.gae_lambda).T
         by_step = Inputs(seen, steps.view.mask), steps.action, valid, advantage
-        inputs, action, valid, advantage = jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), by_step)
+        inputs, action, valid, advantage = trees.flat(by_step)
         return Episodes(Samples(inputs, action, valid, None, None), advantage, model.actor_with(params)(inputs))
 
     def distribution(self, episodes: Episodes, params: Vector) -> Joint:

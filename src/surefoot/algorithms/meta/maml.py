@@ -118,7 +118,7 @@ class MAML(AbstractMeta):
 
     def step(self, envs: Envs, state: MAMLState) -> tuple[MAMLState, Metrics]:
         collect_key, update_key, key = jax.random.split(state.key, 3)
-        decay = state.schedule(state.env.steps.sum(dtype=float))
+        decay = state.schedule(state.env.total_steps)
         env, evidence, played = self.collect(envs, state.env, state.model, collect_key)
         model, optimiser, values = self.update(state.model, state.optimiser, evidence, decay=decay, key=update_key)
         # The normaliser moves last, so that the update saw each observation as the collection did.

@@ -25,7 +25,7 @@ from surefoot.experience.ring import Ring
 from surefoot.experience.tally import Tally
 from surefoot.experience.trials import Trials, play_trials
 from surefoot.maths.descent import Values, shuffle
-from surefoot.maths.stages import side_by_side
+from surefoot.maths.side_by_side import side_by_side
 from surefoot.networks.belief_model import BeliefForm, BeliefModel
 from surefoot.networks.decoders import DecoderForm
 from surefoot.networks.network import Architecture
@@ -88,9 +88,9 @@ class VariBAD(AbstractBeliefSettings):
 
     def step(self, envs: Envs, state: VariBADState) -> tuple[VariBADState, Metrics]:
         collect_key, update_key, key = jax.random.split(state.key, 3)
-        decay = state.schedule(state.env.steps.sum(dtype=float))
+        decay = state.schedule(state.env.total_steps)
         env, trials = self.collect(envs, state.learner.model, state.env, collect_key)
-        ready = env.steps.sum(dtype=float) >= (0 if state.learner.library is None else self.warmup_steps)
+        ready = env.total_steps >= (0 if state.learner.library is None else self.warmup_steps)
         learner, values = self.update(state.learner, trials, ready=ready, decay=decay, key=update_key)
         assert envs.spec.tasks is not None
         returns = {

@@ -164,7 +164,7 @@ class AbstractOffPolicy(AbstractLimited):
 
     def stage(self, state: OffPolicyState) -> tuple[Array, Scalar]:
         """Whether the warm-up is over, and the schedule's factor."""
-        steps = state.stream.env.steps.sum(dtype=float)
+        steps = state.stream.env.total_steps
         return steps >= max(1, self.warmup_steps), state.schedule(steps)
 
     def goals(self, envs: Envs) -> Goals | None:

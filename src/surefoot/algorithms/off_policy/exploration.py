@@ -26,7 +26,7 @@ class Exploration:
 
     def __call__(self, distribution: AbstractBounded, noise: Action, stream: Stream) -> tuple[Action, Action]:
         assert stream.memory is not None
-        steps = stream.env.steps.sum(dtype=float) / self.share
+        steps = stream.env.total_steps / self.share
         drift = (1 - self.theta) * jnp.where(stream.env.first[:, None], 0.0, stream.memory) + noise
         action = distribution.shape_noise(jnp.where(steps < self.noisy_steps, drift, 0.0))
         return jnp.where(steps < self.uniform_steps, distribution.uniform(noise), action), drift

@@ -22,11 +22,12 @@ from surefoot.experience.rollout import Rollout, Stream, collect
 from surefoot.experience.samples import Samples
 from surefoot.experience.tally import Tally
 from surefoot.maths.descent import Values
-from surefoot.maths.stages import First, Second, side_by_side
+from surefoot.maths.side_by_side import side_by_side
 from surefoot.networks.actor import Actor
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
+from surefoot.runs.programs.stages import First, Second
 from surefoot.settings import About
 
 _ASSUMED_EPISODE_STEPS = 1000
@@ -123,7 +124,7 @@ class AbstractOnPolicy(Algorithm):
     def learn(self, state: OnPolicyState, stream: Stream, rollout: Rollout) -> tuple[OnPolicyState, Metrics]:
         """The rest of a step, from what `collect` gave."""
         _, update_key, key = jax.random.split(state.key, 3)
-        decay = state.schedule(state.stream.env.steps.sum(dtype=float))
+        decay = state.schedule(state.stream.env.total_steps)
         learner, values = self.update(state.learner, rollout, decay=decay, key=update_key)
         return OnPolicyState(learner, stream, state.schedule, key), Metrics(Tally.of(rollout.transition), {**values})
 

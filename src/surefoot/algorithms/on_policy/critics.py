@@ -62,14 +62,21 @@ def estimate(
 
 
 def value_error(
-    kind: Literal["plain", "huber", "clipped"], output: Array, target: Array, before: Array, clip: float
+    kind: Literal["plain", "huber", "clipped", "clipped-huber"],
+    output: Array,
+    target: Array,
+    before: Array,
+    clip: float,
 ) -> Array:
-    """Each sample's loss. The clipped one gains nothing from moving further than `clip` from `before`."""
-    if kind == "huber":
-        return 2 * optax.huber_loss(output, target)  # Doubled, to be the squared error where that is small.
-    if kind == "clipped":
-        return jnp.maximum((output - target) ** 2, (before + jnp.clip(output - before, -clip, clip) - target) ** 2)
-    return (output - target) ** 2
+    """Each sample's loss. A clipped one gains nothing from moving further than `clip` from `before`."""
+
+    def error(guess: Array) -> Array:
+        # Huber's is doubled, to be the squared error where that is small.
+        return 2 * optax.huber_loss(guess, target) if "huber" in kind else (guess - target) ** 2
+
+    if "clipped" in kind:
+        return jnp.maximum(error(output), error(before + jnp.clip(output - before, -clip, clip)))
+    return error(output)
 
 
 @dataclasses.dataclass(frozen=True)

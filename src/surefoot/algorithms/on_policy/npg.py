@@ -11,6 +11,7 @@ from surefoot.algorithms.on_policy.natural import AbstractNatural
 from surefoot.algorithms.on_policy.step_rules import NaturalGradient, StepRule
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
+from surefoot.errors import SettingError
 from surefoot.maths.descent import Values
 from surefoot.networks.actor import Actor
 from surefoot.settings import About
@@ -30,6 +31,14 @@ class NPG(AbstractNatural, AbstractAssisted):
     episodic: Annotated[
         bool, About("Update after one episode of each copy, from its returns. Replaces batch_steps and gae_lambda.")
     ] = False
+
+    def __check_init__(self) -> None:
+        if self.episodic and (self.warmup_steps or self.normaliser_steps):
+            raise SettingError(
+                "warmup_steps and normaliser_steps are counted in batches of batch_steps, which episodic=True "
+                "replaces. Leave them out, or use whole_episodes=True in its place.",
+                "episodic",
+            )
 
     @property
     def rule(self) -> StepRule:

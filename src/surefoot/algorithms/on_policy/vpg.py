@@ -9,7 +9,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.assisted.base import AbstractAssisted, Lesson
 from surefoot.algorithms.on_policy.gradient import AbstractPolicyGradient
-from surefoot.maths.descent import Values, adam_step
+from surefoot.maths.descent import Values, adam_update
 from surefoot.networks.actor import Actor
 
 
@@ -25,9 +25,7 @@ class VPG(AbstractPolicyGradient, AbstractAssisted):
     def ascend(
         self, actor: Actor, optimiser: PyTree, lesson: Lesson, key: PRNGKeyArray
     ) -> tuple[Actor, PyTree, Values]:
-        gradient, norm = lesson.gradient, optax.tree.norm(lesson.gradient)
-        if self.max_gradient_norm is not None:
-            gradient *= self.max_gradient_norm / norm.clip(min=self.max_gradient_norm)
-        values = {"gradient_norm": norm, "entropy": lesson.samples.average(actor(lesson.samples.inputs).entropy())}
-        rate = self.learning_rate * lesson.decay
-        return adam_step(lambda own: (-gradient @ ravel_pytree(own)[0], values), actor, optimiser, rate)
+        downhill, rate = ravel_pytree(actor)[1](-lesson.gradient), self.learning_rate * lesson.decay
+        entropy = lesson.samples.average(actor(lesson.samples.inputs).entropy())
+        values = {"gradient_norm": optax.tree.norm(lesson.gradient), "entropy": entropy}
+        return *adam_update(downhill, actor, optimiser, rate, self.max_gradient_norm), values

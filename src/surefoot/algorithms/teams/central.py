@@ -125,7 +125,7 @@ class AbstractCentral(AbstractTeam):
 
     def step(self, envs: Envs, state: CentralState) -> tuple[CentralState, Metrics]:
         learn_key, collect_key, key = jax.random.split(state.key, 3)
-        steps, sizes = state.stream.env.steps.sum(dtype=float), self._round(envs)
+        steps, sizes = state.stream.env.total_steps, self._round(envs)
         warm, decay = steps >= max(1, self.warmup_steps), state.schedule(steps)
         learner, values = if_warm(
             warm, lambda: self._learn(state.learner, state.replay, sizes.minibatches, decay, learn_key), state.learner

@@ -173,7 +173,7 @@ class MERL(AbstractTeam):
 
         due = (state.generation > 0) & (state.generation % max(self.champion_every, 1) == 0)
         env, played, tested, population = self._played(envs, state, population, learner, due, play_key)
-        steps, scores = jax.tree.map(lambda part: jax.lax.collapse(part, 0, 2), (played.notes, played.returns))
+        steps, scores = trees.flat((played.notes, played.returns))
         team = team_of(model.spec)
         skills = tuple(Skills(own.learner, own.replay.adding(team, i, steps, scores)) for i, own in enumerate(skills))
         if population:

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from surefoot.envs.python.serial import close_env, five_values, two_values
+from surefoot.envs.python.contract import close_env, five_values, two_values
 from surefoot.envs.python.tasked import attribute
 from surefoot.envs.simulator import COST_KEY
 from surefoot.errors import SurefootError
@@ -21,6 +21,7 @@ class Costed:
     def __init__(self, env: Any, cost: CostFunction) -> None:
         self._env, self._cost, self.spec = env, cost, getattr(env, "spec", None)
         self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.metadata = getattr(env, "metadata", {})
         self.unwrapped = getattr(env, "unwrapped", env)  # By which copies that are one environment are noticed.
 
     def reset(self, *, seed: int | None = None) -> tuple[Any, Mapping[str, Any]]:
@@ -36,6 +37,9 @@ class Costed:
 
     def get_wrapper_attr(self, name: str) -> Any:
         return attribute(self._env, name)
+
+    def render(self) -> Any:
+        return self._env.render()
 
     def close(self) -> None:
         close_env(self._env)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.envs.python.serial import close_env
+from surefoot.envs.python.contract import close_env
 from surefoot.envs.python.tasked import attribute
 from surefoot.errors import SettingError
 

@@ -21,7 +21,7 @@ class PooledCopies:
     """Each worker holds a run of neighbouring copies, so the results are those of `SerialCopies`.
 
     `local`, if given, makes that many copies in this process, which then steps a share instead of waiting.
-    A worker that is lost is replaced. The next step of each of its copies then abandons the episode that went with it.
+    A cluster's worker that is lost is replaced, and the next step of each of its copies abandons its episode.
     """
 
     def __init__(

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from surefoot.envs.masks import find_mask, flatten_mask, mask_size
+from surefoot.envs.python.contract import check_shapes, five_values, missing_mask, two_values
 from surefoot.envs.python.parallel import JointEnv, as_one
-from surefoot.envs.python.serial import check_shapes, five_values, missing_mask, two_values
 from surefoot.envs.python.tasked import Tasked
 from surefoot.envs.simulator import COST_KEY, EnvSpec, one_number
 from surefoot.envs.spaces import Space

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from surefoot.envs.python.serial import close_env
+from surefoot.envs.python.contract import close_env
 from surefoot.envs.python.tasked import Tasked, attribute
 from surefoot.envs.simulator import one_number
 from surefoot.errors import SurefootError

@@ -8,6 +8,15 @@ from typing import Any
 import numpy as np
 
 from surefoot.envs.masks import find_mask, flatten_mask
+from surefoot.envs.python.contract import (
+    check_shapes,
+    close_env,
+    five_values,
+    missing_mask,
+    read_costs,
+    same_environment,
+    two_values,
+)
 from surefoot.envs.python.parallel import as_one
 from surefoot.envs.simulator import COST_KEY, EnvSpec, Records, one_number
 from surefoot.envs.team import OUTCOMES_KEY
@@ -31,7 +40,7 @@ class SerialCopies:
         records, spec, envs = self.records, self._spec, self._envs
         each_action, count = spec.actions.rows(actions), len(envs)
         lone = records.successor[0] if spec.observations.nesting is None else None
-        plain = not (spec.masked or spec.num_costs)
+        always, extras = spec.num_costs or spec.agents, spec.extras
         rewards, terminations, truncations, ended = [0.0] * count, [False] * count, [False] * count, []
         records.extras.fill(np.nan)
         rows = active.nonzero()[0].tolist()
@@ -50,7 +59,7 @@ class SerialCopies:
                     ended.append(row)
                 elif spec.masked:
                     self._write_mask(row, observation, info)
-                if info or not plain:
+                if always or (info and not info.keys().isdisjoint(extras)):
                     self._write_info(row, info)
             except (TypeError, ValueError, OverflowError) as error:
                 raise SurefootError(
@@ -100,7 +109,9 @@ class SerialCopies:
         mask = find_mask(observation, info)
         if mask is None:
             raise missing_mask()
-        self.records.mask[row] = flatten_mask(mask, self._spec.actions)
+        flags = self.records.mask
+        is_flat = type(mask) is np.ndarray and mask.shape == flags.shape[1:] and mask.dtype.kind in "biuf"
+        flags[row] = mask if is_flat else flatten_mask(mask, self._spec.actions)
 
     def _write_info(self, row: int, info: Mapping[str, Any]) -> None:
         for column, name in enumerate(self._spec.extras):
@@ -124,59 +135,3 @@ def make_copies(factory: Callable[[], Any], size: int) -> list[Any]:
             close_env(env)
         raise
     return envs
-
-
-def close_env(env: Any) -> None:
-    if hasattr(env, "close"):
-        env.close()
-
-
-def same_environment() -> SurefootError:
-    return SurefootError("The factory returns the same environment each time. Have it make a new one.")
-
-
-def two_values(returned: Any) -> tuple[Any, Mapping[str, Any]]:
-    """What `reset` returned, once it is known to be (observation, info)."""
-    if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Mapping)):
-        raise SurefootError("The environment's reset must return (observation, info), as Gymnasium's do.")
-    return returned
-
-
-def five_values(returned: Any) -> tuple[Any, Any, Any, Any, Mapping[str, Any]]:
-    """What `step` returned, with the cost of a six-value step moved into its info."""
-    if not isinstance(returned, tuple | list) or len(returned) not in (5, 6) or not isinstance(returned[-1], Mapping):
-        raise SurefootError(
-            "The environment's step must return (observation, reward, terminated, truncated, info), with a cost "
-            "after the reward if it has one. For the old Gym's single `done`, say whether a time limit caused it."
-        )
-    observation, reward, *cost, terminated, truncated, info = returned
-    return observation, reward, terminated, truncated, {**info, COST_KEY: cost[0]} if cost else info
-
-
-def check_shapes(spec: EnvSpec, observation: Any) -> None:
-    for leaf, part in zip(spec.observations.leaves, spec.observations.split(observation), strict=True):
-        if np.shape(part) != leaf.shape and not np.size(part) == leaf.size == 1:
-            raise leaf.wrong_shape("observation", np.shape(part))
-
-
-def read_costs(cost: Any, spec: EnvSpec) -> Any:
-    """A step's costs. One that is absent is an error: read as zero, it would quietly lift the limit."""
-    if isinstance(cost, float) and spec.num_costs == 1:
-        return cost
-    if cost is None or np.size(cost) != spec.num_costs:
-        raise wrong_costs(spec, None if cost is None else np.size(cost))
-    return np.ravel(cost)
-
-
-def wrong_costs(spec: EnvSpec, count: int | None) -> SurefootError:
-    return SurefootError(
-        f"The environment's first step gave {spec.num_costs} cost(s), but a later one gave {count or 'none'}. Give "
-        "the same number at every step, zeros included."
-    )
-
-
-def missing_mask() -> SurefootError:
-    return SurefootError(
-        "The environment gives an action mask with some observations and not with others. Put it in the info of "
-        "both reset and step, every time."
-    )

@@ -11,8 +11,8 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from surefoot.envs.masks import find_mask
+from surefoot.envs.python.contract import close_env, five_values, two_values, wrong_costs
 from surefoot.envs.python.probe import mild_action
-from surefoot.envs.python.serial import close_env, five_values, two_values, wrong_costs
 from surefoot.envs.python.vector_info import Info, batching_without_loss, final_info, read_masks, read_numbers
 from surefoot.envs.simulator import COST_KEY, EnvSpec, Records
 from surefoot.envs.spaces import Space

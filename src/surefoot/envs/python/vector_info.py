@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from surefoot.envs.masks import MASK_KEY, find_mask, flatten_mask
-from surefoot.envs.python.serial import missing_mask
+from surefoot.envs.python.contract import missing_mask
 from surefoot.envs.spaces import Space
 from surefoot.errors import SurefootError
 

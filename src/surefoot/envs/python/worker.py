@@ -1,4 +1,4 @@
-"""The program that a worker process runs. It needs NumPy and the environment, and nothing else of Surefoot's."""
+"""The program that a worker process runs. Of other packages, it needs only NumPy and the environment."""
 
 from __future__ import annotations
 
@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 
 from surefoot.envs.python import wire
+from surefoot.envs.python.contract import close_env
 from surefoot.envs.python.probe import probe
 from surefoot.envs.python.referee import LocalReferee
-from surefoot.envs.python.serial import SerialCopies, close_env, make_copies
+from surefoot.envs.python.serial import SerialCopies, make_copies
 from surefoot.envs.simulator import EnvSpec
 
 

@@ -14,7 +14,7 @@ import surefoot
 from surefoot.errors import SurefootError, import_extra
 from surefoot.networks.policy import Policy
 from surefoot.runs.export.ports import Ports
-from surefoot.runs.files import replace_file, writing
+from surefoot.runs.files import make_parent, replace_file
 from surefoot.runs.policy_file import Location, load
 
 _OPSET, _CHECKED_ROWS, _FATAL_ONLY = 21, 8, 4
@@ -43,8 +43,7 @@ def export(policy: Policy | Location, path: Location, *, encoder: Any = None) ->
     for key, value in {"surefoot": surefoot.__version__, "spec": json.dumps(policy.model.spec.to_json())}.items():
         model.metadata_props.add(key=key, value=value)
     file = Path(path).expanduser()
-    with writing(file):
-        file.parent.mkdir(parents=True, exist_ok=True)
+    make_parent(file)
     replace_file(file, model.SerializeToString())
 
 

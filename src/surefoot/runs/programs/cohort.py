@@ -19,7 +19,7 @@ from surefoot.algorithms.algorithm import Algorithm
 from surefoot.envs.envs import Envs
 from surefoot.experience.store import settled, with_rows, without_rows
 from surefoot.machine import usable_cores
-from surefoot.runs.files import arrays_of, filled
+from surefoot.runs.arrays import arrays_of, filled
 from surefoot.runs.programs.base import (
     COMPILE_FAST,
     MOST_UPDATES,

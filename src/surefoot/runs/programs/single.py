@@ -10,7 +10,6 @@ import numpy as np
 from surefoot.algorithms.algorithm import Algorithm
 from surefoot.envs.envs import Envs
 from surefoot.experience.store import settled, with_rows
-from surefoot.maths.stages import Stages, first_mark
 from surefoot.runs.programs.base import (
     MOST_UPDATES,
     AbstractProgram,
@@ -22,6 +21,7 @@ from surefoot.runs.programs.base import (
     compiled,
     compiled_chunk,
 )
+from surefoot.runs.programs.stages import Stages, first_mark
 
 
 class Program(AbstractProgram):

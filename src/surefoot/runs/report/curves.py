@@ -64,8 +64,7 @@ def _curve(index: int, method: Method, column: str, axis: str) -> Curve | None:
     if not series:
         return None
     start, end = max(x[0] for x, _ in series), min(x[-1] for x, _ in series)
-    if start > end:
-        return None
+    start = min(start, end)  # One seed may have only just begun.
     grid = np.linspace(start, end, _POINTS if end > start else 1)
     limits = dict(zip(per_cost("episode_cost", len(method.limits)), method.limits, strict=True))
     return Curve(index, grid, over_seeds(np.array([np.interp(grid, x, y) for x, y in series])), limits.get(column))

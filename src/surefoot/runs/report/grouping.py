@@ -10,7 +10,7 @@ from surefoot.runs.report.reading import Logged
 
 _TASK = ("env", "env_kwargs", "cost")
 _BOOKKEEPING = (
-    *("algorithm", "seed", "steps", "workers", "devices", "env_python", "log_info", "versions"),
+    *("algorithm", "seed", "workers", "devices", "env_python", "log_info", "versions"),
     *("eval_every", "eval_episodes", "keep_every", "checkpoint_seconds"),
 )
 _MOST_IN_A_LABEL = 3
@@ -62,7 +62,8 @@ def _methods(runs: list[Logged]) -> Iterable[Method]:
     """Of one algorithm. A label has the settings that tell them apart, or a number if those are many."""
     groups = _by(runs, _method_of)
     settings = [_method_of(group[0]) for group in groups]
-    telling = _differing(settings)
+    names = dict.fromkeys(name for own in settings for name in own)
+    telling = _differing([names | own for own in settings])
     for number, (group, own) in enumerate(zip(groups, settings, strict=True), 1):
         details = [f"{name}={shown(own[name])}" for name in telling if name in own]
         if len(groups) > 1 and not 0 < len(details) <= _MOST_IN_A_LABEL:

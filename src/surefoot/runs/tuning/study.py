@@ -48,9 +48,9 @@ def tune(
     record = {"algorithm": registry.name_of(algorithm), **options}
     with RunFolder(out) as folder:
         folder.claim(create=True)
-        study = _open(
-            optuna, folder.root, record | describe(algorithm) | {"seeds": list(seeds), "searched": list(space)}
-        )
+        # A run takes any of the user's own code as its environment again. A study must be given the same name.
+        question = {"environment": record["env"], "seeds": list(seeds), "searched": list(space)}
+        study = _open(optuna, folder.root, record | describe(algorithm) | question)
         tried = [_tried(trial) for trial in study.trials if "result" in trial.user_attrs]
         while True:
             if best := best_of(tried):

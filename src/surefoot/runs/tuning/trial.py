@@ -61,4 +61,5 @@ def attempt(algorithm: Algorithm, seeds: Sequence[int], arguments: Mapping[str, 
     costs = np.mean([score.mean_costs for score in scores], axis=0).tolist()
     met = all(run.verdict is None or run.verdict.status == "met" for run in runs)
     status = "pruned" if pruned else "scored" if met else "over the limit"
-    return Result(merit(mean_return, costs, list(limits.values()), met=met), mean_return, costs, status)
+    worth = mean_return if met else merit(mean_return, costs, list(limits.values()), met=False)
+    return Result(worth, mean_return, costs, status)

@@ -1,41 +1,22 @@
-"""Using a second core on small networks.
-
-XLA runs the loops of one CPU program one after another, even independent ones, and a small matrix product gains
-nothing from two threads. Separate programs do run at once. So code marks two independent jobs with `side_by_side`,
-and `Stages` cuts the traced program around them. Under any other transformation the mark is an ordinary call.
-"""
+"""Cutting a traced program around two jobs that `side_by_side` marked, so that they run at once."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.extend import core
 
-First = TypeVar("First")
-Second = TypeVar("Second")
+from surefoot.maths.side_by_side import MARK
+
 Compile = Callable[[jax.stages.Lowered], jax.stages.Compiled]
 
-_MARK = "side_by_side"
 _HELPER = ThreadPoolExecutor(1, thread_name_prefix="surefoot-stage")
-
-
-def side_by_side(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
-    """The results of two jobs that do not depend on each other, and touch no environment."""
-
-    def marked(job: Callable[[], Any]) -> Any:
-        def call() -> Any:
-            return job()
-
-        call.__name__ = _MARK
-        return jax.jit(call)()
-
-    return marked(first), marked(second)
 
 
 def first_mark(traced: jax.stages.Traced) -> int | None:
     """Where the program's first pair of marked jobs is, unless it has none outside its loops and branches."""
-    marks = [equation.params.get("name") == _MARK for equation in traced.jaxpr.eqns]
+    marks = [equation.params.get("name") == MARK for equation in traced.jaxpr.eqns]
     return next((i for i in range(len(marks) - 1) if marks[i] and marks[i + 1]), None)
 
 

@@ -1,0 +1,94 @@
+"""A compiled environment as the host steps it, and as it asks about goals."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from surefoot import trees
+from surefoot.envs.batch import Leaves, Result
+from surefoot.envs.compiled import CompiledCopies, scalar
+from surefoot.envs.env import Env
+from surefoot.envs.family import seed_and_task
+from surefoot.envs.python.referee import no_reward_function, reads_info
+from surefoot.envs.simulator import Records
+
+
+class CompiledSimulator:
+    """A compiled environment driven from the host, for evaluation. Each copy's randomness comes from its own seed."""
+
+    def __init__(self, copies: CompiledCopies) -> None:
+        self.records = Records(copies.spec, copies.size, exact=True)
+        self._leaves = copies.spec.actions.leaves
+        self._start, self._advance = jax.jit(partial(_start, copies)), jax.jit(partial(_advance, copies))
+        self._carry: PyTree = None
+
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        chosen = np.array([seed is not None for seed in seeds])
+        own, tasks = zip(*(seed_and_task(int(seed or 0)) for seed in seeds), strict=True)
+        fresh = self._start(np.array(own, np.uint32), np.array(tasks, np.int32))
+        self._show(fresh if chosen.all() else trees.select(chosen, fresh, self._carry))
+
+    def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
+        action = tuple(part.astype(leaf.narrow_dtype) for leaf, part in zip(self._leaves, actions, strict=True))
+        carry, result = self._advance(self._carry, action, active)
+        self._show(carry)
+        for column, part in zip(self.records.successor, result.successor, strict=True):
+            column[...] = part
+        for name in Result._fields[1:]:
+            self.records.table[name] = getattr(result, name)
+
+    def close(self) -> None:
+        self._carry = None
+
+    def _show(self, carry: PyTree) -> None:
+        self._carry = _, view, _ = carry
+        for column, part in zip(self.records.observation, view.observation, strict=True):
+            column[...] = part
+        if view.mask is not None:
+            self.records.mask[...] = view.mask
+        if view.hints is not None:
+            self.records.hints[...] = view.hints
+
+
+class CompiledReferee:
+    """The goal functions of an environment written in JAX, over rows. It can be traced."""
+
+    def __init__(self, env: Env) -> None:
+        reward, terminated = (getattr(env, name, None) for name in ("compute_reward", "compute_terminated"))
+        if reward is None:
+            raise no_reward_function(type(env).__name__)
+
+        def one(achieved: Array, desired: Array) -> Array:
+            ends = scalar(terminated(achieved, desired, {}), "compute_terminated", bool) if terminated else np.nan
+            paid = (scalar(reward(goal, desired, {}), "compute_reward") for goal in (achieved, desired))
+            return jnp.array([*paid, ends], jnp.float32)
+
+        self._over_rows = jax.jit(jax.vmap(one, out_axes=1))
+
+    def __call__(self, achieved: Any, desired: Any) -> Array:
+        try:
+            return self._over_rows(achieved, desired)
+        except KeyError as error:
+            raise reads_info("compute_reward or compute_terminated", error) from error
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+
+def _start(copies: CompiledCopies, seeds: Array, tasks: Array) -> PyTree:
+    keys = jax.vmap(lambda seed: jax.random.split(jax.random.key(seed)), out_axes=1)(seeds)
+    return *copies.start(keys[0], tasks), keys[1]
+
+
+def _advance(copies: CompiledCopies, carry: PyTree, action: Leaves, active: Array) -> tuple[PyTree, Result]:
+    inner, _, keys = carry
+    keys, step_keys, reset_keys = jax.vmap(partial(jax.random.split, num=3), out_axes=1)(keys)
+    inner, view, result = copies.advance(inner, action, step_keys)
+    ended = result.terminated | result.truncated
+    inner, view = trees.select(ended, copies.following(inner, reset_keys), (inner, view))
+    return trees.select(active, (inner, view, keys), carry), result._replace(valid=active)
