@@ -22,12 +22,11 @@ from surefoot.experience.rollout import Rollout, Stream, collect
 from surefoot.experience.samples import Samples
 from surefoot.experience.tally import Tally
 from surefoot.maths.descent import Values
-from surefoot.maths.side_by_side import side_by_side
+from surefoot.maths.side_by_side import First, Second, side_by_side
 from surefoot.networks.actor import Actor
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
-from surefoot.runs.programs.stages import First, Second
 from surefoot.settings import About
 
 _ASSUMED_EPISODE_STEPS = 1000
