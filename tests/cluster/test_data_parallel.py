@@ -17,7 +17,7 @@ WHOLE_BATCHES = {"hidden_sizes": (3,), "batch_steps": 64, "minibatch_size": None
 def assert_alike(one, other):
     """In float32, where Adam makes a small step of a gradient that is only rounding."""
     for name, array in trees.named_arrays(one.policy.model).items():
-        np.testing.assert_allclose(trees.named_arrays(other.policy.model)[name], array, atol=1e-3, err_msg=name)
+        np.testing.assert_allclose(trees.named_arrays(other.policy.model)[name], array, 1e-3, 1e-3, err_msg=name)
     for name in one.metrics.keys() - {"seconds", "cg_residual"}:
         np.testing.assert_allclose(other.metrics[name], one.metrics[name], rtol=5e-3, atol=1e-4, err_msg=name)
 

@@ -53,10 +53,11 @@ def history(tmp_path_factory):
     """A run whose environment raises in its fourth update, is interrupted in its sixth, and then finishes."""
     folder, found = tmp_path_factory.mktemp("run"), {"checkpoints": [], "addresses": [], "actions": []}
 
-    def watched(state):
-        state = settled(state)
-        found["addresses"].append([part.unsafe_buffer_pointer() for part in jax.tree.leaves(state.replay.steps.rows)])
-        return state
+    def watched(states):
+        states = settled(states)
+        rows = jax.tree.leaves(states[0].replay.steps.rows)
+        found["addresses"].append([part.unsafe_buffer_pointer() for part in rows])
+        return states
 
     def cut_by(failure, updates):
         """An environment that calls `failure` three steps after that many updates."""
