@@ -1,6 +1,6 @@
 """Model-assisted gradients on CartPoleBalance: real steps until the policy scores 950, and variances.
 
-python benchmarks/assisted.py [defaults] [simulator] [adversarial] [variance] [--seeds N]
+python benchmarks/assisted.py [defaults] [simulator] [adversarial] [variance] [learned] [--seeds N]
 """
 
 import argparse
@@ -13,6 +13,7 @@ import surefoot as sf
 
 BALANCE, SOLVED, MOST_STEPS = "surefoot/CartPoleBalance", 950, 400_000
 RATES = (0.05, 0.1, 0.2, 0.4)
+HALF_WAY, QUIET = 16_000, {"eval_episodes": 0, "progress": False}
 
 
 def stop_when_solved(update):
@@ -50,25 +51,62 @@ def adversarial(seeds):
         steps_to_solve(f"adversarial {rule}", sf.PicCoLO(rule=rule, predictor="adversarial"), seeds)
 
 
+def error_shares(label, run, seed, **options):
+    """Each estimator's error as a share of the state baseline's."""
+    errors = sf.diagnose(run, BALANCE, seed=seed, time=10, samples=(3, 3, 3), **options).errors
+    shares = {name: error / errors["state"] for name, error in errors.items()}
+    print(f"  seed {seed}, {label}: {np.round(list(shares.values()), 3)}", flush=True)
+    return shares
+
+
+def summarise(label, by_seed):
+    for name in by_seed[0]:
+        each = [shares[name] for shares in by_seed]
+        print(f"{label}, {name}: {np.median(each):.3g} ({min(each):.3g} to {max(each):.3g})")
+
+
 def variance(seeds):
-    """Each estimator's error as a share of the state baseline's, half way through learning."""
+    """With the true model, in which the critic is fitted too, as in the papers. A warm-up leaves the actor alone."""
+    fitting = sf.PicCoLO(
+        rule="model-free",
+        simulator="same",
+        critic_data="simulated",
+        simulated_steps=100_000,
+        critic_epochs=3,
+        normaliser_steps=1,
+        warmup_steps=MOST_STEPS,
+        schedule="linear",
+    )
+    estimators = {
+        "no_baseline": sf.NoBaseline(),
+        "state": sf.StateBaseline(),
+        "state_action": sf.StateActionBaseline(),
+        "trajectory_wise": sf.TrajectoryWise(),
+        "dr_pg": sf.DoublyRobust(rollouts=24, rollout_decay=0.95),
+    }
+    options, found = {"simulator": "same", "estimators": estimators, "episodes": 40, "reference_episodes": 2000}, []
+    for seed in range(seeds):
+        policy = sf.train(sf.PicCoLO(), BALANCE, steps=HALF_WAY, seed=seed, **QUIET).policy
+        policy = sf.train(fitting, BALANCE, steps=80_000, seed=seed, start_from=policy, **QUIET).policy
+        found.append(error_shares("true model", policy, seed, **options))
+    summarise("true model", found)
+
+
+def learned(seeds):
+    """With a critic that has seen only the real steps, beside the true simulator and one learned from those steps."""
     algorithm = sf.PicCoLO(simulator="learned", predictor="last-batch", estimator="state_action", model_updates=1024)
-    shares = {"same": [], "learned": []}
+    found = {"same": [], "learned": []}
     for seed in range(seeds):
         with tempfile.TemporaryDirectory() as out:
-            sf.train(algorithm, BALANCE, steps=16_000, seed=seed, out=out, eval_episodes=0, progress=False)
-            for model, own in shares.items():
-                sizes = {"episodes": 50, "reference_episodes": 1000, "time": 10, "samples": (3, 3, 3)}
-                errors = sf.diagnose(out, BALANCE, simulator=model, seed=seed, **sizes).errors
-                own.append([error / errors["state"] for error in errors.values()])
-                print(f"  seed {seed}, {model}: {np.round(own[-1], 3)}", flush=True)
-    for model, own in shares.items():
-        for name, each in zip(errors, np.transpose(own), strict=True):
-            print(f"{model}, {name}: {np.median(each):.3g} ({each.min():.3g} to {each.max():.3g})")
+            sf.train(algorithm, BALANCE, steps=HALF_WAY, seed=seed, out=out, **QUIET)
+            for model, own in found.items():
+                own.append(error_shares(model, out, seed, simulator=model, episodes=50, reference_episodes=1000))
+    for model, own in found.items():
+        summarise(model, own)
 
 
 if __name__ == "__main__":
-    rows = {row.__name__: row for row in (defaults, simulator, adversarial, variance)}
+    rows = {row.__name__: row for row in (defaults, simulator, adversarial, variance, learned)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(rows)}; all by default")
     parser.add_argument("--seeds", type=int, default=8)
