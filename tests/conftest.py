@@ -13,3 +13,9 @@ _FLAGS = (
 os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS))
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 gc.set_threshold(200_000, 20, 20)  # Tracing makes many objects, and JAX's caches keep them.
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that no core waits at the end."""
+    longest = {"test_conformance.py", "test_isolated.py", "test_docs.py"}
+    items.sort(key=lambda item: item.path.name not in longest)

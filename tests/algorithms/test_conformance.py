@@ -1,6 +1,7 @@
 """A new algorithm adds a line to the table."""
 
 import dataclasses
+import itertools
 from typing import final
 
 import jax
@@ -67,9 +68,19 @@ ALGORITHMS = {
 }
 
 
-@pytest.fixture(scope="module", autouse=True)
+ALWAYS_IN_FULL = ("trpo", "sac")
+"""Each of the others has one check in every test run, and the rest among the exhaustive ones."""
+
+
+def cases():
+    for name, check in itertools.product(ALGORITHMS, testing.CHECKS):
+        own = testing.repeats_and_resumes_exactly if name == "htrpo" else testing.learns_numbers
+        marks = () if name in ALWAYS_IN_FULL or check is own else pytest.mark.exhaustive
+        yield pytest.param(name, check, marks=marks, id=f"{name}-{check.__name__}")
+
+
+@pytest.fixture
 def compiling_once(tmp_path_factory):
-    """A check may train the same program four times."""
     compilation_cache.reset_cache()
     compilation_cache.set_cache_dir(str(tmp_path_factory.mktemp("compiled")))
     least = jax.config.jax_persistent_cache_min_compile_time_secs
@@ -80,9 +91,10 @@ def compiling_once(tmp_path_factory):
     compilation_cache.reset_cache()
 
 
-@pytest.mark.parametrize("check", testing.CHECKS, ids=lambda check: check.__name__)
-@pytest.mark.parametrize("name", ALGORITHMS)
-def test_conforms(name, check, tmp_path):
+@pytest.mark.parametrize(("name", "check"), list(cases()))
+def test_conforms(name, check, tmp_path, request):
+    if check is testing.repeats_and_resumes_exactly:  # It trains one program four times.
+        request.getfixturevalue("compiling_once")
     check(ALGORITHMS[name], tmp_path)
 
 

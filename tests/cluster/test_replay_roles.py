@@ -46,7 +46,7 @@ def test_a_collector_counts_the_warm_up_over_everyones_copies():
             return 1.0
 
     def is_uniform(steps):
-        env = type("Env", (), {"steps": np.array([steps]), "first": np.array([False])})
+        env = type("Env", (), {"total_steps": np.array(steps), "first": np.array([False])})
         return exploration(Marked(), np.zeros((1, 1)), Stream(env, np.zeros((1, 1))))[0]
 
     assert (is_uniform(9), is_uniform(10)) == (1, 0)

@@ -122,6 +122,7 @@ def disk_that_fills(room, *, for_good=True):
     return moment
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("for_good", [True, False], ids=["stays full", "full for a moment"])
 def test_a_full_disk_at_every_write(unbroken, tmp_path, for_good):
     moments = []

@@ -1,6 +1,7 @@
 """Everything that defines a run, and how it is recorded."""
 
 import dataclasses
+import functools
 import importlib.metadata
 import platform
 from collections.abc import Iterator, Mapping
@@ -100,13 +101,19 @@ def differences(recorded: Mapping[str, Any], given: Mapping[str, Any], prefix: s
 
 def versions() -> dict[str, Any]:
     """What a bit-exact repeat of a run depends on."""
-    found: dict[str, Any] = {"python": platform.python_version()}
+    machine = {"device": jax.devices()[0].device_kind, "machine": platform.machine(), "threads": usable_cores()}
+    return {**_installed(), **machine}
+
+
+@functools.cache
+def _installed() -> dict[str, str]:
+    found = {"python": platform.python_version()}
     for package in _PACKAGES:
         try:
             found[package] = importlib.metadata.version(package)
         except importlib.metadata.PackageNotFoundError:
             continue
-    return found | {"device": jax.devices()[0].device_kind, "machine": platform.machine(), "threads": usable_cores()}
+    return found
 
 
 def to_toml(record: Mapping[str, Any]) -> str:

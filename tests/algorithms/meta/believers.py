@@ -69,8 +69,13 @@ class Track(sf.Env):
         return state, sf.Outcome(state, 1 - jnp.abs(state[0] - (self.task - 1)), state[1] >= self.task + 2)
 
 
-@functools.cache
 def envs_of(env=Track):
+    return _envs_of(env)
+
+
+@functools.cache
+def _envs_of(env):
+    """`model_of` makes them, since they cannot be made while a program is traced."""
     return Envs(resolve(env, {})[1], 3)
 
 

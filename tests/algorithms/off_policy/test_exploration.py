@@ -15,7 +15,7 @@ NOISE = np.random.default_rng(0).normal(size=(COPIES, 1)).astype(np.float32)
 
 def act(algorithm, steps, *, noise=NOISE, memory=NOISE[::-1], first=False):
     """The actions of an actor whose greedy one is 0, and what is remembered, after `steps` steps of 1,000."""
-    env = types.SimpleNamespace(steps=np.int32([steps - 1, 1]), first=np.broadcast_to(first, COPIES))
+    env = types.SimpleNamespace(total_steps=np.int32(steps), first=np.broadcast_to(first, COPIES))
     actor = Jittered(np.zeros_like(noise), 0.2)
     return jax.device_get(algorithm.exploration(1000.0)(actor, noise, types.SimpleNamespace(env=env, memory=memory)))
 
