@@ -65,11 +65,19 @@ def started_from(fresh: AbstractModel, start: Policy | Location) -> AbstractMode
             f"activation={form.activation!r}{memory}."
         )
     own = arrays_of(fresh)
-    if _FLOOR in own:  # A policy that had no floor keeps acting as it did.
-        arrays = {_FLOOR: np.zeros_like(own[_FLOOR]), **arrays}
+    # Whichever of the two has a floor under its spreads, the policy starts by acting as it did.
+    arrays = {_FLOOR: np.zeros_like(own[_FLOOR]), **arrays} if _FLOOR in own else _floor_in_variances(arrays)
     for part in _OPTIONAL:
         if not all(any(name.startswith(part) for name in names) for names in (own, arrays)):
             arrays = {name: array for name, array in arrays.items() if not name.startswith(part)}
             arrays |= {name: array for name, array in own.items() if name.startswith(part)}
     remedy = "Train with the kind of actor, the encoder and the normalise_observations that it had."
     return filled(fresh, arrays, "start_from", remedy)
+
+
+def _floor_in_variances(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    if _FLOOR not in arrays:
+        return arrays
+    variances = (name for name in arrays if name.startswith("normaliser.") and name.endswith(".variance"))
+    raised = {name: np.maximum(arrays[name], arrays[_FLOOR] ** 2) for name in variances}
+    return {name: array for name, array in (arrays | raised).items() if name != _FLOOR}
