@@ -47,16 +47,18 @@ class Waiting(gymnasium.Wrapper):
 
 
 def workers(args):
-    """The whole of PPO's training is timed, with its default 16 copies."""
+    """The whole of PPO's training is timed, with its default 16 copies and with more."""
 
-    def steady(count):
+    def steady(count, copies):
         algorithm = sf.PPO(batch_steps=1024, epochs=4, critic_epochs=4, minibatch_size=512)
-        return sf.train(algorithm, Waiting, steps=2048 * count, ray="local", workers=count, **QUIET).steps_per_second
+        where = {"ray": "local", "workers": count, "num_envs": copies}
+        return sf.train(algorithm, Waiting, steps=1024 * (1 + count), **where, **QUIET).steps_per_second
 
-    rounds = [(steady(8), steady(1)) for _ in range(args.rounds)]
-    eight, one = map(statistics.median, zip(*rounds, strict=True))
-    ratios = ", ".join(f"{a / b:.2f}" for a, b in rounds)
-    print(f"workers: {eight:,.0f} against {one:,.0f}: {eight / one:.2f}x ({ratios}; target: 6x)", flush=True)
+    for copies in (16, 128):
+        rounds = [(steady(8, copies), steady(1, copies)) for _ in range(args.rounds)]
+        eight, one = map(statistics.median, zip(*rounds, strict=True))
+        ratios = ", ".join(f"{a / b:.2f}" for a, b in rounds)
+        print(f"workers, {copies} copies: {eight:,.0f} against {one:,.0f}: {eight / one:.2f}x ({ratios}; target: 6x)")
 
 
 def replay(args):

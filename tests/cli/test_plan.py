@@ -60,6 +60,12 @@ def test_spellings(flags, settings):
     assert planned(flags).algorithm == sf.TRPO(**settings)
 
 
+def test_a_list_of_numbers_ends_at_a_name():
+    found = planned("--hidden-sizes 8 4 --cost-limit 5 surefoot/PointCircle", "cpo")
+    assert found.algorithm == sf.CPO(hidden_sizes=(8, 4), cost_limit=5)
+    assert found.arguments == {"env": "surefoot/PointCircle-v0"}
+
+
 def test_run_options_and_names():
     found = planned("--log-info a b,c --no-progress --eval-env pendulum", "--steps 1e6 --json TRPO surefoot/cartpole")
     assert found.arguments == {

@@ -82,9 +82,9 @@ def adaptation():
     return sf.adapt(meta_policy(episodes=16, inner_steps=2, inner_learning_rate=0.4), TwoArms, updates=4, tasks=23)
 
 
-def test_every_task_starts_afresh_and_the_rate_is_halved_past_the_steps_of_training(adaptation):
+def test_every_task_starts_afresh_and_the_rate_falls_past_the_steps_of_training(adaptation):
     assert {int(task) for task in adaptation.tasks} == {0, 1}
-    assert_adapted_at([0.4, 0.4, 0.2, 0.2], adaptation)
+    assert_adapted_at([0.4, 0.4, 0.4 / 2, 0.4 / 3], adaptation)
 
 
 def test_there_is_a_return_for_each_update_and_task_and_each_group_has_episodes_of_its_own(adaptation):

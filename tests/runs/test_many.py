@@ -48,6 +48,12 @@ def test_vectorised_seeds_are_the_runs_that_they_would_be_alone_and_resume_apart
         sf.resume(tmp_path)
 
 
+def test_seeds_that_learn_in_turn_are_the_runs_that_they_would_be_alone(tmp_path):
+    algorithm, options = sf.A2C(hidden_sizes=(3,), batch_steps=1024), QUIET | {"steps": 2048}
+    runs = sf.train_many(algorithm, "surefoot/CartPole", seeds=range(3), out=tmp_path, **options)
+    assert_close_runs(sf.train(algorithm, "surefoot/CartPole", seed=1, out=tmp_path / "alone", **options), runs[1])
+
+
 def test_each_seed_has_a_replay_of_its_own(tmp_path):
     algorithm = sf.DDPG(hidden_sizes=(3,), batch_steps=8, minibatch_size=4, warmup_steps=16, replay_size=24)
     kept = []

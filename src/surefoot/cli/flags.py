@@ -193,7 +193,9 @@ def _take_values(setting: Setting, words: deque[str]) -> list[str]:
         case "table":
             return _take_while(words, lambda word: "=" in word)
         case "list":
-            items = _take_while(words, lambda _: True)
+            # A list of numbers ends at a name, so that ENV may follow it.
+            items, is_text = _take_while(words, lambda _: True, 1), _item(setting) == "TEXT"
+            items += _take_while(words, lambda word: is_text or re.match(r"[-+,\[\]\d]|\.\d|inf$", word) is not None)
             return [", ".join(items)] if items else []
     return _take_while(words, lambda _: True, 1)
 
@@ -219,13 +221,17 @@ def _entry(setting: Setting, pair: str) -> tuple[str, Any]:
     return name.strip(), typed_value(text)
 
 
+def _item(setting: Setting) -> str:
+    first = setting.options[0]
+    return {int: "N", float: "X"}.get((typing.get_args(first) or (first,))[0], "TEXT")
+
+
 def _placeholder(setting: Setting) -> str:
     if setting.about.code:
         return "FILE.py:NAME"
     if setting.about.parts is not None or typing.get_origin(setting.options[0]) is Literal:
         return "NAME"
-    first = setting.options[0]
-    item = {int: "N", float: "X"}.get((typing.get_args(first) or (first,))[0], "TEXT")
+    item = _item(setting)
     return {"switch": "true|false", "table": "NAME=VALUE ...", "list": f"{item} ...", "one": item}[_kind(setting)]
 
 

@@ -41,6 +41,7 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
     def hire(self, launch: Launch, label: str, *, cpus: int = 0) -> "Actor":
         """Workers that must all run at once claim no CPU, since one left waiting for it would hold up the rest."""
         options = {"num_cpus": cpus, "scheduling_strategy": "DEFAULT" if cpus else self._least_busy_node()}
+        options["enable_task_events"] = False  # Or each step of each worker is reported to the cluster's head.
         return Actor(self.ray, self.ray.remote(Host).options(**options).remote(), launch, label)
 
     def __enter__(self) -> Self:

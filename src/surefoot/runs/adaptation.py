@@ -65,7 +65,7 @@ def adapt(
     Args:
         policy: One that MAML trained, or the path of one. That of an on-policy method takes plain gradient steps.
         env: A task family, in any form that `train` takes.
-        updates: How many batches to learn from. Past those that it was trained for, the rate is halved.
+        updates: How many batches to learn from. Past those that it was trained for, the rate is ½, ⅓, ¼ and so on.
         tasks: How many held-out tasks to draw. None is 40.
         task: The one task to adapt to instead, as `set_task` takes it.
         seed: Where the tasks and the episodes come from.

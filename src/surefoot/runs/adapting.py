@@ -18,7 +18,6 @@ from surefoot.envs.sources import CompiledSource, Source
 from surefoot.errors import SurefootError
 from surefoot.experience.score import Score
 from surefoot.experience.tally import Tally
-from surefoot.maths.adaptation import adapt
 from surefoot.networks.meta_model import MetaModel
 
 _TASKS_AT_ONCE, _MOST_COPIES = 20, 4096
@@ -49,8 +48,8 @@ class Adaptations(contextlib.AbstractContextManager["Adaptations"]):
             tallies: list[Any] = []
             for update in range(updates + 1):
                 self._pulse()
-                # As in the paper's evaluation: past the steps that it was trained for, the rate is halved.
-                given = model, params, numbers, 1.0 if update < model.recipe.batches else 0.5
+                # Standardised advantages keep a step's length however near the optimum it is, so the rate must fall.
+                given = model, params, numbers, 1 / max(1, update - model.recipe.batches + 2)
                 own_key = jax.random.fold_in(jax.random.fold_in(key, first), update)
                 after, tally, faults = envs.run(lambda given=given, own_key=own_key: self._round(*given, own_key))  # type: ignore[misc]
                 faults.raise_earliest(envs.spec)
@@ -80,11 +79,7 @@ class Adaptations(contextlib.AbstractContextManager["Adaptations"]):
         assert self._envs is not None
         adapter, batch, (reset_key, key) = Adapter(model), self._envs.batch(), jax.random.split(key)
         env, played = adapter.play(batch, batch.reset(reset_key), params, tasks, key)
-
-        def learn(steps: Any, params: Array) -> Array:
-            return adapt(adapter.steps_on([adapter.episodes(steps, params)]), params, scale * model.rate).params[-1]
-
-        return jax.vmap(learn)(played.notes, params), played.tallies, env.faults
+        return adapter.learn(played.notes, params, scale * model.rate)[1], played.tallies, env.faults
 
 
 def with_recipe(model: MetaModel, **changes: Any) -> MetaModel:

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -14,7 +15,7 @@ from surefoot.algorithms.meta.base import episode_room
 from surefoot.envs.batch import Batch, EnvState
 from surefoot.experience.population import Arena, Moment, Played
 from surefoot.experience.samples import Samples
-from surefoot.maths.adaptation import GradientStep, InnerStep, NaturalStep
+from surefoot.maths.adaptation import GradientStep, InnerStep, NaturalStep, adapt
 from surefoot.maths.conjugate_gradient import Vector
 from surefoot.maths.descent import shuffle
 from surefoot.maths.distributions import Joint
@@ -22,6 +23,13 @@ from surefoot.maths.linear_baseline import advantages
 from surefoot.networks.encoders import as_floats
 from surefoot.networks.meta_model import MetaModel
 from surefoot.networks.network import Inputs
+
+
+def over_tasks(one: Callable[..., Any], *stacks: Any) -> Any:
+    """`vmap`, except that a CPU takes the tasks in turn: one task's rows fit its cache, which halves the time."""
+    if jax.default_backend() == "cpu":
+        return jax.lax.map(lambda own: one(*own), stacks)
+    return jax.vmap(one)(*stacks)
 
 
 class Episodes(eqx.Module):
@@ -50,7 +58,7 @@ class Episodes(eqx.Module):
 
 @dataclasses.dataclass(frozen=True)
 class Adapter:
-    """A model's recipe, carried out. But for `play`, each method serves one task."""
+    """A model's recipe, carried out. But for `play` and `learn`, each method serves one task."""
 
     model: MetaModel
 
@@ -67,6 +75,14 @@ class Adapter:
         arena = Arena(batch, episode_room(model.recipe.episode_steps, batch.spec), model.normaliser)
         starts = jax.random.split(start_key, (len(tasks), model.recipe.episodes))
         return arena.record(env, jax.vmap(model.actor_with)(params), starts, key, sampling=True, tasks=tasks)
+
+    def learn(
+        self, steps: Moment, params: Float[Array, "task parameter"], rate: Array
+    ) -> tuple[Episodes, Float[Array, "task parameter"], list[Array]]:
+        """Each task's episodes, its parameters after the inner steps on them, and those steps' directions."""
+        episodes = jax.vmap(self.episodes)(steps, params)
+        path = over_tasks(lambda own, params: adapt(self.steps_on([own]), params, rate), episodes, params)
+        return episodes, path.params[-1], path.directions
 
     def episodes(self, steps: Moment, params: Vector) -> Episodes:
         """What `params` played, shaped (episode, time), with advantages from a baseline of its own."""

@@ -21,8 +21,8 @@ from surefoot.envs.batch import EnvState
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SettingError
-from surefoot.experience.population import Moment, Played
-from surefoot.maths.adaptation import MetaGradient, adapt
+from surefoot.experience.population import Played
+from surefoot.maths.adaptation import MetaGradient
 from surefoot.maths.average import Average
 from surefoot.maths.conjugate_gradient import Vector
 from surefoot.maths.descent import Values
@@ -136,21 +136,17 @@ class MAML(AbstractMeta):
         """Draw tasks, and in each: play, adapt, and so on, and last play the adapted policy."""
         adapter, (task_key, *keys) = Adapter(model), jax.random.split(key, model.recipe.batches + 2)
 
-        def learn(steps: Moment, params: Vector) -> tuple[Episodes, Vector, list[Array]]:
-            episodes = adapter.episodes(steps, params)
-            path = adapt(adapter.steps_on([episodes]), params, model.rate)
-            return episodes, path.params[-1], path.directions
-
         tasks, params = draw_tasks(task_key, self.tasks), jnp.tile(model.params, (self.tasks, 1))
         support: list[Episodes] = []
         directions: list[Array] = []
         played: list[Played] = []
         for key in keys[:-1]:
             env, batch = adapter.play(envs.batch(), env, params, tasks, key)
-            episodes, params, taken = jax.vmap(learn)(batch.notes, params)
+            episodes, params, taken = adapter.learn(batch.notes, params, model.rate)
             support, directions, played = [*support, episodes], [*directions, *taken], [*played, batch]
         env, batch = adapter.play(envs.batch(), env, params, tasks, keys[-1])
-        return env, Evidence(support, jax.vmap(adapter.episodes)(batch.notes, params), directions), [*played, batch]
+        query = jax.vmap(adapter.episodes)(batch.notes, params)
+        return env, Evidence(support, query, directions), [*played, batch]
 
     def update(
         self, model: MetaModel, optimiser: PyTree, evidence: Evidence, *, decay: Any = 1.0, key: PRNGKeyArray

@@ -1,6 +1,7 @@
 """MAML's outer problem: the gain and the KL of the adapted policies, as functions of what they all start from."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PRNGKeyArray, Scalar
 
-from surefoot.algorithms.meta.inner import Adapter, Episodes
+from surefoot.algorithms.meta.inner import Adapter, Episodes, over_tasks
 from surefoot.maths.adaptation import MetaGradient, adapt, meta_gradient
 from surefoot.maths.average import Average
 from surefoot.maths.conjugate_gradient import Product, Vector
@@ -79,7 +80,7 @@ class MetaSurrogate:
         weights = jax.vmap(lambda own: own.samples.average.weight)(query)
 
         def distribution(meta: Vector) -> Joint:
-            return jax.vmap(self._adapted, (None, 0, 0, 0))(self.model_with(meta), support, query, evidence.directions)
+            return over_tasks(partial(self._adapted, self.model_with(meta)), support, query, evidence.directions)
 
         return gauss_newton_product(distribution, self.params, Average(weights))
 
@@ -108,7 +109,3 @@ class MetaSurrogate:
     @staticmethod
     def _learned(model: MetaModel) -> tuple[Any, ...]:
         return model.actor, model.log_rates
-
-
-def over_tasks(one: Any, evidence: Any) -> Any:
-    return jax.vmap(one)(evidence)

@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.custom_batching import sequential_vmap
 from jax.sharding import SingleDeviceSharding
 
 from surefoot.algorithms.algorithm import Algorithm
+from surefoot.algorithms.on_policy.base import AbstractOnPolicy
 from surefoot.envs.envs import Envs
 from surefoot.experience.store import settled, with_rows, without_rows
 from surefoot.machine import usable_cores
@@ -31,6 +33,9 @@ from surefoot.runs.programs.base import (
     compiled,
     compiled_chunk,
 )
+from surefoot.runs.programs.checks import checked
+
+_LARGE_BATCH = 1024
 
 
 class NeedsHostError(Exception):
@@ -59,7 +64,7 @@ class Cohort(AbstractProgram):
         self._capacity = 1 if self.has_stores else MOST_UPDATES
         self._threads = ThreadPoolExecutor(len(self._devices), thread_name_prefix="surefoot-group")
         chunk, bound = (
-            jax.jit(jax.vmap(partial(compiled_chunk, self._step, self._capacity))),
+            jax.jit(jax.vmap(partial(compiled_chunk, self._seed_step(), self._capacity))),
             np.zeros(self._width, np.int32),
         )
         lowered = {device: chunk.lower(self._stacked(device), bound, bound) for device in set(self._devices)}
@@ -96,6 +101,17 @@ class Cohort(AbstractProgram):
 
     def close(self) -> None:
         self._threads.shutdown()
+
+    def _seed_step(self) -> Any:
+        """On a CPU, seeds collect together but learn from large batches in turn, since one's rows fit the cache."""
+        algorithm = self.algorithm
+        if jax.default_backend() != "cpu" or type(algorithm).step is not AbstractOnPolicy.step:
+            return self._step
+        assert isinstance(algorithm, AbstractOnPolicy)
+        if algorithm.batch_steps < _LARGE_BATCH:
+            return self._step
+        learn = sequential_vmap(algorithm.learn)
+        return jax.jit(lambda state: checked(algorithm, state, learn(state, *algorithm.collect(self.envs, state))))
 
     def _advance(self, device: Any, orders: Sequence[Order], x64: bool) -> list[Chunk]:
         group, (updates, steps) = orders[0].position.group, np.zeros((2, self._width), np.int32)
