@@ -35,10 +35,11 @@ def load():
     print(f"load: {edges:,} edges in {seconds:.0f} s and {peak:.2f} GB (target: a minute and 2 GB)")
 
 
-def score(name, data, seed, out):
+def score(name, data, seed, out, stop_at):
     started, options = time.monotonic(), {"seed": seed, "out": out and out / f"{name}-{seed}", "progress": False}
     if name == "nell":
         data /= "nell-995-fewshot"
+        options["callback"] = lambda update: update.row["steps"] >= stop_at and update.stop()
         run = sf.graph.train(data, columns="head,tail,relation", few_shot=data / "few_shot.txt", **options)
         fit = sf.graph.adapt(run, seed=seed)
         print(f"Before adapting:\n{table(fit.before, 'test')}\nAfter:\n{table(fit.after, 'test')}")
@@ -57,6 +58,7 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, default=Path("data"))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, help="keep the run folders here")
+    parser.add_argument("--stop-at", type=float, default=np.inf, help="end NELL's training after so many steps")
     args = parser.parse_args()
     for row in args.rows:
-        load() if row == "load" else score(row, args.data, args.seed, args.out)
+        load() if row == "load" else score(row, args.data, args.seed, args.out, args.stop_at)
