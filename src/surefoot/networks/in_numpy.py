@@ -65,7 +65,8 @@ def _flatten(program: core.ClosedJaxpr, inputs: list[int], slots: list[Any], ste
         return len(slots) - 1
 
     def find(atom: Any) -> int:
-        return new(np.asarray(atom.val, atom.aval.dtype)) if isinstance(atom, core.Literal) else known[atom]
+        aval = atom.aval
+        return new(np.asarray(atom.val, aval.dtype)) if isinstance(atom, core.Literal) else known[atom]
 
     constants = [new(np.asarray(constant)) for constant in program.consts]
     known = dict(zip([*program.jaxpr.constvars, *program.jaxpr.invars], [*constants, *inputs], strict=True))
