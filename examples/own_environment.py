@@ -39,7 +39,7 @@ def by_hand(observation):
     return [outflow + 20 * (Tank.target - level)]
 
 
-def main(steps=100_000):
+def main(steps=300_000):
     run = sf.train(sf.TRPO(), Tank, steps=steps)
     for name, controller in {"learned": run.policy, "proportional": by_hand}.items():
         print(name, sf.evaluate(controller, Tank, episodes=50))

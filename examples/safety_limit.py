@@ -12,7 +12,7 @@ def too_fast(observation, action, next_observation, info):
 
 
 def main(steps=500_000):
-    run = sf.train(sf.CPO(cost_limit=10), "surefoot/Pendulum", cost=too_fast, steps=steps)
+    run = sf.train(sf.CPO(cost_limit=10, gamma=0.95), "surefoot/Pendulum", cost=too_fast, steps=steps)
     print(run.verdict)
 
 

@@ -52,6 +52,7 @@ def test_a_sound_environment_gets_a_command_that_runs(surefoot):
     [
         ("outside", "observations", "leaves its space"),
         ("outside", "Gymnasium", "not within the observation space"),
+        ("outside", "Gymnasium", "float64 values in a float32 space"),
         ("huge", "observations", "scale it down"),
         ("unseeded", "seeding", "self.np_random"),
         ("unpaid", "rewards", "nothing to learn"),

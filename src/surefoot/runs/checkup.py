@@ -93,7 +93,9 @@ def _own_checker(source: Source) -> Iterator[Finding]:
     said += [str(each.message) for each in heard if not issubclass(each.category, DeprecationWarning | ResourceWarning)]
     lines = dict.fromkeys(" ".join(re.sub(r"\x1b\[\d*m|WARN: ", "", text).split()) for text in said)
     complaints = [line for line in lines if not re.search(_HARMLESS, line)]
-    yield from (Finding("warning", name, line) for line in complaints)
+    for line in complaints:
+        outside = "not within the observation space" in line
+        yield Finding("warning", name, line + outside * " It counts float64 values in a float32 space as outside too.")
     if not complaints:
         yield Finding("ok", name, "Its own checker finds nothing.")
 
