@@ -11,9 +11,10 @@ import surefoot as sf
 from surefoot import trees
 from surefoot.envs.envs import Envs
 from surefoot.envs.sources import CompiledSource
-from surefoot.experience.store import Store, settled
+from surefoot.experience.store import Store
 from surefoot.runs.arrays import read_arrays
 from surefoot.runs.programs import single
+from surefoot.runs.programs.layout import Layout
 from tests.algorithms.off_policy.toys import Diary, Watcher, train
 from tests.experience.walk import Walk
 
@@ -53,11 +54,11 @@ def history(tmp_path_factory):
     """A run whose environment raises in its fourth update, is interrupted in its sixth, and then finishes."""
     folder, found = tmp_path_factory.mktemp("run"), {"checkpoints": [], "addresses": [], "actions": []}
 
-    def watched(states):
-        states = settled(states)
-        rows = jax.tree.leaves(states[0].replay.steps.rows)
+    def watched(layout, leaves, settled=Layout.settled):
+        leaves = settled(layout, leaves)
+        rows = jax.tree.leaves(layout.state(leaves).replay.steps.rows)
         found["addresses"].append([part.unsafe_buffer_pointer() for part in rows])
-        return states
+        return leaves
 
     def cut_by(failure, updates):
         """An environment that calls `failure` three steps after that many updates."""
@@ -76,7 +77,7 @@ def history(tmp_path_factory):
         return {"env": env, "callback": callback}
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(single, "settled", watched)
+        patch.setattr(Layout, "settled", watched)
         train(ALGORITHM, **cut_by(lambda: 1 / 0, 3), steps=64, out=folder, checkpoint_seconds=0)
     found["raised"] = saved(folder)
     with pytest.raises(KeyboardInterrupt):

@@ -55,14 +55,15 @@ class Store(eqx.Module):
 def settled(state: State) -> State:
     """`state`, with what was due written in place. The arrays of its old stores are gone afterwards."""
     return trees.replace(
-        state, Store, lambda old: dataclasses.replace(old, rows=_write(old.rows, old.due, old.due_slots))
+        state, Store, lambda old: dataclasses.replace(old, rows=written(old.rows, old.due, old.due_slots))
     )
 
 
 @partial(jax.jit, donate_argnums=0)
-def _write(rows: PyTree, due: PyTree, slots: Array) -> PyTree:
+def written(rows: PyTree, due: PyTree, slots: Array) -> PyTree:
+    """`rows`, with `due` written in place."""
     if slots.ndim > 2:  # The stores of several seeds, stacked.
-        return jax.vmap(_write)(rows, due, slots)
+        return jax.vmap(written)(rows, due, slots)
     copy = jnp.arange(slots.shape[1])
     return jax.tree.map(lambda table, block: table.at[slots, copy].set(block, mode="drop"), rows, due)
 

@@ -177,7 +177,7 @@ def test_an_update_split_over_two_cores_is_the_same_update():
     learner, rollout = prepared(algorithm)
     traced = jax.jit(lambda *given: algorithm.update(*given, key=jax.random.key(0))).trace(learner, rollout)
     stages = Stages(traced, first_mark(traced), lambda lowered: lowered.compile())
-    close(flat(stages(learner, rollout)), flat(update(ALGORITHMS["a2c"], learner, rollout)), 1e-12)
+    close(flat(stages(*jax.tree.leaves((learner, rollout)))), flat(update(ALGORITHMS["a2c"], learner, rollout)), 1e-12)
 
 
 def test_the_clipped_objective():

@@ -85,7 +85,7 @@ class AbstractProgram(abc.ABC):
 
     def light(self, position: Position) -> Any:
         """The state, perhaps without its stores."""
-        return position
+        return self.whole(position)
 
     def whole(self, position: Position) -> Any:
         """The state, as a checkpoint holds it."""

@@ -21,10 +21,13 @@ def first_mark(traced: jax.stages.Traced) -> int | None:
 
 
 class Stages:
-    """A function as four programs: what comes before two marked jobs, each of those, and what comes after."""
+    """A function as four programs: what comes before two marked jobs, each of those, and what comes after.
+
+    It takes and gives leaves.
+    """
 
     def __init__(self, traced: jax.stages.Traced, mark: int, compile_: Compile) -> None:
-        self._jaxpr, self._out_tree = traced.jaxpr.jaxpr, traced.out_tree
+        self._jaxpr = traced.jaxpr.jaxpr
         self._constants = dict(zip(self._jaxpr.constvars, map(jax.device_put, traced.jaxpr.consts), strict=True))
         equations = self._jaxpr.eqns
         last = _Stage(self._jaxpr, equations[mark + 2 :], self._jaxpr.outvars)
@@ -34,8 +37,8 @@ class Stages:
         with ThreadPoolExecutor(2) as pool:
             self.programs = [job.result() for job in [pool.submit(compile_, s.lower()) for s in self._stages]]
 
-    def __call__(self, *arguments: Any) -> Any:
-        known = self._constants | dict(zip(self._jaxpr.invars, jax.tree.leaves(arguments), strict=True))
+    def __call__(self, *leaves: Any) -> list[jax.Array]:
+        known = self._constants | dict(zip(self._jaxpr.invars, leaves, strict=True))
 
         def launch(index: int) -> list[jax.Array]:
             return self.programs[index](*[known[variable] for variable in self._stages[index].inputs])
@@ -50,7 +53,7 @@ class Stages:
         elsewhere = _HELPER.submit(_at_precision, jax.enable_x64.value, finish, 2)
         finish(1)
         elsewhere.result()
-        return jax.tree.unflatten(self._out_tree, launch(3))
+        return launch(3)
 
 
 def _at_precision(x64: bool, job: Callable[[int], None], index: int) -> None:
