@@ -194,7 +194,7 @@ def _take_values(setting: Setting, words: deque[str]) -> list[str]:
             return _take_while(words, lambda word: "=" in word)
         case "list":
             # A list of numbers ends at a name, so that ENV may follow it.
-            items, is_text = _take_while(words, lambda _: True, 1), _item(setting) == "TEXT"
+            items, is_text = _take_while(words, lambda _: True, 1), _item_type(setting) not in (int, float)
             items += _take_while(words, lambda word: is_text or re.match(r"[-+,\[\]\d]|\.\d|inf$", word) is not None)
             return [", ".join(items)] if items else []
     return _take_while(words, lambda _: True, 1)
@@ -221,9 +221,9 @@ def _entry(setting: Setting, pair: str) -> tuple[str, Any]:
     return name.strip(), typed_value(text)
 
 
-def _item(setting: Setting) -> str:
+def _item_type(setting: Setting) -> Any:
     first = setting.options[0]
-    return {int: "N", float: "X"}.get((typing.get_args(first) or (first,))[0], "TEXT")
+    return (typing.get_args(first) or (first,))[0]
 
 
 def _placeholder(setting: Setting) -> str:
@@ -231,7 +231,7 @@ def _placeholder(setting: Setting) -> str:
         return "FILE.py:NAME"
     if setting.about.parts is not None or typing.get_origin(setting.options[0]) is Literal:
         return "NAME"
-    item = _item(setting)
+    item = {int: "N", float: "X"}.get(_item_type(setting), "TEXT")
     return {"switch": "true|false", "table": "NAME=VALUE ...", "list": f"{item} ...", "one": item}[_kind(setting)]
 
 

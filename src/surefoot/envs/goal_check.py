@@ -5,9 +5,8 @@ import contextlib
 import numpy as np
 
 from surefoot.envs.goals import ACHIEVED, DESIRED
-from surefoot.envs.python.probe import mild_action
+from surefoot.envs.python.probe import random_action
 from surefoot.envs.python.referee import Referee
-from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.sources import Need, Source
 from surefoot.errors import SurefootError
 
@@ -42,21 +41,7 @@ def _play(source: Source) -> list[np.ndarray]:
         records = simulator.records
         simulator.reset(range(size))
         for _ in range(max(8, _STEPS // size)):
-            rows = [_random_action(spec, mask, random) for mask in records.mask]
-            simulator.step([np.concatenate(column) for column in zip(*rows, strict=True)], np.ones(size, bool))
+            simulator.step(random_action(spec, records, random), np.ones(size, bool))
             goals = (records.successor[paths.index((key,))] for key in (ACHIEVED, DESIRED))
             steps.append([column[records.valid] for column in (*goals, records.reward, records.terminated)])
     return [np.concatenate(column) for column in zip(*steps, strict=True)]
-
-
-def _random_action(spec: EnvSpec, mask: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
-    mild = mild_action(spec.actions, mask if spec.masked else None)
-    parts = []
-    for leaf, part in zip(spec.actions.leaves, mild, strict=True):
-        if not leaf.is_choice:
-            low, high = (np.where(leaf.bounded, bound, part) for bound in (leaf.low, leaf.high))
-            part = random.uniform(low, high)
-        elif not spec.masked:
-            part = leaf.low + random.integers(leaf.choices).reshape(part.shape)
-        parts.append(part)
-    return parts

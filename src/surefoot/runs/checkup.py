@@ -15,7 +15,8 @@ from surefoot.envs.faults import fault_codes, fault_error
 from surefoot.envs.goal_check import check_goals
 from surefoot.envs.goals import goal_refusal
 from surefoot.envs.python.contract import close_env
-from surefoot.envs.simulator import EnvSpec, Records, Simulator
+from surefoot.envs.python.probe import random_action
+from surefoot.envs.simulator import EnvSpec, Simulator
 from surefoot.envs.sources import CompiledSource, FactorySource, Need, Source
 from surefoot.errors import SurefootError, import_extra
 
@@ -123,27 +124,11 @@ def _play(simulator: Simulator, spec: EnvSpec, steps: int) -> Sample:
             raise fault_error(spec, np.max(codes), f"step {len(sample.rows)} of random play")
         if len(sample.rows) >= steps or (sample.rows and time.monotonic() >= deadline):
             return sample
-        sample.actions.append(_random_action(spec, records, random))
+        sample.actions.append(random_action(spec, records, random))
         started = time.perf_counter()
         simulator.step(sample.actions[-1], everyone)
         sample.seconds.append(time.perf_counter() - started)
         sample.rows.append(records.table.copy())
-
-
-def _random_action(spec: EnvSpec, records: Records, random: np.random.Generator) -> list[np.ndarray]:
-    rows, parts, start = len(records.table), [], 0
-    for leaf in spec.actions.leaves:
-        if not leaf.is_choice:
-            low, high = np.where(leaf.bounded, leaf.low, -1.0), np.where(leaf.bounded, leaf.high, 1.0)
-            parts.append(np.clip(random.uniform(low, high, (rows, *leaf.shape)), leaf.low, leaf.high))
-            continue
-        picks = []
-        for count in leaf.choices:
-            allowed = records.mask[:, start : start + count] if spec.masked else 0
-            picks.append((random.random((rows, count)) + allowed).argmax(axis=1))
-            start += count
-        parts.append(leaf.low + np.stack(picks, axis=1).reshape(rows, *leaf.shape))
-    return parts
 
 
 def _observations(spec: EnvSpec, sample: Sample) -> Iterator[Finding]:

@@ -26,10 +26,10 @@ def algorithm_class(given: Any) -> type[Algorithm]:
     return cls
 
 
-def command_line(verb: str, run: Path, again: Mapping[str, str]) -> str:
+def _command_line(run: Path, again: Mapping[str, str]) -> str:
     """The shell command for a run, with a flag for each piece of the user's own code."""
     flags = [word for name, value in sorted(again.items()) for word in (f"--{name.replace('_', '-')}", value)]
-    return shlex.join(["surefoot", verb, str(run), *flags])
+    return shlex.join(["surefoot", "resume", str(run), *flags])
 
 
 def needed_again(header: Mapping[str, Any]) -> dict[str, str]:
@@ -44,16 +44,16 @@ def how_to_resume(run: Path, header: Mapping[str, Any]) -> str:
     needed = needed_again(header)
     if header["not_recorded"] or any("<" in name for name in needed.values()):
         return f"surefoot.resume({str(run)!r}, {', '.join(f'{name}=...' for name in sorted(needed))})"
-    return command_line("resume", run, needed)
+    return _command_line(run, needed)
 
 
-def require(verb: str, run: Path, needed: Mapping[str, str], given: Mapping[str, Any]) -> None:
+def _require(run: Path, needed: Mapping[str, str], given: Mapping[str, Any]) -> None:
     """Refuse to go on until every piece in `needed` has been given."""
     if missing := sorted(needed.keys() - given.keys()):
         raise SurefootError(
             f"The run in {run} used your own {' and '.join(missing)}, and opening a file never runs code that it "
             f"names. Give it again (in Python, as {', '.join(f'{name}=...' for name in missing)}):\n"
-            f"  {command_line(verb, run, needed)}"
+            f"  {_command_line(run, needed)}"
         )
 
 
@@ -63,7 +63,7 @@ def reopened(run: Path, header: Mapping[str, Any], given: Mapping[str, Any]) -> 
     needed, option_names = needed_again(header), settings_of(RunOptions).keys()
     if isinstance(algorithm, Algorithm):
         needed = {name: value for name, value in needed.items() if name not in settings_of(type(algorithm))}
-    require("resume", run, needed, given)
+    _require(run, needed, given)
     cls = type(algorithm) if isinstance(algorithm, Algorithm) else algorithm_class(algorithm or record["algorithm"])
     for name in given.keys() - option_names - {"algorithm", "env", "eval_env"} - needed.keys():
         raise SurefootError(f"resume cannot take {name!r} for this run. {nearest(name, [*option_names, *needed])}")

@@ -12,7 +12,7 @@ from surefoot.envs.masks import find_mask, flatten_mask, mask_size
 from surefoot.envs.python.contract import check_shapes, five_values, missing_mask, two_values
 from surefoot.envs.python.parallel import JointEnv, as_one
 from surefoot.envs.python.tasked import Tasked
-from surefoot.envs.simulator import COST_KEY, EnvSpec, one_number
+from surefoot.envs.simulator import COST_KEY, EnvSpec, Records, one_number
 from surefoot.envs.spaces import Space
 from surefoot.envs.team import ALLOWED
 from surefoot.errors import SurefootError
@@ -104,4 +104,21 @@ def mild_action(actions: Space, mask: Any) -> list[np.ndarray]:
             firsts.append(allowed[start : start + count].argmax())
             start += count
         parts.append((leaf.low + np.reshape(firsts, leaf.shape))[None])
+    return parts
+
+
+def random_action(spec: EnvSpec, records: Records, random: np.random.Generator) -> list[np.ndarray]:
+    """For each copy, an action that the space and its mask allow."""
+    rows, parts, start = len(records.table), [], 0
+    for leaf in spec.actions.leaves:
+        if not leaf.is_choice:
+            low, high = np.where(leaf.bounded, leaf.low, -1.0), np.where(leaf.bounded, leaf.high, 1.0)
+            parts.append(np.clip(random.uniform(low, high, (rows, *leaf.shape)), leaf.low, leaf.high))
+            continue
+        picks = []
+        for count in leaf.choices:
+            allowed = records.mask[:, start : start + count] if spec.masked else 0
+            picks.append((random.random((rows, count)) + allowed).argmax(axis=1))
+            start += count
+        parts.append(leaf.low + np.stack(picks, axis=1).reshape(rows, *leaf.shape))
     return parts
