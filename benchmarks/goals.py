@@ -38,18 +38,21 @@ REACHER = sf.HTRPO(
     batch_steps=400, goals=64, goal_filter=True, hidden_sizes=(64, 64), activation="tanh", max_kl=0.01, initial_std=0.6
 )
 PUSHER = sf.HTRPO(
+    gamma=0.96,
     batch_steps=3200,
+    reward="staying",
     goals=100,
-    keep_original=False,
     goal_filter=True,
     sample_steps=32_768,
     hidden_sizes=(128, 128, 128),
     activation="tanh",
     relative_goals=False,
-    max_kl=0.003,
+    max_kl=0.008,
+    entropy_weight=0.002,
     fisher_fraction=0.25,
+    critic_learning_rate=1e-3,
     critic_epochs=2,
-    minibatch_size=2048,
+    minibatch_size=1024,
 )
 ROWS = {
     "bits-16": bit_flip(sf.HTRPO(), 200_000, bits=16),

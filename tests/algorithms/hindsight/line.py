@@ -58,6 +58,8 @@ def _referee(achieved, desired):
 
 
 GOALS = Goals(OBSERVATIONS, _referee)
+LASTING_GOALS = Goals(OBSERVATIONS, lambda achieved, desired: _referee(achieved, desired).at[2].set(0))
+"""They end no episode, and are for `reward="staying"`."""
 
 
 def htrpo(**settings):
@@ -122,6 +124,8 @@ def _pair(algorithm, model, walk, goal):
         reward, final = arrived - 1, arrived or (ended and t == len(cells) - 2 and after != real_goal)
         if algorithm.reward == "arrival":
             reward, final = arrived * (TIME - t), final or t == TIME - 1
+        if algorithm.reward == "staying":
+            reward, final = arrived - (cell == goal), ended and t == len(cells) - 2
         seen = {"t": t, "cell": cell, "after": after, "goal": goal, "action": action}
         steps.append(types.SimpleNamespace(**seen, reward=reward, final=final, w=product))
         if final:

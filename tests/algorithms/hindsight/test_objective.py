@@ -27,6 +27,7 @@ VARIANTS = {
         line.CHOICES,
         {"weighting": "whole-episode", "divergence": "sampled", "entropy_weight": 0.3, "critic": False},
     ),
+    "paid for staying": (line.CHOICES, {"reward": "staying", "keep_original": True}),
     "no hindsight and the exact KL": (line.CHOICES, {"goals": 0, "keep_original": True, "divergence": "exact"}),
 }
 
@@ -57,7 +58,8 @@ def surveyed(request, float64):
     learner = line.learner_for(algorithm, spec)
 
     def survey(learner, rollout):
-        values = algorithm.update(learner, rollout, line.GOALS, key=jax.random.key(0))[1]
+        goals = line.LASTING_GOALS if algorithm.reward == "staying" else line.GOALS
+        values = algorithm.update(learner, rollout, goals, key=jax.random.key(0))[1]
         return {name: values[name] for name in ("gain", "kl", "gradient", "curvature", "pairs", "pair_success_rate")}
 
     actor, pairs = learner.model.actor, line.slow_pairs(algorithm, learner.model)
@@ -85,7 +87,7 @@ def test_the_fisher_product_is_the_curvature_of_that_kl_with_damping(surveyed):
 
 def test_the_pairs_that_fail_are_counted_with_those_that_arrive(surveyed):
     values, _, pairs, _ = surveyed
-    arrived = [pair[-1].after == pair[-1].goal for pair in pairs]
+    arrived = [any(step.after == step.goal for step in pair) for pair in pairs]
     assert (values["pairs"], values["pair_success_rate"]) == pytest.approx((len(pairs), np.mean(arrived)))
 
 

@@ -54,9 +54,7 @@ class HTRPO(Algorithm):
     episode_steps: Annotated[
         int | None, About("Longer episodes are cut into pieces. None is the time limit, or else 100.", at_least=1)
     ] = None
-    reward: Annotated[Pay, About("Pay the steps that were left on arrival, or the environment's own reward.")] = (
-        "arrival"
-    )
+    reward: Annotated[Pay, About("Pay for arriving early, for staying at the goal, or what the task pays.")] = "arrival"
 
     goals: Annotated[int | None, About("Hindsight goals an update; none means all.", at_least=0, at_most=2**24)] = 256
     goal_filter: Annotated[bool, About("Choose goals that are near the real ones and spread out.")] = False
@@ -180,7 +178,8 @@ class HTRPO(Algorithm):
             ruling = real if is_real else relabeller.rule(goal)
             ruling = ruling._replace(success=ruling.success | ~used)  # A goal that is met at the start is left out.
             pairs = relabeller.pairs(ruling, real, None if is_real else relabeller.log_prob(goal) - behaviour)
-            return relabeller.rows(pairs, goal, count, key), jnp.stack([pairs.live[0].sum(), pairs.success.sum()])
+            counts = jnp.stack([pairs.live[0].sum(), pairs.success.any(axis=0).sum()])
+            return relabeller.rows(pairs, goal, count, key), counts
 
         parts, counts, used = [], jnp.zeros(2), jnp.ones(0, bool)
         if self.goals != 0:

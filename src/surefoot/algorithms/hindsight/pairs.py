@@ -16,13 +16,13 @@ from surefoot.maths.returns import gae
 from surefoot.networks.model import Model
 from surefoot.networks.network import Inputs
 
-Pay = Literal["arrival", "task"]
+Pay = Literal["arrival", "staying", "task"]
 Weighting = Literal["per-decision", "unnormalised", "whole-episode"]
 _LEAST_WEIGHT = 1e-12
 
 
 class Pairs(NamedTuple):
-    """Every episode with one goal, shaped (time, episode). A pair is live up to and including its first success."""
+    """Every episode with one goal, shaped (time, episode). A pair is live up to and including the step that ends it."""
 
     live: Bool[Array, "time episode"]
     reward: Float[Array, "time episode"]
@@ -75,11 +75,16 @@ class Relabeller:
     def pairs(self, ruling: Ruling, real: Ruling, log_ratio: Float[Array, "time episode"] | None) -> Pairs:
         """With no `log_ratio`, the goals are the real ones, and every weight is 1."""
         taken, success = self.rollout.transition, ruling.success[1:]
-        terminated = success | ruling.terminated[1:] | (taken.terminated & ~real.terminated[1:])
+        terminated = ruling.terminated[1:] | (taken.terminated & ~real.terminated[1:])
+        if self.pay != "staying":
+            terminated |= success
         # A goal that holds from the start has nothing to teach.
         live = taken.valid & (jnp.cumsum(terminated, axis=0) == terminated) & ~ruling.success[0]
         reward = ruling.reward[1:]
-        if self.pay == "arrival":
+        if self.pay == "staying":
+            # This is a wage for each step at the goal, shaped by what it would add up to: a new critic cannot know.
+            reward = jnp.diff(ruling.success.astype(float), axis=0)
+        elif self.pay == "arrival":
             steps_left = jnp.arange(len(live), 0, -1)[:, None]
             reward, terminated = jnp.where(success, steps_left, 0.0), terminated | (steps_left == 1)
         weight = live.astype(float)
