@@ -17,6 +17,7 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "elu": jax.nn.elu,
     "silu": jax.nn.silu,
 }
+_NARROW = 32
 
 
 def initial_weight(shape: tuple[int, ...], gain: float, key: PRNGKeyArray) -> Array:
@@ -38,7 +39,24 @@ class Dense(eqx.Module):
         return Dense(initial_weight((inputs, outputs), gain, key), jnp.zeros(outputs))
 
     def __call__(self, x: Float[Array, "*batch in"]) -> Float[Array, "*batch out"]:
-        return x @ self.weight + self.bias
+        inputs, outputs = self.weight.shape[-2:]
+        product = _narrow_product if 1 < outputs < min(inputs, _NARROW) else jnp.matmul
+        return product(x, self.weight) + self.bias
+
+
+@jax.custom_jvp
+def _narrow_product(x: Array, weight: Array) -> Array:
+    """x @ weight, whose gradient for the weight is computed as its transpose.
+
+    On the CPU, XLA is several times slower at a product that comes out tall and narrow than at a flat and wide one.
+    """
+    return x @ weight
+
+
+@_narrow_product.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    # The signs stop XLA from cancelling the transposes. (An optimization barrier there makes its compiler abort.)
+    return jax.jvp(lambda x, weight: -(x @ (-weight.mT).mT), primals, tangents)
 
 
 class MLP(eqx.Module):

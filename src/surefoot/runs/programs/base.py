@@ -20,8 +20,11 @@ from surefoot.machine import memory_bytes
 from surefoot.runs.programs.checks import as_arrays, checked, learned
 
 MOST_UPDATES = 256
-# Left to itself, XLA's matrix library swallows the elementwise work around each product, and does it more slowly.
-RUN_FAST = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+RUN_FAST = {
+    # Left to itself, XLA's matrix library swallows the elementwise work around each product, and does it more slowly.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_prefer_vector_width": 512,  # Where the processor has such vectors.
+}
 # For a program that runs once.
 COMPILE_FAST = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 

@@ -14,8 +14,8 @@ class Layout:
     """Where each part of a state stands among its leaves."""
 
     def __init__(self, skeleton: Any) -> None:
-        self._form = jax.tree.structure(skeleton)
-        places = self.state(range(self._form.num_leaves))
+        leaves, self._form = jax.tree.flatten(skeleton)
+        places = self.state(range(len(leaves)))
         self._stores = [
             (jax.tree.leaves(store.rows), jax.tree.leaves(store.due), store.due_slots)
             for store in trees.find(places, Store)
