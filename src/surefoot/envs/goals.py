@@ -20,7 +20,6 @@ class Ruling(NamedTuple):
     success: Bool[Array, "*batch"]
     """Whether it pays as much as standing exactly on the desired goal."""
     terminated: Bool[Array, "*batch"]
-    """Where the environment does not say, success is taken to end the episode."""
 
 
 def goal_refusal(observations: Space) -> str | None:
@@ -67,15 +66,18 @@ class Goals:
         goal = jnp.broadcast_to(goal, observation[at].shape).astype(observation[at].dtype)
         return *observation[:at], goal, *observation[at + 1 :]
 
-    def rule(self, achieved: Array, desired: Array) -> Ruling:
-        """For raw goals, whose batch axes broadcast. Python environments take one such call at a time."""
+    def rule(self, achieved: Array, desired: Array, *, success_ends: bool = True) -> Ruling:
+        """For raw goals, whose batch axes broadcast. Python environments take one such call at a time.
+
+        `success_ends` is what to assume where the environment does not say which goals end an episode.
+        """
         shape = self.observations.leaves[self.index(DESIRED)].shape
         achieved, desired = jnp.broadcast_arrays(achieved, desired)
         batch = achieved.shape[: achieved.ndim - len(shape)]
         answers = self.referee(achieved.reshape(-1, *shape), desired.reshape(-1, *shape))
         reward, at_the_goal, ends = answers.reshape(3, *batch)
         success = reward >= at_the_goal
-        return Ruling(reward, success, jnp.where(jnp.isnan(ends), success, ends == 1))
+        return Ruling(reward, success, jnp.where(jnp.isnan(ends), success & success_ends, ends == 1))
 
     def index(self, key: str) -> int:
         return [leaf.path for leaf in self.observations.leaves].index((key,))

@@ -21,6 +21,7 @@ from tests.experience.walk import scrambled
 TIME, GAMMA, MOMENT = 4, 0.8, 0.7
 WALKS = [(5, [0, 1, 2, 1, 0], False), (3, [1, 2, 3], True), (4, [2, 2, 1], True), (4, [0, -1, 0, 1, 2], False)]
 """The real goal, the cells passed, and whether it terminated: the second at its goal, the third for another reason."""
+LINGERING = [*WALKS, (4, [0, 1, 1, 2, 2], False)]
 REACHED = [-1, 1, 2, 3]
 """Only walks that began at 0 came to 0."""
 CELL = spaces.Box(-9, 9, (1,))
@@ -58,8 +59,12 @@ def _referee(achieved, desired):
 
 
 GOALS = Goals(OBSERVATIONS, _referee)
-LASTING_GOALS = Goals(OBSERVATIONS, lambda achieved, desired: _referee(achieved, desired).at[2].set(0))
-"""They end no episode, and are for `reward="staying"`."""
+
+
+def goals_that(end):
+    """Goals that end an episode, that do not, or with None that do not say."""
+    factor = np.nan if end is None else float(end)
+    return Goals(OBSERVATIONS, lambda achieved, desired: _referee(achieved, desired).at[2].multiply(factor))
 
 
 def htrpo(**settings):
@@ -114,18 +119,19 @@ def policy(actor, cell, goal, action):
     return logs[action], -np.exp(logs[allowed]) @ logs[allowed], logs[allowed]
 
 
-def _pair(algorithm, model, walk, goal):
+def _pair(algorithm, model, walk, goal, goals_end):
     real_goal, cells, ended = walk
     steps, product = [], 1.0
     for t in range(len(cells) - 1):
         cell, after = cells[t : t + 2]
         action, arrived = after - cell + 1, after == goal
         product *= np.exp(policy(model.actor, cell, goal, action)[0] - policy(model.actor, cell, real_goal, action)[0])
-        reward, final = arrived - 1, arrived or (ended and t == len(cells) - 2 and after != real_goal)
+        stopped = ended and t == len(cells) - 2 and not (goals_end and after == real_goal)
+        reward, final = arrived - 1, arrived or stopped
         if algorithm.reward == "arrival":
             reward, final = arrived * (TIME - t), final or t == TIME - 1
         if algorithm.reward == "staying":
-            reward, final = arrived - (cell == goal), ended and t == len(cells) - 2
+            reward, final = arrived - (cell == goal), (arrived and goals_end) or stopped
         seen = {"t": t, "cell": cell, "after": after, "goal": goal, "action": action}
         steps.append(types.SimpleNamespace(**seen, reward=reward, final=final, w=product))
         if final:
@@ -136,17 +142,17 @@ def _pair(algorithm, model, walk, goal):
     return steps
 
 
-def slow_pairs(algorithm, model):
+def slow_pairs(algorithm, model, walks=WALKS, goals_end=True):
     """Each pair's steps, with their weight `w` and the `signal` that multiplies γᵗ·ρ in the surrogate."""
     pairs = []
     for goal in REACHED if algorithm.goals != 0 else []:
-        own = [_pair(algorithm, model, walk, goal) for walk in WALKS if walk[1][0] != goal]
+        own = [_pair(algorithm, model, walk, goal, goals_end) for walk in walks if walk[1][0] != goal]
         totals = [sum(pair[t].w for pair in own if t < len(pair)) for t in range(TIME)]
         for step in steps_of(own):
             step.w /= 1 if algorithm.weighting == "unnormalised" else totals[step.t]
         pairs += own
     if algorithm.keep_original:
-        pairs += [_pair(algorithm, model, walk, walk[0]) for walk in WALKS]
+        pairs += [_pair(algorithm, model, walk, walk[0], goals_end) for walk in walks]
     steps = steps_of(pairs)
     if model.critic is None:
         for pair in pairs:

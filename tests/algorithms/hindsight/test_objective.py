@@ -27,7 +27,13 @@ VARIANTS = {
         line.CHOICES,
         {"weighting": "whole-episode", "divergence": "sampled", "entropy_weight": 0.3, "critic": False},
     ),
-    "paid for staying": (line.CHOICES, {"reward": "staying", "keep_original": True}),
+    "arriving at goals that end nothing": (line.CHOICES, {"goals_end": False}),
+    "staying at goals that may end nothing": (
+        line.CHOICES,
+        {"reward": "staying", "keep_original": True, "goals_end": None},
+    ),
+    "staying, without a critic": (line.CHOICES, {"reward": "staying", "critic": False, "goals_end": False}),
+    "staying at goals that end the episode": (line.CHOICES, {"reward": "staying"}),
     "no hindsight and the exact KL": (line.CHOICES, {"goals": 0, "keep_original": True, "divergence": "exact"}),
 }
 
@@ -54,16 +60,17 @@ class Surveyor:
 def surveyed(request, float64):
     """What the update reports, the old actor, the slow pairs, and the slow (gain, KL) of any other actor."""
     spec, settings = VARIANTS[request.param]
+    settings = dict(settings)
+    goals_end = settings.pop("goals_end", True)
     algorithm = line.htrpo(step_rule=Surveyor(), **settings)
     learner = line.learner_for(algorithm, spec)
 
     def survey(learner, rollout):
-        goals = line.LASTING_GOALS if algorithm.reward == "staying" else line.GOALS
-        values = algorithm.update(learner, rollout, goals, key=jax.random.key(0))[1]
+        values = algorithm.update(learner, rollout, line.goals_that(goals_end), key=jax.random.key(0))[1]
         return {name: values[name] for name in ("gain", "kl", "gradient", "curvature", "pairs", "pair_success_rate")}
 
-    actor, pairs = learner.model.actor, line.slow_pairs(algorithm, learner.model)
-    values = jax.device_get(jax.jit(survey)(learner, line.rollout_of(spec=spec)))
+    actor, pairs = learner.model.actor, line.slow_pairs(algorithm, learner.model, line.LINGERING, goals_end)
+    values = jax.device_get(jax.jit(survey)(learner, line.rollout_of(line.LINGERING, spec)))
     return values, actor, pairs, lambda new: line.slow_gain_and_kl(algorithm, pairs, actor, new)
 
 

@@ -64,7 +64,8 @@ class Relabeller:
         """At each episode's start, and then after each step. `goal` is one for all, or one for each step."""
         start, after = (self.goals.achieved(seen) for seen in (self.rollout.view.observation, self.successor))
         goal = self.goals.desired(self.goals.aimed_at(goal, self.successor))
-        return self.goals.rule(jnp.concatenate([start[:1], after]), jnp.concatenate([goal[:1], goal]))
+        achieved, desired = jnp.concatenate([start[:1], after]), jnp.concatenate([goal[:1], goal])
+        return self.goals.rule(achieved, desired, success_ends=self.pay != "staying")
 
     @property
     def successor(self) -> tuple[Array, ...]:
@@ -78,7 +79,7 @@ class Relabeller:
         terminated = ruling.terminated[1:] | (taken.terminated & ~real.terminated[1:])
         if self.pay != "staying":
             terminated |= success
-        # A goal that holds from the start has nothing to teach.
+        # A goal that holds from the start cannot teach how to reach it.
         live = taken.valid & (jnp.cumsum(terminated, axis=0) == terminated) & ~ruling.success[0]
         reward = ruling.reward[1:]
         if self.pay == "staying":
@@ -106,7 +107,7 @@ class Relabeller:
         goals = self.goals.desired(self.goals.aimed_at(goal, self.successor))
 
         def draw(mass: Array, weight: Array, key: PRNGKeyArray) -> Rows:
-            # Few steps arrive, and they carry the whole signal. So they, and the steps that led there, are drawn more.
+            # Few steps are at a goal, and they carry the signal. So they, and the rest of their pairs, are drawn more.
             mass = 2 * _shares(mass) + _shares(mass * pairs.success.any(axis=0)) + _shares(mass * pairs.success)
             step, factor = subsample(mass.ravel(), count, key)
             columns = goals, pairs.reward, pairs.terminated, weight, weighted_return
