@@ -48,7 +48,6 @@ PUSHER = sf.HTRPO(
     activation="tanh",
     relative_goals=False,
     max_kl=0.008,
-    entropy_weight=0.002,
     fisher_fraction=0.25,
     critic_learning_rate=1e-3,
     critic_epochs=2,

@@ -1,3 +1,4 @@
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,6 +7,7 @@ from gymnasium import spaces
 
 import surefoot as sf
 from surefoot.networks.network import Inputs
+from surefoot.runs.fine_tuning import started_from
 from tests.networks.toys import model_for
 
 BIG = np.finfo(np.float32).max
@@ -26,6 +28,18 @@ ACTIONS = {
 def sampled(space, count=500, mask=None, **options):
     policy = sf.Policy(model_for(actions=space, **options))
     return policy.start(seed=0).act(np.zeros((count, 3)), deterministic=False, action_mask=mask)
+
+
+def test_a_bounded_mean_is_squashed_only_between_two_bounds_and_survives_saving(tmp_path):
+    space = spaces.Box(np.float32([0, -np.inf]), np.float32([4, np.inf]))
+    model = model_for(actions=space, bounded_mean=True)
+    model = eqx.tree_at(lambda old: old.actor.network.head.bias, model, jnp.array([1.5, 1.5]))
+    model = eqx.tree_at(lambda old: old.actor.network.head.weight, model, replace_fn=jnp.zeros_like)
+    sf.save(sf.Policy(model), tmp_path / "policy.safetensors")
+    action = sf.load(tmp_path / "policy.safetensors").act(np.zeros(3))
+    np.testing.assert_allclose(action, [2 + 2 * np.tanh(1.5), 1.5], rtol=1e-5)
+    with pytest.raises(sf.SurefootError, match="bounded_mean=True"):
+        started_from(model_for(actions=space), tmp_path / "policy.safetensors")
 
 
 @pytest.fixture(scope="module")

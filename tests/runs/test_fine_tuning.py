@@ -16,7 +16,11 @@ from tests.algorithms.hindsight.line import NUMBERS
 
 def model(*, floored):
     if floored:
-        return sf.HTRPO(hidden_sizes=(), relative_goals=False).init_learner(NUMBERS, jax.random.key(0)).model
+        return (
+            sf.HTRPO(hidden_sizes=(), relative_goals=False, bounded_mean=False)
+            .init_learner(NUMBERS, jax.random.key(0))
+            .model
+        )
     return Model.make(NUMBERS, Architecture((), sf.HTRPO().activation), critic=True, key=jax.random.key(1))
 
 

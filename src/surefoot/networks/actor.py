@@ -26,9 +26,18 @@ class Actor(eqx.Module):
     network: Network = eqx.field(metadata=trees.stored_as(""))
     log_std: Float[Array, " number"] | None
     actions: Space = eqx.field(static=True)
+    bounded_mean: bool = eqx.field(static=True)
+    """Whether a tanh keeps the Gaussian's mean inside the bounds, where an entry has both."""
 
     def __init__(
-        self, spec: EnvSpec, form: Architecture, *, encoder: Any = None, initial_std: float = 1.0, key: PRNGKeyArray
+        self,
+        spec: EnvSpec,
+        form: Architecture,
+        *,
+        encoder: Any = None,
+        initial_std: float = 1.0,
+        bounded_mean: bool = False,
+        key: PRNGKeyArray,
     ) -> None:
         numbers = sum(leaf.size for leaf in spec.actions.leaves if not leaf.is_choice)
         outputs = output_size(spec.actions)
@@ -36,16 +45,19 @@ class Actor(eqx.Module):
         self.network = Network(spec.observations, form, outputs, encoder=encoder, head_gain=0.01, key=key)
         self.log_std = jnp.full(numbers, math.log(initial_std), float) if numbers else None
         self.actions = spec.actions
+        self.bounded_mean = bounded_mean and any(
+            not leaf.is_choice and leaf.bounded.any() for leaf in spec.actions.leaves
+        )
 
     def __call__(self, inputs: Inputs) -> Joint:
-        return distribution_of(self.actions, self.network(inputs), self.log_std, inputs.mask)
+        return self._distribution(self.network(inputs), inputs.mask)
 
     def step(
         self, observation: Leaves, mask: Array | None, memory: Memory, first: Array | None = None
     ) -> tuple[Joint, Memory]:
         """The distribution for one normalised observation of each copy, and the memory after it."""
         outputs, memory = self.network.step(observation, memory, first)
-        return distribution_of(self.actions, outputs, self.log_std, mask), memory
+        return self._distribution(outputs, mask), memory
 
     def blank_memory(self, *batch: int) -> Memory:
         return self.network.blank_memory(*batch)
@@ -54,6 +66,9 @@ class Actor(eqx.Module):
         """A sample in the environment's own units and shapes, inside its bounds."""
         return tuple(map(in_env_units, self.actions.leaves, action))
 
+    def _distribution(self, outputs: Array, mask: Array | None) -> Joint:
+        return distribution_of(self.actions, outputs, self.log_std, mask, bounded_mean=self.bounded_mean)
+
 
 def output_size(actions: Space) -> int:
     """An output for each number, and a logit for each value of each choice."""
@@ -61,7 +76,12 @@ def output_size(actions: Space) -> int:
 
 
 def distribution_of(
-    actions: Space, outputs: Float[Array, "*batch output"], log_std: Array | None, mask: Array | None
+    actions: Space,
+    outputs: Float[Array, "*batch output"],
+    log_std: Array | None,
+    mask: Array | None,
+    *,
+    bounded_mean: bool = False,
 ) -> Joint:
     parts: list[Any] = []
     numbers = choices = 0
@@ -73,6 +93,8 @@ def distribution_of(
             choices += width
         else:
             assert log_std is not None
+            if bounded_mean:
+                own = jnp.tanh(own) if leaf.bounded.all() else jnp.where(leaf.bounded.ravel(), jnp.tanh(own), own)
             parts.append(Gaussian(own, jnp.broadcast_to(log_std[numbers : numbers + width], own.shape)))
             numbers += width
     return Joint(tuple(parts))

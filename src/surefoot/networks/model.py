@@ -128,6 +128,7 @@ class Model(AbstractModel):
         critic: bool = True,
         normalise_observations: bool = True,
         initial_std: float = 1.0,
+        bounded_mean: bool = False,
         least_spread: float | None = None,
         relative_goals: bool = False,
         key: PRNGKeyArray,
@@ -136,18 +137,24 @@ class Model(AbstractModel):
         scaling: dict[str, Any] = {"least_spread": least_spread, "relative_goals": relative_goals}
         return Model(
             **basics(spec, form, encoder, normalise_observations=normalise_observations, **scaling),
-            actor=Actor(spec, form, encoder=encoder, initial_std=initial_std, key=actor_key),
+            actor=Actor(spec, form, encoder=encoder, initial_std=initial_std, bounded_mean=bounded_mean, key=actor_key),
             critic=Critic.make(spec.observations, form, encoder=encoder, key=critic_key) if critic else None,
         )
 
     def details(self) -> dict[str, Any]:
         relative, floored = self.normaliser.difference is not None, self.normaliser.least_spread is not None
-        return {"critic": self.has_values, "relative_goals": relative, "least_spread": floored}
+        return {
+            "critic": self.has_values,
+            "relative_goals": relative,
+            "least_spread": floored,
+            "bounded_mean": self.actor.bounded_mean,
+        }
 
     @staticmethod
     def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "Model":
-        relative, least = details.get("relative_goals", False), 0.0 if details.get("least_spread") else None
-        return Model.make(spec, form, critic=details["critic"], least_spread=least, relative_goals=relative, **common)
+        flags = {name: details.get(name, False) for name in ("relative_goals", "bounded_mean")}
+        least = 0.0 if details.get("least_spread") else None
+        return Model.make(spec, form, critic=details["critic"], least_spread=least, **flags, **common)
 
     def adopting(self, arrays: dict[str, np.ndarray], family: str) -> dict[str, np.ndarray] | None:
         return arrays if family == "meta" else None

@@ -14,7 +14,7 @@ from surefoot.runs.arrays import arrays_of, filled
 from surefoot.runs.policy_file import Location, check_spaces, family_in, family_of, form_in, read_policy
 from surefoot.settings import plain
 
-_MUST_MATCH = {"relative_goals": False, "sharing": None, "design": None}
+_MUST_MATCH = {"relative_goals": False, "bounded_mean": False, "sharing": None, "design": None}
 """Settings that change what weights mean, and their values in a policy that does not say."""
 _OPTIONAL = ("critic.", "critics.1.", "state_critic.", "log_rates.")
 """Parts that `start_from` carries over only where both policies have them."""

@@ -113,7 +113,8 @@ def policy(actor, cell, goal, action):
     outputs = _outputs(actor, cell, goal)
     if actor.log_std is not None:
         constant = actor.log_std[0] + np.log(2 * np.pi) / 2
-        return -(((action - outputs[0]) / np.exp(actor.log_std[0])) ** 2) / 2 - constant, constant + 0.5, None
+        mean = np.tanh(outputs[0]) if actor.bounded_mean else outputs[0]
+        return -(((action - mean) / np.exp(actor.log_std[0])) ** 2) / 2 - constant, constant + 0.5, None
     allowed = [other for other in range(3) if cell != 2 or other != (action + 1) % 3]
     logs = outputs - np.log(np.exp(outputs[allowed]).sum())
     return logs[action], -np.exp(logs[allowed]) @ logs[allowed], logs[allowed]

@@ -85,6 +85,7 @@ class HTRPO(Algorithm):
     activation: words.HiddenActivation = "relu"
     encoder: words.Encoder = None
     initial_std: words.InitialStd = 1.0
+    bounded_mean: Annotated[bool, About("Keep the mean of continuous actions inside their bounds, by a tanh.")] = True
     normalise_observations: words.NormaliseObservations = True
     relative_goals: words.RelativeGoals = True
     critic: Annotated[bool, About("Without one, the importance weights go inside the returns.")] = True
@@ -122,6 +123,7 @@ class HTRPO(Algorithm):
             critic=self.critic,
             normalise_observations=self.normalise_observations,
             initial_std=self.initial_std,
+            bounded_mean=self.bounded_mean,
             least_spread=_LEAST_SPREAD,
             relative_goals=self.relative_goals,
             key=key,
