@@ -16,16 +16,17 @@ from tests.experience.walk import COPIES, walk
 
 @pytest.fixture(scope="module")
 def jammed():
-    sizes = {"episode_steps": 4, "batch_steps": 32, "goals": 4, "sample_steps": 64, "hidden_sizes": (8,)}
-    algorithm = line.htrpo(**sizes, max_kl=0.02, entropy_weight=0.25, critic_learning_rate=0.02, critic_epochs=4)
-    return train(algorithm, Jammed, steps=1000, num_envs=8, workers=0).metrics
+    sizes = {"episode_steps": 4, "batch_steps": 64, "goals": 8, "sample_steps": 256, "hidden_sizes": (8,)}
+    rates = {"max_kl": 0.02, "entropy_weight": 0.25, "critic_learning_rate": 0.02, "critic_epochs": 4}
+    algorithm = line.htrpo(**sizes, **rates, keep_original=True)
+    return train(algorithm, Jammed, steps=2000, num_envs=16, workers=0).metrics
 
 
 def test_htrpo_learns_a_python_corridor_with_masks_and_logs_its_success_rate(jammed):
     assert jammed["success_rate"][0] == 0
     assert jammed["success_rate"][-20:].mean() > 0.8, "A random policy succeeds half of the time."
     np.testing.assert_array_equal(jammed["success_rate"], jammed["episode_return"])
-    assert set(jammed["episodes"]) == {8}
+    assert set(jammed["episodes"]) == {16}
 
 
 def test_an_update_in_which_nothing_moved_is_logged_as_skipped_with_blanks(jammed):
