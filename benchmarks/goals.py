@@ -3,8 +3,8 @@
     python -m venv fetch && fetch/bin/pip install gymnasium-robotics==1.4.2 mujoco==3.3.7
     python benchmarks/goals.py [ROW ...] [--fetch-python fetch/bin/python]
 
-Training stops once every episode of an evaluation succeeds, when the row's steps run out, or after an hour. With
-Surefoot installed beside the Fetch tasks, --fetch-python is not needed.
+Training stops once every episode of an evaluation succeeds, or when the row's steps run out. With Surefoot installed
+beside the Fetch tasks, --fetch-python is not needed.
 """
 
 import argparse
@@ -16,7 +16,6 @@ import surefoot as sf
 
 REACH = "gymnasium_robotics:FetchReach-v4"
 PUSH = "gymnasium_robotics:FetchPush-v4"
-HOUR = 3600
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +27,7 @@ class Row:
     env_kwargs: dict = dataclasses.field(default_factory=dict)
     seeds: int = 3
     eval_every: int = 5000
+    start_from: "Row | None" = None
 
 
 def bit_flip(algorithm, steps, target="0.95", **env_kwargs):
@@ -38,19 +38,28 @@ REACHER = sf.HTRPO(
     batch_steps=400, goals=64, goal_filter=True, hidden_sizes=(64, 64), activation="tanh", max_kl=0.01, initial_std=0.6
 )
 PUSHER = sf.HTRPO(
-    gamma=0.96,
     batch_steps=3200,
-    reward="staying",
     goals=100,
+    keep_original=False,
     goal_filter=True,
     sample_steps=32_768,
     hidden_sizes=(128, 128, 128),
     activation="tanh",
     relative_goals=False,
-    max_kl=0.008,
+    max_kl=0.006,
     fisher_fraction=0.25,
-    critic_learning_rate=1e-3,
     critic_epochs=2,
+    minibatch_size=2048,
+)
+STAYER = dataclasses.replace(
+    PUSHER,
+    reward="staying",
+    gamma=0.96,
+    keep_original=True,
+    max_kl=0.01,
+    schedule="linear",
+    entropy_weight=0.002,
+    critic_learning_rate=1e-3,
     minibatch_size=1024,
 )
 ROWS = {
@@ -61,23 +70,37 @@ ROWS = {
     "bits-24-random": bit_flip(sf.HTRPO(), 500_000, bits=24, random_start=True),
     "reach-htrpo": Row(REACHER, REACH, 100_000),
     "reach-sac": Row(sf.SAC(hindsight="future", n_step=1, gamma=0.95, warmup_steps=1000), REACH, 100_000),
-    "push-htrpo": Row(PUSHER, PUSH, 5_000_000, "0.8", seeds=1, eval_every=200_000),
+    "push-htrpo": Row(
+        STAYER,
+        PUSH,
+        640_000,
+        "0.8",
+        seeds=1,
+        eval_every=160_000,
+        start_from=Row(PUSHER, PUSH, 480_000, eval_every=480_000),
+    ),
 }
 
 
 def stop_when_solved(update):
-    if update.row["eval_success_rate"] == 1 or update.row["seconds"] >= HOUR:
+    if update.row["eval_success_rate"] == 1:
         update.stop()
 
 
-def success(row, seed, fetch_python, out):
+def trained(row, seed, fetch_python, out):
+    """The policy and its success rate."""
+    start = (
+        row.start_from and trained(row.start_from, seed, fetch_python, out and out.with_name(f"{out.name}-first"))[0]
+    )
     compiled = row.env.startswith("surefoot/")
     where = {"env_kwargs": row.env_kwargs, "env_python": None if compiled else fetch_python}
     checks = {"eval_every": row.eval_every, "eval_episodes": 200 if compiled else 48, "callback": stop_when_solved}
-    run = sf.train(row.algorithm, row.env, steps=row.steps, seed=seed, out=out, progress=False, **where, **checks)
+    run = sf.train(
+        row.algorithm, row.env, steps=row.steps, seed=seed, start_from=start, out=out, progress=False, **where, **checks
+    )
     rate = sf.evaluate(run.policy, row.env, episodes=500 if compiled else 100, seed=1000 + seed, **where).success_rate
     print(f"  seed {seed}: {rate:.3g} after {run.steps:,} steps and {run.seconds:.0f} s", flush=True)
-    return rate
+    return run.policy, rate
 
 
 if __name__ == "__main__":
@@ -88,5 +111,5 @@ if __name__ == "__main__":
     args = parser.parse_args()
     for name in args.rows or ROWS:
         outs = [args.out and args.out / f"{name}-{seed}" for seed in range(ROWS[name].seeds)]
-        rates = [success(ROWS[name], seed, args.fetch_python, out) for seed, out in enumerate(outs)]
+        rates = [trained(ROWS[name], seed, args.fetch_python, out)[1] for seed, out in enumerate(outs)]
         print(f"{name}: {statistics.mean(rates):.3g} (target: {ROWS[name].target})", flush=True)

@@ -132,7 +132,7 @@ def _pair(algorithm, model, walk, goal, goals_end):
         if algorithm.reward == "arrival":
             reward, final = arrived * (TIME - t), final or t == TIME - 1
         if algorithm.reward == "staying":
-            reward, final = arrived - (cell == goal), (arrived and goals_end) or stopped
+            reward, final = float(arrived), (arrived and goals_end) or stopped
         seen = {"t": t, "cell": cell, "after": after, "goal": goal, "action": action}
         steps.append(types.SimpleNamespace(**seen, reward=reward, final=final, w=product))
         if final:

@@ -81,11 +81,8 @@ class Relabeller:
             terminated |= success
         # A goal that holds from the start cannot teach how to reach it.
         live = taken.valid & (jnp.cumsum(terminated, axis=0) == terminated) & ~ruling.success[0]
-        reward = ruling.reward[1:]
-        if self.pay == "staying":
-            # This is a wage for each step at the goal, shaped by what it would add up to: a new critic cannot know.
-            reward = jnp.diff(ruling.success.astype(float), axis=0)
-        elif self.pay == "arrival":
+        reward = success.astype(float) if self.pay == "staying" else ruling.reward[1:]
+        if self.pay == "arrival":
             steps_left = jnp.arange(len(live), 0, -1)[:, None]
             reward, terminated = jnp.where(success, steps_left, 0.0), terminated | (steps_left == 1)
         weight = live.astype(float)
