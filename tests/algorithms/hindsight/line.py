@@ -53,18 +53,17 @@ PLAIN = {
 }
 
 
-def _referee(achieved, desired):
-    there = (achieved == desired)[:, 0].astype(float)
-    return jnp.stack([there - 1, 0 * there, there])
-
-
-GOALS = Goals(OBSERVATIONS, _referee)
-
-
 def goals_that(end):
     """Goals that end an episode, that do not, or with None that do not say."""
-    factor = np.nan if end is None else float(end)
-    return Goals(OBSERVATIONS, lambda achieved, desired: _referee(achieved, desired).at[2].multiply(factor))
+
+    def referee(achieved, desired):
+        there = (achieved == desired)[:, 0].astype(float)
+        return jnp.stack([there - 1, 0 * there, there * (np.nan if end is None else end)])
+
+    return Goals(OBSERVATIONS, referee)
+
+
+GOALS = goals_that(end=True)
 
 
 def htrpo(**settings):
