@@ -58,7 +58,7 @@ for algorithm in ("TD3", "SAC"):
         algorithm, "LunarLanderContinuous-v3", 300_000, 3, "above 200", enough=240
     )
 ROWS["td3-halfcheetah"] = Row("TD3", "HalfCheetah-v5", 200_000, 1, "above 5,000", 20, enough=5300)
-LIMITED_SAC = {"cost_limit": 5, "n_step": 3, "hidden_sizes": (64, 64), "minibatch_size": 128, "schedule": "linear"}
+LIMITED_SAC = {"cost_limit": 5, "n_step": 3, "hidden_sizes": (64, 64), "minibatch_size": 128}
 ROWS["cpo-circle"] = Row("CPO", "surefoot/PointCircle", 1_000_000, 3, "none", 1000, {"cost_limit": 5}, sampling=True)
 ROWS["sac-circle"] = Row(
     "SAC",

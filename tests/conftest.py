@@ -1,15 +1,17 @@
 """Tests spend most of their time compiling programs that run for a moment, so they ask JAX and XLA to do less."""
 
 import gc
+import importlib.metadata
 import os
 
 _FLAGS = (
     "--xla_backend_optimization_level=0",
-    "--xla_cpu_use_fusion_emitters=false",
     "--xla_cpu_parallel_codegen_split_count=1",
     "--xla_llvm_disable_expensive_passes=true",
     "--xla_disable_hlo_passes=cpu-parallel-task-assigner",
 )
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # A flag that a release lacks is fatal.
+    _FLAGS += ("--xla_cpu_use_fusion_emitters=false",)
 os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS))
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 gc.set_threshold(200_000, 20, 20)  # Tracing makes many objects, and JAX's caches keep them.

@@ -23,7 +23,7 @@ def test_an_example_runs(example, says, capsys):
 
 @pytest.mark.parametrize("env", [own_environment.Tank, team.Meet])
 def test_an_examples_environment_passes_the_check(env):
-    assert [finding for finding in examine(resolve(env, {})[1], 200) if finding.level != "ok"] == []
+    assert [finding for finding in examine(resolve(env, {})[1], 200).findings if finding.level != "ok"] == []
 
 
 def test_the_belief_is_drawn_at_every_step_of_a_trial(capsys):

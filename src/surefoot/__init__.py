@@ -53,7 +53,7 @@ if TYPE_CHECKING:
     from surefoot.algorithms.teams.matd3 import MATD3
     from surefoot.algorithms.teams.merl import MERL
     from surefoot.envs.env import Env, Outcome
-    from surefoot.errors import SurefootError
+    from surefoot.errors import SurefootError, SurefootWarning
     from surefoot.experience.score import Score
     from surefoot.maths.trust_region import LocalProblem, natural_gradient_step, trust_region_step
     from surefoot.networks.policy import Policy
@@ -104,7 +104,7 @@ _HOMES = {
     "algorithms.teams.matd3": ["MATD3"],
     "algorithms.teams.merl": ["MERL"],
     "envs.env": ["Env", "Outcome"],
-    "errors": ["SurefootError"],
+    "errors": ["SurefootError", "SurefootWarning"],
     "experience.score": ["Score"],
     "maths.trust_region": ["LocalProblem", "natural_gradient_step", "trust_region_step"],
     "networks.policy": ["Policy"],
@@ -124,8 +124,8 @@ __all__ = [
     "TRPO", "VPG", "AdamDirection", "AdamMultiplier", "Adaptation", "Algorithm", "Diagnosis", "DoublyRobust", "Env",
     "ExplicitFisher", "HessianNoise", "LocalProblem", "NaturalGradient", "NoBaseline", "NormalisedGradient", "Outcome",
     "PIDMultiplier", "PPOLagrangian", "PicCoLO", "Policy", "ProjectedMultiplier", "Run", "Score", "SoftplusMultiplier",
-    "StateActionBaseline", "StateBaseline", "StepRule", "SurefootError", "TRPOLagrangian", "TrajectoryWise",
-    "TrustRegion", "Update", "VariBAD", "adapt", "diagnose", "evaluate", "export", "graph", "load",
+    "StateActionBaseline", "StateBaseline", "StepRule", "SurefootError", "SurefootWarning", "TRPOLagrangian",
+    "TrajectoryWise", "TrustRegion", "Update", "VariBAD", "adapt", "diagnose", "evaluate", "export", "graph", "load",
     "natural_gradient_step", "resume", "save", "train", "train_many", "trust_region_step",
 ]  # fmt: skip
 

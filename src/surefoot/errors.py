@@ -5,9 +5,14 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+from surefoot.withholding import scrubbed
+
 
 class SurefootError(Exception):
-    """A mistake that the user can mend. The message names the cause and the remedy."""
+    """A mistake that the user can mend. The message names the cause and the remedy, and holds no secret."""
+
+    def __init__(self, message: object) -> None:
+        super().__init__(scrubbed(str(message)))
 
 
 class SettingError(SurefootError):
@@ -16,6 +21,10 @@ class SettingError(SurefootError):
     def __init__(self, message: str, setting: str = "") -> None:
         super().__init__(message)
         self.setting = setting
+
+
+class SurefootWarning(UserWarning):
+    """What Surefoot itself warns of, as opposed to an environment or a library."""
 
 
 def nearest(name: str, known: Iterable[str], *, otherwise: str | None = None) -> str:

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from surefoot.errors import SurefootError, nearest
+from surefoot.paths import located
 
 
 def is_reference(name: object) -> bool:
@@ -52,7 +53,7 @@ def load(reference: str) -> Any:
 def import_module(where: str) -> ModuleType:
     """Import a file by its path, or a module by its name, looking in the working folder too."""
     if where.endswith(".py"):
-        return _import_file(Path(where).expanduser().resolve())
+        return _import_file(located(where).resolve())
     if where.partition(".")[0] != __package__:  # What ships is no reason to make the working folder importable.
         _search_in(Path.cwd())
     try:

@@ -1,20 +1,16 @@
 """Reading a text file however it was saved."""
 
-import codecs
 import gzip
 import re
 import zlib
 from pathlib import Path
 
+import charset_normalizer
+
 from surefoot.errors import SurefootError
 
 _GZIP = b"\x1f\x8b"
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
 
 
 def read_text(path: Path, kind: str, most_bytes: int) -> str:
@@ -29,26 +25,9 @@ def read_text(path: Path, kind: str, most_bytes: int) -> str:
     if len(content) > most_bytes:
         limit = f"{most_bytes >> 20} MB" if most_bytes >> 20 else f"{most_bytes >> 10} KB"
         raise SurefootError(f"{path} is over {limit}, the most for a {kind}. Check the path, or give a smaller one.")
-    encodings = [encoding for mark, encoding in _MARKS.items() if content.startswith(mark)][:1]
-    if not encodings and b"\0" in content[:2]:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError as error:
-            if encoding == "utf-8" and _is_mostly_utf8(content):
-                line = len(content[: error.start + 1].splitlines())
-                raise SurefootError(
-                    f"{path}, line {line}: This line is not UTF-8, though others are. Type its letters again."
-                ) from None
-            continue
-        if "\0" not in text:
-            return re.sub(r"\r+\n|\r", "\n", text).rstrip("\x1a")
-    raise SurefootError(f"{path} is not a text file. Save the {kind} as UTF-8 text.")
-
-
-def _is_mostly_utf8(content: bytes) -> bool:
-    """Read as Windows-1252, such a file would have its sound letters garbled."""
-    sound = content.decode("utf-8", "ignore")
-    letters, strays = len(sound) - len(sound.encode("ascii", "ignore")), len(content) - len(sound.encode())
-    return letters >= strays and b"\0" not in content
+    # Names are no prose, and the library now and then takes valid UTF-8 for a worse reading than its garbling.
+    if re.search("[\0\udc80-\udcff]", text := content.decode("utf-8", "surrogateescape")):
+        match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+        if match is None or "\0" in (text := str(match)):
+            raise SurefootError(f"{path} is not a text file, or mixes encodings. Save the {kind} as UTF-8 text.")
+    return re.sub(r"\r+\n|\r", "\n", text).lstrip("\ufeff").rstrip("\x1a")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import unittest
 from typing import final
 
 import jax
@@ -36,7 +37,7 @@ ALGORITHMS = {
     "ddpg": sf.DDPG(**REPLAY, n_step=3),
     "td3": sf.TD3(**REPLAY, cost_limit=0),
     "sac": sf.SAC(**REPLAY, initial_temperature=0.01),
-    "cmaes": sf.CMAES(population=48, episodes=4, diagonal=True, sample_choices=True),
+    "cmaes": sf.CMAES(population=48, episodes=4, weight_std=0.2, diagonal=True, sample_choices=True),
     "ars": sf.ARS(directions=16, episodes=4, learning_rate=0.05, weight_std=0.2, sample_choices=True),
     "maddpg": sf.MADDPG(**REPLAY),
     "matd3": sf.MATD3(**REPLAY, sharing="none"),
@@ -70,12 +71,18 @@ ALGORITHMS = {
 
 ALWAYS_IN_FULL = ("trpo", "sac")
 """Each of the others has one check in every test run, and the rest among the exhaustive ones."""
+ONE_OF_EACH_FAMILY = ("ppo", "trpo", "cpo", "sac", "htrpo", "ars", "maddpg", "maml", "varibad", "piccolo")
+REFUSED = {
+    *((name, testing.learns_choices_under_a_mask) for name in ("ddpg", "td3", "sac")),
+    *(("htrpo", check) for check in testing.CHECKS[:-2]),  # Those tasks have no goals.
+}
 
 
 def cases():
     for name, check in itertools.product(ALGORITHMS, testing.CHECKS):
         own = testing.repeats_and_resumes_exactly if name == "htrpo" else testing.learns_numbers
-        marks = () if name in ALWAYS_IN_FULL or check is own else pytest.mark.exhaustive
+        marks = () if name in ALWAYS_IN_FULL or check is own else (pytest.mark.exhaustive,)
+        marks += (pytest.mark.representative,) * (name in ONE_OF_EACH_FAMILY and check is own)
         yield pytest.param(name, check, marks=marks, id=f"{name}-{check.__name__}")
 
 
@@ -95,7 +102,23 @@ def compiling_once(tmp_path_factory):
 def test_conforms(name, check, tmp_path, request):
     if check is testing.repeats_and_resumes_exactly:  # It trains one program four times.
         request.getfixturevalue("compiling_once")
-    check(ALGORITHMS[name], tmp_path)
+    try:
+        check(ALGORITHMS[name], tmp_path)
+    except unittest.SkipTest:
+        assert (name, check) in REFUSED
+        raise
+
+
+@pytest.mark.parametrize("check", testing.CHECKS)
+def test_no_check_passes_an_algorithm_that_refuses_its_task(check, tmp_path):
+    @final
+    class Fussy(AWR):
+        @classmethod
+        def refusal(cls, spec):
+            return "takes nothing."
+
+    with pytest.raises(unittest.SkipTest, match="did not run: Fussy takes nothing"):
+        check(Fussy(), tmp_path)
 
 
 def test_every_algorithm_that_ships_is_in_the_table():

@@ -1,3 +1,6 @@
+import re
+import time
+
 import gymnasium
 import numpy as np
 import pytest
@@ -53,11 +56,9 @@ def test_a_sound_environment_gets_a_command_that_runs(surefoot):
         ("outside", "observations", "leaves its space"),
         ("outside", "Gymnasium", "not within the observation space"),
         ("outside", "Gymnasium", "float64 values in a float32 space"),
-        ("huge", "observations", "scale it down"),
         ("unseeded", "seeding", "self.np_random"),
         ("unpaid", "rewards", "nothing to learn"),
-        ("rich", "rewards", "scale them"),
-        ("endless", "episodes", "None ended"),
+        ("endless", "episodes", "No episode ended"),
         ("clock", "episodes", "report it as truncated"),
     ],
 )
@@ -65,6 +66,30 @@ def test_each_flaw_is_found(surefoot, flaw, topic, words):
     found = [each for each in check(surefoot, flaw).json["findings"] if each["level"] == "warning"]
     assert any(each["topic"] == topic and words in each["text"] for each in found), found
     assert {each["topic"] for each in found} <= {topic, "Gymnasium", "observations"}
+
+
+@pytest.mark.parametrize("flaw", ["huge", "rich"])
+def test_units_are_no_flaw(surefoot, flaw):
+    assert {each["level"] for each in check(surefoot, flaw).json["findings"] if each["topic"] != "Gymnasium"} == {"ok"}
+
+
+class Slow(Flawed):
+    def __init__(self):
+        super().__init__()
+        self.action_space = Box(-1, 1, (1,))
+
+    def step(self, action):
+        time.sleep(0.02)
+        return super().step(action[0])
+
+
+def test_a_slow_environment_gets_one_command_that_suits_it_with_its_time(surefoot):
+    data = surefoot(f"check {__name__}:Slow --steps 10 --json").json
+    assert data["command"].startswith(f"surefoot train sac {__name__}:Slow --steps 5e4 --cost-limit")
+    assert data["expected_seconds"] > 5e4 * 0.02
+    assert re.search(
+        r"should take about \d+ minutes:\n  surefoot train sac", surefoot(f"check {__name__}:Slow --steps 10").out
+    )
 
 
 def test_a_nan_is_a_problem(surefoot):

@@ -17,6 +17,7 @@ from surefoot.cli import listing
 from surefoot.cli.main import COMMANDS
 from surefoot.cli.output import Report
 from surefoot.envs.tasks import TASKS
+from surefoot.errors import SurefootWarning
 
 OWN = Path(__file__).with_name("own.py")
 
@@ -56,13 +57,14 @@ def test_list_shows_everything_that_ships(surefoot):
     assert list(data["tasks"]) == list(TASKS)
 
 
-def test_a_warning_is_one_line(surefoot, monkeypatch):
+def test_a_warning_is_one_line_and_a_third_partys_keeps_its_source(surefoot, monkeypatch):
     def run(words):
-        warnings.warn("\x1b[33mWARN: mind [bold]the\n  gap\x1b[0m", stacklevel=1)
+        warnings.warn("mind [bold]the\n  gap", SurefootWarning, stacklevel=1)
+        warnings.warn_explicit("\x1b[33mWARN: old\x1b[0m", FutureWarning, "plant.py", 12)
         return Report("done", {})
 
     monkeypatch.setattr(listing, "run", run)
-    assert surefoot("list").err == "surefoot: warning: mind [bold]the gap\n"
+    assert surefoot("list").err == "surefoot: warning: mind [bold]the gap\nplant.py:12: FutureWarning: old\n"
 
 
 def test_json_is_strict(surefoot, monkeypatch):

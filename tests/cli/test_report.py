@@ -131,7 +131,7 @@ def test_mistakes(surefoot, runs):
     assert "Name some runs" in surefoot("report").error
     assert "no run in or under nowhere" in surefoot("report runs nowhere").error
     assert "must end in .html" in surefoot("report runs --out runs/b/config.toml").error
-    assert "must not be a run's metrics.csv" in surefoot("report runs --csv runs/b/metrics.csv").error
+    assert "belongs to the run" in surefoot("report runs --csv runs/b/metrics.csv").error
     (runs / "b/metrics.csv").write_text("update;steps\n1;2\n")
     assert "runs/b/metrics.csv is no longer as Surefoot wrote it" in surefoot("report runs").error
 

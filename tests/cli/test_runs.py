@@ -65,7 +65,7 @@ def own(own_original, here):
 
 def test_train_prints_the_documented_object(plain_original):
     folder, printed = plain_original
-    assert printed.keys() == {"steps", "seconds", "steps_per_second", "out", "eval"}
+    assert printed.keys() == {"steps", "seconds", "steps_per_second", "out", "eval", "best"}
     assert printed["steps"] >= 64
     assert printed["out"] == "runs/trpo-CartPole-v1-1"
     assert printed["eval"].items() >= {"mean_return": 0, "mean_costs": [], "success_rate": None, "episodes": 2}.items()

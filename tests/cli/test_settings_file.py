@@ -63,15 +63,11 @@ def test_however_it_was_saved(encoding, line_end):
         ("hidden_sizes", "Hidden-Sizes"),
         ("[step_rule]\nname", "[Step-Rule]\nNAME"),
         ("[env_kwargs]", "[ENV-KWARGS]"),
-        ("false", "FALSE"),
-        ("= true", "= True"),
-        ('"none"', "None"),
         ("trpo", "TRPO"),
         ("trpo", "ｔｒｐｏ"),
         ("Pendulum-v1", "pendulum"),
         ("adam_direction", "Adam-Direction"),
-        ("steps = ", "steps\xa0=\t"),
-        ("algorithm", "```toml\nalgorithm"),
+        ("steps = ", "steps =\t"),
         ('[step_rule]\nname = "adam_direction"\nshrink = 0.5', 'step_rule = {name = "adam_direction", shrink = 0.5}'),
     ],
 )
@@ -94,10 +90,14 @@ def test_however_it_was_typed(usual, typed):
         ("critic = false", r'start_from = "C:\Users\me"', 8, "single quotes"),
         ("critic = false", "HIDDEN-SIZES = [1]", 8, "the same setting as 'hidden_sizes' on line 5"),
         ("critic = false", "steps = 5", 8, "an earlier line has set"),
-        ("critic = false", "seed = " + "[" * 5000, 8, "Cannot read"),
+        ("false", "FALSE", 8, "in lower case"),
+        ('"none"', "None", 9, '"none" in quotes'),
+        ("steps = ", "steps\xa0= ", 3, "invisible character"),
+        ("algorithm", "```toml\nalgorithm", 1, "Remove the code fences"),
+        ("critic = false", "api_token = hunter2", 8, "'api_token = <secret>'"),
         ("1000000", "1,000,000", 3, "no thousands separators"),
         ("1000000", "100.000", 3, "no thousands separators"),
-        ("32,\n]", "32,\n", 5, "Cannot read 'hidden_sizes = ['"),
+        ("32,\n]", "32,\n", 8, "Cannot read"),
         ("algorithm", "algoritm", 1, "Did you mean 'algorithm'?"),
         ("trpo", "trop", 1, "Did you mean 'trpo'?"),
         ("Pendulum", "Pendlum", 2, "Did you mean 'Pendulum-v1'?"),
@@ -118,6 +118,7 @@ def test_a_mistake_names_its_line(usual, typed, line, message):
 def test_files_that_hold_no_settings(surefoot):
     assert "the most for a settings file" in refusal("# padding\n" * 100_000)
     assert "not a text file" in refusal(b"PK\3\4\0\0\x81")
+    assert "nested too deeply" in refusal("seed = " + "[" * 5000)
     assert "names no algorithm" in refusal("")
     assert "Cannot read the settings file nowhere.toml" in surefoot("train --config nowhere.toml").error
 
@@ -178,3 +179,9 @@ def test_code_that_a_file_names_runs_only_once_it_is_typed(here, lines, flags):
     assert found.arguments["env"] == "CartPole-v1"
     if "rate" in lines:
         assert found.algorithm.step_rule.rate == 0.5
+
+
+def test_a_runs_own_file_repeats_its_tuples_and_the_text_none():
+    kwargs = {"size": (3, (4, 5)), "mode": "none", "nothing": None, "list": [1, 2]}
+    record = {"algorithm": "trpo", "env": "Pendulum-v1", "env_kwargs": kwargs}
+    assert planned(to_toml(record)).arguments["env_kwargs"] == kwargs

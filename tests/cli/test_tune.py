@@ -29,7 +29,7 @@ def trained(monkeypatch):
                 row = {"steps": step, "eval_return": paid, "eval_cost": cost}
                 callback(types.SimpleNamespace(row=row, stop=lambda: stops.append(True)))
         score = sf.Score(np.array([paid]), np.ones(1), np.array([[cost]]), np.zeros(1))
-        verdict = types.SimpleNamespace(status="met" if cost <= 25 else "not met") if algorithm.limits() else None
+        verdict = types.SimpleNamespace(status="met" if cost <= 25 else "not met") if algorithm.limits.costs else None
         run = types.SimpleNamespace(score=None if algorithm.batch_steps == 512 else score, verdict=verdict)
         return types.SimpleNamespace(runs=[run] * len(seeds))
 

@@ -23,6 +23,8 @@ class Mortal(Walk):
         self.folder, self.fatal, self.steps = Path(folder), fatal, 0
 
     def step(self, action):
+        if "RAY_RAYLET_PID" not in os.environ:  # A process that only looks at the environment.
+            return super().step(action)
         self.steps += 1
         if self.steps == self.fatal:
             try:

@@ -14,6 +14,9 @@ from surefoot.envs.goals import goal_refusal
 from surefoot.envs.resolve import resolve
 from surefoot.envs.spaces import Space
 from surefoot.envs.tasks.bit_flip import BitFlip
+from surefoot.experience.hindsight import relabel
+from surefoot.experience.replay import Picks
+from surefoot.experience.store import settled
 from tests.algorithms.hindsight import corridors
 from tests.algorithms.hindsight.corridors import CELL, Batched, Collapsing, Corridor, Mixing
 
@@ -26,7 +29,7 @@ def ruling_of(env, **options):
     """The ruling on ACHIEVED and DESIRED, from inside compiled code."""
     with Envs(resolve(env, {}, **options)[1], 1) as envs:
         rule = jax.jit(envs.goals().rule)
-        return jax.device_get(envs.run(lambda: rule(ACHIEVED, DESIRED)))
+        return jax.device_get(envs.run(lambda: rule(ACHIEVED, DESIRED, np.full(1, np.nan))))
 
 
 def check(env):
@@ -97,7 +100,7 @@ def test_without_compute_terminated_success_is_taken_to_end_the_episode(method):
 
 def test_a_compiled_environment_is_asked_about_one_pair_at_a_time():
     with contextlib.closing(resolve(BitFlip(2), {})[1].referee()) as referee:
-        answers = referee(np.float32([[0, 1], [1, 1], [1, 0]]), np.float32([[0, 1], [0, 1], [0, 1]]))
+        answers = referee(np.float32([[0, 1], [1, 1], [1, 0]]), np.float32([[0, 1]] * 3), np.zeros((3, 0)))
     assert answers.tolist() == [[0, -1, -1], [0, 0, 0], [1, 0, 0]]
 
 
@@ -146,3 +149,52 @@ def test_a_compiled_environment_is_checked_too():
 )
 def test_observations_without_two_like_goals_are_refused(space, message):
     assert message in goal_refusal(Space.of(space, "observation"))
+
+
+class Charged(gymnasium.Env):
+    """A walk on a line. Its rewards hang on `info`: by a factor, a charge, and a rare charge with a key of its own."""
+
+    observation_space = spaces.Dict(achieved_goal=spaces.Box(-9, 9, (1,)), desired_goal=spaces.Box(-9, 9, (1,)))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, fee=0.0):
+        self.fee = fee
+
+    def reset(self, *, seed=None, options=None):
+        self.time, self.at = 0, np.zeros(1, np.float32)
+        return {"achieved_goal": self.at, "desired_goal": np.float32([9])}, {}
+
+    def step(self, action):
+        self.time, self.at = self.time + 1, self.at + action / 2
+        info = {"effort": float(action[0] ** 2), "weight": 1 + self.time % 2, "note": "text"}
+        info |= {"crashed": True, "impact": 3.0} if self.time == 12 else {}
+        reward = self.compute_reward(self.at, np.float32([9]), info) - self.fee * abs(action[0])
+        return {"achieved_goal": self.at, "desired_goal": np.float32([9])}, reward, False, self.time == 12, info
+
+    def compute_reward(self, achieved, desired, info):
+        crash = 2 * info["impact"] if info.get("crashed") else 0
+        return -info["weight"] * float(abs(achieved - desired)[0] > 0.01) - info["effort"] - crash - len(info["note"])
+
+
+@pytest.mark.parametrize("form", [lambda: Charged(), lambda: Charged(fee=0.5), lambda: SyncVectorEnv([Charged])])
+def test_relabelled_steps_keep_what_info_adds_and_what_no_goal_explains(form):
+    algorithm = sf.SAC(hindsight="final", batch_steps=12, replay_size=12, hidden_sizes=())
+    with Envs(resolve(form, {})[1], 1) as envs:
+        algorithm.prepare(envs)
+        state = envs.run(
+            lambda: jax.jit(lambda key: algorithm.step(envs, algorithm.init(envs, 1, key))[0])(jax.random.key(0))
+        )
+        replay, picks = settled(state).replay, Picks(np.arange(12), np.zeros(12, int))
+        new = jax.jit(
+            lambda: relabel(replay, picks, envs.goals(), strategy="final", share=1.0, n_step=1, key=jax.random.key(0))
+        )
+        rewards = envs.run(new).reward[:, 0]
+    steps = replay.read(picks)[0]
+    arrived = np.abs(steps.successor[0] - steps.successor[0][-1])[:, 0] <= 0.01
+    np.testing.assert_allclose(rewards, steps.reward + arrived * (1 + np.arange(1, 13) % 2), atol=1e-5)
+    assert arrived[-1]
+
+
+def test_sac_takes_one_step_targets_with_hindsight_unless_told_otherwise():
+    given = {}, {"hindsight": "future"}, {"hindsight": "future", "n_step": 3}
+    assert [sf.SAC(**settings).target_steps for settings in given] == [5, 1, 3]

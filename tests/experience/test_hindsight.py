@@ -26,11 +26,11 @@ ENDS, NEVER_ENDS, DOES_NOT_SAY = 1.0, 0.0, np.nan
 def goals_that(ends):
     """Arriving pays 1, and `ends` is what compute_terminated makes of it."""
 
-    def referee(achieved, desired):
+    def referee(achieved, desired, info):
         there = (achieved == desired)[:, 0].astype(float)
         return jnp.stack([there, jnp.ones_like(there), ends * there])
 
-    return Goals(SPEC.observations, referee)
+    return Goals(SPEC, referee)
 
 
 def rollout_of(*copies):
@@ -46,12 +46,12 @@ def rollout_of(*copies):
     reward, costs, seen = valid * (after == goal), after[..., None], goal[..., None]
     episode = Episode(reward, np.int32(time + 1), costs)
     endings = last * terminated > 0, last > terminated
-    taken = Transition((after[..., None], seen), reward, costs, costs, *endings, valid > 0, episode)
+    taken = Transition((after[..., None], seen), reward, costs, np.nan * costs, *endings, valid > 0, episode)
     return Rollout(View((before[..., None], seen), None), time == 0, None, costs / 512, taken)
 
 
 def filled(*copies):
-    replay, whole = blank(SPEC, 2 * SLOTS, 2)(), rollout_of(*(*copies, [])[:2])
+    replay, whole = blank(SPEC, 2 * SLOTS, 2, hindsight=True)(), rollout_of(*(*copies, [])[:2])
     for start in range(0, len(whole.first), BLOCK):
         replay = settled(add(replay, jax.tree.map(lambda part, at=start: part[at : at + BLOCK], whole)))
     return replay

@@ -60,8 +60,8 @@ def rollout_of(scripts, reward):
 
 
 @functools.cache
-def blank(spec, size, copies):
-    return jax.jit(lambda: Replay.blank(spec, size=size, copies=copies, block=BLOCK))
+def blank(spec, size, copies, **more):
+    return jax.jit(lambda: Replay.blank(spec, size=size, copies=copies, block=BLOCK, **more))
 
 
 def filling(scripts, size, reward=lambda copy, i: 1.0 + i + 100 * copy):

@@ -25,7 +25,8 @@ def collected(kind, memory_size, finish_within):
     model = scrambled(
         jax.eval_shape(lambda: Model.make(envs.spec, Architecture((3,), "tanh", memory_size), key=keys[0]))
     )
-    normaliser = Normaliser((Moments(np.float32(1), np.float32([2, 4]), np.float32([2, 3])),))
+    moments = Moments(np.float32(1), np.float32([2, 4]), np.float32([2, 3]))
+    normaliser = dataclasses.replace(Normaliser.make(envs.spec.observations), moments=(moments,))
     model = dataclasses.replace(
         model, normaliser=normaliser, critic=dataclasses.replace(model.critic, targets=Moments.empty())
     )

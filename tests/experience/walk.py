@@ -1,6 +1,7 @@
 """An environment with episodes of uneven length, and models for it."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -51,4 +52,12 @@ def walk(kind="gaussian"):
 def scrambled(tree, seed=0):
     """The same tree with random weights: a fresh head is so near zero that it would hide mistakes."""
     rng = np.random.default_rng(seed)
-    return jax.tree.map(lambda leaf: rng.normal(0, 0.5, leaf.shape).astype(leaf.dtype), tree)
+
+    def one(path, leaf):
+        name = jax.tree_util.keystr(path)
+        if re.search(r"\.rewards\.|largest_reward|\.extents|range_share", name):  # Units stay neutral.
+            value = 255 if name.endswith("highest") else 0 if name.endswith(("mean", "lowest", "range_share")) else 1
+            return np.full(leaf.shape, value, leaf.dtype)
+        return rng.normal(0, 0.5, leaf.shape).astype(leaf.dtype)
+
+    return jax.tree.map_with_path(one, tree)

@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -55,3 +56,18 @@ def test_the_mode_and_the_penalty_leave_out_what_is_forbidden():
     mode, penalty = jax.jit(lambda own: (own.mode(), own.regulariser()))(mixed(1))
     np.testing.assert_allclose(mode[0], [np.tanh(0.5), 0, 0, 1, 0, np.tanh(-2)], atol=1e-6)
     np.testing.assert_allclose(penalty, [1e-3 * np.mean(LOGITS**2)], rtol=1e-5)
+
+
+def test_a_choice_goes_by_what_each_value_is_worth_even_where_the_critics_slope_points_away():
+    def worth(action):
+        """The second value is the best, yet at each one-hot action the slope favours the value that was taken."""
+        return 5 * jnp.sum(action[:, :3] ** 2, axis=1) + action[:, 1] + 2 * action[:, 3]
+
+    def gain(centre):
+        mixed = Mixed(centre, jnp.ones((1, 4), bool), ((0, 3),), 0.0)
+        return mixed.appraised(worth, mixed.choosing(mixed.mode(), jnp.zeros((1, 4)))).sum()
+
+    value, gradient = jax.value_and_grad(gain)(jnp.array([[1.0, 0, 0, 0]]))
+    soft, worths = jax.nn.softmax(jnp.array([1.0, 0, 0])), jnp.array([5.0, 6, 5])
+    assert value == 5
+    np.testing.assert_allclose(gradient[0], [*(soft * (worths - soft @ worths)), 2], atol=1e-5)

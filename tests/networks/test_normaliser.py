@@ -24,3 +24,11 @@ def test_an_entry_that_varies_less_than_the_least_spread_is_only_centred():
     seen = (jnp.array([[10.0, 0.9], [-10.0, 1.1]]),)
     normaliser = Normaliser.make(space, least_spread=1.0).including(seen, Average(jnp.ones(2, bool)))
     np.testing.assert_allclose(normaliser(seen)[0], [[1, -0.1], [-1, 0.1]], atol=1e-5)
+
+
+def test_a_large_image_stays_bytes_and_each_channel_is_stretched():
+    space = Space.of(spaces.Box(0, 255, (64, 64, 2), np.uint8), "observation")
+    images = np.random.default_rng(0).integers([0, 200], [6, 202], (3, 64, 64, 2), np.uint8)
+    (seen,) = Normaliser.make(space).including((images,), Average(np.ones(3)))((images,))
+    assert seen.dtype == np.uint8
+    np.testing.assert_array_equal(seen, (images - [0, 200]) * [51, 255])

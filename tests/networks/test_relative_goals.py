@@ -13,7 +13,6 @@ from surefoot.envs.goals import subtractable_goals
 from surefoot.envs.spaces import Space
 from surefoot.errors import SurefootError
 from surefoot.maths.average import Average
-from surefoot.maths.moments import Moments
 from surefoot.networks.encoders import StandardEncoder
 from surefoot.networks.evolved import EvolvedModel
 from surefoot.networks.normaliser import Normaliser
@@ -51,8 +50,8 @@ def test_the_difference_is_scaled_by_its_root_mean_square_and_not_centred():
 
 
 def test_pooling_moments_of_what_is_read_is_the_same_as_including_the_observations(model):
-    parts = (part.reshape(3, 4, 3) for part in relative(GOALS).read((ACHIEVED, DESIRED)))
-    notes = [Moments(np.full(3, 4.0), part.mean(axis=1), part.var(axis=1)) for part in parts]
+    parts = tuple(part.reshape(3, 4, 3) for part in (ACHIEVED, DESIRED))
+    notes = jax.vmap(lambda seen: relative(GOALS).including(seen, Average(np.ones(4))))(parts)
     pooled = jax.jit(Normaliser.pooled)(relative(GOALS), notes)
     jax.tree.map(lambda ours, theirs: np.testing.assert_allclose(ours, theirs, rtol=1e-5), pooled, model.normaliser)
 

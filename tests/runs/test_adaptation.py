@@ -144,7 +144,6 @@ def test_a_step_that_overflows_is_reported():
         (TwoArms, {"task": 0, "tasks": 2}, "either tasks"),
         (TwoArms, {"updates": -1}, "updates"),
         (TwoArms, {"learning_rate": -0.1}, "learning_rate"),
-        (PythonArms, {"workers": 0}, "Set episode_steps"),
     ],
 )
 def test_what_cannot_be_adapted_to_is_refused(env, options, message):

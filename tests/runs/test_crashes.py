@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import surefoot as sf
+from surefoot.runs.outputs import EVENTS
 from tests.runs.test_log import events
 from tests.runs.toys import assert_same_run, checkpoint, files_in, metrics_file, resume, train, untimed
 
@@ -83,9 +84,10 @@ def assert_finishes_like(unbroken, out):
     assert_same_run(resume(out) if has_checkpoint else train(out=out, **JOB), unbroken)
     np.testing.assert_equal(untimed(metrics_file(out)), untimed(unbroken.metrics))
     np.testing.assert_equal(checkpoint(out)[1], checkpoint(unbroken.out)[1])
-    assert [event.step for event in events(out)] == [0, 32, 64, 96]
+    logged = [event for path in sorted(out.glob(f"{EVENTS}*")) for event in events(out, path.name)]
+    assert [event.step for event in logged if event.summary.value] == [32, 64, 96]
     files, wanted = files_in(out), files_in(unbroken.out)
-    assert files.keys() == wanted.keys()
+    assert {name for name in files if not name.startswith(f"{EVENTS}.")} == wanted.keys()
     for name in ("config.toml", "best.safetensors", "snapshots/policy-000000000064.safetensors"):
         assert files[name] == wanted[name]
 

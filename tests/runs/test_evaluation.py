@@ -7,6 +7,7 @@ from gymnasium.spaces import Box, Discrete
 
 import surefoot as sf
 from surefoot.runs import evaluation
+from tests.algorithms.safe.toys import Reactor
 from tests.runs.toys import TASK, SimulatorError, Spot, Walk, train
 
 
@@ -178,3 +179,20 @@ def test_an_exception_in_the_function_arrives_as_itself_and_the_environments_are
     with pytest.raises(SimulatorError):
         sf.evaluate(controller, lambda: made.append(Walk()) or made[-1])
     assert [env.closed for env in made] == [True, True]
+
+
+def test_any_controller_gets_a_verdict_and_its_worst_episode_can_be_replayed():
+    def bold(observation):
+        return 0.385 + 0.5 * (0.58 - observation)
+
+    score = sf.evaluate(bold, Reactor, episodes=3, cost_limit=0.5)
+    verdict, (seed, _, costs) = score.verdict, score.verdict.worst_episode
+    assert (score.episodes, verdict.status) == (3, "not met")
+    assert verdict.violation_rate == np.mean(verdict.score.costs > 0.5) < verdict.violation_bound
+    assert (
+        sf.evaluate(bold, Reactor, episode_seed=seed).costs.tolist()
+        == [costs.tolist()]
+        == [[verdict.score.costs.max()]]
+    )
+    with pytest.raises(sf.SurefootError, match=r"1 cost.*2 limit"):
+        sf.evaluate(bold, Reactor, cost_limit=(1, 2))

@@ -108,13 +108,25 @@ def test_inputs_are_named_by_their_keys_and_a_mask_is_obeyed(tmp_path):
     assert actions.tolist() == masked.act(np.full(4, 5), action_mask=masks).tolist() == [-2, -1, 0, 1]
 
 
-def test_the_command_warns_of_a_policy_that_was_saved_as_sampling(tmp_path, capsys):
+def test_the_command_exports_a_sampling_policy_as_sampling(tmp_path, capsys):
     policy = random_policy(sf.PPO(**SMALL), resolve("surefoot/PointCircle", {})[1])
     sf.save(sf.Policy(policy.model, deterministic=False), saved := tmp_path / "safe.safetensors")
     assert main(["export", str(saved), str(tmp_path / "new" / "safe.onnx")]) == 0
-    out, err = capsys.readouterr()
-    assert "action: float32[batch, 2]" in out
-    assert "cost limits" in err
+    assert "action: float32[batch, 2]" in capsys.readouterr().out
+    seen = np.zeros((20_000, 4), np.float32)
+    (actions,) = onnxruntime.InferenceSession(tmp_path / "new" / "safe.onnx").run(None, {"observation": seen})
+    for moment in (np.mean, np.std):
+        np.testing.assert_allclose(moment(actions, axis=0), moment(sf.load(saved).act(seen), axis=0), atol=0.03)
     assert main(["export", str(saved), str(saved)]) == 2
     assert "must end in .onnx" in capsys.readouterr().err
     assert sf.load(saved).deterministic is False
+
+
+def test_a_policy_of_64_bits_is_exported_in_32(tmp_path):
+    with jax.enable_x64():
+        run = sf.train(sf.A2C(hidden_sizes=(4,)), "surefoot/Pendulum", steps=1, eval_episodes=0, progress=False)
+        sf.export(run.policy, tmp_path / "policy.onnx")
+        (action,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(
+            None, {"observation": np.float32([[1, 0, 2]])}
+        )
+        np.testing.assert_allclose(action[0], run.policy.act([1, 0, 2]), atol=1e-5)

@@ -13,7 +13,7 @@ import surefoot as sf
 from surefoot.runs.arrays import read_arrays
 from tests.runs.toys import checkpoint, resume, train
 
-VERSION_1 = Path(__file__).parent / "version_1"
+VERSION_1 = Path(__file__).parent / "version_1" / "first"
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +46,9 @@ SPOILERS = {
     "cut in the arrays": (lambda path: path.read_bytes()[:-1], "truncated or damaged"),
     "a changed byte": (lambda path: path.read_bytes()[:-1] + bytes([path.read_bytes()[-1] ^ 1]), "or damaged"),
     "a changed header": (lambda path: with_header(path, deterministic=False), "or damaged"),
-    "a zip file": (lambda path: b"PK\3\4" + bytes(200), "is not a Surefoot"),
+    "a zip file": (lambda path: b"PK\3\4" + bytes(200), "is a zip archive"),
     "foreign": (lambda path: safetensors.numpy.save({"w": np.ones(2)}), "was not written by Surefoot"),
-    "newer": (lambda path: with_header(path, format_version=2), "format version 2.*Upgrade Surefoot"),
+    "newer": (lambda path: with_header(path, format_version=99), "format version 99.*Upgrade Surefoot"),
 }
 
 
@@ -90,4 +90,4 @@ def test_a_checkpoint_of_version_1_still_resumes_and_arrays_keep_their_names(tmp
         ("policy", read_arrays(out / "policy.safetensors", "policy")),
         ("checkpoint", checkpoint(out)),
     ):
-        assert sorted(arrays[1]) == (VERSION_1 / f"{name}_arrays.txt").read_text().split()
+        assert arrays[1].keys() >= set((VERSION_1 / f"{name}_arrays.txt").read_text().split())

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.maths.moments import Moments
+from surefoot.maths.moments import Extent, Moments
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
 from surefoot.runs.fine_tuning import started_from
@@ -24,12 +24,15 @@ def model(*, floored):
     return Model.make(NUMBERS, Architecture((), sf.HTRPO().activation), critic=True, key=jax.random.key(1))
 
 
-@pytest.mark.parametrize(("floored", "expected"), [(True, [0.2, 0.5]), (False, [2, 0.5])])
+@pytest.mark.parametrize(("floored", "expected"), [(True, [0.5, 0.5]), (False, [2, 0.5])])
 @pytest.mark.parametrize("into_floored", [True, False])
 def test_observations_are_scaled_as_they_were_whichever_has_a_floor(floored, into_floored, expected):
     start = model(floored=floored)
     moments = tuple(Moments(np.float32(9), np.float32([0]), np.float32([variance])) for variance in (1e-6, 4))
-    start = dataclasses.replace(start, normaliser=dataclasses.replace(start.normaliser, moments=moments))
+    extents = (Extent(np.float32([-0.01]), np.float32([0.01])), Extent(np.float32([-1]), np.float32([1])))
+    start = dataclasses.replace(
+        start, normaliser=dataclasses.replace(start.normaliser, moments=moments, extents=extents)
+    )
     tuned = started_from(model(floored=into_floored), sf.Policy(start))
     for each in (start, tuned):
         scaled = each.normaliser((np.float32([0.002]), np.float32([1])))

@@ -1,12 +1,13 @@
 """One few-shot run on the families, and what can be done with it."""
 
+import re
 import shutil
 
 import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.envs.graphs.dataset import Dataset
+from surefoot.envs.graphs.dataset import Dataset, read_dataset
 from surefoot.envs.graphs.families import family_facts
 from surefoot.errors import SurefootError
 from surefoot.runs.graphs.walkers import read_facts
@@ -132,13 +133,15 @@ def test_a_header_overrules_the_runs_order(run, tmp_path):
     np.testing.assert_equal(read_facts(run.policy.model, tmp_path / "all.csv", None), DATASET.facts)
 
 
-def test_a_file_that_has_changed_and_is_split_anew_gets_warnings(run, tmp_path):
+def test_a_file_that_has_changed_and_is_split_anew_is_not_asked_for_what_was_trained_on(run, tmp_path):
     write(tmp_path, {"train": family_facts()[5:]})
     with (
         pytest.warns(UserWarning, match="not those that the walker"),
-        pytest.warns(match=r"trained on \d+ of the test"),
+        pytest.warns(match=r"trained on \d+ of the test") as said,
     ):
-        sf.graph.evaluate(run, tmp_path, **SEARCH)
+        found = sf.graph.evaluate(run, tmp_path, **SEARCH)
+    leaked = int(re.search(r"trained on (\d+)", str([str(one.message) for one in said]))[1])
+    assert found.questions == len(read_dataset(tmp_path).facts["test"]) - leaked
 
 
 def test_facts_of_another_graph_are_refused(run, tmp_path):

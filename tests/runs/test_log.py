@@ -7,15 +7,16 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import masked_crc32c
 
 import surefoot as sf
-from surefoot.runs.folder import EVENTS, Totals
+from surefoot.runs.folder import Totals
 from surefoot.runs.log import Log
+from surefoot.runs.outputs import EVENTS
 from tests.runs.toys import metrics_file, resume, stop_after, train
 
 COLUMNS = ["update", "steps", "episodes", "loss"]
 
 
-def events(folder):
-    content, found = (folder / EVENTS).read_bytes(), []
+def events(folder, name=EVENTS):
+    content, found = (folder / name).read_bytes(), []
     while content:
         length, checksum = struct.unpack_from("<QI", content)
         body = content[12 : 12 + length]
@@ -60,6 +61,16 @@ def test_what_a_power_cut_leaves_after_the_counted_rows_is_dropped(tmp_path):
             file.write(b"\0" * 100 + b"\n")
     assert reopened(tmp_path, 3).arrays()["update"].tolist() == [1, 2, 3]
     assert [event.step for event in events(tmp_path)] == [0, 10, 20, 30]
+
+
+def test_after_a_cut_the_events_go_on_in_a_later_file_that_has_tensorboard_forget_the_rest(tmp_path):
+    written(tmp_path, 3)
+    reopened(tmp_path, 2).add([{"update": 3, "steps": 30, "episodes": 0}])
+    reopened(tmp_path, 3).add([{"update": 4, "steps": 40, "episodes": 0}])
+    first, second = sorted(tmp_path.glob("*tfevents*"))
+    assert [event.step for event in events(tmp_path, first.name)] == [0, 10, 20]
+    steps = [(event.step, event.HasField("session_log")) for event in events(tmp_path, second.name)]
+    assert steps == [(0, False), (21, True), (21, True), (30, False), (40, False)]
 
 
 def test_metrics_that_a_spreadsheet_saved_still_resume(tmp_path):

@@ -1,8 +1,7 @@
 """What the training loop asks of an algorithm."""
 
 import abc
-import dataclasses
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import equinox as eqx
 from jaxtyping import ArrayLike, PRNGKeyArray
@@ -10,9 +9,8 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.sources import Source
-from surefoot.experience.score import Score
+from surefoot.experience.score import Score, per_cost
 from surefoot.experience.tally import Tally
-from surefoot.experience.verdict import Verdict
 from surefoot.networks.policy import Policy
 from surefoot.settings import Settings
 
@@ -31,30 +29,27 @@ class Metrics(eqx.Module):
 
 
 class Evaluate(Protocol):
-    """Plays fresh episodes: as many as the user asked for, unless `episodes` says otherwise.
-
-    Each `stream` has episodes of its own, so a final judgement can avoid those by which a policy was chosen.
-    """
+    """Plays as many fresh episodes as the user asked for."""
 
     source: Source
     """The environment that it plays in."""
     episodes: int
 
-    def __call__(self, policy: Policy, episodes: int | None = None, *, stream: str = "") -> Score: ...
+    def __call__(self, policy: Policy) -> Score: ...
 
     def adapted(self, policy: Policy) -> Score:
         """The same with a new task in place of each episode, once the policy has adapted as it was taught to."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Judgement:
-    """A policy in the mode in which it should be saved, and how good it is."""
+class Limits(NamedTuple):
+    """The most that an episode may cost on average, and the most episodes that a verdict on that may play."""
 
-    policy: Policy
-    score: Score
-    merit: float | None
-    """Higher is better. None keeps the policy from being the run's best."""
-    verdict: Verdict | None = None
+    costs: tuple[float, ...] = ()
+    verdict_episodes: int | None = None
+
+    @property
+    def by_column(self) -> dict[str, float]:
+        return dict(zip(per_cost("episode_cost", len(self.costs)), self.costs, strict=True))
 
 
 class Algorithm(Settings):
@@ -89,11 +84,10 @@ class Algorithm(Settings):
         """How many copies of the environment to run, unless the user says."""
         return 16
 
-    def limits(self) -> dict[str, float]:
-        """The limit on each logged column that has one, for the progress bar."""
-        return {}
+    @property
+    def limits(self) -> Limits:
+        return Limits()
 
-    def judge(self, policy: Policy, evaluate: Evaluate, *, final: bool) -> Judgement:
-        """Score a policy, during training or at its end."""
-        score = evaluate(policy)
-        return Judgement(policy, score, score.mean_return)
+    def score(self, policy: Policy, evaluate: Evaluate) -> Score:
+        """How good a policy is, during training or at its end."""
+        return evaluate(policy)

@@ -32,14 +32,16 @@ HiddenSizes = Annotated[
     tuple[int, ...], About("Widths of the actor's hidden layers, and the critic's.", at_least=1, at_most=16_384)
 ]
 InitialStd = Annotated[float, About("The first spread of continuous actions, where their bounds are ±1.", above=0)]
-InitialTemperature = Annotated[float, About("Where a learned temperature starts.", above=0)]
+InitialTemperature = Annotated[
+    float, About("Where a learned temperature starts, as a multiple of the rewards' root mean square.", above=0)
+]
 LearningRate = Annotated[float, About("Adam's rate for the actor. `schedule` makes it fall.", above=0)]
 MaxGradientNorm = Annotated[float | None, About("Gradients are shortened to this norm before Adam.", above=0)]
 MaxKl = Annotated[float, About("The limit on an update's KL divergence, as a mean per state.", above=0)]
 MemorySize = Annotated[int, About("With recurrent, the GRU's width.", at_least=1, at_most=4096)]
 MinibatchSize = Annotated[int | None, About("Steps in a minibatch; none means the whole batch.", at_least=1)]
 NoiseStd = Annotated[float, About("The spread of exploration noise, where the actions' bounds are ±1.", at_least=0)]
-NormaliseObservations = Annotated[bool, About("Standardise observations by their running moments.")]
+NormaliseObservations = Annotated[bool, About("Standardise observations, so that their units do not matter.")]
 NStep = Annotated[int, About("Steps of real reward in a target, before it bootstraps.", at_least=1, at_most=64)]
 PolicyDelay = Annotated[int, About("Critic steps for each of the actor's.", at_least=1, at_most=10**6)]
 RandomWarmup = Annotated[bool, About("Warm up with uniform actions. Turn it off to fine-tune.")]
@@ -51,6 +53,10 @@ SACForm = Annotated[
     About("Bootstrap from target critics; or from a target state critic; or from target critics with no entropy."),
 ]
 ScheduleDecay = Annotated[Decay, About("How learning rates and a trust region fall to zero over the horizon.")]
+VerdictEpisodes = Annotated[
+    int | None,
+    About("The most episodes that a verdict on cost limits may play. None goes by steps.", at_least=2, at_most=10**6),
+]
 TargetNoise = Annotated[float, About("The spread of the noise that smooths a target's action.", at_least=0)]
 TargetNoiseClip = Annotated[float, About("The most that this noise may be.", at_least=0)]
 Tau = Annotated[float, About("The share of the way that a target network moves.", above=0, at_most=1)]

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, final
 
 from surefoot.cli.flags import Flags
 from surefoot.cli.output import Report
 from surefoot.cli.subject import Subject, open_subject, read_task
 from surefoot.errors import SurefootError
+from surefoot.paths import located, require_writable
 from surefoot.runs.adaptation import adapt
 from surefoot.runs.options import AdaptOptions
 from surefoot.runs.policy_file import save
@@ -27,12 +27,11 @@ def run(words: Sequence[str]) -> Report:
     about = "Adapt a policy to new tasks. The environment and its arguments are the run's, unless you give others."
     flags = Flags("adapt", "RUN [--env ENV] [flags]", about, positionals=("run",))
     typed, subject = open_subject("adapt", words, flags, Arguments, "the adaptation", AdaptOptions)
-    out = typed.get("out") and Path(typed["out"]).expanduser()
+    out = typed.get("out") and located(typed["out"])
     if out and out.exists() and (not out.is_dir() or any(out.glob("task-*.safetensors"))):
         raise SurefootError(f"{out} is in use. Give --out a folder that has no adapted policies in it.")
-    for parent in out.parents if out else ():
-        if parent.is_file():
-            raise SurefootError(f"{parent} is a file, so no folder can be made in it. Give --out another path.")
+    if out:
+        require_writable(out)
     options = {name: value for name, value in typed.items() if name in settings_of(AdaptOptions)}
     options["env_kwargs"] = subject.kwargs
     fit = adapt(subject.policy, subject.env, task=read_task(typed), **options)

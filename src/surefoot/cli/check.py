@@ -3,7 +3,7 @@
 import shlex
 import textwrap
 from collections.abc import Sequence
-from typing import Annotated, Any, final
+from typing import Annotated, Any, NamedTuple, final
 
 import equinox as eqx
 
@@ -16,12 +16,26 @@ from surefoot.cli.output import Report
 from surefoot.envs.resolve import resolve
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SurefootError
+from surefoot.machine import usable_cores
 from surefoot.runs.checkup import examine
 from surefoot.runs.options import Cost, EnvKwargs, EnvPython
 from surefoot.settings import About, Settings, settings_of
+from surefoot.withholding import withheld
 
 _FIRST_CHOICES = ("walker", "maddpg", "maml", "cpo", "htrpo", "trpo")
 """From the most particular. The first that fits is the one to start from."""
+_STEPS = {"maml": 8e6, "sac": 5e4}
+_USUAL_STEPS, _SLOW_STEPS_PER_SECOND = 2e5, 500
+_LEARNING_STEPS_PER_SECOND = {"sac": 500, "maddpg": 1500, "htrpo": 2000}
+_USUAL_LEARNING_STEPS_PER_SECOND, _COMPILING_SECONDS = 40_000, 15
+"""These and those above are rough figures for a small CPU, with an environment that takes no time."""
+
+
+class Advice(NamedTuple):
+    algorithm: str
+    steps: float
+    seconds: float | None
+    hindsight: bool = False
 
 
 @final
@@ -43,7 +57,7 @@ def run(words: Sequence[str]) -> Report:
     given = Arguments(**{name: typed[name] for name in typed.keys() - JSON.keys()})
     env = given.env if given.env_python else env_names.spelled_out(given.env, must_exist=True)
     name, source = resolve(env, given.env_kwargs, python=given.env_python, cost=given.cost)
-    findings, spec = examine(source, given.steps), source.spec
+    (findings, rate), spec = examine(source, given.steps), source.spec
     lines = [name, f"  observations: {spec.observations}", f"  actions: {spec.actions}", ""]
     lines += [
         textwrap.fill(f"{level:8}{topic:14}{text}", 110, subsequent_indent=" " * 22) for level, topic, text in findings
@@ -53,17 +67,19 @@ def run(words: Sequence[str]) -> Report:
     barred = set[str]() if source.can_pause else {"htrpo", "cmaes", "ars"}
     barred |= {"htrpo" for level, topic, _ in findings if topic == "goals" and level != "ok"}
     fitting = [one for one in registry.ALGORITHMS if one not in barred and _fits(registry.shipped(one), spec)]
-    command = _command(fitting, env, given, spec)
+    advice = _advice(fitting, spec, rate, source.fixed_size is None)
+    command = advice and _command(advice, env, given, spec)
     lines += [
         "",
         textwrap.fill(f"These fit: {', '.join(fitting) or 'none'}.", 110),
-        *([f"Start with:\n  {command}"] if command else []),
+        *([f"Start with this{_duration(advice.seconds)}:\n  {command}"] if advice else []),
     ]
     data = {
         "env": name,
         "findings": [finding._asdict() for finding in findings],
         "algorithms": fitting,
         "command": command,
+        "expected_seconds": advice and advice.seconds,
     }
     return Report("\n".join(lines), data)
 
@@ -72,14 +88,40 @@ def _fits(cls: Any, spec: EnvSpec) -> bool:
     return not registry.misfit(cls, spec) and (spec.num_costs > 0 or not issubclass(cls, AbstractConstrained))
 
 
-def _command(fitting: list[str], env: str, given: Arguments, spec: EnvSpec) -> str | None:
+def _advice(fitting: list[str], spec: EnvSpec, rate: float | None, can_share: bool) -> Advice | None:
+    """`rate` is a Python environment's steps a second, and `can_share` says whether workers could step it."""
     algorithm = next((name for name in (*_FIRST_CHOICES, *fitting) if name in fitting), None)
     if algorithm is None:
         return None
-    words = ["surefoot", "train", algorithm, env, "--steps", "8e6" if algorithm == "maml" else "2e5"]
-    words += ["--cost-limit", *["25"] * spec.num_costs] if algorithm == "cpo" else []
+    if rate is None:
+        return Advice(algorithm, _STEPS.get(algorithm, _USUAL_STEPS), None)
+    if rate < _SLOW_STEPS_PER_SECOND and "sac" in fitting and not spec.tasks:
+        algorithm = "sac"  # It needs far fewer steps, which it takes in one copy.
+    elif can_share:
+        rate *= usable_cores()
+    steps = _STEPS.get(algorithm, _USUAL_STEPS)
+    learning = steps / _LEARNING_STEPS_PER_SECOND.get(algorithm, _USUAL_LEARNING_STEPS_PER_SECOND)
+    return Advice(
+        algorithm, steps, _COMPILING_SECONDS + learning + steps / rate, algorithm == "sac" and "htrpo" in fitting
+    )
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 90:
+        return ", which should take about a minute or less"
+    length = f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"
+    return f", which should take about {length}"
+
+
+def _command(advice: Advice, env: str, given: Arguments, spec: EnvSpec) -> str:
+    algorithm = advice.algorithm
+    words = ["surefoot", "train", algorithm, env, "--steps", f"{advice.steps:.0e}".replace("e+0", "e")]
+    words += ["--cost-limit", *["25"] * spec.num_costs] if algorithm in ("cpo", "sac") and spec.num_costs else []
+    words += ["--hindsight", "future"] if advice.hindsight else []
     words += (
-        ["--env-kwargs", *(f"{name}={as_typed(value)}" for name, value in given.env_kwargs.items())]
+        ["--env-kwargs", *(f"{name}={as_typed(value)}" for name, value in withheld(given.env_kwargs).items())]
         if given.env_kwargs
         else []
     )

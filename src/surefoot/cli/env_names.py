@@ -3,17 +3,19 @@
 import gymnasium
 
 from surefoot import own_code
-from surefoot.envs.python.making import registered_id
-from surefoot.envs.resolve import LIBRARIES
+from surefoot.envs.python.making import import_provider, registered_id
+from surefoot.envs.resolve import LIBRARIES, with_library
 from surefoot.envs.tasks import TASKS
 from surefoot.settings import fold
 
 
 def spelled_out(name: str, *, must_exist: bool) -> str:
     """The id that `name` means, in its own letter case and with its version. Other names are left as they are."""
-    name = name.strip()
+    name = with_library(name.strip())
     if own_code.is_reference(name) or name.partition("/")[0] in LIBRARIES:
         return name
+    if must_exist:
+        import_provider(name)
     ids = [*gymnasium.registry, *TASKS]
     spellings = {
         known for id_ in ids for known in (id_, id_.rpartition("-v")[0]) if known and fold(known) == fold(name)

@@ -31,10 +31,13 @@ def run(words: Sequence[str]) -> Report:
     options |= {name: typed.get(name) for name in ("trace", "video")}
     score = evaluate(subject.policy, subject.env, task=read_task(typed), **options)
 
-    lines = [str(subject), summaries.score_text(score)]
+    lines = [str(subject), *summaries.standing(subject.policy), summaries.score_text(score)]
+    lines += [str(score.verdict)] if score.verdict else []
     if typed.get("trace"):
         lines.append(f"Every step is in {typed['trace']}.")
     if typed.get("video"):
         lines.append(f"The first episode is in {typed['video']}.")
     data = {"steps": score.lengths.sum(), "seconds": time.monotonic() - started, "eval": summaries.score_data(score)}
-    return Report("\n".join(lines), subject.data | data)
+    return Report(
+        "\n".join(lines), subject.data | data | ({"verdict": score.verdict.to_json()} if score.verdict else {})
+    )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, final
 
-from surefoot.cli import again
+from surefoot.cli import again, summaries
 from surefoot.cli.flags import JSON, Flags
 from surefoot.cli.output import Report
 from surefoot.errors import SurefootError
@@ -22,7 +22,7 @@ class Arguments(Settings):
 
 
 def run(words: Sequence[str]) -> Report:
-    about = "Write the greedy policy as ONNX: raw observations in, the environment's actions out."
+    about = "Write a policy as ONNX: raw observations in, the environment's actions out."
     flags = Flags("export", "RUN FILE.onnx [flags]", about, positionals=("run", "out"))
     flags.add("the command", settings_of(Arguments) | JSON, defaults=False)
     typed = flags.parse(words)
@@ -32,7 +32,11 @@ def run(words: Sequence[str]) -> Report:
         again.require(["export", *words], typed["run"], {"encoder": encoder}, typed)
     policy = load(typed["run"], encoder=typed.get("encoder"))
     export(policy, typed["out"])
-    ports, lines, data = Ports(policy.model), [f"Wrote {typed['out']}."], dict[str, Any](out=Path(typed["out"]))
+    ports, lines, data = (
+        Ports(policy.model),
+        [f"Wrote {typed['out']}.", *summaries.standing(policy)],
+        dict[str, Any](out=Path(typed["out"]), **policy._notes),
+    )
     for side, own in (("inputs", ports.inputs), ("outputs", ports.outputs)):
         data[side] = {port.name: {"shape": ["batch", *port.shape], "dtype": port.dtype.name} for port in own}
         lines += [f"{side.title()}:"]

@@ -7,18 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from surefoot import graph
-from surefoot.cli import again, graph_text, summaries
+from surefoot.cli import graph_text, summaries
 from surefoot.cli.flags import JSON, Flags, HelpWanted, wants_help
 from surefoot.cli.output import Report
 from surefoot.cli.plan import Form, plan
 from surefoot.cli.train import settle_out
 from surefoot.envs.graphs.walk import GRAPH_WALK, GraphSettings
 from surefoot.errors import SurefootError, nearest
+from surefoot.paths import located
 from surefoot.runs.graphs.adaptation import GraphAdaptOptions
 from surefoot.runs.graphs.asking import AskOptions
 from surefoot.runs.graphs.evaluation import RankingOptions, rank
 from surefoot.runs.graphs.walkers import read_facts, walker_of
-from surefoot.runs.policy_file import save
+from surefoot.runs.policy_file import policy_output, save
+from surefoot.runs.reopen import command_line
 from surefoot.settings import About, Setting, settings_of
 
 ADAPTED = "adapted.safetensors"
@@ -87,10 +89,8 @@ def _ask(words: Sequence[str]) -> Report:
 def _adapt(words: Sequence[str]) -> Report:
     overwrite = Setting("overwrite", bool, False, About("Replace that file, if it is there."))
     typed = _parse("adapt", words, ("run",), GraphAdaptOptions, out=_word("out"), overwrite=overwrite)
-    source, split = Path(typed["run"]).expanduser(), typed.get("split", "test")
-    out = Path(typed.pop("out", None) or (source if source.is_dir() else source.parent) / ADAPTED).expanduser()
-    if out.is_dir():
-        raise SurefootError(f"{out} is a folder. Give --out the path of a file, such as {out / ADAPTED}.")
+    source, split = located(typed["run"]), typed.get("split", "test")
+    out = policy_output(typed.pop("out", None) or (source if source.is_dir() else source.parent) / ADAPTED)
     if not typed.pop("overwrite", False) and out.exists():
         raise SurefootError(f"{out} is there already. Name another file with --out, or replace one with --overwrite.")
     fit = graph.adapt(**typed)
@@ -99,7 +99,7 @@ def _adapt(words: Sequence[str]) -> Report:
     lines = [f"{name.title()} adapting:\n{graph_text.table(found, split)}" for name, found in stages.items() if found]
     lines += [
         f"Adapted to {len(fit.relations)} relation(s). Next:",
-        f"  {again.completed(['graph', 'ask', str(out), 'HEAD', fit.relations[0]], {})}",
+        f"  {command_line(['graph', 'ask', str(out), 'HEAD', fit.relations[0]], {})}",
     ]
     data = {name: graph_text.ranks_data(found) for name, found in stages.items()}
     return Report("\n".join(lines), {"out": out, "relations": fit.relations, **data})

@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
+from surefoot.errors import SurefootWarning
+
 
 def say(text: str, stream: TextIO | None) -> None:
     """Print a line, whatever the stream's encoding, and whether or not anyone is still reading it."""
@@ -58,11 +60,18 @@ def uninterrupted() -> Iterator[None]:
 
 @contextlib.contextmanager
 def short_warnings() -> Iterator[None]:
-    """Show each warning as one line, without the source that raised it."""
+    """Show each warning as one line. One that is not Surefoot's own begins with its kind and where it came from."""
 
-    def show(message: Warning | str, *_: object, **__: object) -> None:
+    def show(
+        message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: object, **__: object
+    ) -> None:
         text = re.sub(r"\x1b\[\d*m", "", str(message)).removeprefix("WARN: ")  # Gymnasium colours and labels its own.
-        say(f"surefoot: warning: {' '.join(text.split())}", sys.stderr)
+        source = (
+            "surefoot: warning"
+            if issubclass(category, SurefootWarning)
+            else f"{filename}:{lineno}: {category.__name__}"
+        )
+        say(f"{source}: {' '.join(text.split())}", sys.stderr)
 
     with warnings.catch_warnings():
         warnings.showwarning = show

@@ -8,8 +8,9 @@ from typing import Annotated, Literal, final
 from surefoot.cli.flags import JSON, Flags
 from surefoot.cli.output import Report
 from surefoot.errors import SurefootError, import_extra
+from surefoot.paths import located
 from surefoot.runs.files import make_parent, replace_file
-from surefoot.runs.folder import METRICS
+from surefoot.runs.outputs import output_file
 from surefoot.runs.report import curves, drawing, scores
 from surefoot.runs.report.grouping import Task, grouped
 from surefoot.runs.report.page import page
@@ -36,10 +37,12 @@ def run(words: Sequence[str]) -> Report:
         raise SurefootError("Name some runs, as in `surefoot report runs/`.")
     if Path(wanted.out).suffix.lower() not in (".html", ".htm"):
         raise SurefootError(f"--out is the page, so it must end in .html, but it is {wanted.out!r}.")
-    if wanted.csv and (Path(wanted.csv).suffix.lower() != ".csv" or Path(wanted.csv).name == METRICS):
-        raise SurefootError(f"--csv must end in .csv, and must not be a run's {METRICS}. Try scores.csv.")
+    if wanted.csv and Path(wanted.csv).suffix.lower() != ".csv":
+        raise SurefootError("--csv must end in .csv. Try scores.csv.")
+    for name in filter(None, (wanted.out, wanted.csv, wanted.figures and f"{wanted.figures}/figure.png")):
+        output_file(name, "report", signature=b"task,method," if name == wanted.csv else b"")
     import_extra("matplotlib", extra="report", needed_by="A report")
-    runs = read_runs([Path(name).expanduser() for name in typed["runs"]])
+    runs = read_runs([located(name) for name in typed["runs"]])
     tasks = [(task, list(curves.panels(task))) for task in grouped(runs)]
     files = {Path(wanted.out): page(tasks).encode(errors="replace")}
     if wanted.csv:

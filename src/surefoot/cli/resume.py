@@ -38,15 +38,21 @@ def run(words: Sequence[str]) -> Report:
     saved = SavedRun.from_checkpoint(folder)
     needed = saved.needed_to_resume()
     networks_and_parts = needed.keys() - flags.settings.keys()
-    flags.add("", {name: Setting(name, str, None, About()) for name in networks_and_parts})
+    flags.add(
+        "",
+        {
+            name: Setting(name, dict[str, Any] if isinstance(needed[name], dict) else str, None, About())
+            for name in networks_and_parts
+        },
+    )
     typed = flags.parse(words)
     again.require(["resume", *words], f"The run in {folder}", needed, typed)
     given: dict[str, Any] = {}
     for name in typed.keys() - {"run", "json"}:
-        if name in networks_and_parts and name not in ENVIRONMENTS:
+        if isinstance(needed.get(name), dict):
+            given[name] = again.with_objects(saved.record[name], typed[name], has_objects=name in saved.not_recorded)
+        elif name in networks_and_parts and name not in ENVIRONMENTS and needed[name] != "...":
             given[name] = own_code.load(typed[name])
-        elif name in saved.not_recorded:
-            given[name] = again.with_objects(saved.record[name], typed[name])
         else:
             given[name] = "none" if typed[name] is None else typed[name]  # To `resume`, None means no change.
     with scale.runtime(given, typed.get("devices", saved.record.get("devices"))):

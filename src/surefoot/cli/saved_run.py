@@ -9,9 +9,10 @@ from surefoot import own_code
 from surefoot.cli import again
 from surefoot.cli.settings_file import SettingsFile
 from surefoot.errors import SurefootError
-from surefoot.runs.folder import CONFIG, SNAPSHOTS, RunFolder
+from surefoot.runs.folder import RunFolder
 from surefoot.runs.options import RunOptions
-from surefoot.runs.recipe import record_of
+from surefoot.runs.outputs import CONFIG, SNAPSHOTS
+from surefoot.runs.recipe import record_of, to_give_again
 from surefoot.runs.reopen import needed_again
 from surefoot.settings import About, Setting, settings_of
 
@@ -33,7 +34,7 @@ class Scene:
     def needed(self) -> dict[str, Any]:
         """What `eval` must be given again."""
         env = self.env if own_code.is_reference(self.env) else None
-        kwargs = again.objects_in(self.kwargs) if self.has_objects else None
+        kwargs = to_give_again(self.kwargs, has_objects=self.has_objects)
         own = {"env": env, "env_kwargs": kwargs, "env_python": self.python, "cost": self.cost}
         return {name: value for name, value in own.items() if value}
 
@@ -67,8 +68,7 @@ class SavedRun:
         return cls(file.checked(known), [])
 
     def needed_to_resume(self) -> dict[str, Any]:
-        needed: dict[str, Any] = needed_again({"record": self.record, "not_recorded": self.not_recorded})
-        return needed | {name: again.objects_in(self.record[name]) for name in self.not_recorded}
+        return needed_again({"record": self.record, "not_recorded": self.not_recorded})
 
     def scene(self, env: str | None = None) -> Scene:
         """Where the run evaluates. With `env`: how the run made that environment, if it did."""

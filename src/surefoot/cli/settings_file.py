@@ -8,7 +8,9 @@ from typing import Any
 
 from surefoot.cli import toml_text
 from surefoot.errors import SettingError, SurefootError, nearest
-from surefoot.runs.folder import CONFIG
+from surefoot.paths import located
+from surefoot.runs.outputs import CONFIG
+from surefoot.runs.recipe import LITERAL, restored
 from surefoot.settings import Setting, fold
 
 SHIPPED = {path.stem: path for path in sorted((Path(__file__).parents[1] / "configs").glob("*.toml"))}
@@ -19,7 +21,7 @@ class SettingsFile:
     for its config.toml, a name that is no file for the settings that ship under it, and None for an empty file."""
 
     def __init__(self, path: str | Path | None) -> None:
-        self.path = None if path is None else Path(path).expanduser()
+        self.path = None if path is None else located(path)
         if self.path and not self.path.exists():
             self.path = _shipped(self.path)
         if self.path and self.path.is_dir():
@@ -27,8 +29,18 @@ class SettingsFile:
         self._document = toml_text.Document() if self.path is None else toml_text.read(self.path)
         self._keys: dict[str, toml_text.Keys] = {}
         self.values: dict[str, Any] = {}
-        for key, value in self._document.table.items():
-            self._put(fold(key), (key,), _with_nones(value) if isinstance(value, dict) else value)
+        table = dict(self._document.table)
+        literal = table.pop(LITERAL, {})
+        places: list[Any] = [
+            literal.get(kind, []) if isinstance(literal, dict) else None for kind in ("tuples", "texts")
+        ]
+        if not all(isinstance(each, list) for each in places) or literal.keys() - {"tuples", "texts"}:
+            raise SurefootError(
+                f"{self.path}, line {self._line((LITERAL,))}: [{LITERAL}] holds only the lists tuples and texts. Move "
+                "any setting above the first [table]."
+            )
+        for key, value in table.items():
+            self._put(fold(key), (key,), restored(value, [key], *places) if isinstance(value, dict) else value)
         self._versions = self.values.pop("versions", None)
 
     def open_part(self, name: str) -> None:
@@ -80,8 +92,7 @@ class SettingsFile:
         value = setting.convert(self.values[name])
         if isinstance(value, int) and isinstance(self.values[name], float):
             # Only the text can tell 100.0 from 100.000, which may mean a hundred thousand.
-            written = self._document.statements[self._keys[name]][1].partition("=")[2].strip()
-            return value if written.startswith("{") else setting.convert(written)
+            return setting.convert(self._document.as_typed(self._keys[name]))
         return value
 
     def _put(self, name: str, keys: toml_text.Keys, value: Any) -> None:
@@ -94,7 +105,7 @@ class SettingsFile:
         self.values[name], self._keys[name] = value, keys
 
     def _line(self, keys: toml_text.Keys) -> int:
-        return self._document.statements[keys][0]
+        return self._document.line(keys)
 
     def _misplaced(self, keys: toml_text.Keys) -> SurefootError:
         return SurefootError(
@@ -113,12 +124,3 @@ def _shipped(missing: Path) -> Path:
     raise SurefootError(
         f"There is no file {missing}, and no settings ship by that name. {nearest(missing.name, SHIPPED)}"
     )
-
-
-def _with_nones(value: Any) -> Any:
-    """TOML has no null, so "none" stands for it."""
-    if isinstance(value, dict):
-        return {key: _with_nones(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_nones(item) for item in value]
-    return None if value == "none" else value

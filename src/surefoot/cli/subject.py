@@ -10,8 +10,10 @@ from surefoot.cli.flags import JSON, Flags
 from surefoot.cli.saved_run import SavedRun, Scene
 from surefoot.errors import SurefootError
 from surefoot.networks.policy import Policy
+from surefoot.paths import located
 from surefoot.runs.policy_file import load, read_policy
 from surefoot.settings import About, Settings, settings_of
+from surefoot.withholding import withheld
 
 
 class Subject(Settings):
@@ -32,10 +34,12 @@ class Opened(NamedTuple):
 
     @property
     def data(self) -> dict[str, Any]:
-        return {"policy": self.path, "env": self.env, "env_kwargs": self.kwargs}
+        return {"policy": self.path, "env": self.env, "env_kwargs": withheld(self.kwargs)}
 
     def __str__(self) -> str:
-        return f"{self.path} on {self.env}{''.join(f' {name}={value!r}' for name, value in self.kwargs.items())}"
+        return (
+            f"{self.path} on {self.env}{''.join(f' {name}={value!r}' for name, value in withheld(self.kwargs).items())}"
+        )
 
 
 def open_subject(
@@ -47,7 +51,7 @@ def open_subject(
     typed = flags.parse(words)
     if "run" not in typed:
         raise SurefootError(f"Name a run folder or a policy file, as in `surefoot {command} runs/hopper`.")
-    path = Path(typed["run"]).expanduser()
+    path = located(typed["run"])
     encoder = read_policy(path)[0]["encoder"]
     env, saved = typed.get("env") and env_names.spelled_out(typed["env"], must_exist=False), SavedRun.around(path)
     scene = Scene() if saved is None else saved.scene(env)
@@ -59,7 +63,7 @@ def open_subject(
     if not env:
         raise SurefootError(f"{path} is not in a run folder, so its environment is unknown. Add --env ENV.")
     kwargs = typed.get("env_kwargs", {})
-    kwargs = again.with_objects(scene.kwargs, kwargs) if scene.has_objects else {**scene.kwargs, **kwargs}
+    kwargs = again.with_objects(scene.kwargs, kwargs, has_objects=scene.has_objects)
     return typed, Opened(path, load(path, encoder=typed.get("encoder")), env, kwargs, scene.max_steps)
 
 

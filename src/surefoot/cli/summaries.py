@@ -1,17 +1,21 @@
 """Summaries of runs and scores, with the commands that come next."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from surefoot.cli import again
 from surefoot.cli.output import Report
 from surefoot.cli.saved_run import SavedRun
 from surefoot.experience.score import Score
 from surefoot.networks.graph_model import GraphModel
 from surefoot.networks.meta_model import MetaModel
+from surefoot.networks.policy import Policy
 from surefoot.runs.many import Many
+from surefoot.runs.outputs import BEST
+from surefoot.runs.recipe import has_schedule
+from surefoot.runs.reopen import command_line
 from surefoot.runs.trainer import Run
 
 
@@ -22,12 +26,14 @@ def of_run(run: Run) -> Report:
         lines.append(str(run.verdict))
     elif run.score:
         lines.append(score_text(run.score))
+    lines += _about_the_best(run)
     if run.out:
         commands = _next_commands(run.out, run.steps, run.policy.model)
         lines += [f"Saved in {run.out}. Next:", *(f"  {command}" for command in commands)]
     data = {"steps": run.steps, "seconds": run.seconds, "steps_per_second": run.steps_per_second, "out": run.out}
     verdict = {"verdict": run.verdict.to_json()} if run.verdict else {}
-    return Report("\n".join(lines), data | {"eval": run.score and score_data(run.score)} | verdict)
+    best = run.best and {"steps": run.best.steps, "mean_return": run.best.mean_return}
+    return Report("\n".join(lines), data | {"eval": run.score and score_data(run.score), "best": best} | verdict)
 
 
 def of_many(many: Many, out: object) -> Report:
@@ -39,10 +45,10 @@ def of_many(many: Many, out: object) -> Report:
     ]
     for run in runs:
         ending = run.failure or (run.score and score_text(run.score)) or f"{run.steps:,} steps."
-        limits = f" Cost limits: {run.verdict.status}." if run.verdict else ""
-        lines.append(f"  Seed {run.seed}{' failed' * bool(run.failure)}: {ending}{limits}")
+        lines.append(f"  Seed {run.seed}{' failed' * bool(run.failure)}: {ending}")
+        lines += [textwrap.indent(str(text), "    ") for text in (run.verdict, *_about_the_best(run)) if text]
     if out is not None:
-        lines.append(f"Saved in {out}, a folder for each seed. Next:\n  {again.completed(['report', str(out)], {})}")
+        lines.append(f"Saved in {out}, a folder for each seed. Next:\n  {command_line(['report', str(out)], {})}")
     scores = [run.score for run in runs if run.score]
     columns = zip(*((score.returns, score.lengths, score.costs, score.successes) for score in scores), strict=True)
     arrays: list[Any] = [np.concatenate(column) for column in columns]
@@ -50,6 +56,34 @@ def of_many(many: Many, out: object) -> Report:
     listed = [{"seed": run.seed, "failure": run.failure, **data} for run, data in zip(runs, each, strict=True)]
     data = {"steps": steps, "seconds": seconds, "steps_per_second": rate, "out": out, "eval": pooled, "runs": listed}
     return Report("\n".join(lines), data)
+
+
+def standing(policy: Policy) -> list[str]:
+    """What a policy with cost limits was saved with."""
+    if not policy.cost_limits:
+        return []
+    limits, mode = (
+        ", ".join(f"{limit:g}" for limit in policy.cost_limits),
+        "greedy" if policy.deterministic else "sampling",
+    )
+    verdict = f"Its verdict: {policy.verdict['status']}." if policy.verdict else "It has had no verdict."
+    return [f"It was trained under cost limits of {limits}, and saved as {mode}. {verdict}"]
+
+
+def _about_the_best(run: Run) -> list[str]:
+    best, score = run.best, run.score
+    if best is None or best.steps == run.steps:
+        return []
+    where = f"that of step {best.steps:,}" + (f", in {run.out / BEST}" if run.out else "")
+    if run.verdict and run.verdict.status != "met":
+        return [f"An earlier policy has met the limits, with a return of {best.mean_return or 0:.6g}: {where}."]
+    if best.mean_return is None or score is None:
+        return [f"The last policy did clearly worse in training than {where}."]
+    if best.mean_return - score.mean_return > 3 * score.returns.std() / np.sqrt(score.episodes) + 0.05 * abs(
+        score.mean_return
+    ):
+        return [f"The last policy is clearly worse than the best, which scored {best.mean_return:.6g}: {where}."]
+    return []
 
 
 def score_text(score: Score) -> str:
@@ -80,7 +114,7 @@ def _next_commands(out: Path, steps: int, model: object) -> list[str]:
     saved = SavedRun.from_checkpoint(out)
     encoder = {"encoder": saved.record["encoder"]} if saved.record.get("encoder") else {}
     longer = ["--steps", str(2 * steps)]
-    if saved.record.get("schedule", "constant") != "constant":
+    if has_schedule(saved.record):
         longer += ["--horizon", str(2 * steps)]
     scoring = ["adapt", str(out)] if isinstance(model, MetaModel) else ["eval", str(out), "--episodes", "100"]
     if isinstance(model, GraphModel):
@@ -88,6 +122,6 @@ def _next_commands(out: Path, steps: int, model: object) -> list[str]:
             ["graph", "adapt", str(out)] if model.few_shot.any() else ["graph", "ask", str(out), "HEAD", "RELATION"]
         )
     return [
-        again.completed(scoring, saved.scene().needed() | encoder),
-        again.completed(["resume", str(out), *longer], saved.needed_to_resume()),
+        command_line(scoring, saved.scene().needed() | encoder),
+        command_line(["resume", str(out), *longer], saved.needed_to_resume()),
     ]

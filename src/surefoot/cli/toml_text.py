@@ -1,104 +1,73 @@
-"""Reading TOML however it was saved, and remembering the line of each key."""
+"""Reading TOML, and finding the line of a key."""
 
+import contextlib
 import dataclasses
+import functools
 import re
 import tomllib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import tomlkit
+
 from surefoot.errors import SurefootError
 from surefoot.text import read_text
+from surefoot.withholding import scrubbed
 
 Keys = tuple[str, ...]
 
-_MOST_BYTES = 256 * 1024
-_TOKEN = re.compile(
-    r"""
-      "{3}(?:\\.|[^\\])*?(?:"{3,5}|\Z) | '{3}.*?(?:'{3,5}|\Z)
-    | "(?:\\[^\n]|[^\\"\n])*"? | '[^'\n]*'?
-    | (?:\#|`{3})[^\n]* | [\w.+-]+ | .
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-_EQUALS = re.compile(r"[ \t]*=")
-_WORDS = {"true": "true", "false": "false", "none": '"none"'}
+_MOST_BYTES, _MARK = 256 * 1024, "surefoot-looks-for-this"
 _ADVICE = {
+    r"^(Cannot (overwrite|declare|redefine|mutate)|Duplicate)": "It sets something that an earlier line has set. Keep "
+    'one of them. (A part that has settings is chosen with `name = "..."` in its table.)',
+    r"^Unclosed": "Close each [ and {, here or above, and put commas between the items.",
     r"[“”‘’]": 'Use straight quotes, as in "text".',
-    r"^[^=]*=\s*[-+]?[\d.]+[, ']\d": "Write a number with a decimal point and no thousands separators, as in 0.5 or "
-    "100000, and a list as [64, 64].",
-    r'^[^=]*=\s*".*\\': "Put text that has backslashes in single quotes.",
-    r"^[^=]*=\s*[^\W\d]": 'Put text in quotes, as in name = "text".',
+    r"[\xa0\u200b\ufeff]": "It has an invisible character. Type its spaces again.",
+    r"```": "Remove the code fences.",
+    r"(?i)[=\[,]\s*(true|false|none)\b": 'Write true and false in lower case, and "none" in quotes.',
+    r"=\s*[-+]?[\d.]+[, ']\d": "Write a number with a decimal point and no thousands separators, as in 0.5 or 100000, "
+    "and a list as [64, 64].",
+    r'=\s*".*\\': "Put text that has backslashes in single quotes.",
+    r"=\s*[^\W\d]": 'Put text in quotes, as in name = "text".',
     r"": 'Write one `name = value` to a line, with text in quotes and lists as [64, 64]. A comment starts with "#".',
 }
 
 
 @dataclasses.dataclass(frozen=True)
 class Document:
-    """A TOML file's table, and where each key is written."""
-
+    text: str = ""
     table: dict[str, Any] = dataclasses.field(default_factory=dict)
-    statements: dict[Keys, tuple[int, str]] = dataclasses.field(default_factory=dict)
-    """The number and the text of the first line that mentions each key."""
+
+    def line(self, keys: Keys) -> int:
+        """Where a key is set. No TOML library says, so the document is written out again with a mark there."""
+        document = tomlkit.parse(self.text)
+        parent = functools.reduce(lambda table, key: table[key], keys[:-1], document)
+        item: Any = parent[keys[-1]]
+        if isinstance(item, tomlkit.items.Table) and not item.is_super_table():
+            item.comment(_MARK)
+        elif isinstance(item, dict) and item:
+            return self.line((*keys, next(iter(item))))
+        else:
+            parent[keys[-1]] = _MARK
+        return document.as_string().partition(_MARK)[0].count("\n") + 1
+
+    def as_typed(self, keys: Keys) -> str:
+        item: Any = functools.reduce(lambda table, key: table[key], keys, tomlkit.parse(self.text))
+        return item.as_string()
 
 
 def read(path: Path) -> Document:
-    """Parse a file, or name the line that is wrong. Beyond TOML, true, false and none may be bare and in any case."""
-    statements = list(_statements(read_text(path, "settings file", _MOST_BYTES)))
-    text = "\n".join(statement for _, statement in statements)
-    try:
-        table = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise _syntax_error(path, statements, str(error)) from None
-    places: dict[Keys, tuple[int, str]] = {}
-    header: Keys = ()
-    for number, statement in statements:
-        found = list(_keys_in(tomllib.loads(statement)))
-        if statement.lstrip().startswith("["):
-            header = found[-1]
-        else:
-            found = [header + keys for keys in found]
-        for keys in found:
-            places.setdefault(keys, (number, statement))
-    return Document(table, places)
-
-
-def _statements(text: str) -> Iterator[tuple[int, str]]:
-    """Each table header or `key = value` with its line number, in strict TOML without comments or code fences."""
-    number, depth, in_value, tokens = 1, 0, False, list[str]()
-    for match in _TOKEN.finditer(text):
-        token = match[0]
-        if token == "\n" and depth <= 0:
-            yield number, (statement := "".join(tokens))
-            number, depth, in_value, tokens = number + statement.count("\n") + 1, 0, False, []
-        elif token.lower() in _WORDS and in_value and not _EQUALS.match(text, match.end()):
-            tokens.append(_WORDS[token.lower()])
-        elif not token.startswith(("#", "```")) and token not in "\ufeff\u200b":
-            in_value |= token == "="
-            depth += (token in "[{") - (token in "]}")
-            tokens.append(" " if token.isspace() and token != "\n" else token)
-    yield number, "".join(tokens)
-
-
-def _keys_in(table: dict[str, Any]) -> Iterator[Keys]:
-    for key, value in table.items():
-        yield (key,)
-        if isinstance(value, dict):
-            yield from ((key, *keys) for keys in _keys_in(value))
-
-
-def _syntax_error(path: Path, statements: list[tuple[int, str]], complaint: str) -> SurefootError:
-    for number, statement in statements:
+    """Parse a file, or name the line that is wrong."""
+    text, complaint = read_text(path, "settings file", _MOST_BYTES), "Its lists or tables are nested too deeply"
+    with contextlib.suppress(RecursionError):
         try:
-            tomllib.loads(statement)
-        except (ValueError, RecursionError):
-            line = statement.strip().partition("\n")[0][:80]
-            advice = next(advice for pattern, advice in _ADVICE.items() if re.search(pattern, line))
-            return SurefootError(f"{path}, line {number}: Cannot read {line!r}. {advice}")
-    # Every statement is sound alone, so one repeats another.
-    place = re.search(r"at line (\d+)", complaint)
-    number, statement = [found for found in statements if not place or found[0] <= int(place[1])][-1]
-    return SurefootError(
-        f"{path}, line {number}: {statement.strip()[:80]!r} sets something that an earlier line has set. Keep one of "
-        'them. (A part that has settings is chosen with `name = "..."` in its table.)'
-    )
+            return Document(text, tomllib.loads(text))
+        except ValueError as error:
+            complaint = str(error)
+    lines, place = text.rstrip().split("\n"), re.search(r"at (?:line (\d+)|end)", complaint)
+    if place is None:
+        raise SurefootError(f"Cannot read {path}: {complaint}. Write one `name = value` to a line.")
+    number = min(int(place[1] or len(lines)), len(lines))
+    line = lines[number - 1].strip(" \t")
+    advice = next(advice for pattern, advice in _ADVICE.items() if re.search(pattern, f"{complaint}\n{line}"))
+    raise SurefootError(f"{path}, line {number}: Cannot read {scrubbed(line)[:80]!r}. {advice}")

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.algorithms import registry
-from surefoot.cli import again, process, scale
+from surefoot.cli import process, scale
 from surefoot.cli.output import Report
 from surefoot.cli.plan import Form, plan
 from surefoot.cli.train import folder_stem
 from surefoot.errors import SurefootError
 from surefoot.runs.options import RayOptions, RunOptions
 from surefoot.runs.recipe import own_code_in
+from surefoot.runs.reopen import command_line
 from surefoot.runs.tuning.study import BEST, Tried, best_of, tune
 from surefoot.settings import About, Setting, describe, plain, settings_of
 
@@ -65,7 +66,7 @@ def run(words: Sequence[str]) -> Report:
     needed = own_code_in(
         {"algorithm": registry.name_of(algorithm), **plain(arguments), **describe(algorithm)}, type(algorithm)
     )
-    command = again.completed(["train", "--config", str(out / BEST)], needed)
+    command = command_line(["train", "--config", str(out / BEST)], needed)
     lines = [f"As given: {_line(tried[0])}", f"Best of {len(tried)}: {_line(best)}"]
     lines.append(f"The best of many tries flatters itself. Train it on other seeds:\n  {command}")
     listed = [{"number": each.number, "settings": each.settings, **each.result._asdict()} for each in tried]

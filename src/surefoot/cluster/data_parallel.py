@@ -24,7 +24,7 @@ from surefoot.algorithms.on_policy.base import AbstractOnPolicy, OnPolicyState
 from surefoot.algorithms.on_policy.critics import CriticState
 from surefoot.cluster.peers import Peers
 from surefoot.envs.envs import Envs
-from surefoot.errors import SettingError
+from surefoot.errors import SettingError, SurefootWarning
 from surefoot.experience.rollout import Rollout, Stream
 from surefoot.settings import changed
 
@@ -158,6 +158,7 @@ def _mesh(shards: int, peers: Peers) -> Mesh | None:
     warnings.warn(
         f"JAX has begun with {len(here)} CPU device(s), so the {shards} shards take turns on one: the same steps, "
         f"but no faster. Call jax.config.update('jax_num_cpu_devices', {shards}) before JAX computes.",
+        SurefootWarning,
         stacklevel=1,
     )
     return None

@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import os
+import socket
 import zlib
 from collections.abc import Iterator
 from typing import Self
@@ -72,10 +73,18 @@ class Peers(contextlib.AbstractContextManager["Peers"]):
         return np.asarray(multihost_utils.process_allgather(np.array([word, checksum], np.int32)))
 
 
+def _hides_behind_loopback(host: str) -> bool:
+    """Debian resolves a machine's own name to 127.0.1.1, where no other machine could reach it."""
+    with contextlib.suppress(OSError):
+        address = socket.gethostbyname(host)
+        return address.startswith("127.") and host != address and host.partition(".")[0] != "localhost"
+    return False
+
+
 @contextlib.contextmanager
 def joined(coordinator: str, processes: int, index: int, devices: int | None) -> Iterator[None]:
-    """JAX's distributed runtime, for a command. Process 0 serves at `coordinator`, and on that interface alone."""
-    host_and_port(coordinator, "the coordinator")
+    """JAX's distributed runtime, for a command. Process 0 serves at `coordinator`, on that interface if it can."""
+    host, port = host_and_port(coordinator, "the coordinator")
     if index >= processes:
         raise SurefootError(f"--process-id counts from 0, so with {processes} processes it cannot be {index}.")
     if index:
@@ -85,7 +94,11 @@ def joined(coordinator: str, processes: int, index: int, devices: int | None) ->
         jax.config.update("jax_num_cpu_devices", max(1, devices // processes))
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM for itself.
     jax.distributed.initialize(
-        coordinator, processes, index, coordinator_bind_address=coordinator, cluster_detection_method="deactivate"
+        coordinator,
+        processes,
+        index,
+        coordinator_bind_address=f"[::]:{port}" if _hides_behind_loopback(host) else coordinator,
+        cluster_detection_method="deactivate",
     )
     try:
         yield

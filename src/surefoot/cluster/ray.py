@@ -103,7 +103,7 @@ class Actor:
 
     def become(self) -> None:
         """Take on the role that the launch's factory makes. `receive` waits until it has."""
-        self.send(wire.BECOME, self._launch.request(size=1))
+        self.send(wire.BECOME, self._launch.request())
 
     def send(self, kind: int, body: bytes) -> None:
         self._promise = self._handle.answer.remote(kind, body)

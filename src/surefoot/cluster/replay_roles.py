@@ -24,9 +24,17 @@ Collected = tuple[Stream, Rollout]
 class Collector:
     """Acts in `size` of the run's `copies`. It keeps nothing but the insides of Python environments."""
 
-    def __init__(self, algorithm: AbstractOffPolicy, source: Source, size: int, copies: int, block: int) -> None:
+    def __init__(
+        self,
+        algorithm: AbstractOffPolicy,
+        source: Source,
+        size: int,
+        copies: int,
+        block: int,
+        entropy: tuple[int, ...] = (),
+    ) -> None:
         jax.config.update("jax_platforms", "cpu")
-        self._envs = Envs(source, size, workers=0)
+        self._envs = Envs(source, size, workers=0, entropy=entropy)
         batch, self._started = self._envs.batch(), self._envs.compiled
 
         def restart(stream: Stream, key: PRNGKeyArray) -> Stream:

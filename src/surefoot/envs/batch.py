@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from surefoot import trees
 from surefoot.envs.faults import Faults
 from surefoot.envs.simulator import EnvSpec
+from surefoot.envs.statistics import Statistics
 
 Leaves = tuple[Array, ...]
 """An observation or an action: a batch of each leaf of its space."""
@@ -53,6 +54,7 @@ class Result(NamedTuple):
     truncated: Bool[Array, " copy"]
     valid: Bool[Array, " copy"]
     agents: Float[Array, "copy 2 agent"]
+    game: Float[Array, "copy 2"] | None = None
 
 
 class Transition(eqx.Module):
@@ -71,11 +73,16 @@ class Transition(eqx.Module):
     """Totals up to and including this step."""
     agents: Agents | None = None
     """In a team, whose `reward` is then its score."""
+    game: Float[Array, "*time copy 2"] | None = None
+    """Where a Python environment's episode ended, the return and length that it reported, as in `Records`."""
 
     @property
     def finished(self) -> Bool[Array, "*time copy"]:
         """Whether an episode ended with this step."""
         return self.valid & (self.terminated | self.truncated)
+
+
+_LAP = 2**30
 
 
 class EnvState(eqx.Module):
@@ -84,9 +91,13 @@ class EnvState(eqx.Module):
     inner: PyTree
     view: View = eqx.field(metadata=trees.stored_as(""))
     episode: Episode
+    excess: Episode
+    """What rounding has added to those totals. The next step takes it off (Kahan's summation)."""
     steps: Int[Array, " copy"]
-    """Each copy's transitions over the whole run."""
+    laps: Int[Array, " copy"]
+    """Each copy has made `laps`·2³⁰ + `steps` transitions in the whole run, which one integer could not hold."""
     faults: Faults
+    statistics: Statistics
     name: str = eqx.field(static=True)
 
     @property
@@ -96,7 +107,10 @@ class EnvState(eqx.Module):
 
     @property
     def total_steps(self) -> Float[Array, ""]:
-        return self.steps.sum(dtype=float)
+        return self.steps.sum(dtype=float) + _LAP * self.laps.sum(dtype=float)
+
+    def carried(self) -> "EnvState":
+        return dataclasses.replace(self, steps=self.steps % _LAP, laps=self.laps + self.steps // _LAP)
 
 
 class Copies(Protocol):
@@ -127,7 +141,8 @@ class Batch:
         inner, view = self.copies.reset(None, jnp.ones(self.size, bool), key)
         steps = jnp.zeros(self.size, jnp.int32)
         faults = Faults.none(self.size).after(self.spec, steps, observation=view.observation, mask=view.mask)
-        return EnvState(inner, view, self._no_episode(), steps, faults, self.name)
+        none = self._no_episode()
+        return EnvState(inner, view, none, none, steps, steps, faults, Statistics.empty(self.size), self.name)
 
     def restart(
         self, state: EnvState, chosen: Bool[Array, " copy"], key: PRNGKeyArray, tasks: Int[Array, " copy"] | None = None
@@ -137,9 +152,10 @@ class Batch:
         In a family, each keeps the task whose number is in `tasks`; without those, every episode has a new one.
         """
         inner, view = self.copies.reset(state.inner, chosen, key, tasks)
-        view, episode = trees.select(chosen, (view, self._no_episode()), (state.view, state.episode))
+        fresh = view, self._no_episode(), self._no_episode()
+        view, episode, excess = trees.select(chosen, fresh, (state.view, state.episode, state.excess))
         faults = state.faults.after(self.spec, state.steps, observation=view.observation, mask=view.mask)
-        return EnvState(inner, view, episode, state.steps, faults, self.name)
+        return EnvState(inner, view, episode, excess, state.steps, state.laps, faults, state.statistics, self.name)
 
     def step(
         self, state: EnvState, action: Leaves, key: PRNGKeyArray, active: Bool[Array, " copy"] | None = None
@@ -154,6 +170,11 @@ class Batch:
         agents, each = None, jnp.where(valid[:, None, None], result.agents, 0.0)
         if self.spec.agents:
             agents = Agents(each[:, 0], each[:, 1] != 0)
+        added = jax.tree.map(
+            jnp.subtract, Episode(reward, valid, costs, agents.reward if agents else None), state.excess
+        )
+        totals = jax.tree.map(jnp.add, state.episode, added)
+        excess = jax.tree.map(lambda new, old, more: (new - old) - more, totals, state.episode, added)
         transition = Transition(
             successor=trees.select(valid, result.successor, state.view.observation),
             reward=reward,
@@ -162,10 +183,9 @@ class Batch:
             terminated=result.terminated & valid,
             truncated=result.truncated | ~valid,
             valid=valid,
-            episode=jax.tree.map(
-                jnp.add, state.episode, Episode(reward, valid, costs, agents.reward if agents else None)
-            ),
+            episode=totals,
             agents=agents,
+            game=result.game,
         )
         faults = faults.after(
             self.spec,
@@ -177,8 +197,9 @@ class Batch:
             mask=view.mask,
         )
         abandoned = result.truncated & ~valid & (True if active is None else active)
-        episode = trees.select(transition.finished | abandoned, self._no_episode(), transition.episode)
-        return EnvState(inner, view, episode, steps, faults, self.name), transition
+        episode, excess = trees.select(transition.finished | abandoned, (self._no_episode(),) * 2, (totals, excess))
+        statistics = state.statistics.after(self.spec, state.view.observation, transition)
+        return EnvState(inner, view, episode, excess, steps, state.laps, faults, statistics, self.name), transition
 
     def _no_episode(self) -> Episode:
         size = self.size

@@ -14,8 +14,9 @@ from surefoot.envs.batch import Leaves, Result, View
 from surefoot.envs.compiled_family import CompiledFamily
 from surefoot.envs.compiled_team import CompiledJointEnv
 from surefoot.envs.env import Env, Outcome, checked_step
-from surefoot.envs.masks import MASK_KEY, find_mask, flatten_mask
-from surefoot.envs.simulator import COST_KEY, EnvSpec
+from surefoot.envs.masks import find_mask, flatten_mask, mask_key
+from surefoot.envs.origins import with_origins
+from surefoot.envs.simulator import COST_KEY, GOAL_FUNCTIONS, EnvSpec, reward_info_keys
 from surefoot.envs.spaces import Space
 from surefoot.envs.team import OUTCOMES_KEY
 from surefoot.errors import SurefootError
@@ -30,20 +31,38 @@ def read_spec(env: Env, log_info: tuple[str, ...]) -> EnvSpec:
     agents = env.agents if isinstance(env, CompiledJointEnv) else ()
     spec = EnvSpec(observations, actions, max_episode_steps=env.max_episode_steps, log_info=log_info, agents=agents)
 
+    reward_info: set[str] = set()
+
     def trace(key: PRNGKeyArray) -> tuple[PyTree, dict[str, Any]]:
-        state, observation = env.reset(key)
-        action = tuple(jnp.zeros(leaf.shape, leaf.narrow_dtype) for leaf in actions.leaves)
-        return _mask_of(env, state, observation), dict(_step(env, actions, state, action, key)[1].info)
+        state, observation, outcome = first_step(env, actions, key)
+        functions = [getattr(env, name, None) for name in GOAL_FUNCTIONS]
+        reward_info.update(reward_info_keys(functions, outcome.observation, outcome.info))
+        return _mask_of(env, state, observation), dict(outcome.info)
 
     mask, info = jax.eval_shape(trace, jax.random.key(0))
-    if mask is None and MASK_KEY in info:
+    if mask is None and mask_key(info):
         raise SurefootError(
             f"{type(env).__name__} gives its mask in `info`, which leaves the first step of an episode without one. "
             "Give it a method action_mask(state) instead."
         )
     num_costs = sum(part.size for part in jax.tree.leaves(info.get(COST_KEY)))
     tasks = env.tasks if isinstance(env, CompiledFamily) else None
-    return dataclasses.replace(spec, masked=mask is not None, num_costs=num_costs, tasks=tasks)
+    found = {"masked": mask is not None, "num_costs": num_costs, "reward_info": tuple(sorted(reward_info))}
+    spec = dataclasses.replace(spec, tasks=tasks, **found)  # type: ignore[arg-type]
+    if not (jax.enable_x64.value and any(leaf.dtype == "float64" for leaf in observations.leaves)):
+        return spec
+    with jax.ensure_compile_time_eval():
+        starts = jax.jit(jax.vmap(lambda key: observations.split(env.reset(key)[1])))(
+            jax.random.split(jax.random.key(0), 8)
+        )
+    return with_origins(spec, list(zip(*jax.device_get(starts), strict=True)))
+
+
+def first_step(env: Env, actions: Space, key: PRNGKeyArray) -> tuple[PyTree, PyTree, Outcome]:
+    """For tracing: an episode's first state and observation, and what a step from there gives."""
+    state, observation = env.reset(key)
+    action = tuple(jnp.zeros(leaf.shape, leaf.narrow_dtype) for leaf in actions.leaves)
+    return state, observation, _step(env, actions, state, action, key)[1]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -93,7 +112,7 @@ class CompiledCopies:
 
     def imagine(self, observation: Leaves, action: Leaves, key: PRNGKeyArray) -> tuple[View, Result]:
         """One step of one copy, from the state that the environment's `state_of` gives for an observation."""
-        state = self.env.state_of(self.spec.observations.join(list(observation)))  # type: ignore[attr-defined]
+        state = self.env.state_of(self.spec.observations.join(self.spec.widened(observation)))  # type: ignore[attr-defined]
         return self._advance_one({"state": state, "elapsed": jnp.int32(0)}, action, key)[1:]
 
     def _advance_one(self, inner: PyTree, action: Leaves, key: PRNGKeyArray) -> tuple[PyTree, View, Result]:
@@ -102,7 +121,10 @@ class CompiledCopies:
         truncated = scalar(outcome.truncated, "truncated", bool)
         if self.spec.max_episode_steps is not None:
             truncated |= elapsed >= self.spec.max_episode_steps
-        extras = [scalar(outcome.info.get(name, np.nan), f"info[{name!r}]") for name in self.spec.extras]
+        extras = [jnp.float32(np.nan)] * len(self.spec.extras)
+        for column, name, must_be_a_number in self.spec.info_columns:
+            if name in outcome.info and (must_be_a_number or is_scalar(outcome.info[name])):
+                extras[column] = scalar(outcome.info[name], f"info[{name!r}]")
         result = Result(
             successor=view.observation,
             reward=scalar(outcome.reward, "reward"),
@@ -128,14 +150,15 @@ class CompiledCopies:
         return jax.vmap(one)(*columns)
 
     def _view(self, state: PyTree, observation: PyTree) -> View:
-        space, leaves = self.spec.observations, []
-        for leaf, part in zip(space.leaves, space.split(observation), strict=True):
-            leaves.append(jnp.asarray(part).astype(leaf.narrow_dtype))
-            if leaves[-1].shape != leaf.shape:
-                raise leaf.wrong_shape("observation", leaves[-1].shape)
+        space = self.spec.observations
+        leaves = [jnp.asarray(part) for part in space.split(observation)]
+        for leaf, part in zip(space.leaves, leaves, strict=True):
+            if part.shape != leaf.shape:
+                raise leaf.wrong_shape("observation", part.shape)
         mask = _mask_of(self.env, state, observation)
         hints = self.env.hints(state) if isinstance(self.env, CompiledFamily) and self.spec.hint_size else None
-        return View(tuple(leaves), None if mask is None else flatten_mask(mask, self.spec.actions, xp=jnp), hints)
+        flat = None if mask is None else flatten_mask(mask, self.spec.actions, xp=jnp)
+        return View(self.spec.narrowed(leaves), flat, hints)
 
 
 def _step(env: Env, actions: Space, state: PyTree, action: Leaves, key: PRNGKeyArray) -> tuple[PyTree, Outcome]:
@@ -149,6 +172,10 @@ def _step(env: Env, actions: Space, state: PyTree, action: Leaves, key: PRNGKeyA
 def _mask_of(env: Env, state: PyTree, observation: PyTree) -> PyTree:
     mask = env.action_mask(state)
     return find_mask(observation, {}) if mask is None and isinstance(observation, Mapping) else mask
+
+
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, bool | int | float) or getattr(value, "size", None) == 1
 
 
 def scalar(value: Any, name: str, dtype: Any = jnp.float32) -> Array:

@@ -11,11 +11,11 @@ from jaxtyping import Array, PyTree
 
 from surefoot import trees
 from surefoot.envs.batch import Leaves, Result
-from surefoot.envs.compiled import CompiledCopies, scalar
+from surefoot.envs.compiled import CompiledCopies, first_step, is_scalar, scalar
 from surefoot.envs.env import Env
 from surefoot.envs.family import seed_and_task
 from surefoot.envs.python.referee import no_reward_function, reads_info
-from surefoot.envs.simulator import Records
+from surefoot.envs.simulator import EnvSpec, Records
 
 
 class CompiledSimulator:
@@ -23,7 +23,7 @@ class CompiledSimulator:
 
     def __init__(self, copies: CompiledCopies) -> None:
         self.records = Records(copies.spec, copies.size, exact=True)
-        self._leaves = copies.spec.actions.leaves
+        self._spec, self._leaves = copies.spec, copies.spec.actions.leaves
         self._start, self._advance = jax.jit(partial(_start, copies)), jax.jit(partial(_advance, copies))
         self._carry: PyTree = None
 
@@ -37,17 +37,20 @@ class CompiledSimulator:
         action = tuple(part.astype(leaf.narrow_dtype) for leaf, part in zip(self._leaves, actions, strict=True))
         carry, result = self._advance(self._carry, action, active)
         self._show(carry)
-        for column, part in zip(self.records.successor, result.successor, strict=True):
+        for column, part in zip(self.records.successor, self._widened(result.successor), strict=True):
             column[...] = part
-        for name in Result._fields[1:]:
+        for name in Result._fields[1:-1]:
             self.records.table[name] = getattr(result, name)
 
     def close(self) -> None:
         self._carry = None
 
+    def _widened(self, observation: Leaves) -> list[np.ndarray]:
+        return self._spec.widened([np.asarray(part) for part in observation])
+
     def _show(self, carry: PyTree) -> None:
         self._carry = _, view, _ = carry
-        for column, part in zip(self.records.observation, view.observation, strict=True):
+        for column, part in zip(self.records.observation, self._widened(view.observation), strict=True):
             column[...] = part
         if view.mask is not None:
             self.records.mask[...] = view.mask
@@ -58,21 +61,28 @@ class CompiledSimulator:
 class CompiledReferee:
     """The goal functions of an environment written in JAX, over rows. It can be traced."""
 
-    def __init__(self, env: Env) -> None:
+    def __init__(self, env: Env, spec: EnvSpec) -> None:
         reward, terminated = (getattr(env, name, None) for name in ("compute_reward", "compute_terminated"))
         if reward is None:
             raise no_reward_function(type(env).__name__)
+        like = {}
+        if spec.reward_info:
+            like = jax.eval_shape(lambda key: dict(first_step(env, spec.actions, key)[2].info), jax.random.key(0))
 
-        def one(achieved: Array, desired: Array) -> Array:
-            ends = scalar(terminated(achieved, desired, {}), "compute_terminated", bool) if terminated else np.nan
-            paid = (scalar(reward(goal, desired, {}), "compute_reward") for goal in (achieved, desired))
+        def one(achieved: Array, desired: Array, numbers: Array) -> Array:
+            info = jax.tree.map(jnp.zeros_like, like)  # What is not one number was not stored.
+            for key, number in zip(spec.reward_info, numbers, strict=True):
+                if is_scalar(info.get(key)):
+                    info[key] = jnp.full_like(info[key], jnp.nan_to_num(number))
+            ends = scalar(terminated(achieved, desired, info), "compute_terminated", bool) if terminated else np.nan
+            paid = (scalar(reward(goal, desired, info), "compute_reward") for goal in (achieved, desired))
             return jnp.array([*paid, ends], jnp.float32)
 
         self._over_rows = jax.jit(jax.vmap(one, out_axes=1))
 
-    def __call__(self, achieved: Any, desired: Any) -> Array:
+    def __call__(self, achieved: Any, desired: Any, info: Any) -> Array:
         try:
-            return self._over_rows(achieved, desired)
+            return self._over_rows(achieved, desired, info)
         except KeyError as error:
             raise reads_info("compute_reward or compute_terminated", error) from error
 

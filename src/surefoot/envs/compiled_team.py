@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
@@ -76,10 +77,12 @@ class CompiledJointEnv(Env):
         """After an agent's last step its observation is padding, which may be NaN, so a blank takes its place."""
         space, parts = self._team.observations[agent], []
         for leaf, part, zeros in zip(space.leaves, space.split(observation), space.split(blank(space)), strict=True):
-            given = jnp.asarray(part).astype(leaf.narrow_dtype)
+            given = jnp.asarray(part).astype(
+                jax.dtypes.canonicalize_dtype(leaf.dtype) if leaf.is_float else leaf.narrow_dtype
+            )
             if given.shape != leaf.shape:
                 raise leaf.wrong_shape(f"observation of {agent}", given.shape)
-            parts.append(jnp.where(acted, given, zeros.astype(leaf.narrow_dtype)))
+            parts.append(jnp.where(acted, given, zeros.astype(given.dtype)))
         return space.join(parts)
 
     def _each(self, value: Any, name: str) -> Array:

@@ -1,19 +1,23 @@
 """The factory of batches that an algorithm is handed."""
 
 import contextlib
+import dataclasses
+import zlib
 from collections.abc import Callable
 from functools import partial
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
 
 from surefoot.envs.batch import Batch
 from surefoot.envs.goal_check import check_goals
-from surefoot.envs.goals import ACHIEVED, DESIRED, Goals
+from surefoot.envs.goals import Goals, goal_index
+from surefoot.envs.origins import Centred
 from surefoot.envs.python.bridge import BridgedCopies, Server
 from surefoot.envs.python.launch import Hire
 from surefoot.envs.python.referee import Referee
+from surefoot.envs.simulator import ACHIEVED, DESIRED
 from surefoot.envs.sources import CompiledSource, Need, Source
 from surefoot.errors import SurefootError
 
@@ -30,6 +34,8 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         *,
         workers: int | None = None,
         steps: int = 0,
+        entropy: tuple[int, ...] = (0,),
+        watched: bool = False,
         pulse: Callable[[], None] = lambda: None,
         hire: Hire | None = None,
     ) -> None:
@@ -39,11 +45,11 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
                 "Leave it out for this one."
             )
         self.spec, self.num_envs, self.can_pause = source.spec, num_envs, source.can_pause
-        self.planned_steps = steps
+        self.planned_steps, self.entropy = steps, entropy
         self.source, self.compiled = source, isinstance(source, CompiledSource)
         self.calls_host = False
         """Whether anything traced so far has used `on_host`."""
-        self._workers, self._pulse, self._hire = workers, pulse, hire
+        self._pulse, self._need = pulse, Need(num_envs, workers, steps, False, pulse, hire, entropy, watched)
         self._batches: dict[str, Batch] = {}
         self._bridges: dict[str, BridgedCopies] = {}
         self._others: set[str] = set()
@@ -79,7 +85,7 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         if self._goals is None:
             referee = self._to_close.enter_context(contextlib.closing(self.source.referee()))
             check_goals(self.source, referee)
-            self._goals = Goals(self.spec.observations, referee if self.compiled else partial(self._ask, referee))
+            self._goals = Goals(self.spec, partial(self._ask, referee))
         return self._goals
 
     def on_host(self, work: Callable[..., None], shape: tuple[int, ...], *arguments: jax.Array) -> jax.Array:
@@ -102,13 +108,19 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
     def __exit__(self, *_: object) -> None:
         self._to_close.close()
 
-    def _ask(self, referee: Referee, achieved: jax.Array, desired: jax.Array) -> jax.Array:
-        dtypes = {leaf.path: leaf.dtype for leaf in self.spec.observations.leaves}
+    def _ask(self, referee: Referee, achieved: jax.Array, desired: jax.Array, info: jax.Array) -> jax.Array:
+        places = [goal_index(self.spec.observations, key) for key in (ACHIEVED, DESIRED)]
+        origin, leaves = self.spec.origin(places[0]), [self.spec.observations.leaves[place] for place in places]
 
-        def work(out: np.ndarray, achieved: np.ndarray, desired: np.ndarray) -> None:
-            out[...] = referee(achieved.astype(dtypes[ACHIEVED,]), desired.astype(dtypes[DESIRED,]))
+        def raw(goal: Any) -> Any:
+            return goal if origin is None else goal + origin
 
-        return self.on_host(work, (3, len(achieved)), achieved, desired)
+        def work(out: np.ndarray, achieved: np.ndarray, desired: np.ndarray, info: np.ndarray) -> None:
+            out[...] = referee(raw(achieved).astype(leaves[0].dtype), raw(desired).astype(leaves[1].dtype), info)
+
+        if self.compiled:
+            return referee(raw(achieved), raw(desired), info)
+        return self.on_host(work, (3, len(achieved)), achieved, desired, info)
 
     def _open(self, name: str, source: Source, size: int) -> Batch:
         if isinstance(source, CompiledSource):
@@ -121,8 +133,14 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
             )
         if source is self.source and source.shared and self._bridges.keys() - self._others:
             raise SurefootError("This algorithm needs several batches. Pass an id, a class or a factory.")
-        workers = self._workers if source.fixed_size is None else None
-        simulator = source.open(Need(size, workers, self.planned_steps, pulse=self._pulse, hire=self._hire))
+        need = dataclasses.replace(
+            self._need,
+            size=size,
+            workers=self._need.workers if source.fixed_size is None else None,
+            exact=bool(source.spec.origins),
+            entropy=(*self._need.entropy, zlib.crc32(name.encode())),
+        )
+        simulator = Centred(source.open(need), source.spec) if need.exact else source.open(need)
         self._to_close.callback(simulator.close)
         self._bridges[name] = BridgedCopies(simulator, source.spec, self._server)
         return Batch(name, source.spec, size, self._bridges[name])

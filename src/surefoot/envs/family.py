@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from surefoot import own_code
-from surefoot.errors import SurefootError
+from surefoot.errors import SurefootError, SurefootWarning
 
 FIRST_HELD_OUT = 2**30
 """Training draws its tasks' numbers from below this, and evaluation from here on."""
@@ -70,7 +70,7 @@ def is_family(lookup: Lookup) -> bool:
     if not all(map(callable, methods.values())):
         return False
     for name in (name for name, method in methods.items() if not own_code.takes(method, None)):
-        warnings.warn(f"{name} does not take one argument, so this is no task family.", stacklevel=2)
+        warnings.warn(f"{name} does not take one argument, so this is no task family.", SurefootWarning, stacklevel=2)
         return False
     return True
 

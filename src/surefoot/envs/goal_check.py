@@ -1,31 +1,36 @@
 """Making sure, before training, that a goal environment's functions agree with its steps."""
 
-import contextlib
+import itertools
 
 import numpy as np
 
-from surefoot.envs.goals import ACHIEVED, DESIRED
-from surefoot.envs.python.probe import random_action
+from surefoot.envs.goals import goal_index, goal_info
 from surefoot.envs.python.referee import Referee
-from surefoot.envs.sources import Need, Source
+from surefoot.envs.random_play import random_steps, started
+from surefoot.envs.simulator import ACHIEVED, DESIRED
+from surefoot.envs.sources import Source
 from surefoot.errors import SurefootError
 
 _STEPS = 120
+_MOST_CORRELATION = 0.9
 
 
 def check_goals(source: Source, referee: Referee) -> None:
-    achieved, desired, reward, terminated = _play(source)
+    before, achieved, desired, info, reward, terminated = _play(source)
     # The first call also decides whether batches are safe, so it has successes, failures and goals that differ.
-    others = np.roll(achieved, len(achieved) // 3, axis=0).astype(desired.dtype)
-    answers = referee(np.concatenate([achieved] * 3), np.concatenate([desired, achieved.astype(desired.dtype), others]))
+    others = np.roll(achieved, len(achieved) // 3, axis=0)
+    goals = np.concatenate([desired, achieved, others, desired]).astype(desired.dtype)
+    answers = np.asarray(referee(np.concatenate([achieved] * 3 + [before]), goals, np.concatenate([info] * 4)))
     if not np.isfinite(answers[:2]).all():
         raise SurefootError("compute_reward gave NaN or infinity. It must give a finite number for any two goals.")
-    computed, _, ends = np.asarray(answers)[:, : len(reward)]
-    for i in np.flatnonzero(~np.isclose(computed, reward, rtol=1e-4, atol=1e-5)):
+    (computed, *_, a_step_late), ends = answers[0].reshape(4, -1), answers[2, : len(reward)]
+    differs = ~_agree(computed, reward)
+    if differs.any() and (_agree(a_step_late, reward).all() or _depends_on_the_goal(reward - computed, computed)):
+        i = differs.argmax()
         raise SurefootError(
             f"A step paid {reward[i]:.6g}, but compute_reward gives {computed[i]:.6g} for the goals that it returned. "
-            "Make step pay exactly compute_reward(achieved_goal, desired_goal, info) of its own observation, without "
-            "reading info. A wrapper that changes the reward or the goals must change compute_reward too."
+            "Make step pay compute_reward(achieved_goal, desired_goal, info) of its own observation, plus only terms "
+            "that no goal affects. A wrapper that changes the reward or the goals must change compute_reward too."
         )
     if np.any((ends == 1) & ~terminated):
         raise SurefootError(
@@ -33,15 +38,33 @@ def check_goals(source: Source, referee: Referee) -> None:
         )
 
 
+def _agree(computed: np.ndarray, paid: np.ndarray) -> np.ndarray:
+    return np.isclose(computed, paid, rtol=1e-4, atol=1e-5 * np.abs(paid).max())
+
+
+def _depends_on_the_goal(rest: np.ndarray, computed: np.ndarray) -> bool:
+    """Whether what compute_reward leaves unexplained is a change of its scale, and not a charge of its own."""
+    rest_varies, computed_varies = (np.ptp(values) > 1e-4 * np.abs(values).max() for values in (rest, computed))
+    if rest_varies and computed_varies:
+        return abs(np.corrcoef(rest, computed)[0, 1]) > _MOST_CORRELATION
+    # Random steps may all fail alike. A constant is then taken for a charge only where it is the smaller part.
+    return not (rest_varies or computed_varies) and 0 < abs(computed[0]) <= 2 * abs(rest[0])
+
+
 def _play(source: Source) -> list[np.ndarray]:
-    """The achieved goal, the desired goal, the reward and the termination of some random steps."""
-    spec, size, random = source.spec, source.fixed_size or 1, np.random.default_rng(0)
-    paths, steps = [leaf.path for leaf in spec.observations.leaves], []
-    with contextlib.closing(source.open(Need(size, workers=0, exact=True))) as simulator:
+    """Of some random steps: what was achieved before and after, the goal, `reward_info`, the reward and the ending."""
+    spec, steps = source.spec, []
+    achieved, desired = (goal_index(spec.observations, key) for key in (ACHIEVED, DESIRED))
+    with started(source) as simulator:
         records = simulator.records
-        simulator.reset(range(size))
-        for _ in range(max(8, _STEPS // size)):
-            simulator.step(random_action(spec, records, random), np.ones(size, bool))
-            goals = (records.successor[paths.index((key,))] for key in (ACHIEVED, DESIRED))
-            steps.append([column[records.valid] for column in (*goals, records.reward, records.terminated)])
+        before = records.observation[achieved].copy()
+        for _ in itertools.islice(random_steps(simulator, spec), max(8, _STEPS // len(before))):
+            goals, info = (
+                (before, records.successor[achieved], records.successor[desired]),
+                goal_info(spec, records.extras),
+            )
+            steps.append(
+                [column[records.valid] for column in (*goals, info[:, 1:], records.reward, records.terminated)]
+            )
+            before = records.observation[achieved].copy()
     return [np.concatenate(column) for column in zip(*steps, strict=True)]

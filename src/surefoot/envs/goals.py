@@ -1,16 +1,17 @@
 """Goal environments, as compiled code sees them: where the goals are in an observation, and what they pay."""
 
 import dataclasses
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from surefoot.envs.batch import Leaves
+from surefoot.envs.simulator import ACHIEVED, DESIRED, EnvSpec
 from surefoot.envs.spaces import Space
-
-ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
 
 class Ruling(NamedTuple):
@@ -36,6 +37,15 @@ def goal_refusal(observations: Space) -> str | None:
     return None
 
 
+def goal_index(observations: Space, key: str) -> int:
+    return [leaf.path for leaf in observations.leaves].index((key,))
+
+
+def goal_info(spec: EnvSpec, extras: Any) -> Any:
+    """Of steps' extras, those that hindsight needs: success, and then `spec.reward_info`."""
+    return extras[..., np.array([0, *range(1 + len(spec.log_info), len(spec.extras))])]
+
+
 def subtractable_goals(observations: Space) -> tuple[int, int] | None:
     """The leaves of the desired and the achieved goal, if both are numbers whose difference means something."""
     numeric = {
@@ -50,8 +60,8 @@ def subtractable_goals(observations: Space) -> tuple[int, int] | None:
 
 @dataclasses.dataclass(frozen=True)
 class Goals:
-    observations: Space
-    referee: Callable[[Array, Array], Float[Array, "3 row"]]
+    spec: EnvSpec
+    referee: Callable[[Array, Array, Array], Float[Array, "3 row"]]
     """A `Referee` that can be traced."""
 
     def achieved(self, observation: Leaves) -> Array:
@@ -66,18 +76,20 @@ class Goals:
         goal = jnp.broadcast_to(goal, observation[at].shape).astype(observation[at].dtype)
         return *observation[:at], goal, *observation[at + 1 :]
 
-    def rule(self, achieved: Array, desired: Array, *, success_ends: bool = True) -> Ruling:
-        """For raw goals, whose batch axes broadcast. Python environments take one such call at a time.
+    def rule(self, achieved: Array, desired: Array, info: Array, *, success_ends: bool = True) -> Ruling:
+        """For raw goals and their steps' `goal_info`, whose batch axes broadcast.
 
+        Python environments take one such call at a time.
         `success_ends` is what to assume where the environment does not say which goals end an episode.
         """
-        shape = self.observations.leaves[self.index(DESIRED)].shape
+        shape = self.spec.observations.leaves[self.index(DESIRED)].shape
         achieved, desired = jnp.broadcast_arrays(achieved, desired)
         batch = achieved.shape[: achieved.ndim - len(shape)]
-        answers = self.referee(achieved.reshape(-1, *shape), desired.reshape(-1, *shape))
+        read = jnp.broadcast_to(info, (*batch, info.shape[-1]))[..., 1:].reshape(math.prod(batch), info.shape[-1] - 1)
+        answers = self.referee(achieved.reshape(-1, *shape), desired.reshape(-1, *shape), read)
         reward, at_the_goal, ends = answers.reshape(3, *batch)
         success = reward >= at_the_goal
         return Ruling(reward, success, jnp.where(jnp.isnan(ends), success & success_ends, ends == 1))
 
     def index(self, key: str) -> int:
-        return [leaf.path for leaf in self.observations.leaves].index((key,))
+        return goal_index(self.spec.observations, key)

@@ -10,17 +10,23 @@ import numpy as np
 from surefoot.envs.spaces import Leaf, Space
 from surefoot.errors import SurefootError
 
-MASK_KEY = "action_mask"
+MASK_KEY, MASK_METHOD = "action_mask", "action_masks"
+_INFO_KEYS = (MASK_KEY, "action_masks", "legal_action_mask")
 
 
 def mask_size(actions: Space) -> int:
     return sum(int(leaf.choices.sum()) for leaf in actions.leaves if leaf.is_choice)
 
 
+def mask_key(info: Mapping[str, Any]) -> str | None:
+    """Where an info has its mask. Libraries differ."""
+    return MASK_KEY if MASK_KEY in info else next((key for key in _INFO_KEYS if key in info), None)
+
+
 def find_mask(observation: Any, info: Mapping[str, Any]) -> Any:
     """The mask that came with an observation, in its info or inside a Dict observation; or None."""
-    if MASK_KEY in info:
-        return info[MASK_KEY]
+    if key := mask_key(info):
+        return info[key]
     return observation.get(MASK_KEY) if isinstance(observation, Mapping) else None
 
 

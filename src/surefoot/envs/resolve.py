@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import gymnasium
+
 from surefoot import own_code
 from surefoot.envs.costs import with_cost
 from surefoot.envs.env import Env
@@ -12,9 +14,13 @@ from surefoot.envs.python.costed import CostFunction
 from surefoot.envs.python.launch import Launch
 from surefoot.envs.python.making import Named, call_factory, make_registered, portable_spec, registered_id
 from surefoot.envs.python.probe import is_vector, modules_of, probe
+from surefoot.envs.python.serial import make_copies
+from surefoot.envs.python.wrappers import make_without_normalisers, without_normalisers
 from surefoot.envs.sources import CompiledSource, FactorySource, InstanceSource, Source, VectorSource
 from surefoot.envs.tasks import TASKS
 from surefoot.errors import SurefootError
+from surefoot.machine import require_working_jax
+from surefoot.withholding import holds_placeholder
 
 LIBRARIES = {
     "gymnax": "surefoot.envs.libraries.gymnax:source",
@@ -31,13 +37,23 @@ def resolve(
     log_info: tuple[str, ...] = (),
     python: str | None = None,
     cost: CostFunction | None = None,
+    *,
+    raw_observations: bool = True,
 ) -> tuple[str, Source]:
-    """The name that a run records for `env`, and its source. A name with a colon in it is the user's own code."""
-    name, source = _find(env, kwargs, log_info, python)
+    """The name that a run records for `env`, and its source. A name with a colon in it is the user's own code.
+
+    Without `raw_observations`, a wrapper that normalises them stays on.
+    """
+    require_working_jax()
+    for key in (key for key, value in kwargs.items() if holds_placeholder(value)):
+        raise SurefootError(f"No file holds the environment's argument {key}. Give it again: --env-kwargs {key}=...")
+    name, source = _find(env, kwargs, log_info, python, raw_observations)
     return name, with_cost(source, cost)
 
 
-def _find(env: Any, kwargs: Mapping[str, Any], log_info: tuple[str, ...], python: str | None) -> tuple[str, Source]:
+def _find(
+    env: Any, kwargs: Mapping[str, Any], log_info: tuple[str, ...], python: str | None, raw: bool
+) -> tuple[str, Source]:
     if python is not None:
         if not isinstance(env, str):
             raise SurefootError("With env_python, give the environment by name, as in my_env.py:MyEnv.")
@@ -45,33 +61,42 @@ def _find(env: Any, kwargs: Mapping[str, Any], log_info: tuple[str, ...], python
             raise SurefootError(f"env_python runs single Gymnasium environments, which {env} is not. Leave it out.")
         if env.startswith("surefoot/"):
             env = registered_id(env, TASKS)
-        named = Named(TASKS.get(env, env), kwargs)
+        named = partial(make_without_normalisers, Named(TASKS.get(env, env), kwargs), raw)
         return env, FactorySource(named, *Launch(named, python).probe(log_info), python)
     if isinstance(env, str):
-        return _from_name(env.strip(), kwargs, log_info)
+        return _from_name(env.strip(), kwargs, log_info, raw)
     if isinstance(env, type) or (callable(env) and not hasattr(env, "step")):
-        return own_code.reference_to(env), _from_factory(partial(call_factory, env, kwargs), log_info)
+        return own_code.reference_to(env), _from_factory(partial(call_factory, env, kwargs), log_info, raw)
     if kwargs:
         raise SurefootError("env_kwargs cannot change an environment that is already made. Pass its class or id.")
-    source = _native(env, log_info) or (VectorSource if is_vector(env) else InstanceSource)(env, log_info)
+    kind = VectorSource if is_vector(env) else InstanceSource
+    source = _native(env, log_info) or kind(without_normalisers(env, observations=raw), log_info)
     instance = _without_params(env)
     return own_code.reference_to(getattr(instance, "unwrapped", instance)), source
 
 
-def _from_name(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> tuple[str, Source]:
+def with_library(name: str) -> str:
+    """An id of PettingZoo's own registry needs no prefix."""
+    is_theirs = name.partition("/")[0] in ("atari", "butterfly", "classic", "sisl") and name not in gymnasium.registry
+    return f"pettingzoo/{name}" if is_theirs and "/" in name else name
+
+
+def _from_name(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...], raw: bool) -> tuple[str, Source]:
     if own_code.is_reference(name):
-        return name, _from_factory(Named(name, kwargs), log_info)
+        return name, _from_factory(Named(name, kwargs), log_info, raw)
+    name = with_library(name)
     prefix, _, rest = name.partition("/")
     if prefix in LIBRARIES:
         return name, own_code.load(LIBRARIES[prefix])(rest, kwargs, log_info)
     name = registered_id(name, TASKS)
     factory = Named(TASKS[name], kwargs) if name in TASKS else partial(make_registered, portable_spec(name), kwargs)
-    return name, _from_factory(factory, log_info)
+    return name, _from_factory(factory, log_info, raw)
 
 
-def _from_factory(factory: Callable[[], Any], log_info: tuple[str, ...]) -> Source:
+def _from_factory(factory: Callable[[], Any], log_info: tuple[str, ...], raw: bool) -> Source:
+    factory = partial(make_without_normalisers, factory, raw)
     # This copy is only looked at. Training makes its own, so that it starts alike here and in workers.
-    sample = factory()
+    (sample,) = make_copies(factory, [0])
     if source := _native(sample, log_info):
         return source
     try:

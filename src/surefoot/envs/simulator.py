@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import itertools
+import math
+import numbers
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,7 +18,11 @@ from surefoot.envs.spaces import Space
 from surefoot.errors import SurefootError
 
 COST_KEY = "cost"
-SUCCESS_KEY = "is_success"
+SUCCESS_KEY, OTHER_SUCCESS_KEY = "is_success", "success"
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+GOAL_FUNCTIONS = ("compute_reward", "compute_terminated")
+NOT_REPORTED, GAME_GOES_ON = (math.nan, math.nan), (0.0, 0.0)
+"""In place of a game's return and length: the episode is its own game, or it was a life of one that goes on."""
 
 Agent = str | int
 
@@ -33,6 +41,16 @@ class EnvSpec:
     """A team's agents. Its spaces are then joint ones, as `envs/team.py` lays them out."""
     tasks: TaskSpec | None = None
     """Where the environment is a family of tasks."""
+    origins: tuple[tuple[float, ...], ...] = ()
+    """If any leaf of the observation has them, each leaf's, flat. Compiled code sees observations less these."""
+    reward_info: tuple[str, ...] = ()
+    """The keys of `info` that a goal environment's functions read."""
+    has_lives: bool = False
+    """Whether a game is known to go on after an episode terminates."""
+    generators: tuple[str, ...] = ()
+    """The random generators that it may draw from, which its seed does not reach."""
+    episode_room: int | None = None
+    """Without a time limit, the steps to set aside for an episode, if that has been measured."""
 
     @property
     def hint_size(self) -> int:
@@ -41,7 +59,32 @@ class EnvSpec:
     @property
     def extras(self) -> tuple[str, ...]:
         """The keys of `info` that each step reports, as NaN where they are absent."""
-        return (SUCCESS_KEY, *self.log_info)
+        return (SUCCESS_KEY, *self.log_info, *self.reward_info)
+
+    @property
+    def info_columns(self) -> list[tuple[int, str, bool]]:
+        """Each key's place among `extras`, and whether it is an error if it holds no number. A later key prevails."""
+        columns = [(i, name, i <= len(self.log_info)) for i, name in enumerate(self.extras)]
+        return [(0, OTHER_SUCCESS_KEY, False), *columns]
+
+    def for_policy(self) -> EnvSpec:
+        """What a policy must know to act."""
+        return EnvSpec(self.observations, self.actions, self.masked, agents=self.agents, origins=self.origins)
+
+    def origin(self, leaf: int) -> np.ndarray | None:
+        origin = self.origins[leaf] if self.origins else ()
+        return np.reshape(origin, self.observations.leaves[leaf].shape) if origin else None
+
+    def narrowed(self, parts: Sequence[Any]) -> tuple[Any, ...]:
+        """The leaves of observations, in NumPy or in JAX, as compiled code takes them."""
+        centred = (part if (origin := self.origin(i)) is None else part - origin for i, part in enumerate(parts))
+        return tuple(
+            part.astype(leaf.narrow_dtype) for leaf, part in zip(self.observations.leaves, centred, strict=True)
+        )
+
+    def widened(self, parts: Sequence[Any]) -> list[Any]:
+        """The inverse of `narrowed`."""
+        return [part if (origin := self.origin(i)) is None else part + origin for i, part in enumerate(parts)]
 
     def shows_like(self, other: EnvSpec) -> bool:
         """Whether one network can read both observations. A Box may have other bounds."""
@@ -58,7 +101,8 @@ class EnvSpec:
     @staticmethod
     def from_json(data: dict[str, Any]) -> EnvSpec:
         spaces = {role: Space.from_json(data[role]) for role in ("observations", "actions")}
-        lists = {name: tuple(data.get(name, ())) for name in ("log_info", "agents")}
+        lists = {name: tuple(data.get(name, ())) for name in ("log_info", "agents", "reward_info", "generators")}
+        lists["origins"] = tuple(map(tuple, data.get("origins", ())))
         tasks = data.get("tasks") and TaskSpec(**data["tasks"])
         return EnvSpec(**{**data, **spaces, **lists, "tasks": tasks})
 
@@ -69,7 +113,8 @@ class Records:
     `observation` (a list of leaves), `mask` and `hints` are for the next action.
     `successor` is the true next observation,
     which differs at an episode's end. A row that is not `valid` is no transition. `agents` has each agent's reward, and
-    then whether it terminated. With `exact`, numbers keep the environment's own precision;
+    then whether it terminated. Where an episode ended, `game` has the return and length that the environment
+    reported. With `exact`, numbers keep the environment's own precision;
     otherwise they are narrowed for compiled code.
     """
 
@@ -82,6 +127,7 @@ class Records:
             ("costs", number, (spec.num_costs,)),
             ("extras", number, (len(spec.extras),)),
             ("agents", number, (2, len(spec.agents))),
+            ("game", number, (2,)),
             ("hints", number, (spec.hint_size,)),
             ("mask", bool, (mask_size(spec.actions) if spec.masked else 0,)),
             *((flag, bool) for flag in ("terminated", "truncated", "valid")),
@@ -91,7 +137,8 @@ class Records:
         self.observation = [self.table[f"observation{i}"] for i in range(len(leaves))]
         self.successor = [self.table[f"successor{i}"] for i in range(len(leaves))]
         self.reward, self.costs, self.extras, self.mask = (self.table[n] for n in ("reward", "costs", "extras", "mask"))
-        self.agents, self.hints = self.table["agents"], self.table["hints"]
+        self.agents, self.game, self.hints = (self.table[name] for name in ("agents", "game", "hints"))
+        self.game[...] = NOT_REPORTED
         self.terminated, self.truncated, self.valid = (self.table[n] for n in ("terminated", "truncated", "valid"))
 
 
@@ -122,3 +169,39 @@ def one_number(value: Any, name: str) -> float:
         return float(value if isinstance(value, (float, int)) else np.asarray(value).item())
     except (TypeError, ValueError):
         raise SurefootError(f"A step's {name} must be one number, but it is {value!r}.") from None
+
+
+def number_or_nan(value: Any) -> float:
+    """For an entry of `info` that is read only if it happens to be one number."""
+    is_array = getattr(value, "size", None) == 1 and value.dtype.kind in "biuf"
+    return float(value.item()) if is_array else float(value) if isinstance(value, numbers.Real) else math.nan
+
+
+class KeysRead(dict[str, Any]):
+    """An `info` that notes which keys are looked up in it, whether or not it has them."""
+
+    def __init__(self, info: Mapping[str, Any]) -> None:
+        super().__init__(info)
+        self.read: set[str] = set()
+
+    def __getitem__(self, key: str) -> Any:
+        self.read.add(key)
+        return super().__getitem__(key)
+
+    def __contains__(self, key: Any) -> bool:
+        self.read.add(key)
+        return super().__contains__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.read.add(key)
+        return super().get(key, default)
+
+
+def reward_info_keys(functions: Sequence[Any], observation: Any, info: Mapping[str, Any]) -> set[str]:
+    """What a goal environment's functions look up, for a step's own goal and for one that it has reached."""
+    spy = KeysRead(info)
+    if isinstance(observation, Mapping) and {ACHIEVED, DESIRED} <= observation.keys():
+        for function, goal in itertools.product(filter(None, functions), (DESIRED, ACHIEVED)):
+            with contextlib.suppress(Exception):  # If hindsight is to call it, it is checked then.
+                function(observation[ACHIEVED], observation[goal], spy)
+    return {key for key in spy.read if isinstance(key, str)}

@@ -64,6 +64,12 @@ class Leaf:
         return bytes_ and 2 <= len(self.shape) <= 4 and sorted(self.shape)[-2] >= 8
 
     @cached_property
+    def pixel_axes(self) -> tuple[int, int]:
+        """An image's height and width: the two neighbouring axes with the most pixels. Any others are channels."""
+        top = max(range(len(self.shape) - 1), key=lambda axis: self.shape[axis] * self.shape[axis + 1])
+        return top, top + 1
+
+    @cached_property
     def is_choice(self) -> bool:
         """Whether, as an action, each entry is picked from a list. A wide integer Box is rounded from a number."""
         if self.kind != "Box":
@@ -227,7 +233,8 @@ def _read(space: Any, path: Path, role: str, leaves: list[Leaf]) -> Any:
     if kind is None:
         raise SurefootError(
             f"{where} is a {classes[0]}, which Surefoot does not support. Wrap the environment so that it uses "
-            f"{', '.join(_KINDS)}, Dict or Tuple."
+            f"{', '.join(_KINDS)}, Dict or Tuple: gymnasium.wrappers.TransformObservation can encode a part of an "
+            "observation, and FilterObservation can leave it out."
         )
     low, high = _bounds(space, kind)
     if np.size(low) == 0:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from surefoot import trees
-from surefoot.envs.goals import Goals
+from surefoot.envs.goals import Goals, goal_info
 from surefoot.experience.replay import Minibatch, Picks, Replay
 from surefoot.experience.rollout import Rollout
 from surefoot.networks.normaliser import Normaliser
@@ -55,14 +55,19 @@ def relabel(
     goal = goals.achieved(replay.read(goal_rows(replay, picks, strategy, goal_key))[0].successor)
     steps, _ = replay.read(replay.window(picks, n_step)[0])
     both = jnp.stack([goals.desired(seen) for seen in (goals.aimed_at(goal, steps.successor), steps.successor)])
-    ruling = goals.rule(goals.achieved(steps.successor), both)
+    assert steps.info is not None
+    assert steps.has_info is not None
+    info = jnp.where(steps.has_info, steps.info, jnp.nan)
+    ruling = goals.rule(goals.achieved(steps.successor), both, info)
     new, old = ruling.terminated
+    old |= info[..., 0] > 0  # Under a dense reward, only the environment's word tells that a goal was reached.
     # An ending that the old goal caused goes, one that the new goal causes comes, and any other stays. But a ruling may
     # be a guess, so goals end nothing where real episodes mostly went on after theirs.
     goals_end = (old & steps.terminated).sum() >= (old & ~steps.terminated).sum()
     terminated = jnp.where(goals_end, new | (steps.terminated & ~old), steps.terminated)
+    unexplained = steps.reward - ruling.reward[1]  # Such as a charge for a collision, which any goal would have met.
     reward, terminated = (
-        jnp.where(chosen, ruling.reward[0], steps.reward),
+        jnp.where(chosen, ruling.reward[0] + unexplained, steps.reward),
         jnp.where(chosen, terminated, steps.terminated),
     )
     return Hindsight(chosen, goal, jnp.moveaxis(reward, 0, -1), jnp.moveaxis(terminated, 0, -1))
@@ -76,3 +81,9 @@ def including_goals(normaliser: Normaliser, rollout: Rollout, goals: Goals) -> N
     seen = rollout.view.observation
     relabelled = goals.aimed_at(goals.achieved(rollout.transition.successor), seen)
     return normaliser.including(seen, rollout.average).including(relabelled, rollout.average)
+
+
+def rewards_on_arrival(rollout: Rollout, goals: Goals) -> Float[Array, "time copy"]:
+    """What each step would have paid, had it aimed at just what it achieved."""
+    achieved = goals.achieved(rollout.transition.successor)
+    return goals.rule(achieved, achieved, goal_info(goals.spec, rollout.transition.extras)).reward

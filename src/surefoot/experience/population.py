@@ -152,7 +152,8 @@ class Arena:
         like = jax.eval_shape(lambda: jax.vmap(Tally.of)(moment(env, memory, playing, time)[2].transition))
         start = _Progress(time, env, memory, playing, notes, jax.tree.map(jnp.zeros_like, like))
         end = jax.lax.while_loop(lambda at: at.playing.any(), step, start)
-        return end.env, (end.notes, end.tally)
+        cut = (playing & ~end.env.first).astype(int)
+        return end.env, (end.notes, dataclasses.replace(end.tally, cut=cut))
 
 
 class _Progress(NamedTuple):

@@ -13,6 +13,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from surefoot.envs.batch import Agents, Leaves
+from surefoot.envs.goals import goal_info
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.spaces import Leaf
 from surefoot.errors import SettingError
@@ -35,6 +36,9 @@ class Step(eqx.Module):
     episode: Int[Array, "*batch"]
     """Its episode's number, within its copy."""
     agents: Agents | None = None
+    info: Float[Array, "*batch key"] | None = None
+    """For hindsight, `goal_info`, with zeros where `has_info` is false: a state holds no NaN."""
+    has_info: Bool[Array, "*batch key"] | None = None
 
 
 class Span(eqx.Module):
@@ -67,8 +71,14 @@ class Minibatch(eqx.Module):
     finished: Bool[Array, " row"]
     """Whether the row's episode is over, so that its return is whole."""
 
-    def normalised(self, normalise: Callable[[Leaves], Leaves]) -> "Minibatch":
-        return dataclasses.replace(self, observation=normalise(self.observation), successor=normalise(self.successor))
+    def normalised(self, normalise: Callable[[Leaves], Leaves], reward_unit: Array) -> "Minibatch":
+        return dataclasses.replace(
+            self,
+            observation=normalise(self.observation),
+            successor=normalise(self.successor),
+            reward=self.reward / reward_unit,
+            episode_return=self.episode_return / reward_unit,
+        )
 
 
 class Replay(eqx.Module):
@@ -81,7 +91,7 @@ class Replay(eqx.Module):
     spec: EnvSpec = eqx.field(static=True)
 
     @staticmethod
-    def blank(spec: EnvSpec, *, size: int, copies: int, block: int) -> "Replay":
+    def blank(spec: EnvSpec, *, size: int, copies: int, block: int, hindsight: bool = False) -> "Replay":
         """Room for `size` steps, to which each copy adds `block` at a time."""
         slots = math.ceil(size / copies)
         if slots < block:
@@ -98,7 +108,11 @@ class Replay(eqx.Module):
         number, count, flag = zeros(np.float32), zeros(np.int32), zeros(bool)
         action, costs = zeros(np.float32, output_size(spec.actions)), zeros(np.float32, spec.num_costs)
         agents = Agents(zeros(np.float32, len(spec.agents)), zeros(bool, len(spec.agents))) if spec.agents else None
-        step, span = Step(seen, action, number, costs, seen, flag, count, agents), Span(count, count, number, flag)
+        info = [zeros(dtype, 1 + len(spec.reward_info)) for dtype in (np.float32, bool) if hindsight]
+        step, span = (
+            Step(seen, action, number, costs, seen, flag, count, agents, *info),
+            Span(count, count, number, flag),
+        )
         _check_room(
             slots, copies, sum(part.size * part.itemsize for part in jax.tree.leaves((step, span))) // count.size
         )
@@ -123,6 +137,9 @@ class Replay(eqx.Module):
             episode,
             taken.agents,
         )
+        if self.steps.due.info is not None:
+            info = goal_info(self.spec, taken.extras)
+            step = dataclasses.replace(step, info=jnp.nan_to_num(info), has_info=~jnp.isnan(info))
         step = jax.tree.map(lambda part, like: part.astype(like.dtype), step, self.steps.due)
         span = Span(index, taken.episode.length, taken.episode.reward, taken.finished)
         # Each episode's span is written once: at the step before the next one's start, or at the last step of all.

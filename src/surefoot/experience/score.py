@@ -1,9 +1,12 @@
 """The result of an evaluation."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from surefoot.experience.verdict import Finding
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -24,6 +27,12 @@ class Score:
     """In a task family, shaped (trial, episode). Each entry above is then a trial's, but costs are per episode."""
     unit: str = "episode"
     """What an entry is the score of: an "episode", a "trial", an adapted "task", or a graph's "question"."""
+    seeds: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
+    """What each episode's environment was reset with."""
+    action_seeds: np.ndarray | None = None
+    """And what its actions were sampled from, if they were."""
+    verdict: "Finding | None" = None
+    """Given a cost limit, whether it is kept. That may have taken more episodes than these."""
 
     @property
     def episodes(self) -> int:
@@ -41,6 +50,17 @@ class Score:
     def success_rate(self) -> float | None:
         """The share of episodes that ended in success, or None if none of them said."""
         return None if np.isnan(self.successes).all() else float(np.nan_to_num(self.successes).mean())
+
+    def clearly_beats(self, other: "Score") -> bool:
+        """By two standard errors."""
+        error = np.sqrt(self.returns.var() / self.episodes + other.returns.var() / other.episodes)
+        return bool(self.mean_return - other.mean_return > 2 * error)
+
+    def followed_by(self, later: "Score") -> "Score":
+        names = [name for name, value in vars(self).items() if isinstance(value, np.ndarray)]
+        joined: dict[str, Any] = {name: np.concatenate([getattr(self, name), getattr(later, name)]) for name in names}
+        agents = {agent: np.append(own, later.agent_returns[agent]) for agent, own in self.agent_returns.items()}
+        return dataclasses.replace(self, cut=self.cut + later.cut, agent_returns=agents, **joined)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -20,6 +20,10 @@ class Tally(eqx.Module):
     """Success at the last step of each episode, then each logged key at every step that has it."""
     extra_counts: Int[Array, " extra"]
     agent_returns: Float[Array, " agent"] | None = None
+    games: Float[Array, " 3"] | None = None
+    """In a Python environment: how many games ended, and their returns and lengths, as it reported them if it did."""
+    cut: Int[Array, ""] | int = 0
+    """Episodes that outlasted the steps set aside for them."""
 
     @staticmethod
     def of(transitions: Transition) -> "Tally":
@@ -29,6 +33,11 @@ class Tally(eqx.Module):
         valid = transitions.valid[..., None]
         counted = ~jnp.isnan(transitions.extras) & jnp.where(is_success, finished[..., None], valid)
         by_agent = episode.agent_rewards
+        games = transitions.game
+        if games is not None:
+            whole = jnp.where(jnp.isnan(games), jnp.stack([episode.reward, episode.length], axis=-1), games)
+            over = finished & (whole[..., 1] > 0)
+            games = jnp.concatenate([over.sum()[None], whole.sum(axis=batch, where=over[..., None])])
         return Tally(
             steps=transitions.valid.sum(),
             step_costs=transitions.costs.sum(axis=batch, where=valid),
@@ -39,4 +48,6 @@ class Tally(eqx.Module):
             extras=transitions.extras.sum(axis=batch, where=counted),
             extra_counts=counted.sum(axis=batch),
             agent_returns=None if by_agent is None else by_agent.sum(axis=batch, where=finished[..., None]),
+            games=games,
+            cut=jnp.zeros((), int),
         )

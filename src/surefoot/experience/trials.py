@@ -25,9 +25,8 @@ class Story(eqx.Module):
     hints: Float[Array, "trial hint"] | None
 
     def steps(self, model: BeliefModel) -> Step:
-        return Step(
-            model.normaliser(self.observation), self.action, self.reward, model.normaliser(self.successor), self.ended
-        )
+        observation, successor = model.normaliser(self.observation), model.normaliser(self.successor)
+        return Step(observation, self.action, self.reward / model.reward_unit, successor, self.ended)
 
 
 class Trials(eqx.Module):

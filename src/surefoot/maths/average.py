@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Scalar, Shaped
 
 Tree = TypeVar("Tree")
+TINY = 1e-18
+"""Added to a divisor that has units. It is below any real quantity, and its square still fits in 32 bits."""
 
 
 def over_shards(tree: Tree, axis_name: str | None) -> Tree:
@@ -57,9 +59,17 @@ class Average(eqx.Module):
         mean += self(values - mean)
         return mean, self((values - mean) ** 2)
 
+    def extremes(self, values: Float[Array, "*batch_and_more"]) -> tuple[Array, Array]:
+        """The lowest and the highest. An empty batch has the largest float as its lowest, and the reverse."""
+        counts, axes = self.weighted(jnp.ones_like(values)) > 0, range(self.weight.ndim)
+        largest = jnp.finfo(jnp.float32).max
+        both = jnp.stack([jnp.max(sign * values, axes, initial=-largest, where=counts) for sign in (-1, 1)])
+        both = both if self.axis_name is None else jax.lax.pmax(both, self.axis_name)
+        return -both[0], both[1]
+
     def standardise(self, values: Float[Array, "*batch"], *, centre: bool = True) -> Float[Array, "*batch"]:
         """Zero mean and unit variance, so constant values become zeros. Without `centre`, a mean square of one."""
         if not centre:
-            return values / (jnp.sqrt(self(values**2)) + 1e-8)
+            return values / (jnp.sqrt(self(values**2)) + TINY)
         mean, variance = self.moments(values)
-        return (values - mean) / (jnp.sqrt(variance) + 1e-8)
+        return (values - mean) / (jnp.sqrt(variance) + TINY)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Scalar, ScalarLike
 
 from surefoot import trees
+from surefoot.maths.average import TINY
 from surefoot.maths.conjugate_gradient import Vector
 from surefoot.maths.line_search import backtrack
 
@@ -78,7 +79,7 @@ class Adam:
         pace = trees.select(adapt, pace.counting(weight, second=0.999 * pace.second + 0.001 * d**2), pace)
         pace = dataclasses.replace(pace, steps=pace.steps + 1, momentum=0.9 * pace.momentum + 0.1 * d)
         mean, square = _unbiased(pace.momentum, 0.9, pace.steps), _unbiased(pace.second, 0.999, pace.adaptations)
-        return params + self.rate(pace, weight) * mean / (jnp.sqrt(square) + 1e-8), pace
+        return params + self.rate(pace, weight) * mean / _root(square), pace
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +94,7 @@ class AdaGrad:
     ) -> tuple[Vector, Pace]:
         pace = trees.select(adapt, pace.counting(1.0, second=0.5 * pace.second + (weight * d) ** 2), pace)
         # The weight is in the square as well as in the step. An entry that stays at zero must not halve to nothing.
-        return params + weight * self.rate(pace, 1.0) * d / (jnp.sqrt(pace.second) + 1e-8), pace
+        return params + weight * self.rate(pace, 1.0) * d / _root(pace.second), pace
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,7 +117,7 @@ class Natural:
             after = pace.counting(weight, second=0.999 * pace.second + 0.001 * square)
             rate = self.rate(after, weight)
             size, limit = (
-                rate / weight / (jnp.sqrt(_unbiased(after.second, 0.999, after.adaptations)) + 1e-8),
+                rate / weight / _root(_unbiased(after.second, 0.999, after.adaptations)),
                 _GUARD_KL,
             )
             if self.kind == "trust-region":
@@ -137,6 +138,11 @@ class Natural:
 
         pace = jax.lax.cond(adapt, adapted, lambda: pace)
         return params + weight * pace.size * direction, pace
+
+
+def _root(square: Array) -> Array:
+    """To divide by. Gradients are in reward units, so what keeps it from zero is a share of the largest entry."""
+    return jnp.sqrt(square) + 1e-8 * jnp.sqrt(square.max()) + TINY
 
 
 def _unbiased(average: Array, decay: float, count: Scalar) -> Array:

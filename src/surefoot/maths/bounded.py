@@ -2,6 +2,7 @@
 
 import abc
 import math
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -36,6 +37,10 @@ class AbstractBounded(eqx.Module):
     def choosing(self, numbers: Action, noise: Action, temperature: float = 1.0) -> Action:
         """`numbers`, with a differentiable sample in place of any entries that are choices."""
         return numbers
+
+    def appraised(self, worth: Callable[[Action], Array], action: Action) -> Float[Array, " row"]:
+        """`worth(action)` for rows from `choosing`, with the gradient that an actor should follow."""
+        return worth(action)
 
     def regulariser(self) -> Float[Array, "*batch"]:
         """What a deterministic actor's loss adds."""

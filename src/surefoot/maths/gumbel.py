@@ -5,12 +5,15 @@ from collections.abc import Callable
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from surefoot.maths.bounded import AbstractBounded, Action, Jittered
 from surefoot.maths.distributions import FORBIDDEN
 
 _LOGIT_PENALTY = 1e-3
+_MOST_TRIED = 32
+"""Each value of a choice costs a pass through the critic, so wider choices go by its slope after all."""
 
 
 def gumbel_softmax(logits: Float[Array, "*batch choice"], uniform: Array, temperature: float = 1.0) -> Array:
@@ -48,6 +51,23 @@ class Mixed(AbstractBounded):
             return straight_through(gumbel_softmax(logits, jax.scipy.special.ndtr(noise[..., at]), temperature))
 
         return self._with_choices(numbers, sample)
+
+    def appraised(self, worth: Callable[[Action], Array], action: Action) -> Float[Array, " row"]:
+        """A choice's gradient is what each of its values is worth, and not the critic's slope.
+
+        A critic has seen only one-hot actions. Its slope at one of them need not point to a better one.
+        """
+        tried = [slice(start, stop) for start, stop in self.choices if stop - start <= _MOST_TRIED]
+        fixed, by_slope = jax.lax.stop_gradient(action), np.ones(action.shape[-1], bool)
+        for at in tried:
+            by_slope[at] = False
+        total = worth(jnp.where(by_slope, action, fixed) if by_slope.any() else fixed)
+        for at in tried:
+            each = jax.vmap(lambda value, at=at: worth(fixed.at[:, at].set(value)), out_axes=1)(
+                jnp.eye(at.stop - at.start)
+            )
+            total += jnp.sum((action - fixed)[:, at] * jax.lax.stop_gradient(each), axis=-1)
+        return total
 
     def regulariser(self) -> Float[Array, "*batch"]:
         """Keeps allowed logits from growing until no other choice is ever tried."""

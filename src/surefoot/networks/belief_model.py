@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Scalar
 
 from surefoot.envs.batch import Leaves, Transition, View
 from surefoot.envs.simulator import EnvSpec
@@ -77,6 +77,8 @@ class BeliefModel(AbstractModel):
     critic: Critic
     senses: Senses
     moments: dict[str, Moments]
+    largest_reward: Scalar
+    """In size, so far. The encoder and the decoders read rewards as shares of it; or if it is negative, as they are."""
     inference: TaskEncoder | None
     decoders: Decoders | None
     design: BeliefForm = eqx.field(static=True)
@@ -116,6 +118,7 @@ class BeliefModel(AbstractModel):
             critic=Critic.make(sensed, form, key=next(keys)),
             senses=Senses(observations, embeddings),
             moments=moments,
+            largest_reward=jnp.zeros(()),
             inference=inference,
             decoders=decoders if jax.tree.leaves(decoders) else None,
             design=design,
@@ -157,6 +160,12 @@ class BeliefModel(AbstractModel):
         size = 0 if self.inference is None else self.design.memory_size
         return Mind(jnp.zeros((copies, size)), jnp.zeros((copies, action_size(self.spec.actions))))
 
+    @property
+    def reward_unit(self) -> Scalar:
+        """A binary loss asks whether a reward is 1, which takes it as it is."""
+        is_scaled = (self.largest_reward > 0) & (self.design.decoders.reward_loss == "squared")
+        return jnp.where(is_scaled, self.largest_reward, 1.0)
+
     def having_taken(self, mind: Mind, action: Leaves) -> Mind:
         return mind._replace(action=action_features(self.spec.actions, action))
 
@@ -164,7 +173,13 @@ class BeliefModel(AbstractModel):
         """Once it has heard what its last action came to."""
         if self.inference is None:
             return mind
-        step = Step((), mind.action, news.reward, self.normaliser(news.successor), news.ended)
+        step = Step(
+            (),
+            mind.action,
+            news.reward / self.reward_unit,
+            self.normaliser(news.successor),
+            news.ended,
+        )
         return mind._replace(hidden=self.inference.after(mind.hidden, step))
 
     def distribution(self, view: View, mind: Mind, boundary: Bool[Array, " copy"], noise: Array) -> Joint:
@@ -190,11 +205,20 @@ class BeliefModel(AbstractModel):
 
     def including(self, observation: Leaves, context: Context, taken: Transition) -> "BeliefModel":
         """The model once its running moments have seen raw inputs."""
-        average = Average(taken.valid)
-        moments = {name: seen.including(context[name], average) for name, seen in self.moments.items()}
+        moments = {name: seen.including(context[name], Average(taken.valid)) for name, seen in self.moments.items()}
+        return dataclasses.replace(self, normaliser=self._normaliser_with(observation, taken), moments=moments)
+
+    def primed(self, observation: Leaves, taken: Transition) -> "BeliefModel":
+        """Ready to learn from these steps: no reward is beyond its unit, and a first batch has set the scales."""
+        normaliser = self.normaliser.primed(self._normaliser_with(observation, taken))
+        so_far = self.largest_reward
+        largest = jnp.where(so_far < 0, so_far, jnp.abs(taken.reward).max(initial=so_far))
+        return dataclasses.replace(self, normaliser=normaliser, largest_reward=largest)
+
+    def _normaliser_with(self, observation: Leaves, taken: Transition) -> Normaliser:
         # The encoder also reads the observations that end episodes, and an entry may vary nowhere else.
-        normaliser = self.normaliser.including(observation, average).including(taken.successor, Average(taken.finished))
-        return dataclasses.replace(self, normaliser=normaliser, moments=moments)
+        seen = self.normaliser.including(observation, Average(taken.valid))
+        return seen.including(taken.successor, Average(taken.finished))
 
 
 def moments_of(belief: Gaussian) -> Float[Array, "*batch 2*latent"]:

@@ -37,6 +37,9 @@ class CentralCritic(eqx.Module):
         self.hidden = MLP(sizes, form.activation, key=hidden_key)
         self.head = Dense.make(sizes[-1], 1, gain=0.1, key=head_key)
 
+    def times(self, factor: Array) -> "CentralCritic":
+        return eqx.tree_at(lambda critic: critic.head, self, self.head.times(factor))
+
     def __call__(self, observation: ByGroup, action: Action, present: Bool[Array, "row agent"]) -> Float[Array, " row"]:
         team, parts = team_of(self.spec), [present.astype(float)]
         for group, encode, seen, own in zip(

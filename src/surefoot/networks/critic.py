@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from surefoot import trees
 from surefoot.envs.spaces import Space
-from surefoot.maths.average import Average
+from surefoot.maths.average import TINY, Average
 from surefoot.maths.moments import Moments
 from surefoot.networks.layers import Dense
 from surefoot.networks.network import Architecture, Network
@@ -33,7 +33,7 @@ class Critic(eqx.Module):
     @property
     def scale(self) -> Scalar:
         # The floor keeps the network's outputs moderate when the targets are all nearly the same.
-        return jnp.sqrt(self.targets.variance + (0.1 * self.targets.mean) ** 2) + 1e-8
+        return jnp.sqrt(self.targets.variance + (0.1 * self.targets.mean) ** 2) + TINY
 
     def to_values(self, outputs: Float[Array, "*batch 1"]) -> Float[Array, "*batch"]:
         return self.targets.mean + self.scale * outputs[..., 0]

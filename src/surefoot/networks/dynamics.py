@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from surefoot.envs.batch import Leaves
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.spaces import Space
-from surefoot.maths.average import Average
+from surefoot.maths.average import TINY, Average
 from surefoot.maths.descent import Values
 from surefoot.maths.moments import Moments
 from surefoot.networks.layers import MLP, Dense
@@ -56,8 +56,8 @@ class Dynamics(eqx.Module):
 
     def loss(self, moves: Moves, average: Average) -> tuple[Array, Values]:
         """The errors are shares of the targets' variances."""
-        change = moves.change / (jnp.sqrt(self.changes.variance) + 1e-8)
-        reward = (moves.reward - self.rewards.mean) / (jnp.sqrt(self.rewards.variance) + 1e-8)
+        change = moves.change / (jnp.sqrt(self.changes.variance) + TINY)
+        reward = (moves.reward - self.rewards.mean) / (jnp.sqrt(self.rewards.variance) + TINY)
         errors = {
             "dynamics_loss": jnp.mean((self._output("change", moves.inputs) - change) ** 2, axis=-1),
             "reward_model_loss": (self._output("reward", moves.inputs)[..., 0] - reward) ** 2,
@@ -76,8 +76,7 @@ class Dynamics(eqx.Module):
 
     def _output(self, name: str, inputs: Array) -> Array:
         size, (hidden, head) = inputs.shape[-1], self.nets[name]
-        spread = jnp.sqrt(self.inputs.variance[:size]) + 1e-6 * jnp.abs(self.inputs.mean[:size]) + 1e-8
-        return head(hidden(jnp.clip((inputs - self.inputs.mean[:size]) / spread, -10, 10)))
+        return head(hidden(jnp.clip((inputs - self.inputs.mean[:size]) / self.inputs.std[:size], -10, 10)))
 
     def _ending(self, inputs: Array, change: Array) -> Array:
         return self._output("ending", inputs[..., : change.shape[-1]] + change)[..., 0]

@@ -22,8 +22,8 @@ _SMALL_IMAGE = ((16, 3, 2), (32, 3, 2))
 
 
 def as_floats(leaf: Leaf, part: Array) -> Array:
-    """An image scaled to [0, 1]; discrete entries one-hot, side by side; anything else as it is."""
-    if leaf.is_image:
+    """An image's bytes scaled to [0, 1]; discrete entries one-hot, side by side; anything else as it is."""
+    if leaf.is_image and part.dtype == np.uint8:
         return part / jnp.float32(255)
     if leaf.kind in ("Box", "MultiBinary"):
         return part.astype(float)
@@ -67,7 +67,7 @@ class StandardEncoder(eqx.Module):
         for leaf, layers, part in zip(self.space.leaves, self.convolutions, observation, strict=True):
             x = as_floats(leaf, part)
             if layers:
-                x = _channels_last(x.reshape(-1, *leaf.shape))
+                x = _channels_last(leaf, x)
             for layer in layers:
                 x = layer(x)
             features.append(x.reshape(*batch, -1))
@@ -145,16 +145,14 @@ def _flatten(array: Array, axes: int) -> Array:
     return array.reshape(*array.shape[: array.ndim - axes], -1)
 
 
-def _channels_last(images: Array) -> Array:
-    """The two neighbouring axes with the most pixels are height and width; any others become the channels."""
-    shape = images.shape[1:]
-    top = 1 + max(range(len(shape) - 1), key=lambda axis: shape[axis] * shape[axis + 1])
-    moved = jnp.moveaxis(images, (top, top + 1), (1, 2))
+def _channels_last(leaf: Leaf, images: Array) -> Array:
+    moved = jnp.moveaxis(images.reshape(-1, *leaf.shape), [1 + axis for axis in leaf.pixel_axes], (1, 2))
     return moved.reshape(*moved.shape[:3], -1)
 
 
 def _convolutions(leaf: Leaf, key: PRNGKeyArray) -> tuple[Convolution, ...]:
-    _, height, width, inputs = jax.eval_shape(_channels_last, jax.ShapeDtypeStruct((1, *leaf.shape), np.uint8)).shape
+    height, width = (leaf.shape[axis] for axis in leaf.pixel_axes)
+    inputs = leaf.size // (height * width)
     layers, side = [], min(height, width)
     for i, (outputs, kernel, stride) in enumerate(_LARGE_IMAGE if side >= 64 else _SMALL_IMAGE):
         kernel = min(kernel, side)

@@ -58,14 +58,7 @@ class EvolvedModel(AbstractModel):
         gain = 0.01 if form.hidden_sizes else 0.0
         network = Network(spec.observations, form, output_size(spec.actions), encoder=encoder, head_gain=gain, key=key)
         return EvolvedModel(
-            **basics(
-                spec,
-                form,
-                encoder,
-                normalise_observations=normalise_observations,
-                least_spread=0.0,
-                relative_goals=relative_goals,
-            ),
+            **basics(spec, form, encoder, normalise_observations=normalise_observations, relative_goals=relative_goals),
             actor=PlainActor(network, jnp.array(False), spec.actions),
         )
 

@@ -16,7 +16,7 @@ from surefoot.networks.layers import GRU, Dense
 
 
 class Step(NamedTuple):
-    """A transition as the encoder and the decoders read it: normalised observations, and the raw reward."""
+    """A transition as the encoder and the decoders read it: normalised observations and rewards."""
 
     observation: Leaves
     action: Float[Array, "*batch action"]

@@ -1,8 +1,7 @@
 """Everything that a policy file holds."""
 
 import abc
-import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
@@ -65,7 +64,7 @@ class AbstractModel(eqx.Module):
         """What an oracle must be told."""
         return ()
 
-    def act(self, view: View, memory: Any, news: News | None, keys: PRNGKeyArray | None) -> tuple[Leaves, Any]:
+    def act(self, view: View, memory: Any, news: News | None, keys: Any) -> tuple[Leaves, Any]:
         """Each copy's action in the environment's units, sampled from its key or else greedy; and the new memory.
 
         There is no memory and no news at a trial's first step.
@@ -86,8 +85,10 @@ class AbstractModel(eqx.Module):
         raise NotImplementedError
 
 
-def drawn(distribution: Any, keys: PRNGKeyArray | None) -> Leaves:
-    """Each row's sample from its own key, or without keys its mode."""
+def drawn(distribution: Any, keys: PRNGKeyArray | Callable[[Any], Leaves] | None) -> Leaves:
+    """Each row's sample from its own key, or without keys its mode. A function of the distribution may stand in."""
+    if callable(keys):
+        return keys(distribution)
     return distribution.mode() if keys is None else jax.vmap(lambda row, key: row.sample(key))(distribution, keys)
 
 
@@ -97,15 +98,19 @@ def basics(
     encoder: Any,
     *,
     normalise_observations: bool,
-    least_spread: float | None = None,
     relative_goals: bool = False,
+    **floors: float,
 ) -> dict[str, Any]:
-    """The fields that every model makes in the same way."""
-    normaliser = Normaliser.make(spec.observations, enabled=normalise_observations, least_spread=least_spread)
-    difference = subtractable_goals(spec.observations) if relative_goals else None
+    """The fields that every model makes in the same way. `floors` are those of `Normaliser.make`."""
     return {
-        "normaliser": dataclasses.replace(normaliser, difference=difference),
-        "spec": EnvSpec(spec.observations, spec.actions, spec.masked, agents=spec.agents),
+        "normaliser": Normaliser.make(
+            spec.observations,
+            enabled=normalise_observations,
+            images=encoder is None,  # The user's own network may rest on what the bytes mean.
+            difference=subtractable_goals(spec.observations) if relative_goals else None,
+            **floors,
+        ),
+        "spec": spec.for_policy(),
         "form": form,
         "encoder_name": None if encoder is None else own_code.reference_to(encoder),
     }
@@ -129,12 +134,12 @@ class Model(AbstractModel):
         normalise_observations: bool = True,
         initial_std: float = 1.0,
         bounded_mean: bool = False,
-        least_spread: float | None = None,
+        range_share: float = 0.0,
         relative_goals: bool = False,
         key: PRNGKeyArray,
     ) -> "Model":
         actor_key, critic_key = jax.random.split(key)
-        scaling: dict[str, Any] = {"least_spread": least_spread, "relative_goals": relative_goals}
+        scaling: dict[str, Any] = {"range_share": range_share, "relative_goals": relative_goals}
         return Model(
             **basics(spec, form, encoder, normalise_observations=normalise_observations, **scaling),
             actor=Actor(spec, form, encoder=encoder, initial_std=initial_std, bounded_mean=bounded_mean, key=actor_key),
@@ -142,19 +147,13 @@ class Model(AbstractModel):
         )
 
     def details(self) -> dict[str, Any]:
-        relative, floored = self.normaliser.difference is not None, self.normaliser.least_spread is not None
-        return {
-            "critic": self.has_values,
-            "relative_goals": relative,
-            "least_spread": floored,
-            "bounded_mean": self.actor.bounded_mean,
-        }
+        relative = self.normaliser.difference is not None
+        return {"critic": self.has_values, "relative_goals": relative, "bounded_mean": self.actor.bounded_mean}
 
     @staticmethod
     def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "Model":
         flags = {name: details.get(name, False) for name in ("relative_goals", "bounded_mean")}
-        least = 0.0 if details.get("least_spread") else None
-        return Model.make(spec, form, critic=details["critic"], least_spread=least, **flags, **common)
+        return Model.make(spec, form, critic=details["critic"], **flags, **common)
 
     def adopting(self, arrays: dict[str, np.ndarray], family: str) -> dict[str, np.ndarray] | None:
         return arrays if family == "meta" else None

@@ -62,6 +62,10 @@ class Network(eqx.Module):
         self.gru = GRU(sizes[-1], form.memory_size, key=keys[2]) if form.memory_size else None
         self.head = Dense.make(sizes[-1] + form.memory_size, outputs, gain=head_gain, key=keys[3])
 
+    def times(self, factor: Array) -> "Network":
+        """The network whose outputs are `factor` times these."""
+        return eqx.tree_at(lambda network: network.head, self, self.head.times(factor))
+
     def blank_memory(self, *batch: int) -> Memory:
         return None if self.gru is None else jnp.zeros((*batch, self.gru.size))
 

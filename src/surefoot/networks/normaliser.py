@@ -1,7 +1,8 @@
-"""Standardising observations by their running moments."""
+"""Putting observations on one scale, whatever their units."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from typing import TypeVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,73 +10,168 @@ from jaxtyping import Array, Scalar
 
 from surefoot import trees
 from surefoot.envs.batch import Leaves
-from surefoot.envs.spaces import Space
+from surefoot.envs.spaces import Leaf, Space
 from surefoot.maths.average import Average
-from surefoot.maths.moments import Moments
+from surefoot.maths.moments import Extent, Moments
+
+Tree = TypeVar("Tree")
 
 _LIMIT = 10.0
 _DIFFERENCE_GAIN = 3
 """Goals that are reached in hindsight are much nearer than the real ones that set the scale,
 and must still stand out."""
+_MOST_STDS = 4
+"""The range widens a divisor to at most this many standard deviations, so that one spike cannot flatten a signal."""
+_UNKNOWN_VARIANCE = 1e36
+_MOST_STANDARDISED_PIXELS = 2048
+"""An image this small is often a map of tile codes, in which each place has a meaning and a scale of its own."""
+RANGE_SHARE = 0.5
+"""For methods that learn from a replay or from goals. By its standard deviation alone, a rare event such as a
+landing would be a huge input, and every input would grow as the policy settles."""
 
 
 class Normaliser(eqx.Module):
-    """Standardises each Box that is not an image, and clips it to ±10. Other leaves pass unchanged."""
+    """Standardises each Box and clips it to ±10. Other leaves pass unchanged.
+
+    A large image stays bytes, with each channel stretched over their whole range.
+    """
 
     moments: tuple[Moments | None, ...] = eqx.field(metadata=trees.stored_as(""))
-    least_spread: Scalar | None = None
-    """An entry is divided by its spread, or by this if it is more."""
+    extents: tuple[Extent | None, ...]
+    least_spread: Scalar
+    """An entry is divided by its standard deviation, or by this if it is more."""
+    range_share: Scalar
+    """Or by this share of its range, if that is more still."""
+    leaves: tuple[Leaf, ...] = eqx.field(static=True)
     difference: tuple[int, int] | None = eqx.field(static=True, default=None)
     """Two leaves, of which the first is read as itself less the second. That is scaled but not centred."""
 
     @staticmethod
-    def make(observations: Space, *, enabled: bool = True, least_spread: float | None = None) -> "Normaliser":
-        return Normaliser(
-            tuple(
-                Moments.empty(leaf.shape) if enabled and leaf.kind == "Box" and not leaf.is_image else None
-                for leaf in observations.leaves
-            ),
-            None if least_spread is None else jnp.full((), least_spread, float),
-        )
+    def make(
+        observations: Space,
+        *,
+        enabled: bool = True,
+        images: bool = True,
+        least_spread: float = 0.0,
+        range_share: float = 0.0,
+        difference: tuple[int, int] | None = None,
+    ) -> "Normaliser":
+        """Without `images`, those pass unchanged too."""
+
+        def moments(leaf: Leaf) -> Moments | None:
+            if leaf.is_image and not (
+                images and math.prod(leaf.shape[i] for i in leaf.pixel_axes) <= _MOST_STANDARDISED_PIXELS
+            ):
+                return None
+            return Moments.empty(leaf.shape) if enabled and leaf.kind == "Box" else None
+
+        def extent(leaf: Leaf) -> Extent | None:
+            if moments(leaf) or not leaf.is_image:
+                return Extent.empty(leaf.shape) if moments(leaf) else None
+            channels = tuple(1 if axis in leaf.pixel_axes else size for axis, size in enumerate(leaf.shape))
+            whole = Extent(jnp.zeros(channels), jnp.full(channels, 255, float))
+            return Extent.empty(channels) if enabled and images else whole
+
+        leaves, (least, share) = observations.leaves, jnp.array([least_spread, range_share], float)
+        return Normaliser(tuple(map(moments, leaves)), tuple(map(extent, leaves)), least, share, leaves, difference)
 
     @property
     def enabled(self) -> bool:
         return any(self.moments)
 
     def __call__(self, observation: Leaves) -> Leaves:
-        pairs = zip(self.moments, self.read(observation), strict=True)
-        parts = [part if moments is None else self._standardise(part, moments) for moments, part in pairs]
+        parts = list(self._read(observation))
+        for i, (moments, extent) in enumerate(zip(self.moments, self.extents, strict=True)):
+            if moments:
+                standard = jnp.clip((parts[i] - moments.mean) / self.spread(i), -_LIMIT, _LIMIT)
+                parts[i] = standard * (moments.variance < _UNKNOWN_VARIANCE)
+            elif extent:
+                parts[i] = _stretched(parts[i], extent)
         if self.difference:
             parts[self.difference[0]] *= _DIFFERENCE_GAIN
         return tuple(parts)
 
+    def spread(self, leaf: int) -> Array:
+        """What the entries of a standardised leaf are divided by."""
+        moments, extent = self.moments[leaf], self.extents[leaf]
+        assert moments and extent
+        by_range = jnp.minimum(self.range_share * extent.width, _MOST_STDS * moments.std)
+        return jnp.maximum(jnp.maximum(moments.std, self.least_spread), by_range)
+
     def including(self, observation: Leaves, average: Average) -> "Normaliser":
         """The normaliser once it has seen a batch of raw observations."""
-        pairs = zip(self.moments, self.read(observation), strict=True)
-        return self._with([moments and moments.including(part, average) for moments, part in pairs])
+        moments, extents = [], []
+        for leaf, part, own, extent in zip(
+            self.leaves, self._read(observation), self.moments, self.extents, strict=True
+        ):
+            moments.append(own and own.including(part, average))
+            if extent and not own:  # The pixels go first, while they are still bytes.
+                pixels = tuple(axis - len(leaf.shape) for axis in leaf.pixel_axes)
+                extent = extent.including(part.min(pixels, keepdims=True), average)
+                part = part.max(pixels, keepdims=True)
+            extents.append(extent and extent.including(part, average))
+        return self._with(moments, extents)
 
-    def pooled(self, others: Sequence[Moments | None]) -> "Normaliser":
-        """The normaliser with a batch of moments for each leaf, which were taken of what `read` gave."""
-        return self._with(
-            [own and other and own.pooled(other) for own, other in zip(self.moments, others, strict=True)]
-        )
+    def pooled(self, others: "Normaliser") -> "Normaliser":
+        """The normaliser with all that a batch of others has seen."""
+        moments = [own and other and own.pooled(other) for own, other in zip(self.moments, others.moments, strict=True)]
+        extents = [own and other and own.pooled(other) for own, other in zip(self.extents, others.extents, strict=True)]
+        return self._with(moments, extents)
 
-    def _with(self, moved: list[Moments | None]) -> "Normaliser":
-        if self.difference and (own := moved[self.difference[0]]):
-            moved[self.difference[0]] = Moments(own.count, jnp.zeros_like(own.mean), own.variance + own.mean**2)
-        return dataclasses.replace(self, moments=tuple(moved))
+    def emptied(self) -> "Normaliser":
+        """As if it had seen nothing."""
+        moments = [own and Moments.empty(own.mean.shape) for own in self.moments]
+        return self._with(moments, [own and Extent.empty(own.lowest.shape) for own in self.extents])
 
-    def read(self, observation: Leaves) -> Leaves:
+    def primed(self, later: "Normaliser") -> "Normaliser":
+        """If it has seen nothing yet, with the scales of a `later` one, though not with its counts.
+
+        An actor that has only been `blind` acts almost alike on any input, so its first batch can be read by the
+        scales of that very batch.
+        """
+        pairs = zip(self.moments, later.moments, strict=True)
+        moments = [own and new and Moments(own.count, new.mean, new.variance) for own, new in pairs]
+        seen = [own.count > 0 for own in self.moments if own]
+        seen += [(own.highest >= own.lowest).all() for own in self.extents if own]
+        return trees.select(jnp.array(seen, bool).all(), self, self._with(moments, list(later.extents)))
+
+    def where_constant(self, later: "Normaliser") -> "Normaliser":
+        """With the scales of a `later` one only for entries that have not varied yet. The others stay as they are."""
+        moments, extents = list(later.moments), list(later.extents)
+        for i, (own, extent) in enumerate(zip(self.moments, self.extents, strict=True)):
+            if extent:
+                varied = (own.count > 0) & (own.variance > 0) if own else extent.width > 0
+                extents[i] = trees.select(varied, extent, extents[i])
+                if own and (new := moments[i]):
+                    moments[i] = Moments(
+                        new.count, *trees.select(varied, (own.mean, own.variance), (new.mean, new.variance))
+                    )
+        return self._with(moments, extents)
+
+    def _with(self, moments: list[Moments | None], extents: list[Extent | None]) -> "Normaliser":
+        if self.difference and (own := moments[self.difference[0]]):
+            moments[self.difference[0]] = Moments(own.count, jnp.zeros_like(own.mean), own.variance + own.mean**2)
+        return dataclasses.replace(self, moments=tuple(moments), extents=tuple(extents))
+
+    def _read(self, observation: Leaves) -> Leaves:
         """What is standardised."""
         if self.difference is None:
             return observation
         at, other = self.difference
         return *observation[:at], observation[at] - observation[other], *observation[at + 1 :]
 
-    def _standardise(self, values: Array, moments: Moments) -> Array:
-        spread = jnp.sqrt(moments.variance)
-        if self.least_spread is not None:
-            spread = jnp.maximum(spread, self.least_spread)
-        # The floor grows with the mean, so that the rounding of a constant entry is not magnified into a signal.
-        spread = spread + 1e-6 * jnp.abs(moments.mean) + 1e-8
-        return jnp.clip((values - moments.mean) / spread, -_LIMIT, _LIMIT)
+
+def blind(state: Tree) -> Tree:
+    """A first state whose normalisers show zeros until they have seen a batch, since until then no unit is known."""
+
+    def unknown(moments: Moments) -> Moments:
+        return dataclasses.replace(moments, variance=jnp.full_like(moments.variance, _UNKNOWN_VARIANCE))
+
+    return trees.replace(state, Normaliser, lambda normaliser: trees.replace(normaliser, Moments, unknown))
+
+
+def _stretched(image: Array, extent: Extent) -> Array:
+    """Still bytes, so that a batch of images takes no more memory for it."""
+    seen = extent.highest >= extent.lowest
+    lowest, gain = jnp.where(seen, extent.lowest, 0), jnp.where(seen, 255 / jnp.maximum(extent.width, 1), 1)
+    return jnp.clip(jnp.round((image - lowest) * gain), 0, 255).astype(image.dtype)

@@ -29,6 +29,10 @@ class Player:
         self._memory: Any = None
         self._batch: tuple[int, ...] = ()
 
+    def reset(self) -> None:
+        """Forget, for a new trial."""
+        self._memory = None
+
     def act(
         self,
         observation: Any,
@@ -83,7 +87,7 @@ class Player:
         latents = belief.mean if model.design.sample_beliefs else moments_of(belief)
         successor = model.normaliser(tuple(jnp.asarray(part)[None] for part in parts))
         steps = Step(*(None,) * 3, successor, None)  # type: ignore[arg-type]
-        return np.asarray(decoder.expected(latents[None], steps)).reshape(*self._batch, *batch)
+        return np.asarray(model.reward_unit * decoder.expected(latents[None], steps)).reshape(*self._batch, *batch)
 
     def _belief(self) -> tuple[BeliefModel, Any]:
         model = self._policy.model

@@ -13,7 +13,7 @@ from surefoot import trees
 from surefoot.envs.batch import Leaves, View
 from surefoot.envs.masks import allows_nothing, find_mask, flatten_mask
 from surefoot.envs.team import ALLOWED, team_of
-from surefoot.errors import SurefootError
+from surefoot.errors import SurefootError, SurefootWarning
 from surefoot.networks.in_numpy import in_numpy
 from surefoot.networks.model import AbstractModel, News
 from surefoot.networks.network import Memory
@@ -26,11 +26,19 @@ class Policy:
     """Takes raw observations, one or a batch, and gives actions that the environment accepts.
 
     `deterministic` is the policy's own mode: greedy, unless a cost limit was only shown to hold when sampling.
+    `cost_limits` are those that it was trained under.
     """
 
-    def __init__(self, model: AbstractModel, *, deterministic: bool = True) -> None:
+    def __init__(
+        self,
+        model: AbstractModel,
+        *,
+        deterministic: bool = True,
+        cost_limits: Sequence[float] = (),
+        verdict: dict[str, Any] | None = None,
+    ) -> None:
         self._model, self._spec, self._recurrent = model, model.spec, model.remembers
-        self.deterministic = deterministic
+        self.deterministic, self.cost_limits, self._verdict = deterministic, tuple(cost_limits), verdict
         self._arrays, structure = jax.tree.flatten(model)
         self._decide, self._appraise = _compiled(structure)
         self._random = np.random.default_rng()
@@ -39,6 +47,11 @@ class Policy:
     def model(self) -> AbstractModel:
         """Surefoot's own, and no part of the public surface. It is fixed, since acting uses its arrays laid flat."""
         return self._model
+
+    @property
+    def verdict(self) -> dict[str, Any] | None:
+        """As in verdict.json, if the policy has been judged in its present mode."""
+        return self._verdict if self._verdict and self._verdict["deterministic"] == self.deterministic else None
 
     @property
     def recurrent(self) -> bool:
@@ -84,11 +97,19 @@ class Policy:
     __hash__ = None  # type: ignore[assignment]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(Policy, deterministic=self.deterministic), (self.model,)
+        return functools.partial(Policy, **self._notes), (self.model,)
 
     def __repr__(self) -> str:
         spec = self._spec
         return f"<Policy from {spec.observations} to {spec.actions}, {'greedy' if self.deterministic else 'sampling'}>"
+
+    @property
+    def _notes(self) -> dict[str, Any]:
+        """What it knows beside its model."""
+        return {"deterministic": self.deterministic, "cost_limits": self.cost_limits, "verdict": self.verdict}
+
+    def _in_mode(self, *, deterministic: bool) -> "Policy":
+        return Policy(self.model, deterministic=deterministic, cost_limits=self.cost_limits)
 
     def _decide_rows(
         self,
@@ -99,10 +120,8 @@ class Policy:
         news: News | None = None,
         hints: np.ndarray | None = None,
     ) -> tuple[list[np.ndarray], Memory]:
-        """Each action leaf for a batch of observation leaves; sampled with a seed for each row, or else greedy."""
-        leaves = self._spec.observations.leaves
-        narrow = tuple(part.astype(leaf.narrow_dtype, copy=False) for leaf, part in zip(leaves, parts, strict=True))
-        action, memory = self._decide(self._arrays, (narrow, mask, hints), memory, news, seeds)
+        """Each action leaf for a batch of narrowed observations; sampled with a seed for each row, or else greedy."""
+        action, memory = self._decide(self._arrays, (tuple(parts), mask, hints), memory, news, seeds)
         return self._accepted(action), memory
 
     def _act(
@@ -144,7 +163,7 @@ class Policy:
             return {}
         joint, masked = team_of(self._spec).read(observations, masks)
         if self._spec.masked and not masked:
-            warnings.warn(_NO_MASK, stacklevel=4)
+            warnings.warn(_NO_MASK, SurefootWarning, stacklevel=4)
         parts, batch = self._read(joint)
         if ALLOWED in joint:
             self._require_a_choice(np.atleast_2d(team_of(self._spec).flat_mask(joint[ALLOWED])))
@@ -188,8 +207,8 @@ class Policy:
             if whole and np.any((part < leaf.low) | (part > leaf.high) | (part % 1 != 0)):
                 found = "not whole numbers from 0 to 255" if leaf.is_image else given
                 raise SurefootError(f"The {leaf.name('observation')} is {found}, which is outside its space, {leaf}.")
-            parts.append(part.reshape(*(batch or (1,)), *leaf.shape).astype(leaf.narrow_dtype))
-        return tuple(parts), batch or ()
+            parts.append(part.reshape(*(batch or (1,)), *leaf.shape))
+        return self._spec.narrowed(parts), batch or ()
 
     def _read_mask(self, observation: Any, mask: Any, batch: tuple[int, ...]) -> np.ndarray | None:
         spec = self._spec
@@ -197,7 +216,7 @@ class Policy:
             mask = find_mask(observation, {})
         if mask is None:
             if spec.masked:
-                warnings.warn(_NO_MASK, stacklevel=4)
+                warnings.warn(_NO_MASK, SurefootWarning, stacklevel=4)
             return None
         flat = np.atleast_2d(flatten_mask(mask, spec.actions, batch))
         self._require_a_choice(flat)

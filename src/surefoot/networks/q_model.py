@@ -17,10 +17,11 @@ from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.spaces import Leaf, Space
 from surefoot.maths.bounded import AbstractBounded, Action, Jittered, Squashed
 from surefoot.maths.gumbel import Mixed
+from surefoot.maths.moments import Moments
 from surefoot.networks.actor import in_env_units, output_size
 from surefoot.networks.model import AbstractModel, basics
 from surefoot.networks.network import Architecture, Network
-from surefoot.networks.normaliser import Normaliser
+from surefoot.networks.normaliser import RANGE_SHARE, Normaliser
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,12 +120,16 @@ def each_value(critics: tuple[ActionCritic, ...], observation: Leaves, action: A
 
 @final
 class QModel(AbstractModel):
-    """A normaliser, a bounded actor, one or two action critics, and perhaps a state critic."""
+    """A normaliser, a bounded actor, one or two action critics, and perhaps a state critic.
+
+    The critics answer in units of the rewards' magnitude, so that no rate or temperature depends on the task's units.
+    """
 
     normaliser: Normaliser
     actor: BoundedActor
     critics: tuple[ActionCritic, ...]
     state_critic: Network | None
+    rewards: Moments
 
     @staticmethod
     def make(
@@ -136,12 +141,15 @@ class QModel(AbstractModel):
         state_critic: bool = False,
         encoder: Any = None,
         normalise_observations: bool = True,
-        least_spread: float = 0.0,
+        least_spread: float | None = None,
         key: PRNGKeyArray,
     ) -> "QModel":
         actor_key, state_key, *critic_keys = jax.random.split(key, 2 + critics)
+        floors: dict[str, Any] = (
+            {"range_share": RANGE_SHARE} if least_spread is None else {"least_spread": least_spread}
+        )
         return QModel(
-            **basics(spec, form, encoder, normalise_observations=normalise_observations, least_spread=least_spread),
+            **basics(spec, form, encoder, normalise_observations=normalise_observations, **floors),
             actor=BoundedActor(spec, form, spread, encoder=encoder, key=actor_key),
             critics=tuple(ActionCritic(spec, form, encoder=encoder, key=own_key) for own_key in critic_keys),
             state_critic=(
@@ -149,6 +157,7 @@ class QModel(AbstractModel):
                 if state_critic
                 else None
             ),
+            rewards=Moments.empty(),
         )
 
     def details(self) -> dict[str, Any]:
@@ -171,5 +180,5 @@ class QModel(AbstractModel):
         """The state critic's estimate, or else the action critics' mean for the greedy action."""
         seen = self.normaliser(observation)
         if self.state_critic is not None:
-            return self.state_critic.step(seen, None)[0][..., 0]
-        return each_value(self.critics, seen, self.actor(seen).mode()).mean(axis=-1)
+            return self.rewards.magnitude * self.state_critic.step(seen, None)[0][..., 0]
+        return self.rewards.magnitude * each_value(self.critics, seen, self.actor(seen).mode()).mean(axis=-1)

@@ -19,7 +19,7 @@ from surefoot.maths.bounded import AbstractBounded, Action
 from surefoot.networks.actor import output_size
 from surefoot.networks.model import AbstractModel, basics
 from surefoot.networks.network import Architecture
-from surefoot.networks.normaliser import Normaliser
+from surefoot.networks.normaliser import RANGE_SHARE, Normaliser
 from surefoot.networks.q_model import BoundedActor, Spread
 from surefoot.networks.sharing import Sharing, shared
 
@@ -155,11 +155,11 @@ class TeamModel(AbstractModel):
 
         common = basics(spec, form, encoder, normalise_observations=False)
         spec, groups = common["spec"], team_of(common["spec"]).groups
-        normalisers = (
-            Normaliser.make(group.spec.observations, enabled=normalise_observations, least_spread=1.0)
+        by_group = (
+            basics(group.spec, form, encoder, normalise_observations=normalise_observations, range_share=RANGE_SHARE)
             for group in groups
         )
-        common["normaliser"] = TeamNormaliser(tuple(normalisers), spec)
+        common["normaliser"] = TeamNormaliser(tuple(own["normaliser"] for own in by_group), spec)
         return TeamModel(
             **common,
             actor=TeamActor(tuple(map(actor, groups, jax.random.split(key, len(groups)))), spec),

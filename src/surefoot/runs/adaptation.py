@@ -16,9 +16,10 @@ from surefoot.networks.belief_model import BeliefModel
 from surefoot.networks.meta_model import MetaModel
 from surefoot.networks.model import Model
 from surefoot.networks.policy import Policy
+from surefoot.paths import Location
 from surefoot.runs.adapting import Adaptations, with_recipe
 from surefoot.runs.options import AdaptOptions
-from surefoot.runs.policy_file import Location, check_spaces, load
+from surefoot.runs.policy_file import check_spaces, load
 from surefoot.settings import from_arguments
 
 

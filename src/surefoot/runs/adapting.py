@@ -14,11 +14,13 @@ from surefoot.algorithms.meta.base import PYTHON_COPIES, episode_room
 from surefoot.algorithms.meta.inner import Adapter
 from surefoot.envs.envs import Envs
 from surefoot.envs.faults import Faults
-from surefoot.envs.sources import CompiledSource, Source
+from surefoot.envs.random_play import with_episode_room
+from surefoot.envs.sources import CompiledSource, Source, with_spec
 from surefoot.errors import SurefootError
 from surefoot.experience.score import Score
 from surefoot.experience.tally import Tally
 from surefoot.networks.meta_model import MetaModel
+from surefoot.runs.findings import warn_of_cuts
 
 _TASKS_AT_ONCE, _MOST_COPIES = 20, 4096
 
@@ -58,6 +60,8 @@ class Adaptations(contextlib.AbstractContextManager["Adaptations"]):
                     raise SurefootError(f"Adapting diverged in update {update + 1}. Lower the learning rate.")
             groups.append((tallies, params))
         tallies, params = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(tasks)], *groups)
+        if not model.recipe.episode_steps:
+            warn_of_cuts(sum(tally.cut.sum() for tally in tallies))
         return Adapted([_score(tally) for tally in tallies], params)
 
     def __exit__(self, *_: object) -> None:
@@ -66,7 +70,8 @@ class Adaptations(contextlib.AbstractContextManager["Adaptations"]):
 
     def _opened(self, model: MetaModel, width: int, batches: int) -> Envs:
         if self._envs is None:
-            source, episodes = self._source, model.recipe.episodes
+            source, episodes = with_spec(self._source, origins=model.spec.origins), model.recipe.episodes
+            source = source if model.recipe.episode_steps else with_episode_room(source)
             most = _MOST_COPIES if isinstance(source, CompiledSource) else PYTHON_COPIES
             steps = batches * episodes * episode_room(model.recipe.episode_steps, source.spec)
             copies = source.fixed_size or min(width * episodes, most)

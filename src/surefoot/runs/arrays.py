@@ -1,6 +1,9 @@
 """Files of named arrays, with a header and a checksum."""
 
+import contextlib
 import json
+import math
+import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,9 +17,12 @@ import safetensors
 from surefoot import trees
 from surefoot.errors import SurefootError
 from surefoot.runs.files import replace_file
+from surefoot.runs.migrations import upgraded_header
 
 Tree = TypeVar("Tree")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_MOST_ENTRIES = 2**26
+_FOREIGN = {".csv": "a CSV table", ".onnx": "an ONNX export", ".pkl": "a pickle", ".toml": "a settings file"}
 _KINDS = {"f": "F", "i": "I", "u": "U", "c": "C", "V": "BF"}  # NumPy files bfloat16 under V.
 
 
@@ -43,7 +49,7 @@ def read_arrays(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, np.nda
     """The header and the arrays of a file of this kind."""
     if not path.is_file():
         raise SurefootError(f"There is no {kind} file at {path}. Check the path.")
-    damaged = f"{path} is truncated or damaged, or is not a Surefoot {kind} file. Copy it again, or restore a backup."
+    damaged = f"{path} is truncated or damaged. Copy it again, or restore a backup."
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             text = (file.metadata() or {}).get("surefoot")
@@ -62,13 +68,17 @@ def read_arrays(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, np.nda
                     f"{path} is a {header['kind']} file, not a {kind} file. Give its run folder instead."
                 )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-            if header.pop("checksum") != _checksum(header, arrays):
+            if header.pop("checksum") != _checksum(header, arrays) or not _is_plausible(header, arrays):
                 raise SurefootError(damaged)
     except OSError as error:
         raise SurefootError(f"Cannot read {path}: {error}. Check its permissions.") from None
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError):
+        if what := _foreign(path):
+            raise SurefootError(
+                f"{path} is {what}, not a Surefoot {kind} file. Give a run folder, or a {kind} file from one."
+            ) from None
         raise SurefootError(damaged) from None
-    return header, arrays
+    return upgraded_header(header), arrays
 
 
 def filled(skeleton: Tree, arrays: Mapping[str, np.ndarray], source: object, remedy: str) -> Tree:
@@ -87,6 +97,35 @@ def filled(skeleton: Tree, arrays: Mapping[str, np.ndarray], source: object, rem
         else:
             leaves.append(jnp.asarray(arrays[name].astype(like.dtype, copy=False)))
     return jax.tree.unflatten(jax.tree.structure(skeleton), leaves)
+
+
+def _foreign(path: Path) -> str | None:
+    """What a file is, unless it begins as safetensors do."""
+    with path.open("rb") as file:
+        start = file.read(1024)
+    if start[8:9] == b"{" or len(start) < 9 or not start.strip(b"\0"):
+        return None
+    if start.startswith(b"PK"):
+        with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            if {"_stable_baselines3_version", "policy.pth"} & set(archive.namelist()):
+                return "a zip of a Stable-Baselines3 model"
+        return "a zip archive, as PyTorch and NumPy write"
+    if known := _FOREIGN.get(path.suffix.lower()):
+        return known
+    return "a file of another kind" if b"\0" in start else "a text file"
+
+
+def _is_plausible(header: Any, arrays: Mapping[str, np.ndarray], name: str = "") -> bool:
+    """A header that claims more layers than there are arrays, or a vast space, would take long to find wrong."""
+    most = max(len(arrays), 64)
+    if isinstance(header, dict):
+        return all(_is_plausible(value, arrays, key) for key, value in header.items() if not key.endswith("_kwargs"))
+    if not isinstance(header, list):
+        return not (name in ("critics", "hops", "layers") and isinstance(header, int) and header > most)
+    if name == "shape":
+        return math.prod(header) <= _MOST_ENTRIES
+    is_counted = name.endswith("sizes")
+    return not (is_counted and len(header) > most) and all(_is_plausible(item, arrays) for item in header)
 
 
 def _is_key(array: Any) -> bool:

@@ -7,29 +7,26 @@ import re
 import time
 import warnings
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from surefoot.envs.batch import Episode, Transition
 from surefoot.envs.faults import fault_codes, fault_error
 from surefoot.envs.goal_check import check_goals
 from surefoot.envs.goals import goal_refusal
 from surefoot.envs.python.contract import close_env
-from surefoot.envs.python.probe import random_action
+from surefoot.envs.python.serial import make_copies
+from surefoot.envs.random_play import random_steps, started
 from surefoot.envs.simulator import EnvSpec, Simulator
-from surefoot.envs.sources import CompiledSource, FactorySource, Need, Source
+from surefoot.envs.sources import CompiledSource, FactorySource, Source
+from surefoot.envs.statistics import Statistics
 from surefoot.errors import SurefootError, import_extra
+from surefoot.runs.findings import Finding, troubles
 
 _SECONDS, _REPLAYED_STEPS = 20.0, 50
 _HARMLESS = r"observation space m\w+ value is -?infinity|symmetric and normalized|render modes"
 """Surefoot needs no bounds on observations, scales actions itself, and does not draw."""
-_LARGE, _SMALL_REWARD, _LARGE_REWARD = 1e4, 1e-3, 1e3
-
-
-class Finding(NamedTuple):
-    level: Literal["ok", "warning", "problem"]
-    topic: str
-    text: str
 
 
 @dataclasses.dataclass
@@ -44,43 +41,58 @@ class Sample:
     def column(self, name: str) -> np.ndarray:
         return np.concatenate([row[name][row["valid"]] for row in self.rows])
 
+    def statistics(self, spec: EnvSpec) -> Statistics:
+        """As a run would keep them, with each step in the place of a copy."""
+        lengths, going = [], np.zeros(len(self.start), np.int32)
+        for row in self.rows:
+            lengths.append(going + row["valid"])
+            going = np.where(row["terminated"] | row["truncated"], 0, lengths[-1])
+        before, after = np.concatenate([self.start, *self.rows[:-1]]), np.concatenate(self.rows)
+        observation, successor = (
+            spec.narrowed([table[f"{role}{i}"] for i in range(len(spec.observations.leaves))])
+            for role, table in (("observation", before), ("successor", after))
+        )
+        names = "reward", "costs", "extras", "terminated", "truncated", "valid"
+        episode = Episode(after["reward"], np.concatenate(lengths), after["costs"])  # type: ignore[arg-type]
+        taken = Transition(successor, *(after[name] for name in names), episode)  # type: ignore[call-arg,arg-type]
+        return Statistics.empty(len(after)).after(spec, observation, taken)
+
     @property
     def steps_per_second(self) -> float:
         return len(self.start) / float(np.median(self.seconds))
 
 
-def examine(source: Source, steps: int) -> list[Finding]:
+class Checkup(NamedTuple):
+    findings: list[Finding]
+    steps_per_second: float | None = None
+    """Of a Python environment, in one process."""
+
+
+def examine(source: Source, steps: int) -> Checkup:
     spec, findings = source.spec, list(_own_checker(source))
-    with contextlib.closing(source.open(Need(source.fixed_size or 1, 0, exact=True))) as simulator:
+    with started(source) as simulator:
         try:
             sample = _play(simulator, spec, steps)
         except SurefootError as error:
-            return [*findings, Finding("problem", "steps", str(error))]
-        findings += [*_observations(spec, sample), _rewards(sample), _episodes(spec, sample), *_costs(spec, sample)]
-        findings.append(_seeding(simulator, sample))
+            return Checkup([*findings, Finding("problem", "steps", str(error))])
+        wrong = list(troubles(spec, sample.statistics(spec), len(sample.start), long_episode=1))
+        for topic, text in _summaries(spec, sample).items():
+            findings += [finding for finding in wrong if finding.topic == topic] or [Finding("ok", topic, text)]
+        findings += [*_costs(spec, sample), _seeding(simulator, sample)]
     findings += _kinds(source)
     if isinstance(source, CompiledSource):
-        return [
-            *findings,
-            Finding("ok", "speed", "It is compiled, so its copies step together inside the training program."),
-        ]
+        speed = "It is compiled, so its copies step together inside the training program."
+        return Checkup([*findings, Finding("ok", "speed", speed)])
     rate = sample.steps_per_second
-    advice = " Prefer SAC or TD3, which need fewer steps, and more workers." if rate < 500 else ""
-    return [
-        *findings,
-        Finding(
-            "ok",
-            "speed",
-            f"{rate:,.0f} steps a second in one process: {1e6 / rate / 60:,.1f} minutes a million.{advice}",
-        ),
-    ]
+    speed = f"{rate:,.0f} steps a second in one process: {1e6 / rate / 60:,.1f} minutes a million."
+    return Checkup([*findings, Finding("ok", "speed", speed)], rate)
 
 
 def _own_checker(source: Source) -> Iterator[Finding]:
     """Gymnasium's or PettingZoo's. What they dislike need not stop Surefoot, so it is a warning."""
     if not isinstance(source, FactorySource) or source.python:
         return
-    env = source.factory()
+    (env,) = make_copies(source.factory, [0])
     name = "PettingZoo" if source.spec.agents else "Gymnasium"
     with warnings.catch_warnings(record=True) as heard, contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("always")
@@ -112,10 +124,8 @@ def _run_checker(env: Any, *, team: bool) -> None:
 
 
 def _play(simulator: Simulator, spec: EnvSpec, steps: int) -> Sample:
-    records, random, deadline = simulator.records, np.random.default_rng(0), time.monotonic() + _SECONDS
-    everyone = np.ones(len(records.table), bool)
-    simulator.reset(range(len(everyone)))
-    sample = Sample(records.table.copy())
+    records, deadline = simulator.records, time.monotonic() + _SECONDS
+    sample, play = Sample(records.table.copy()), random_steps(simulator, spec)
     while True:
         seen: dict[str, Any] = {"observation": records.observation, "mask": records.mask if spec.masked else None}
         if sample.rows:
@@ -124,89 +134,28 @@ def _play(simulator: Simulator, spec: EnvSpec, steps: int) -> Sample:
             raise fault_error(spec, np.max(codes), f"step {len(sample.rows)} of random play")
         if len(sample.rows) >= steps or (sample.rows and time.monotonic() >= deadline):
             return sample
-        sample.actions.append(random_action(spec, records, random))
-        started = time.perf_counter()
-        simulator.step(sample.actions[-1], everyone)
-        sample.seconds.append(time.perf_counter() - started)
+        began = time.perf_counter()
+        sample.actions.append(next(play))
+        sample.seconds.append(time.perf_counter() - began)
         sample.rows.append(records.table.copy())
 
 
-def _observations(spec: EnvSpec, sample: Sample) -> Iterator[Finding]:
-    troubles, changed = [], False
-    for i, leaf in enumerate(spec.observations.leaves):
-        values, name = sample.column(f"successor{i}"), leaf.name("observation")
-        varies = values.max(axis=0) > values.min(axis=0)
-        changed |= bool(varies.any())
-        if leaf.is_image:
-            continue
-        values = values.astype(float)
-        if np.any((values < leaf.low - 1e-5 * np.abs(leaf.low)) | (values > leaf.high + 1e-5 * np.abs(leaf.high))):
-            troubles.append(
-                f"The {name} leaves its space, {leaf}: it ran from {values.min():.4g} to {values.max():.4g}. Widen "
-                "the space."
-            )
-        spread, size = values.std(axis=0), np.abs(values).max(axis=0)
-        if np.any(varies & (size > 1e6 * spread)):
-            troubles.append(
-                f"An entry of the {name} varies by under a millionth of its size, which 32 bits lose. Subtract its "
-                "usual value."
-            )
-        elif size.max() > _LARGE:
-            troubles.append(f"The {name} reaches {size.max():.3g}. Keep normalise_observations on, or scale it down.")
-    if not changed:
-        troubles.append("The observation never changed. Unless that is meant, have step return the new one.")
-    yield from (Finding("warning", "observations", text) for text in troubles)
-    if not troubles:
-        yield Finding(
-            "ok",
-            "observations",
-            f"{spec.observations.size:,} numbers: finite, inside their space, and of a usable scale.",
+def _summaries(spec: EnvSpec, sample: Sample) -> dict[str, str]:
+    """What to say of each topic where nothing is wrong."""
+    rewards, terminated = sample.column("reward"), sample.column("terminated")
+    ends = np.flatnonzero(terminated | sample.column("truncated"))
+    episodes = f"None ended in {len(sample.rows):,} steps."
+    if len(ends):
+        episodes = (
+            f"{len(ends):,} of about {(ends[-1] + 1) / len(ends):,.0f} steps, of which {terminated.sum():,} terminated."
         )
-
-
-def _rewards(sample: Sample) -> Finding:
-    rewards, ended = sample.column("reward"), sample.column("terminated").any()
-    span, size = f"From {rewards.min():.4g} to {rewards.max():.4g} a step.", np.abs(rewards).max()
-    if not np.ptp(rewards) and not (size and ended):
-        return Finding(
-            "warning",
-            "rewards",
-            f"Every step paid {rewards[0]:.4g}, so random play gives nothing to learn from. Shape the reward, or use "
-            "goals and hindsight.",
-        )
-    if not _SMALL_REWARD <= size <= _LARGE_REWARD:
-        return Finding(
-            "warning", "rewards", f"{span} Off-policy methods do not normalise rewards: scale them to about 1."
-        )
-    return Finding("ok", "rewards", span)
-
-
-def _episodes(spec: EnvSpec, sample: Sample) -> Finding:
-    terminated, truncated = sample.column("terminated"), sample.column("truncated")
-    steps, count = len(terminated), int((terminated | truncated).sum())
-    if not count:
-        if spec.max_episode_steps and spec.max_episode_steps > len(sample.rows):
-            return Finding(
-                "ok", "episodes", f"The time limit is {spec.max_episode_steps:,} steps, longer than this check."
-            )
-        return Finding(
-            "warning",
-            "episodes",
-            f"None ended in {steps:,} steps, so no return would be logged. Truncate them, as "
-            "gymnasium.wrappers.TimeLimit does.",
-        )
-    length = (np.flatnonzero(terminated | truncated)[-1] + 1) / count
-    lengths = np.diff([-1, *np.flatnonzero([row["terminated"][0] for row in sample.rows if row["valid"][0]])])
-    if not truncated.any() and len(lengths) > 2 and not np.ptp(lengths) and lengths[0] > 1:
-        return Finding(
-            "warning",
-            "episodes",
-            f"Every one terminated after {lengths[0]} steps. If that is a time limit, report it as truncated, or "
-            "critics will take it for the end of the world.",
-        )
-    return Finding(
-        "ok", "episodes", f"{count:,} of about {length:,.0f} steps, of which {terminated.sum():,} terminated."
-    )
+    elif spec.max_episode_steps:
+        episodes = f"The time limit is {spec.max_episode_steps:,} steps, longer than this check."
+    return {
+        "observations": f"{spec.observations.size:,} numbers: finite, and inside their space.",
+        "rewards": f"From {rewards.min():.4g} to {rewards.max():.4g} a step.",
+        "episodes": episodes,
+    }
 
 
 def _costs(spec: EnvSpec, sample: Sample) -> Iterator[Finding]:

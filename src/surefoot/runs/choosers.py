@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from surefoot import own_code
 from surefoot.envs.python.probe import mild_action
 from surefoot.envs.simulator import Agent, EnvSpec, Records
 from surefoot.envs.spaces import Leaf
@@ -35,20 +37,24 @@ class PolicyChooser:
         mask = records.mask.copy() if self.masked else None
         news = None if self.memory is None else self._news(records)
         hints = records.hints.astype(np.float32) if self.policy.model.hints_read else None
-        action, self.memory = self.policy._decide_rows(records.observation, mask, self.memory, self.seeds, news, hints)
+        observation = self.policy.model.spec.narrowed(records.observation)
+        action, self.memory = self.policy._decide_rows(observation, mask, self.memory, self.seeds, news, hints)
         return action
 
     def _news(self, records: Records) -> News:
-        pairs = zip(self.policy.model.spec.observations.leaves, records.successor, strict=True)
-        successor = tuple(part.astype(leaf.narrow_dtype) for leaf, part in pairs)
+        successor = self.policy.model.spec.narrowed(records.successor)
         return News(records.reward.astype(np.float32), successor, records.terminated | records.truncated)
 
 
 class FunctionChooser:
-    """Asks a function for the first copy's action. Other copies, of a vector environment, are given a harmless one."""
+    """Asks a function for the first copy's action. Other copies, of a vector environment, are given a harmless one.
+
+    It serves one episode or trial, and begins by resetting a controller that has state.
+    """
 
     def __init__(self, function: Callable[..., Any], spec: EnvSpec) -> None:
         self._function, self._spec, self._wants_mask = function, spec, False
+        _reset(function)
         with contextlib.suppress(ValueError):  # Some built-in functions have no signature.
             self._wants_mask = "action_mask" in inspect.signature(function).parameters
 
@@ -78,6 +84,15 @@ class FunctionChooser:
                 f"The function returned no action for {missing}. Return one for each agent it is shown."
             )
         return spec.actions.rows(mild_action(spec.actions, None))[0] | {agent: chosen[agent] for agent in seen}
+
+
+def _reset(controller: Any) -> None:
+    while isinstance(controller, functools.partial):
+        controller = controller.func
+    owner = controller if hasattr(controller, "reset") else getattr(controller, "__self__", None)
+    is_environment = hasattr(owner, "observation_space") and hasattr(owner, "step")  # Which may have an expert method.
+    if callable(reset := getattr(owner, "reset", None)) and not is_environment and own_code.takes(reset):
+        reset()
 
 
 def _action_leaf(leaf: Leaf, given: Any) -> np.ndarray:

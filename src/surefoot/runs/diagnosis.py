@@ -17,16 +17,17 @@ from surefoot.algorithms.assisted.sigmas import NO_RESTART, measure_sigmas
 from surefoot.envs.compiled import CompiledCopies
 from surefoot.envs.envs import Envs
 from surefoot.envs.resolve import resolve
-from surefoot.envs.sources import CompiledSource, Source
+from surefoot.envs.sources import CompiledSource, Source, with_spec
 from surefoot.errors import SettingError, SurefootError
 from surefoot.networks.model import Model
 from surefoot.networks.policy import Policy
+from surefoot.paths import Location
 from surefoot.runs.arrays import filled
 from surefoot.runs.comparison import compare
 from surefoot.runs.diagnosis_plot import draw, require_plotting
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.options import DiagnoseOptions
-from surefoot.runs.policy_file import Location, check_spaces, load
+from surefoot.runs.policy_file import check_spaces, load
 from surefoot.settings import About, Setting, from_arguments
 
 _COPIES, _WORLD = 50, "assistance.world."
@@ -100,6 +101,7 @@ def diagnose(
     model, (record, arrays) = _model(run, encoder), _saved(run)
     _, real = resolve(env, options.env_kwargs, python=options.env_python)
     check_spaces(model.spec, real.spec, "The policy")
+    real = with_spec(real, origins=model.spec.origins)
     gamma = record.get("gamma", 0.99) if options.gamma is None else options.gamma
     copies, reason = _simulator(real, options, record, arrays)
     chosen, notes = _estimators(estimators, real, reason)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from surefoot.errors import SettingError, import_extra
 from surefoot.runs.files import writing
+from surefoot.runs.outputs import output_file
 
 _FORMATS = (".png", ".svg", ".pdf")
 
@@ -12,6 +13,7 @@ _FORMATS = (".png", ".svg", ".pdf")
 def require_plotting(path: Path) -> None:
     if path.suffix.lower() not in _FORMATS:
         raise SettingError(f"plot must end in one of {', '.join(_FORMATS)}, but it is {str(path)!r}.", "plot")
+    output_file(path, "plot")
     import_extra("matplotlib", extra="report", needed_by="A plot")
 
 

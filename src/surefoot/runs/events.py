@@ -10,23 +10,36 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from surefoot.runs.files import append, replace_file, writing
+from surefoot.runs.outputs import EVENTS
 from surefoot.runs.rows import Row
 
 _LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
 
 
-def begin_events(path: Path, steps: int) -> None:
-    """Keep the events up to `steps`. They stay in the same file, so a TensorBoard that is open goes on following it."""
-    from tensorboardX.proto.event_pb2 import Event
+def begin_events(folder: Path, steps: int) -> Path:
+    """Keep the events up to `steps`, and give the file for those to come.
 
-    kept = 0
-    if steps and path.exists():
+    A TensorBoard that is open would wait for ever at its old place in a file that has been cut. So after a cut the
+    events go on in a new file, which begins by telling it to forget the later ones.
+    """
+    from tensorboardX.proto.event_pb2 import Event, SessionLog
+
+    paths, was_cut = sorted(folder.glob(f"{EVENTS}*")), False
+    for path in paths:
         with writing(path), path.open("r+b") as file:
-            while (event := _next_event(file)) is not None and event.step <= steps:
+            kept = 0
+            while (event := _next_event(file)) is not None and (event.step <= steps or not event.summary.value):
                 kept = file.tell()
-            file.truncate(kept)
-    if not kept:
-        replace_file(path, _record(Event(wall_time=time.time(), file_version="brain.Event:2")))
+            if kept < os.fstat(file.fileno()).st_size or not kept:
+                file.truncate(kept)
+                was_cut = True
+    if paths and not was_cut:
+        return paths[-1]
+    path = folder / (f"{EVENTS}.{len(paths):06d}" if paths else EVENTS)
+    # TensorBoard takes the first start that it sees for the run's own.
+    restarts = [Event(step=steps + 1, session_log=SessionLog(status=SessionLog.START))] * (2 if paths else 0)
+    replace_file(path, *map(_record, [Event(wall_time=time.time(), file_version="brain.Event:2"), *restarts]))
+    return path
 
 
 def add_events(path: Path, rows: Sequence[Row]) -> None:

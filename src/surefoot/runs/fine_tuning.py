@@ -10,15 +10,16 @@ from surefoot.errors import SurefootError
 from surefoot.networks.model import AbstractModel
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
-from surefoot.runs.arrays import arrays_of, filled
-from surefoot.runs.policy_file import Location, check_spaces, family_in, family_of, form_in, read_policy
+from surefoot.paths import Location
+from surefoot.runs.arrays import FORMAT_VERSION, arrays_of, filled
+from surefoot.runs.migrations import upgraded_arrays
+from surefoot.runs.policy_file import check_spaces, family_in, family_of, form_in, read_policy
 from surefoot.settings import plain
 
 _MUST_MATCH = {"relative_goals": False, "bounded_mean": False, "sharing": None, "design": None}
 """Settings that change what weights mean, and their values in a policy that does not say."""
 _OPTIONAL = ("critic.", "critics.1.", "state_critic.", "log_rates.")
 """Parts that `start_from` carries over only where both policies have them."""
-_FLOOR = "normaliser.least_spread"
 
 
 class Contents(NamedTuple):
@@ -65,19 +66,11 @@ def started_from(fresh: AbstractModel, start: Policy | Location) -> AbstractMode
             f"activation={form.activation!r}{memory}."
         )
     own = arrays_of(fresh)
-    # Whichever of the two has a floor under its spreads, the policy starts by acting as it did.
-    arrays = {_FLOOR: np.zeros_like(own[_FLOOR]), **arrays} if _FLOOR in own else _floor_in_variances(arrays)
+    if details.get("normalise_observations", fresh.normaliser.enabled) == fresh.normaliser.enabled:
+        arrays = upgraded_arrays(arrays, details.get("format_version", FORMAT_VERSION), fresh)
     for part in _OPTIONAL:
         if not all(any(name.startswith(part) for name in names) for names in (own, arrays)):
             arrays = {name: array for name, array in arrays.items() if not name.startswith(part)}
             arrays |= {name: array for name, array in own.items() if name.startswith(part)}
     remedy = "Train with the kind of actor, the encoder and the normalise_observations that it had."
     return filled(fresh, arrays, "start_from", remedy)
-
-
-def _floor_in_variances(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    if _FLOOR not in arrays:
-        return arrays
-    variances = (name for name in arrays if name.startswith("normaliser.") and name.endswith(".variance"))
-    raised = {name: np.maximum(arrays[name], arrays[_FLOOR] ** 2) for name in variances}
-    return {name: array for name, array in (arrays | raised).items() if name != _FLOOR}

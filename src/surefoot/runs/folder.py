@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import json
 import os
 from collections.abc import Mapping
@@ -16,15 +17,14 @@ from surefoot.experience.score import Score
 from surefoot.experience.store import trimmed
 from surefoot.experience.verdict import Verdict
 from surefoot.networks.policy import Policy
+from surefoot.paths import Location, located, require_writable
 from surefoot.runs.arrays import arrays_of, read_arrays, write_arrays
 from surefoot.runs.files import replace_file, writing
-from surefoot.runs.policy_file import BEST, LAST, Location, read_policy, write_policy
-from surefoot.runs.recipe import to_toml
+from surefoot.runs.outputs import CHECKPOINT, CONFIG, FAILURE, LAST, RUN_FILES, SCORE, SNAPSHOTS, VERDICT
+from surefoot.runs.policy_file import notes_in, read_policy, write_policy
+from surefoot.runs.recipe import record_of, to_toml
 
-CHECKPOINT, CONFIG, METRICS = "checkpoint.safetensors", "config.toml", "metrics.csv"
-EVENTS, SNAPSHOTS, VERDICT = "events.out.tfevents.0.surefoot", "snapshots", "verdict.json"
-FAILURE, SCORE = "failure.txt", "score.json"
-_FILES = (FAILURE, SCORE, VERDICT, LAST, BEST, CONFIG, METRICS, EVENTS, CHECKPOINT)
+_LEASE_SECONDS = 10.0
 
 Saved = tuple[dict[str, Any], dict[str, np.ndarray]]
 """The header and arrays of a checkpoint."""
@@ -48,17 +48,19 @@ def seed_folder(parent: Path, seed: int | str) -> Path:
 
 
 class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
-    """The lock is the operating system's, so it goes when its trainer does, however that ends."""
+    """The lock is the operating system's, so it goes when its trainer does, however that ends. Where the file system
+    has none, the trainer keeps renewing a lease instead."""
 
     def __init__(self, path: Location) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise SurefootError(f"A run folder is given by its path, such as 'runs/first', not by {path!r}.")
-        self.path = Path(path).expanduser()
+        self.path = located(path)
         self.root = self.path.absolute()
         """Where files go, even once a simulator has changed the working folder."""
         self.saved_steps: int | None = None
         """The steps of the checkpoint that this trainer last read or wrote."""
-        self._lock = filelock.FileLock(self.root / ".lock", timeout=0)
+        self._lock: filelock.BaseFileLock = filelock.FileLock(self.root / ".lock", timeout=0, fallback_to_soft=False)
+        self._lost_leases: list[object] = []
 
     @property
     def has_checkpoint(self) -> bool:
@@ -70,12 +72,17 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
             return
         if self.root.is_file():
             raise SurefootError(f"{self.path} is a file, and a run needs a folder. Choose another path.")
-        try:
-            with writing(self.path), contextlib.suppress(filelock.Timeout):
-                self.root.mkdir(parents=True, exist_ok=True)
+        with writing(self.path), contextlib.suppress(filelock.Timeout):
+            self.root.mkdir(parents=True, exist_ok=True)
+            try:
                 self._lock.acquire()
-        except NotImplementedError:
-            raise SurefootError(f"The file system of {self.path} has no locks. Choose another folder.") from None
+            except OSError as error:
+                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                    raise
+                self._lock = filelock.SoftFileLease(
+                    self.root / ".lease", lease_duration=_LEASE_SECONDS, on_compromise=self._lost_leases.append
+                )
+                self._lock.acquire(timeout=1.5 * _LEASE_SECONDS)
         if not self._lock.is_locked:
             raise SurefootError(
                 f"Another trainer is using {self.path}. Wait for it, stop it, or choose another folder."
@@ -84,6 +91,7 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
     def open_for_training(self, *, resume: bool, overwrite: bool) -> Saved | None:
         """Claim it, and give the run to carry on with, if there is one to `resume`."""
         self.claim(create=False)
+        require_writable(self.root)
         if resume and self.has_checkpoint:
             return self.read_checkpoint()
         if not overwrite:
@@ -91,7 +99,7 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
         return None
 
     def require_unused(self) -> None:
-        if found := [name for name in _FILES if (self.root / name).exists()]:
+        if found := [path.name for path in self._own_files()]:
             raise SurefootError(
                 f"{self.path} already holds a run ({found[-1]}). Choose another folder, carry on with resume_if_exists "
                 "(--resume-if-exists), or replace it with overwrite (--overwrite)."
@@ -106,10 +114,9 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
             self.require_unused()
 
     def clear(self) -> None:
-        """Remove the files of a run, and nothing else. The checkpoint goes last, so what is left still resumes."""
-        snapshots = self.root.glob(f"{SNAPSHOTS}/policy-{'[0-9]' * 12}*.safetensors")
+        """Remove the files of a run, and nothing else."""
         with writing(self.path):
-            for path in (*snapshots, *(self.root / name for name in _FILES)):
+            for path in self._own_files():
                 path.unlink(missing_ok=True)
 
     def read_checkpoint(self) -> Saved:
@@ -128,12 +135,16 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
         return header, arrays
 
     def write_checkpoint(self, header: Mapping[str, Any], totals: Totals, state: Any) -> None:
+        if self._lost_leases:
+            raise SurefootError(
+                f"Another trainer took {self.path} over while this one was stalled. Let that one go on."
+            )
         whole = {**header, "totals": dataclasses.asdict(totals)}
         write_arrays(self.root / CHECKPOINT, "checkpoint", whole, arrays_of(trimmed(state)))
         self.saved_steps = totals.steps
 
     def write_config(self, header: Mapping[str, Any]) -> None:
-        table = {**header["record"], "start_from": header["start_from"], "versions": header["versions"]}
+        table = {**record_of(header), "start_from": header["start_from"], "versions": header["versions"]}
         replace_file(self.root / CONFIG, to_toml(table).encode(errors="replace"))
 
     def write_last(self, policy: Policy, steps: int) -> None:
@@ -156,20 +167,26 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
             (self.root / SNAPSHOTS).mkdir(exist_ok=True)
         write_policy(self.root / SNAPSHOTS / f"policy-{steps:012d}.safetensors", policy, steps=steps)
 
-    def offer_best(self, policy: Policy, steps: int, merit: float | None) -> None:
-        """Keep a policy that is at least as good as the best so far. One that was not scored gives way to any other."""
-        path = self.root / BEST
-        try:
-            best = read_policy(path)[0].get("merit")
-        except SurefootError:
-            best = None
-        if best is None or (merit is not None and merit >= best):
-            write_policy(path, policy, steps=steps, merit=merit)
+    def write_held(self, name: str, policy: Policy, steps: int, merit: float | None) -> None:
+        write_policy(self.root / name, policy, steps=steps, merit=merit)
+
+    def last_notes(self, steps: int) -> dict[str, Any] | None:
+        """What the last policy's file says beside its model, if it was written at that step."""
+        with contextlib.suppress(SurefootError):
+            if (header := read_policy(self.root / LAST)[0])["steps"] == steps:
+                return notes_in(header)
+        return None
+
+    def withdraw(self, name: str) -> None:
+        with writing(self.path / name):
+            (self.root / name).unlink(missing_ok=True)
+
+    def _own_files(self) -> list[Path]:
+        return [path for pattern in RUN_FILES for path in self.root.glob(pattern)]
 
     def _write_or_withdraw(self, name: str, text: str | None) -> None:
         if text is None:
-            with writing(self.path / name):
-                (self.root / name).unlink(missing_ok=True)
+            self.withdraw(name)
         else:
             replace_file(self.root / name, text.encode(errors="replace"))
 

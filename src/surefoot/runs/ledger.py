@@ -7,15 +7,23 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from surefoot.algorithms.algorithm import Evaluate
+import numpy as np
+
+from surefoot import trees
+from surefoot.envs.batch import EnvState
 from surefoot.envs.faults import FaultError
 from surefoot.errors import SurefootError
 from surefoot.experience.score import Score
-from surefoot.experience.verdict import Verdict
+from surefoot.experience.spending import Spending
+from surefoot.experience.verdict import LEAST_STEPS, Evidence, Verdict
 from surefoot.networks.policy import Policy
+from surefoot.runs.best import LOOKS, Best, Keeper, seems_within
+from surefoot.runs.evaluation import Evaluator
+from surefoot.runs.findings import Notices, warn_of_cuts
 from surefoot.runs.folder import RunFolder, Totals
+from surefoot.runs.judging import Budget, verdict_on
 from surefoot.runs.log import Log
 from surefoot.runs.plan import Plan
 from surefoot.runs.programs.base import AbstractProgram, Chunk, Position
@@ -47,13 +55,21 @@ class Update:
 Callback = Callable[[Update], object]
 
 
+class Outcome(NamedTuple):
+    """A policy in the mode in which it should be saved, and how it did."""
+
+    policy: Policy
+    score: Score | None = None
+    verdict: Verdict | None = None
+
+
 class Ledger:
     def __init__(
         self,
         plan: Plan,
         program: AbstractProgram,
         folder: RunFolder | None,
-        evaluate: Evaluate,
+        evaluate: Evaluator,
         start: tuple[Position, Totals],
         started: float,
     ) -> None:
@@ -66,7 +82,14 @@ class Ledger:
         self.seed = self._options.seed
         self.failure: SurefootError | None = None
         names = columns(program.envs.spec, program.own_columns, evaluates=self._options.eval_every is not None)
+        self._notices = Notices(program.envs.spec, self._options.num_envs or 1, self.totals.steps)
+        self._warns_of_cuts = getattr(self._algorithm, "episode_steps", None) is None
         self.log = Log(names, folder.root if folder else None)
+        self._keeper = Keeper(folder, self._algorithm.limits.by_column, getattr(self._algorithm, "encoder", None))
+        self._look_every = self._options.eval_every or math.ceil(self._options.steps / LOOKS)
+        self._plays_where_it_trains = plan.recipe.eval_env is None and not self._options.eval_env_kwargs
+        self._finished_as: dict[str, Any] | None = None
+        """Where there is nothing left to train: the last policy's mode and verdict, which stand."""
 
     @property
     def position(self) -> Position:
@@ -90,7 +113,7 @@ class Ledger:
         """The steps until something is due. Once the seed is done, 0."""
         if self.failure or self._called_off or self.totals.stopped:
             return 0
-        steps, periods = self.totals.steps, filter(None, (self._options.eval_every, self._options.keep_every))
+        steps, periods = self.totals.steps, filter(None, (self._look_every, self._options.keep_every))
         return max(0, min([self._options.steps - steps, *(period - steps % period for period in periods)]))
 
     def begin(self) -> None:
@@ -98,10 +121,13 @@ class Ledger:
             # The checkpoint holds the settings too, so from the moment that it exists the folder resumes.
             self.folder.write_checkpoint(self._header, self.totals, self._program.whole(self.position))
             self.folder.write_config(self._header)
-            self.folder.write_verdict(None)
-            self.folder.write_score(None)
             self.folder.write_failure(None)
-            self.folder.write_last(self._policy(self.position), self.totals.steps)
+            self._finished_as = None if self.room else self.folder.last_notes(self.totals.steps)
+            if self._finished_as is None:
+                self.folder.write_verdict(None)
+                self.folder.write_score(None)
+                self.folder.write_last(self._policy(self.position), self.totals.steps)
+        self._keeper.begin()
         self.log.begin(self.totals)
 
     def record(self, chunk: Chunk) -> tuple[list[Row], float]:
@@ -111,12 +137,22 @@ class Ledger:
             return [], 0.0
         rows, totals = rows_of(chunk.metrics, chunk.count, self._program.envs.spec, self.totals, self.seconds)
         paused = time.monotonic()
+        self._keeper.note(rows if self._options.eval_every is None else ())
         with self._failing_on_a_fault():
             rows[-1] |= self._visit_milestones(chunk.state, totals.steps)
         pause = time.monotonic() - paused
         self.log.add(rows)
         self._standing = chunk.state, totals
         return rows, pause
+
+    def give_notice(self, chunk: Chunk) -> None:
+        """Warn of what the steps so far show, unless that has been done."""
+        if self._notices.is_due(self.totals.steps, last=not self.room):
+            found = trees.find(self._program.light(self.position), EnvState)
+            self._notices.give(next((env.statistics for env in found if env.name == "train"), None), self.totals.steps)
+        if self._warns_of_cuts and (cut := int(np.sum(chunk.metrics.tally.cut))):
+            self._warns_of_cuts = False
+            warn_of_cuts(cut)
 
     def fail(self, chunk: Chunk) -> None:
         """End the seed where it stands, since its next update is the one in `chunk`."""
@@ -129,26 +165,59 @@ class Ledger:
         self._called_off = update._stopped
 
     def save(self) -> None:
-        if self.folder:
+        if self.folder and self._finished_as is None:
             position, totals = self._standing
             self.log.sync()
             self.folder.write_checkpoint(self._header, totals, self._program.whole(position))
             self.folder.write_last(self._policy(position), totals.steps)
+            self._keeper.save()
 
-    def conclude(self) -> tuple[Policy, Score | None, Verdict | None]:
-        """The last policy, judged on fresh episodes if the user wants any."""
-        policy, score, merit, verdict = self._policy(self.position), None, None, None
-        if self._options.eval_episodes and not self.failure:
-            with self._failing_on_a_fault():
-                judgement = self._algorithm.judge(policy, self._evaluate, final=True)
-                policy, score, merit = judgement.policy, judgement.score, judgement.merit
-                verdict = judgement.verdict.given_training(self.log.arrays()) if judgement.verdict else None
-        if self.folder and not self.failure:
-            self.folder.write_last(policy, self.totals.steps)
-            self.folder.write_verdict(verdict)
-            self.folder.write_score(score)
-            self._offer_best(policy, self.totals.steps, merit)
-        return policy, score, verdict
+    def conclude(self) -> tuple[Outcome, Best | None]:
+        """The last policy, judged on fresh episodes if the user wants any; and the best."""
+        last, steps, keeper = Outcome(self._policy(self.position)), self.totals.steps, self._keeper
+        if self._finished_as is not None:
+            last = Outcome(Policy(last.policy.model, **self._finished_as))
+        with self._failing_on_a_fault():
+            last = last if self.failure else self._judged(last.policy)
+        if self.failure:
+            return last, None
+        if self.folder and last.score:
+            self.folder.write_last(last.policy, steps)
+            self.folder.write_verdict(last.verdict)
+            self.folder.write_score(last.score)
+        is_best = self._offer(last, steps)
+        if (candidate := keeper.candidate) and candidate.steps < steps and (keeper.has_promise or not is_best):
+            with contextlib.suppress(FaultError):  # It is no better, then.
+                self._offer(self._judged(candidate.policy()), candidate.steps)
+        return last, keeper.end()
+
+    def _judged(self, policy: Policy) -> Outcome:
+        limits, evaluate = self._algorithm.limits, self._evaluate
+        if not self._options.eval_episodes:
+            return Outcome(policy)
+        if not limits.costs:
+            return Outcome(policy, self._algorithm.score(policy, evaluate))
+        (spending,) = trees.find(self._program.light(self.position), Spending)
+        training = Evidence(
+            np.asarray(spending.extent.highest, float), int(spending.episodes) * self._plays_where_it_trains
+        )
+        # The verdict has episodes of its own, so that it avoids those by which a policy was chosen.
+        sampling, greedy = (
+            evaluate.for_verdict(policy._in_mode(deterministic=mode), "verdict") for mode in (False, True)
+        )
+        budget = Budget(limits.verdict_episodes, max(self.totals.steps, LEAST_STEPS))
+        verdict = verdict_on(sampling, greedy, limits.costs, training, budget).given_training(self.log.arrays())
+        judged = Policy(
+            policy.model, deterministic=verdict.deterministic, cost_limits=limits.costs, verdict=verdict.to_json()
+        )
+        return Outcome(judged, dataclasses.replace(verdict.finding.score, verdict=verdict.finding), verdict)
+
+    def _offer(self, outcome: Outcome, steps: int) -> bool:
+        """Whether it qualifies to be the best: with limits, it must have been shown to meet them."""
+        qualifies = outcome.verdict.status == "met" if outcome.verdict else not self._algorithm.limits.costs
+        if qualifies:
+            self._keeper.offer(outcome.policy, steps, outcome.score.mean_return if outcome.score else None)
+        return qualifies
 
     @contextlib.contextmanager
     def _failing_on_a_fault(self) -> Iterator[None]:
@@ -165,19 +234,26 @@ class Ledger:
     def _policy(self, position: Position) -> Policy:
         return self._algorithm.policy(self._program.light(position))
 
-    def _offer_best(self, policy: Policy, steps: int, merit: float | None) -> None:
-        # Where there are limits, a policy that was not shown to meet them must never pass for the best.
-        if self.folder and (merit is not None or not self._algorithm.limits()):
-            self.folder.offer_best(policy, steps, merit)
-
     def _visit_milestones(self, position: Position, steps: int) -> Row:
         def due(period: int | None) -> bool:
             return period is not None and steps // period > self.totals.steps // period
 
         if self.folder and due(self._options.keep_every):
             self.folder.write_snapshot(self._policy(position), steps)
-        if not due(self._options.eval_every):
+        if not due(self._look_every):
             return {}
-        judgement = self._algorithm.judge(self._policy(position), self._evaluate, final=False)
-        self._offer_best(judgement.policy, steps, judgement.merit)
-        return score_columns(judgement.score)
+        if self._options.eval_every is None:
+            self._keeper.look(partial(self._policy, position), steps)
+            return {}
+        policy, score = self._evaluated(self._policy(position))
+        self._keeper.consider(policy, steps, score)
+        return score_columns(score)
+
+    def _evaluated(self, policy: Policy) -> tuple[Policy, Score]:
+        """With limits, in the mode that a verdict would be likely to choose."""
+        if not (limits := self._algorithm.limits.costs):
+            return policy, self._algorithm.score(policy, self._evaluate)
+        sampling, greedy = (policy._in_mode(deterministic=mode) for mode in (False, True))
+        of_sampling, of_greedy = self._evaluate(sampling), self._evaluate(greedy)
+        outdone = seems_within(of_sampling, limits) and of_sampling.clearly_beats(of_greedy)
+        return (greedy, of_greedy) if seems_within(of_greedy, limits) and not outdone else (sampling, of_sampling)

@@ -13,7 +13,8 @@ import numpy as np
 from surefoot.errors import SurefootError
 from surefoot.runs.events import add_events, begin_events
 from surefoot.runs.files import append, replace_file, writing
-from surefoot.runs.folder import EVENTS, METRICS, Totals
+from surefoot.runs.folder import Totals
+from surefoot.runs.outputs import METRICS
 from surefoot.runs.rows import Row
 
 _COUNTS = ("update", "steps", "episodes")
@@ -35,13 +36,13 @@ class Log:
                 self.columns += [name for name in row if name not in self.columns]
             lines += self._remember([row])
         replace_file(self._folder / METRICS, _csv([self.columns]) + lines)
-        begin_events(self._folder / EVENTS, totals.steps)
+        self._events = begin_events(self._folder, totals.steps)
 
     def add(self, rows: Sequence[Row]) -> None:
         lines = self._remember(rows)
         if self._folder is not None:
             append(self._folder / METRICS, lines)
-            add_events(self._folder / EVENTS, rows)
+            add_events(self._events, rows)
 
     def sync(self) -> None:
         """Make the rows so far survive a power cut, as the checkpoint that counts them will."""

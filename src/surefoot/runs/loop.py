@@ -63,6 +63,7 @@ class Loop:
                 most = max(chunk.count for chunk in chunks)
                 updates = math.ceil(min(4 * updates, _CHUNK_SECONDS * most / (time.monotonic() - started)))
             news = [(ledger, *ledger.record(chunk)) for ledger, chunk in zip(self.ledgers, chunks, strict=True)]
+            self.ledgers[0].give_notice(chunks[0])  # Other seeds would show the same.
             self._served_before = self._program.envs.steps_served
             for ledger, rows, pause in news:
                 started += pause

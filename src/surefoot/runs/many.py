@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 from surefoot.algorithms.algorithm import Algorithm
 from surefoot.cluster.ray import Cluster
-from surefoot.envs.sources import CompiledSource
-from surefoot.errors import SettingError, SurefootError, nearest
+from surefoot.envs.sources import CompiledSource, module_changes
+from surefoot.errors import SettingError, SurefootError, SurefootWarning, nearest
+from surefoot.paths import Location
 from surefoot.runs.folder import RunFolder, seed_folder
 from surefoot.runs.options import RayOptions, RunOptions
-from surefoot.runs.policy_file import Location
 from surefoot.runs.programs.cohort import NeedsHostError
 from surefoot.runs.progress import Display
 from surefoot.runs.recipe import Recipe
@@ -42,7 +42,9 @@ class Many(NamedTuple):
         if len(failed) == len(self.runs):
             raise SurefootError(f"Every seed failed. Seed {failed[0].seed}: {failed[0].failure}")
         for run in failed:
-            warnings.warn(f"Seed {run.seed} failed, and the others went on. {run.failure}", stacklevel=3)
+            warnings.warn(
+                f"Seed {run.seed} failed, and the others went on. {run.failure}", SurefootWarning, stacklevel=3
+            )
         return self
 
 
@@ -105,12 +107,13 @@ def _train(recipes: list[Recipe], parent: Path | None, given: Mapping[str, Any])
         for folder in filter(None, (sitting.folder for sitting in sittings)):
             folder.claim(create=True)
     calls_back, outs = given["callback"] is not None, [sitting.out for sitting in sittings]
+    changes = module_changes(plan.source)
     jobs = [
-        Job(sitting.recipe, sitting.folder.root if sitting.folder else None, resume, overwrite, calls_back)
+        Job(sitting.recipe, sitting.folder.root if sitting.folder else None, resume, overwrite, calls_back, changes)
         for sitting in sittings
     ]
     del sittings  # Their checkpoints may be large.
-    total, limits = len(jobs) * plan.recipe.options.steps, plan.recipe.algorithm.limits()
+    total, limits = len(jobs) * plan.recipe.options.steps, plan.recipe.algorithm.limits.by_column
     with contextlib.nullcontext() if ray is None else Cluster(ray) as cluster:
         supervisor = Supervisor(jobs, cluster, given["callback"])
         with Display(total, done, limits=limits, enabled=given["progress"]) as display:

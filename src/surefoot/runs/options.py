@@ -5,6 +5,7 @@ from typing import Annotated, Any, final
 import equinox as eqx
 
 from surefoot.algorithms.assisted.settings import DiagnosticSamples, DiagnosticTime
+from surefoot.algorithms.vocabulary import CostLimit, VerdictEpisodes
 from surefoot.errors import SettingError
 from surefoot.settings import About, Settings
 
@@ -82,6 +83,22 @@ class EvalOptions(Settings):
     env_kwargs: EnvKwargs = eqx.field(default_factory=dict)
     env_python: EnvPython = None
     cost: Cost = None
+    cost_limit: CostLimit | None = None
+    verdict_episodes: VerdictEpisodes = None
+    episode_seed: Annotated[
+        int | None, About("Play only the episode with this seed, as a verdict names it.", at_least=0, below=2**63)
+    ] = None
+    action_seed: Annotated[
+        int | None, About("With episode_seed, the seed of a sampling policy's actions.", at_least=0, below=2**32)
+    ] = None
+
+    def __check_init__(self) -> None:
+        if self.verdict_episodes and self.cost_limit is None:
+            raise SettingError("verdict_episodes are for a verdict on a cost_limit. Give one.", "verdict_episodes")
+        if self.action_seed is not None and self.episode_seed is None:
+            raise SettingError("action_seed is for one episode. Give its episode_seed too.", "action_seed")
+        if self.episode_seed is not None and self.cost_limit is not None:
+            raise SettingError("One episode cannot show that a cost_limit is kept. Leave it out.", "episode_seed")
 
 
 @final

@@ -20,9 +20,16 @@ from surefoot.runs.programs.single import Program
 
 
 def open_program(
-    plan: Plan, seeds: int, ray: RayOptions, peers: Peers, pulse: Callable[[], None], stack: contextlib.ExitStack
+    plan: Plan,
+    seeds: int,
+    ray: RayOptions,
+    peers: Peers,
+    pulse: Callable[[], None],
+    stack: contextlib.ExitStack,
+    *,
+    watched: bool,
 ) -> AbstractProgram:
-    """`stack` closes whatever is opened."""
+    """`stack` closes whatever is opened. `watched` is as in `Need`."""
     _check(plan, ray, peers)
     algorithm, options, horizon = plan.recipe.algorithm, plan.recipe.options, plan.recipe.options.horizon
     assert options.num_envs is not None
@@ -33,7 +40,8 @@ def open_program(
         workers = 0
     elif cluster:
         workers, hire = workers or cluster.cpus, cluster.hire
-    envs = stack.enter_context(Envs(plan.source, copies, workers=workers, steps=options.steps, pulse=pulse, hire=hire))
+    need = {"steps": options.steps, "entropy": (options.seed, peers.index), "watched": watched}
+    envs = stack.enter_context(Envs(plan.source, copies, workers=workers, pulse=pulse, hire=hire, **need))  # type: ignore[arg-type]
     program: AbstractProgram
     if cluster and ray.collectors:
         assert isinstance(algorithm, AbstractOffPolicy)

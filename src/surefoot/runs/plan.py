@@ -8,14 +8,17 @@ from typing import Any
 
 from surefoot.algorithms.registry import require_fit
 from surefoot.envs.family import no_tasks
+from surefoot.envs.random_play import with_episode_room
 from surefoot.envs.resolve import resolve
-from surefoot.envs.sources import Source
+from surefoot.envs.sources import Source, with_spec
 from surefoot.errors import SettingError, SurefootError
 from surefoot.networks.policy import Policy
 from surefoot.runs.fine_tuning import contents
+from surefoot.runs.migrations import with_former_defaults
 from surefoot.runs.policy_file import check_spaces
 from surefoot.runs.recipe import Recipe, differences, versions
 from surefoot.settings import plain
+from surefoot.withholding import withheld
 
 IN_MEMORY = "a policy in memory"
 """What a run records as `start_from`, where that had no path."""
@@ -56,12 +59,11 @@ def make_plan(
         name, source = resolve(recipe.env, options.env_kwargs, options.log_info, options.env_python, options.cost)
         require_fit(recipe.algorithm, source.spec)
         eval_name, eval_source = _evaluation_source(recipe, source)
+    source = _measured(source, recipe, saved)
     recipe = _settled(recipe, source, saved, parts)
     record = recipe.record(name, eval_name)
     if saved:
         _require_same_settings(saved["record"], record, folder)
-    elif start is not None:
-        check_spaces(contents(start).spec, source.spec, "start_from")
     start_name = IN_MEMORY if isinstance(start, Policy) else plain(start)
     header = {
         "record": record,
@@ -69,6 +71,7 @@ def make_plan(
         "tuples": recipe.tuples(),
         "start_from": saved["start_from"] if saved else start_name,
         "versions": versions(),
+        "measured": {"origins": source.spec.origins, "episode_room": source.spec.episode_room},
     }
     return Plan(recipe, source, eval_source, header)
 
@@ -99,6 +102,21 @@ def _evaluation_source(recipe: Recipe, training: Source) -> tuple[str | None, So
     return name, source
 
 
+def _measured(source: Source, recipe: Recipe, saved: Mapping[str, Any] | None) -> Source:
+    """With the origins and the room for an episode that the run's weights and arrays rest on."""
+    algorithm = recipe.algorithm
+    if saved:
+        measured = saved["measured"]
+        return with_spec(source, origins=tuple(map(tuple, measured["origins"])), episode_room=measured["episode_room"])
+    if recipe.start_from is not None:
+        spec = contents(recipe.start_from).spec
+        check_spaces(spec, source.spec, "start_from")
+        source = with_spec(source, origins=spec.origins)
+    elif not getattr(algorithm, "normalise_observations", True):
+        source = with_spec(source, origins=())
+    return with_episode_room(source) if algorithm.for_tasks and not getattr(algorithm, "episode_steps", 1) else source
+
+
 def _settled(recipe: Recipe, source: Source, saved: Mapping[str, Any] | None, parts: int) -> Recipe:
     """The recipe with its open choices made. A saved run keeps those that it made at first."""
     options, before = recipe.options, saved["record"] if saved else {}
@@ -118,11 +136,12 @@ def _settled(recipe: Recipe, source: Source, saved: Mapping[str, Any] | None, pa
     if saved:
         # A run cannot be shortened to less than it has done, so its record goes on saying how it got there.
         chosen["steps"] = max(options.steps, min(before["steps"], saved["totals"]["steps"]))
+        recipe = dataclasses.replace(recipe, algorithm=with_former_defaults(recipe.algorithm, before))
     return dataclasses.replace(recipe, options=dataclasses.replace(options, **chosen))
 
 
 def _require_same_settings(before: Mapping[str, Any], now: Mapping[str, Any], folder: Path | None) -> None:
-    fixed = {name: value for name, value in before.items() if name not in _FREE_TO_CHANGE}
+    fixed = {name: value for name, value in withheld(before).items() if name not in _FREE_TO_CHANGE}
     if changed := list(differences(fixed, now)):
         raise SurefootError(
             f"The run in {folder} has other settings: {'; '.join(changed[:5])}. Resume it as it was, or train in "

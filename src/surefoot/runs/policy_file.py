@@ -10,6 +10,7 @@ import numpy as np
 
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SurefootError
+from surefoot.machine import require_working_jax
 from surefoot.networks.belief_model import BeliefModel
 from surefoot.networks.evolved import EvolvedModel
 from surefoot.networks.graph_model import GraphModel
@@ -19,10 +20,11 @@ from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
 from surefoot.networks.q_model import QModel
 from surefoot.networks.team import TeamModel
+from surefoot.paths import Location, located
 from surefoot.runs.arrays import arrays_of, filled, read_arrays, write_arrays
 from surefoot.runs.files import make_parent
-
-LAST, BEST = "policy.safetensors", "best.safetensors"
+from surefoot.runs.migrations import upgraded_arrays
+from surefoot.runs.outputs import LAST, output_file
 
 _MODELS: dict[str, type[AbstractModel]] = {
     "on-policy": Model,
@@ -34,18 +36,18 @@ _MODELS: dict[str, type[AbstractModel]] = {
     "graph": GraphModel,
 }
 
-Location = str | os.PathLike[str]
-
 
 def save(policy: Policy, path: Location) -> None:
     """Write a policy to a file that `load` opens."""
     if not (isinstance(policy, Policy) and isinstance(path, str | os.PathLike)):
         raise SurefootError("save takes a policy and then a path, as in save(run.policy, 'policy.safetensors').")
-    file = Path(path).expanduser()
-    if file.is_dir():
-        raise SurefootError(f"{file} is a folder. Give the path of a file, such as {file / 'mine.safetensors'}.")
+    file = policy_output(path)
     make_parent(file)
     write_policy(file, policy)
+
+
+def policy_output(path: Location) -> Path:
+    return output_file(path, "policy", signature=rb"\"kind\": \"policy\"")
 
 
 def write_policy(path: Path, policy: Policy, **notes: Any) -> None:
@@ -57,7 +59,7 @@ def write_policy(path: Path, policy: Policy, **notes: Any) -> None:
         "family": family_of(model),
         **model.details(),
         "normalise_observations": model.normaliser.enabled,
-        "deterministic": policy.deterministic,
+        **policy._notes,
     }
     write_arrays(path, "policy", header | notes, arrays_of(model))
 
@@ -66,7 +68,7 @@ def read_policy(location: Location) -> tuple[dict[str, Any], dict[str, np.ndarra
     """The header and arrays of a policy file, or of a run folder's last policy."""
     if not isinstance(location, str | os.PathLike):
         raise SurefootError(f"Expected the path of a run folder or a policy file, not {type(location).__name__}.")
-    path = Path(location).expanduser()
+    path = located(location)
     return read_arrays(path / LAST if path.is_dir() else path, "policy")
 
 
@@ -75,6 +77,7 @@ def load(path: Location, *, encoder: Any = None) -> Policy:
 
     A file never brings code with it, so a policy with your own `encoder` needs that class or network again.
     """
+    require_working_jax()
     header, arrays = read_policy(path)
     if header["encoder"] and encoder is None:
         raise SurefootError(
@@ -92,8 +95,19 @@ def load(path: Location, *, encoder: Any = None) -> Policy:
             key=jax.random.key(0),
         )
 
-    model = filled(jax.eval_shape(make), arrays, path, "Pass the encoder that it was trained with, if any.")
-    return Policy(model, deterministic=header["deterministic"])
+    try:
+        skeleton = jax.eval_shape(make)
+    except (KeyError, TypeError, ValueError, OverflowError):
+        if encoder is not None:
+            raise
+        raise SurefootError(f"The header of {path} describes no policy. Copy it again, or restore a backup.") from None
+    arrays = upgraded_arrays(arrays, header["format_version"], skeleton)
+    model = filled(skeleton, arrays, path, "Pass the encoder that it was trained with, if any.")
+    return Policy(model, **notes_in(header))
+
+
+def notes_in(header: dict[str, Any]) -> dict[str, Any]:
+    return {name: header[name] for name in ("deterministic", "cost_limits", "verdict") if name in header}
 
 
 def check_spaces(policy: EnvSpec, env: EnvSpec, who: str) -> None:

@@ -17,6 +17,7 @@ from surefoot.runs.rows import Row
 _BAR_SECONDS, _LINE_SECONDS = 0.2, 5.0
 _SHOWN = {
     "episode_return": "return",
+    "episode_length": "length",
     "return_after": "adapted",
     "trial_return": "trial",
     "scorer_loss": "scorer",

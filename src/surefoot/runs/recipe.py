@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import importlib.metadata
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -15,12 +15,17 @@ from surefoot.algorithms import registry
 from surefoot.algorithms.algorithm import Algorithm
 from surefoot.machine import usable_cores
 from surefoot.runs.options import RunOptions
-from surefoot.settings import describe, is_data, settings_of
+from surefoot.settings import changed, describe, is_data, settings_of
+from surefoot.withholding import holds_placeholder, withheld
 
+LITERAL = "literal"
 ENVIRONMENTS = ("env", "eval_env", "simulator")
 _MAY_BE_CODE = ("algorithm", "cost", *ENVIRONMENTS)
 _PACKAGES = ("surefoot", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium", "mujoco")
 _KWARGS = ("env_kwargs", "eval_env_kwargs")
+
+Place = list[str | int]
+"""The keys and indices that lead to a value in a record."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,36 +40,36 @@ class Recipe:
 
     def record(self, env_name: str, eval_env_name: str | None) -> dict[str, Any]:
         """Every setting in one flat table of plain data, under the names that a settings file uses."""
-        return {
-            "algorithm": registry.name_of(self.algorithm),
-            "env": env_name,
-            "eval_env": eval_env_name,
-            **describe(self.options),
-            **describe(self.algorithm),
-        }
+        options = changed(self.options, **withheld(self._tables(_KWARGS)))  # First, so no array becomes a list.
+        names = {"algorithm": registry.name_of(self.algorithm), "env": env_name, "eval_env": eval_env_name}
+        return withheld({**names, **describe(options), **describe(self.algorithm)})
 
     def not_recorded(self) -> list[str]:
         """The options whose values are objects, which no file can hold."""
-        return [name for name in _KWARGS if not is_data(getattr(self.options, name))]
+        return [name for name, table in withheld(self._tables(_KWARGS)).items() if not is_data(table)]
 
-    def tuples(self) -> list[list[str | int]]:
+    def tuples(self) -> list[Place]:
         """Where the environments' arguments hold tuples. A record makes them lists, which compare differently."""
-        tables = {name: getattr(self.options, name) for name in _KWARGS}
-        return list(_tuples_in(tables | {"simulator_kwargs": getattr(self.algorithm, "simulator_kwargs", {})}, []))
+        tables = self._tables(_KWARGS) | {"simulator_kwargs": getattr(self.algorithm, "simulator_kwargs", {})}
+        return list(_places(withheld(tables), [], lambda value: isinstance(value, tuple)))
+
+    def _tables(self, names: Sequence[str]) -> dict[str, Any]:
+        return {name: getattr(self.options, name) for name in names}
 
 
 def record_of(header: Mapping[str, Any]) -> dict[str, Any]:
     """A checkpoint's record, with the environments' arguments as they were given."""
+    return restored(header["record"], [], header["tuples"])
 
-    def restored(value: Any, path: list[str | int]) -> Any:
-        if isinstance(value, Mapping):
-            return {key: restored(item, [*path, key]) for key, item in value.items()}
-        if isinstance(value, list):
-            items = [restored(item, [*path, i]) for i, item in enumerate(value)]
-            return tuple(items) if path in header["tuples"] else items
-        return value
 
-    return restored(header["record"], [])
+def restored(value: Any, path: Place, tuples: Sequence[Place], texts: Sequence[Place] | None = None) -> Any:
+    """With tuples in their places. Given `texts`, "none" anywhere else stands for None, as it does in TOML."""
+    if isinstance(value, Mapping):
+        return {key: restored(item, [*path, key], tuples, texts) for key, item in value.items()}
+    if isinstance(value, list):
+        items = [restored(item, [*path, i], tuples, texts) for i, item in enumerate(value)]
+        return tuple(items) if path in tuples else items
+    return None if value == "none" and texts is not None and path not in texts else value
 
 
 def own_code_in(record: Mapping[str, Any], cls: type | None = None) -> dict[str, str]:
@@ -82,6 +87,12 @@ def own_code_in(record: Mapping[str, Any], cls: type | None = None) -> dict[str,
         if takes_code and own_code.is_reference(value):
             found[name] = value
     return found
+
+
+def to_give_again(table: Mapping[str, Any], *, has_objects: bool) -> dict[str, str]:
+    """The entries of an environment's recorded arguments that only stand for their values, and a hint for each."""
+    objects = {name: value for name, value in table.items() if has_objects and own_code.is_reference(value)}
+    return objects | {name: "..." for name, value in table.items() if holds_placeholder(value)}
 
 
 def differences(recorded: Mapping[str, Any], given: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
@@ -117,24 +128,38 @@ def _installed() -> dict[str, str]:
 
 
 def to_toml(record: Mapping[str, Any]) -> str:
-    """A record as a settings file. TOML has no null, so None is written "none"."""
+    """A record as a settings file. TOML has no null, so None is written "none".
+
+    A table at the end says where the environments' arguments hold that very text, and where they hold tuples.
+    """
+    tables = {name: record.get(name) for name in (*_KWARGS, "simulator_kwargs")}
+    kinds = {"tuples": lambda value: isinstance(value, tuple), "texts": lambda value: value == "none"}
+    literal = {kind: places for kind, wanted in kinds.items() if (places := list(_places(tables, [], wanted)))}
 
     def without_nulls(value: Any) -> Any:
         if isinstance(value, Mapping):
             return {key: without_nulls(item) for key, item in value.items()}
-        if isinstance(value, list):
+        if isinstance(value, list | tuple):
             return [without_nulls(item) for item in value]
         return "none" if value is None else value
 
-    return tomlkit.dumps(without_nulls(record))
+    return tomlkit.dumps(without_nulls({**record, LITERAL: literal} if literal else record))
 
 
-def _tuples_in(value: Any, path: list[str | int]) -> Iterator[list[str | int]]:
-    if isinstance(value, tuple):
+def _places(value: Any, path: Place, wanted: Callable[[Any], bool]) -> Iterator[Place]:
+    if wanted(value):
         yield path
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _tuples_in(item, [*path, str(key)])
+            yield from _places(item, [*path, str(key)], wanted)
     elif isinstance(value, list | tuple):
         for i, item in enumerate(value):
-            yield from _tuples_in(item, [*path, i])
+            yield from _places(item, [*path, i], wanted)
+
+
+def has_schedule(record: Mapping[str, Any]) -> bool:
+    """Whether a run's rates fall to zero at its horizon. A replay method's do by default if it has a cost limit."""
+    unset = None, "none"
+    if (schedule := record.get("schedule", "constant")) in unset:
+        return record.get("cost_limit") not in unset
+    return bool(schedule != "constant")

@@ -1,7 +1,7 @@
 """Rebuilding a recipe from a run's record, with the user's own code given again."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ from surefoot.algorithms import registry
 from surefoot.algorithms.algorithm import Algorithm
 from surefoot.errors import SettingError, SurefootError, nearest
 from surefoot.runs.options import RunOptions
-from surefoot.runs.recipe import Recipe, own_code_in, record_of
+from surefoot.runs.recipe import Recipe, own_code_in, record_of, to_give_again
 from surefoot.settings import settings_of
+from surefoot.withholding import holds_placeholder, scrubbed_word
 
 
 def algorithm_class(given: Any) -> type[Algorithm]:
@@ -26,34 +27,49 @@ def algorithm_class(given: Any) -> type[Algorithm]:
     return cls
 
 
-def _command_line(run: Path, again: Mapping[str, str]) -> str:
-    """The shell command for a run, with a flag for each piece of the user's own code."""
-    flags = [word for name, value in sorted(again.items()) for word in (f"--{name.replace('_', '-')}", value)]
-    return shlex.join(["surefoot", "resume", str(run), *flags])
+def command_line(command: Sequence[str], needed: Mapping[str, Any]) -> str:
+    """A command for the shell, with a flag for each piece that is needed again, and without the secrets in it."""
+    words = ["surefoot", *command]
+    for name, value in sorted(needed.items()):
+        values = [f"{key}={item}" for key, item in value.items()] if isinstance(value, Mapping) else [str(value)]
+        words += [f"--{name.replace('_', '-')}", *values]
+    return shlex.join(map(scrubbed_word, words))
 
 
-def needed_again(header: Mapping[str, Any]) -> dict[str, str]:
+def needed_again(header: Mapping[str, Any]) -> dict[str, Any]:
     """What a run's checkpoint cannot supply, and how each piece was named."""
     record = header["record"]
     cls = None if own_code.is_reference(record["algorithm"]) else registry.shipped(record["algorithm"])
-    return own_code_in(record, cls) | dict.fromkeys(header["not_recorded"], "NAME=VALUE")
+    needed: dict[str, Any] = own_code_in(record, cls)
+    for name in (name for name in record if name in header["not_recorded"] or holds_placeholder(record[name])):
+        table = record[name] if isinstance(record[name], Mapping) else None
+        hints = table and to_give_again(table, has_objects=name in header["not_recorded"])
+        needed[name] = "..." if table is None else hints or {"NAME": "VALUE"}
+    return needed
 
 
 def how_to_resume(run: Path, header: Mapping[str, Any]) -> str:
     """The shell command, or the Python call where no flag could name a piece: a lambda, say, or an object."""
     needed = needed_again(header)
-    if header["not_recorded"] or any("<" in name for name in needed.values()):
+    if header["not_recorded"] or any("<" in str(name) for name in needed.values()):
         return f"surefoot.resume({str(run)!r}, {', '.join(f'{name}=...' for name in sorted(needed))})"
-    return _command_line(run, needed)
+    return command_line(["resume", str(run)], needed)
 
 
-def _require(run: Path, needed: Mapping[str, str], given: Mapping[str, Any]) -> None:
+def why_needed(missing: Mapping[str, Any]) -> str:
+    names = " and ".join(sorted(missing))
+    if all("..." in (hint.values() if isinstance(hint, Mapping) else [hint]) for hint in missing.values()):
+        return f"a secret or bulky value in {names}, which no file holds"
+    return f"your own {names}, and opening a file never runs code that it names"
+
+
+def _require(run: Path, needed: Mapping[str, Any], given: Mapping[str, Any]) -> None:
     """Refuse to go on until every piece in `needed` has been given."""
     if missing := sorted(needed.keys() - given.keys()):
         raise SurefootError(
-            f"The run in {run} used your own {' and '.join(missing)}, and opening a file never runs code that it "
-            f"names. Give it again (in Python, as {', '.join(f'{name}=...' for name in missing)}):\n"
-            f"  {_command_line(run, needed)}"
+            f"The run in {run} used {why_needed({name: needed[name] for name in missing})}. Give it again "
+            f"(in Python, as {', '.join(f'{name}=...' for name in missing)}):\n"
+            f"  {command_line(['resume', str(run)], needed)}"
         )
 
 
@@ -67,6 +83,12 @@ def reopened(run: Path, header: Mapping[str, Any], given: Mapping[str, Any]) -> 
     cls = type(algorithm) if isinstance(algorithm, Algorithm) else algorithm_class(algorithm or record["algorithm"])
     for name in given.keys() - option_names - {"algorithm", "env", "eval_env"} - needed.keys():
         raise SurefootError(f"resume cannot take {name!r} for this run. {nearest(name, [*option_names, *needed])}")
+    for name in (name for name in given if isinstance(needed.get(name), Mapping) and isinstance(given[name], Mapping)):
+        # Only what was left out need be given again.
+        given = {
+            **given,
+            name: {key: value for key, value in record[name].items() if key not in needed[name]} | given[name],
+        }
     if not isinstance(algorithm, Algorithm):
         settings = {name: record[name] for name in settings_of(cls) if name in record}
         for name in settings.keys() & given.keys():

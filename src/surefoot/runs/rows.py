@@ -43,13 +43,16 @@ def rows_of(metrics: Metrics, count: int, spec: EnvSpec, before: Totals, seconds
             before.seconds + (seconds - before.seconds) * (i + 1) / count,
             tuple(np.add(totals.costs or 0.0, tally.step_costs[i], dtype=float).tolist()),
         )
+        games, returns, lengths = (
+            (episodes, tally.returns[i], tally.lengths[i]) if tally.games is None else tally.games[i]
+        )
         row = {
             "update": totals.updates,
             "steps": totals.steps,
             "seconds": round(totals.seconds, 3),
             "episodes": episodes,
-            "episode_return": _mean(tally.returns[i], episodes),
-            "episode_length": _mean(tally.lengths[i], episodes),
+            "episode_return": _mean(returns, int(games)),
+            "episode_length": _mean(lengths, int(games)),
             "success_rate": _mean(extras[0], episodes if counts[0] else 0),
         }
         row |= _by_cost("episode_cost", [_mean(cost, episodes) for cost in tally.costs[i]])

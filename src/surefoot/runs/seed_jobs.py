@@ -23,8 +23,8 @@ import numpy as np
 from surefoot.cluster.ray import Cluster
 from surefoot.envs.python import wire
 from surefoot.envs.python.launch import Launch, Worker, WorkerLostError, end
-from surefoot.errors import SurefootError
-from surefoot.machine import core_numbers
+from surefoot.errors import SurefootError, SurefootWarning
+from surefoot.machine import core_numbers, usable_cores
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.interrupts import Interrupts
 from surefoot.runs.ledger import Callback, Update
@@ -45,6 +45,8 @@ class Job:
     resume: bool
     overwrite: bool
     calls_back: bool
+    changes: bytes
+    """As in `Launch`."""
 
 
 class Supervisor:
@@ -53,7 +55,7 @@ class Supervisor:
     def __init__(self, jobs: Sequence[Job], cluster: Cluster | None, callback: Callback | None) -> None:
         self._jobs, self._cluster, self._callback = jobs, cluster, callback
         cores = core_numbers()
-        self.at_once = min(len(jobs), cluster.cpus if cluster else len(cores))
+        self.at_once = min(len(jobs), cluster.cpus if cluster else usable_cores())
         self._free_cores: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
         for share in np.array_split(cores, self.at_once):
             self._free_cores.put([] if cluster else share.tolist())
@@ -84,7 +86,9 @@ class Supervisor:
                 except WorkerLostError as loss:
                     if (losses := losses + 1) > _MOST_LOSSES:
                         raise
-                    warnings.warn(f"{loss} Another takes over, from its last checkpoint.", stacklevel=1)
+                    warnings.warn(
+                        f"{loss} Another takes over, from its last checkpoint.", SurefootWarning, stacklevel=1
+                    )
                     # Until it has reported a step, what the folder holds may still be the run to overwrite.
                     if job.out and (not job.overwrite or job.recipe.options.seed in self._steps):
                         job = dataclasses.replace(job, resume=True, overwrite=False)
@@ -105,10 +109,10 @@ class Supervisor:
                 raise _HaltedError
 
         hire = partial(self._cluster.hire, cpus=1) if self._cluster else None
-        launch = Launch(partial(_Trainee, cores, _pickled(job)), pulse=pulse, elsewhere=hire)
+        launch = Launch(partial(_Trainee, cores, _pickled(job)), pulse=pulse, elsewhere=hire, changes=job.changes)
         worker: Worker = launch.start(f"The worker of seed {seed}")
         try:
-            worker.send(wire.BECOME, launch.request(size=1))
+            worker.send(wire.BECOME, launch.request())
             worker.receive()
             begun, stop = True, False
             while True:

@@ -9,25 +9,28 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from surefoot import trees
 from surefoot.algorithms.schedule import Schedule
 from surefoot.cluster.peers import Peers
-from surefoot.errors import SettingError
+from surefoot.errors import SettingError, SurefootError, SurefootWarning
 from surefoot.experience.score import Score
 from surefoot.experience.store import restore_blanks
 from surefoot.experience.verdict import Verdict
 from surefoot.networks.model import AbstractModel
 from surefoot.networks.policy import Policy
 from surefoot.runs.arrays import filled
+from surefoot.runs.best import Best
 from surefoot.runs.evaluation import Evaluator
 from surefoot.runs.fine_tuning import started_from
 from surefoot.runs.folder import RunFolder, Saved, Totals
 from surefoot.runs.interrupts import Interrupts
 from surefoot.runs.ledger import Callback, Ledger
 from surefoot.runs.loop import Loop
+from surefoot.runs.migrations import upgraded_arrays
 from surefoot.runs.options import EvalOptions, RayOptions, RunOptions
 from surefoot.runs.placement import open_program
 from surefoot.runs.plan import Plan, make_plan
@@ -57,6 +60,8 @@ class Run:
     seed: int = 0
     failure: str | None = None
     """Why one of `train_many`'s seeds could not go on. Its policy is then the last sound one, and has no score."""
+    best: Best | None = None
+    """The best policy of the run, as in best.safetensors. With cost limits it has met them, or there is none."""
 
 
 class Sitting(NamedTuple):
@@ -91,24 +96,37 @@ class Trainer:
         plans += [other.plan(like=plans[0]) for other in others]
         try:
             with contextlib.ExitStack() as stack:
-                runs = self._see_through(plans[0], self._set_up(plans, stack), callback, progress)
+                loop = self._set_up(plans, stack, watched=callback is not None)
+                runs = self._see_through(plans[0], loop, callback, progress)
         except KeyboardInterrupt:
             if not others and isinstance(progress, bool) and first.folder and first.folder.saved_steps is not None:
                 carry_on = how_to_resume(first.folder.path, plans[0].header)
                 print(f"Saved at step {first.folder.saved_steps:,}. To carry on:\n  {carry_on}", file=sys.stderr)
             raise
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            raise SurefootError(
+                "This process ran out of memory. Allow it more, or lower batch_steps, num_envs or replay_size."
+            ) from None
         for key in plans[0].recipe.options.log_info:
             if all(np.isnan(run.metrics[f"info_{key}"]).all() and not run.failure for run in runs):
-                warnings.warn(f"log_info has {key!r}, which no step's info held. Check its spelling.", stacklevel=4)
+                warnings.warn(
+                    f"log_info has {key!r}, which no step's info held. Check its spelling.",
+                    SurefootWarning,
+                    stacklevel=4,
+                )
         if any(run.verdict and run.verdict.status == "not met" for run in runs):
-            warnings.warn("The trained policy has not met its cost limits. See the run's verdict.", stacklevel=4)
+            warnings.warn(
+                "The trained policy has not met its cost limits. See the run's verdict.", SurefootWarning, stacklevel=4
+            )
         return runs
 
     def _pulse(self) -> None:
         self.interrupts.check()
         self._report()
 
-    def _set_up(self, plans: Sequence[Plan], stack: contextlib.ExitStack) -> Loop:
+    def _set_up(self, plans: Sequence[Plan], stack: contextlib.ExitStack, *, watched: bool) -> Loop:
         """Open and compile what the runs need. Signals are held from the moment that there is a run to keep."""
         options, resuming = plans[0].recipe.options, any(sitting.saved for sitting in self._sittings)
         if len({plan.recipe.options.num_envs for plan in plans}) > 1:
@@ -117,11 +135,13 @@ class Trainer:
             )
         if resuming:
             stack.enter_context(self.interrupts)
-        program = open_program(plans[0], len(plans), self._ray, self._peers, self._pulse, stack)
+        program = open_program(plans[0], len(plans), self._ray, self._peers, self._pulse, stack, watched=watched)
         pairs = list(zip(self._sittings, plans, strict=True))
         states, totals = map(list, zip(*(_first_state(program, *pair) for pair in pairs), strict=True))
         self._peers.agree(repr((totals[0].updates, plans[0].header["record"] | {"workers": None})))
-        evaluator = Evaluator(plans[0].eval_source, _evaluation_options(options), pulse=self._pulse, stream="training")
+        evaluator = Evaluator(
+            plans[0].eval_source, _evaluation_options(options), pulse=self._pulse, stream="training", watched=watched
+        )
         stack.enter_context(evaluator)
         ledgers = [
             Ledger(plan, program, sitting.folder, evaluator.with_seed(plan.recipe.options.seed), start, self._started)
@@ -136,7 +156,7 @@ class Trainer:
         return Loop(program, ledgers, options.checkpoint_seconds)
 
     def _see_through(self, plan: Plan, loop: Loop, callback: Callback | None, progress: bool | Watcher) -> list[Run]:
-        seeds, limits = len(loop.ledgers), plan.recipe.algorithm.limits()
+        seeds, limits = len(loop.ledgers), plan.recipe.algorithm.limits.by_column
         total = seeds * plan.recipe.options.steps
         with Display(total, loop.steps_so_far, limits=limits, enabled=progress is True) as display:
             watcher = display if isinstance(progress, bool) else progress
@@ -149,10 +169,10 @@ class Trainer:
 
 
 def _concluded(ledger: Ledger, rate: float) -> Run:
-    policy, score, verdict = ledger.conclude()
+    (policy, score, verdict), best = ledger.conclude()
     out, failure = ledger.folder.path if ledger.folder else None, str(ledger.failure) if ledger.failure else None
     figures = ledger.log.arrays(), ledger.totals.steps, ledger.seconds, rate
-    return Run(policy, *figures, score, out, verdict, ledger.seed, failure)
+    return Run(policy, *figures, score, out, verdict, ledger.seed, failure, best)
 
 
 def _first_state(program: AbstractProgram, sitting: Sitting, plan: Plan) -> tuple[Any, Totals]:
@@ -208,6 +228,7 @@ def _restored(
 ) -> tuple[Any, Totals]:
     remedy = "Resume with the environment and the algorithm that the run began with."
     restore_blanks(arrays, program.skeleton)
+    arrays = upgraded_arrays(arrays, header["format_version"], program.skeleton)
     state = filled(program.skeleton, arrays, f"The checkpoint in {folder}", remedy)
     totals = Totals(**{**header["totals"], "costs": tuple(header["totals"]["costs"])})
     if options.steps > header["record"]["steps"]:  # Asking for more steps overrules an algorithm that stopped itself.

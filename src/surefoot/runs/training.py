@@ -12,10 +12,10 @@ from surefoot.cluster.peers import Peers
 from surefoot.envs.python.costed import CostFunction
 from surefoot.errors import SettingError, SurefootError
 from surefoot.networks.policy import Policy
+from surefoot.paths import Location
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.ledger import Callback, Update
 from surefoot.runs.options import RayOptions, RunOptions
-from surefoot.runs.policy_file import Location
 from surefoot.runs.recipe import Recipe
 from surefoot.runs.reopen import algorithm_class, reopened
 from surefoot.runs.trainer import Run, Sitting, Trainer

@@ -25,7 +25,9 @@ _HOW = (
 class Film(contextlib.AbstractContextManager["Film"]):
     """Watches an evaluation as a `Trace` does. `source` is the one copy that it can see."""
 
-    def __init__(self, path: Path, env: Any, source: Source, kwargs: Mapping[str, Any]) -> None:
+    def __init__(
+        self, path: Path, env: Any, source: Source, kwargs: Mapping[str, Any], *, raw_observations: bool
+    ) -> None:
         if path.suffix.lower() not in _FORMATS:
             raise SettingError(f"video must end in {' or '.join(_FORMATS)}, but it is {str(path)!r}.", "video")
         self._path, self._owned = path.absolute(), not source.shared
@@ -36,7 +38,7 @@ class Film(contextlib.AbstractContextManager["Film"]):
             self._env = source.env
         elif isinstance(source, FactorySource) and source.python is None:
             try:
-                drawing = resolve(env, {**kwargs, "render_mode": "rgb_array"})[1]
+                drawing = resolve(env, {**kwargs, "render_mode": "rgb_array"}, raw_observations=raw_observations)[1]
             except SurefootError:  # It takes no such argument, and may draw all the same.
                 drawing = source
             assert isinstance(drawing, FactorySource)

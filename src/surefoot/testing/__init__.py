@@ -14,6 +14,7 @@ from surefoot.testing.checks import (
     STEPS,
     acts_in_every_space,
     learns_choices_under_a_mask,
+    learns_in_any_units,
     learns_numbers,
     repeats_and_resumes_exactly,
     survives_no_reward,
@@ -23,6 +24,7 @@ from surefoot.testing.checks import (
 CHECKS = (
     learns_choices_under_a_mask,
     learns_numbers,
+    learns_in_any_units,
     acts_in_every_space,
     tells_time_limits_from_endings,
     survives_no_reward,
@@ -34,6 +36,7 @@ __all__ = [
     "STEPS",
     "acts_in_every_space",
     "learns_choices_under_a_mask",
+    "learns_in_any_units",
     "learns_numbers",
     "repeats_and_resumes_exactly",
     "survives_no_reward",

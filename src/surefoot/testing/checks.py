@@ -1,6 +1,7 @@
 """What every algorithm must do."""
 
 import dataclasses
+import unittest
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from surefoot.runs.policy_file import load
 from surefoot.runs.trainer import Run
 from surefoot.runs.training import resume, train
 from surefoot.testing.families import family_of_one
-from surefoot.testing.tasks import Aim, Drift, EverySpace, GoalDrift, MaskedChoice, TwoEndings
+from surefoot.testing.tasks import Aim, Drift, EverySpace, Gauges, GoalDrift, MaskedChoice, TwoEndings
 from surefoot.testing.teams import AGENT, team_of_one
 
 STEPS = 25_000
@@ -25,8 +26,7 @@ STEPS = 25_000
 
 def learns_choices_under_a_mask(algorithm: Algorithm, folder: Path) -> None:
     """On a Python environment: offset choices are learned, and no forbidden one is sent, after loading either."""
-    if not (task := _first_served(algorithm, MaskedChoice)):
-        return
+    task = _first_served(algorithm, MaskedChoice)
     _train(algorithm, task, out=folder)
     policy = _load(algorithm, folder)
     answers = [_act(policy, cue, [1, 1, 0, 1]) for cue in (5, 6)]
@@ -39,8 +39,7 @@ def learns_choices_under_a_mask(algorithm: Algorithm, folder: Path) -> None:
 
 def learns_numbers(algorithm: Algorithm, folder: Path) -> None:
     """On a compiled environment: lopsided and unbounded actions are learned from badly scaled observations."""
-    if not (task := _first_served(algorithm, Aim, partial(Aim, bounded=True))):
-        return
+    task = _first_served(algorithm, Aim, partial(Aim, bounded=True))
     run = _train(algorithm, task, out=folder)
     policy = _load(algorithm, folder)
     _expect(policy == run.policy, "The loaded policy differs from the trained one.")
@@ -49,10 +48,21 @@ def learns_numbers(algorithm: Algorithm, folder: Path) -> None:
         _expect(np.all(abs(action - best) < Aim.scale / 3), f"The best action is {best}, but it learned {action}.")
 
 
+def learns_in_any_units(algorithm: Algorithm, folder: Path) -> None:
+    """Tiny and huge rewards teach alike, from readings that are tiny, huge and far from zero; after loading too."""
+    for unit in (1e-6, 1e6):
+        task = _first_served(algorithm, partial(Gauges, unit))
+        _train(algorithm, task, out=folder / f"{unit:g}")
+        policy = _load(algorithm, folder / f"{unit:g}")
+        for sides in np.array([[1, -1, 1], [-1, 1, 1], [-1, -1, -1]]):
+            action = _act(policy, Gauges.reading(sides))
+            wrong = f"With rewards in units of {unit:g}, the best action is {sides / 2}, but it learned {action}."
+            _expect(np.all(abs(action - sides / 2) < 0.25), wrong)
+
+
 def acts_in_every_space(algorithm: Algorithm, folder: Path) -> None:
     """Nested observations with an image go in, and every action that comes out is in its space."""
-    if not (task := _first_served(algorithm, EverySpace, partial(EverySpace, bounded=True))):
-        return
+    task = _first_served(algorithm, EverySpace, partial(EverySpace, bounded=True))
     run = _train(algorithm, task, steps=512, out=folder)
     policy, env = _load(algorithm, folder), task()
     _expect(policy == run.policy, "The loaded policy differs from the trained one.")
@@ -63,8 +73,7 @@ def acts_in_every_space(algorithm: Algorithm, folder: Path) -> None:
 
 def tells_time_limits_from_endings(algorithm: Algorithm, folder: Path) -> None:
     """Episodes are logged whole; and a critic bootstraps at a time limit, and not at a termination."""
-    if not (task := _first_served(algorithm, TwoEndings)):
-        return
+    task = _first_served(algorithm, TwoEndings)
     has_gamma = hasattr(algorithm, "gamma")
     run = _train(dataclasses.replace(algorithm, gamma=0.9) if has_gamma else algorithm, task)  # type: ignore[call-arg]
     finished = run.metrics["episodes"] > 0
@@ -111,7 +120,10 @@ def _train(algorithm: Algorithm, env: Any, *, steps: int = STEPS, **options: Any
 def _first_served(algorithm: Algorithm, *tasks: Any) -> Any:
     dress = team_of_one if algorithm.for_teams else family_of_one if algorithm.for_tasks else None
     forms = (partial(dress, task) if dress else task for task in tasks)
-    return next((task for task in forms if algorithm.refusal(resolve(task, {})[1].spec) is None), None)
+    for task in forms:
+        if (refusal := algorithm.refusal(resolve(task, {})[1].spec)) is None:
+            return task
+    raise unittest.SkipTest(f"This check did not run: {type(algorithm).__name__} {refusal}")
 
 
 def _act(policy: Policy, observation: Any, mask: Any = None) -> Any:
@@ -122,7 +134,7 @@ def _act(policy: Policy, observation: Any, mask: Any = None) -> Any:
 
 
 def _walk(algorithm: Algorithm) -> Any:
-    return _first_served(algorithm, Drift) or GoalDrift
+    return _first_served(algorithm, Drift, GoalDrift)
 
 
 def _load(algorithm: Algorithm, folder: Path) -> Policy:

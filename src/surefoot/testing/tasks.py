@@ -57,6 +57,32 @@ class Aim(Env):
         return state, Outcome(1000 + 100 * state[None], reward, terminated=True, info=_NO_COST)
 
 
+class Gauges(gymnasium.Env[Any, Any]):
+    """One step. Three readings are each high or low: a tiny one, a huge one, and one that 32 bits cannot resolve.
+
+    Each entry of the best action is ±0.5, as its reading is, and the reward is in units of `unit`.
+    """
+
+    observation_space = spaces.Box(-np.inf, np.inf, (3,), np.float64)
+    action_space = spaces.Box(-1.0, 1.0, (3,))
+
+    def __init__(self, unit: float = 1.0) -> None:
+        self._unit = unit
+
+    @staticmethod
+    def reading(sides: np.ndarray) -> np.ndarray:
+        return np.array([0, 0, 1.8e9]) + np.array([1e-4, 1e4, 30]) * sides
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._sides = np.sign(self.np_random.random(3) - 0.5)
+        return self.reading(self._sides), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        reward = -self._unit * float(np.sum((action - self._sides / 2) ** 2))
+        return self.reading(self._sides), reward, True, False, dict(_NO_COST)
+
+
 class EverySpace(gymnasium.Env[Any, Any]):
     """Every kind of space, nested, as both observation and action. It checks each action that it is sent.
 

@@ -122,7 +122,9 @@ def test_the_step_follows_a_gradient_that_was_taken_before_anything_was_fitted(c
         state = algorithm.init(envs, 1000, KEY)
         model, world = state.learner.model, state.assistance.world
         _, rollout = collect(envs.batch(), model, state.stream, 8, KEY)
-        learner, aid, _ = algorithm.assisted_update(envs, state.learner, state.assistance, rollout, key=KEY)
+        learner = state.learner.primed(rollout)
+        model = learner.model
+        learner, aid, _ = algorithm.assisted_update(envs, learner, state.assistance, rollout, key=KEY)
         before = estimator.parts(model, algorithm.read(model, rollout), world.copies(envs.spec, 1, None), KEY)
         return aid.part_sums, before, ravel_pytree(learner.model.actor)[0] - ravel_pytree(model.actor)[0]
 

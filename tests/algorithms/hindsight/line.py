@@ -56,11 +56,11 @@ PLAIN = {
 def goals_that(end):
     """Goals that end an episode, that do not, or with None that do not say."""
 
-    def referee(achieved, desired):
+    def referee(achieved, desired, info):
         there = (achieved == desired)[:, 0].astype(float)
         return jnp.stack([there - 1, 0 * there, there * (np.nan if end is None else end)])
 
-    return Goals(OBSERVATIONS, referee)
+    return Goals(CHOICES, referee)
 
 
 GOALS = goals_that(end=True)

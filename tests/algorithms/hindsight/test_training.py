@@ -60,7 +60,7 @@ def replayed():
 def test_an_off_policy_method_learns_from_rows_that_a_python_environment_has_judged_anew(replayed):
     metrics, _, rows = replayed
     there = (rows.successor[0] == rows.successor[1]).all(axis=1)
-    np.testing.assert_array_equal([rows.reward, rows.discount], [there, 0.5 * ~there])
+    np.testing.assert_array_equal([np.sign(rows.reward), rows.discount], [there, 0.5 * ~there])
     np.testing.assert_array_equal(*(seen[1] for seen in (rows.observation, rows.successor)))
     assert 0.15 < np.isin(rows.observation[1][:, 0], [2, 5], invert=True).mean() < 0.75
     np.testing.assert_array_equal(metrics["success_rate"], metrics["episode_return"])

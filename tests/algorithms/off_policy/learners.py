@@ -39,7 +39,7 @@ PRICES = np.float32([0.5, 2])
 
 
 def made(algorithm, actions=2):
-    return algorithm.init_learner(spec_of(actions, len(algorithm.cost_limits)), jax.random.key(0))
+    return algorithm.init_learner(spec_of(actions, len(algorithm.limits.costs)), jax.random.key(0))
 
 
 def learner_of(algorithm):

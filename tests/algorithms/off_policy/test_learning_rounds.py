@@ -26,7 +26,8 @@ learn = jax.jit(lambda learner, replay, warm: WATCHER.learn(learner, replay, 3, 
 def round_of(*, warm=True, updates=0):
     """Three minibatches, for a learner whose targets are far from its model and that halves what it sees."""
     learner = scrambled(jax.eval_shape(lambda: WATCHER.init_learner(SPEC, jax.random.key(0))))
-    halving = Normaliser((Moments(np.float32(1), np.float32([0, 0]), np.float32([4, 4])),))
+    moments = Moments(np.float32(1), np.float32([0, 0]), np.float32([4, 4]))
+    halving = dataclasses.replace(Normaliser.make(SPEC.observations), moments=(moments,))
     model = dataclasses.replace(learner.model, normaliser=halving)
     replay = filled(["C.......", ""], 16, lambda copy, i: [5.0, 0, 0, 8, 0, 0, 0, 0][i])
     SHOWN.clear()

@@ -9,6 +9,7 @@ import pytest
 from gymnasium import spaces
 
 import surefoot as sf
+from surefoot.maths.average import Average
 from tests.algorithms.off_policy.learners import TINY, flat, learner_of, made, same, spec_of, updated
 from tests.algorithms.off_policy.toys import Diary, train
 
@@ -127,8 +128,8 @@ def test_other_actions_are_refused_with_the_names_of_methods_that_can_take_them(
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize(
-    ("settings", "least"), [({}, 1), ({"hindsight": "future"}, 0.01), ({"least_spread": 0, "hindsight": "final"}, 0)]
-)
-def test_small_observations_are_scaled_up_only_for_hindsight_or_on_request(settings, least):
-    assert jax.jit(lambda: made(sf.SAC(**settings)).model.normaliser.least_spread)() == pytest.approx(least)
+@pytest.mark.parametrize(("least_spread", "divisor"), [(None, 0.0005), (0, 0.0003), (1, 1)])
+def test_a_rare_event_is_scaled_by_its_range_unless_a_least_spread_is_given(least_spread, divisor):
+    seen = np.where(np.arange(20).reshape(10, 2) < 2, 0.001, 0)
+    normaliser = made(sf.SAC(least_spread=least_spread)).model.normaliser.including((seen,), Average(np.ones(10)))
+    assert normaliser.spread(0) == pytest.approx([divisor] * 2, rel=1e-4)

@@ -26,7 +26,7 @@ ALGORITHM = sf.TD3(
     cost_limit=(5, 3),
     headroom=0.2,
     multiplier=ProjectedMultiplier(rate=0.1, initial=0.5),
-    verdict_episodes=3,
+    verdict_episodes=32,
 )
 
 
@@ -85,15 +85,16 @@ def test_each_multiplier_follows_its_own_cost_when_episodes_finish_after_the_war
     finished = run.metrics["episodes"] > 0
     assert (finished & ~warm(run)).any()
     assert (~finished & warm(run)).any()
-    moves = np.cumsum(finished & warm(run))
-    np.testing.assert_allclose(run.metrics["multiplier_0"], 0.5 + 0.1 * (7 - 4) * moves, rtol=1e-5)
-    np.testing.assert_allclose(run.metrics["multiplier_1"], np.maximum(0, 0.5 - 0.1 * 2.4 * moves), atol=1e-6)
+    # Each cost is 15 of its units from its aim, and the gain falls with the learning rate.
+    moves = 15 * np.cumsum((finished & warm(run)) * (1 - np.append(0, run.metrics["steps"][:-1]) / 84))
+    np.testing.assert_allclose(run.metrics["multiplier_0"], 0.5 + 0.1 * moves, rtol=1e-5)
+    np.testing.assert_allclose(run.metrics["multiplier_1"], np.maximum(0, 0.5 - 0.1 * moves), atol=1e-6)
 
 
 def test_the_verdict_is_on_each_limit_and_a_policy_that_breaks_one_is_not_the_best(trained):
     run = trained[0]
-    assert run.verdict.finding.statuses == ["not met", "met"]
-    assert run.verdict.finding.score.episodes == 3
+    assert run.verdict.finding.statuses == ["not met", "undecided"]
+    assert run.verdict.finding.score.episodes == 32
     assert json.loads((run.out / "verdict.json").read_text())["status"] == "not met"
     assert not sf.load(run.out).deterministic
     assert not (run.out / "best.safetensors").exists()

@@ -34,6 +34,7 @@ def learner_for(algorithm, kind="gaussian"):
 
     learner = jax.eval_shape(lambda: algorithm.init_learner(walk(kind), jax.random.key(0)))
     model = jax.tree.map(used, scrambled(learner.model), is_leaf=lambda node: isinstance(node, Moments))
+    model = eqx.tree_at(lambda old: old.normaliser.least_spread, model, replace_fn=np.zeros_like)
     critic_state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), learner.critic_state)
     return type(learner)(model, jax.device_get(jax.jit(algorithm.init_optimiser)(model.actor)), critic_state)
 
@@ -99,7 +100,7 @@ def slow_advantages(model, rollout, gamma, gae_lambda):
 
 
 def standardised(advantage, valid):
-    return (advantage - advantage[valid].mean()) / (advantage[valid].std() + 1e-8)
+    return (advantage - advantage[valid].mean()) / advantage[valid].std()
 
 
 @jax.jit

@@ -55,6 +55,7 @@ def problem():
     (g, fisher), (b, _) = (textbook(model, rollout, each) for each in (reward, cost - cost[steps.valid].mean()))
     return types.SimpleNamespace(
         rollout=rollout,
+        cost_unit=cost[steps.valid].std(),
         g=np.asarray(g),
         b=np.asarray(b),
         h=np.asarray(fisher) + DAMPING * np.eye(len(g)),
@@ -103,7 +104,7 @@ def test_cpo_with_no_trust_region_left_stands_still():
 def test_trpo_lagrangian_at_cpos_multiplier_takes_cpos_step():
     # That step is the KL-normalised one for g − ν·b, so this also shows that 1/(1 + ν) does not change it.
     _, step, columns = tight()
-    price, rule = held_at(columns["multiplier"]), sf.NaturalGradient()
+    price, rule = held_at(columns["multiplier"] * problem().cost_unit), sf.NaturalGradient()
     close(moved(tiny(sf.TRPOLagrangian, multiplier=price, step_rule=rule, **NATURAL))[0], step, 1e-8)
 
 
@@ -113,7 +114,7 @@ def test_both_forms_of_ppo_lagrangian_start_along_the_lagrangians_gradient(clip_
     algorithm, known = tiny(sf.PPOLagrangian, **settings, **SHARED), problem()
     after, _ = update(algorithm, learner_for(algorithm), known.rollout)
     # After one step, Adam's first moment is a tenth of the loss's gradient.
-    close(-10 * flat(after.actor_optimiser.moments.mu), (known.g - 2 * known.b) / 3, 1e-8)
+    close(-10 * flat(after.actor_optimiser.moments.mu), (known.g - 2 * known.b / known.cost_unit) / 3, 1e-8)
 
 
 def test_every_shard_takes_the_step_of_the_whole_batch():

@@ -11,10 +11,10 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import surefoot as sf
-from surefoot.algorithms.safe.base import Spending
 from surefoot.envs.envs import Envs
 from surefoot.envs.resolve import resolve
 from surefoot.experience.rollout import collect
+from surefoot.experience.spending import Spending
 from surefoot.settings import settings_of
 from tests.algorithms.safe.toys import Steady, Throttles
 from tests.experience.walk import Walk
@@ -67,7 +67,7 @@ def test_cpo_shares_the_gap_over_an_episodes_steps_and_adds_the_margin():
 def test_the_margin_integrates_violations_and_is_never_negative():
     algorithm, margins = sf.CPO(cost_limit=25, headroom=0, margin_rate=0.05), [jnp.zeros(1)]
     for cost in (35, 30, 5):
-        margins.append(algorithm.steer(margins[-1], jnp.array([cost])))
+        margins.append(algorithm.steer(margins[-1], dataclasses.replace(Spending.unknown(1), cost=jnp.array([cost]))))
     np.testing.assert_allclose(np.ravel(margins[1:]), (0.5, 0.75, 0))
 
 
@@ -90,7 +90,7 @@ def test_spending_counts_whole_episodes_across_batches_and_keeps_its_last_estima
     envs, algorithm = envs_of(Steady), sf.CPO(**SMALL)
     state = jax.jit(partial(algorithm.init, envs, 1))(KEY)
     more = jax.jit(lambda stream: collect(envs.batch(), state.learner.model, stream, 20, KEY))
-    stream, spending, seen = state.stream, Spending(jnp.zeros(1), jnp.ones(()), jnp.array(False)), []
+    stream, spending, seen = state.stream, Spending.unknown(1), []
     for _ in range(4):
         stream, rollout = more(stream)
         spending = spending.after(rollout)
@@ -101,7 +101,7 @@ def test_spending_counts_whole_episodes_across_batches_and_keeps_its_last_estima
 def test_whole_episodes_with_masks_memory_and_no_critic():
     algorithm = sf.CPO(cost_limit=0, critic=False, recurrent=True, memory_size=2, hidden_sizes=(2,), batch_steps=32)
     change, values = updated(algorithm, Walk, kind="masked")
-    assert values["gap"] == pytest.approx(0.25 * (1 + algorithm.margin_rate))  # A step's cost, and the margin on it.
+    assert values["gap"] == pytest.approx(0.25)  # A step's cost.
     assert all(np.isfinite(value).all() for value in (change, *values.values()))
 
 
@@ -126,7 +126,7 @@ def test_each_critic_is_in_its_own_units_with_its_own_discount_and_the_price_wai
     assert model.value(seen)[0] == pytest.approx(10, rel=0.02)
     cost_model = dataclasses.replace(model, critic=state.learner.cost_critics[0].critic)
     assert cost_model.value(seen)[0] == pytest.approx(0.4, rel=0.02)
-    np.testing.assert_allclose(metrics.values["multiplier"][:4], (0, 0, 0.1, 0.2), rtol=1e-4)
+    np.testing.assert_allclose(metrics.values["multiplier"][:4], (0, 0, 0.14, 0.28), rtol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from surefoot.algorithms.teams.central import JointBatch
 from surefoot.envs.batch import Agents
 from surefoot.envs.team import team_of
 from surefoot.experience.replay import Step
+from surefoot.maths.moments import Moments
 from tests.algorithms.off_policy.learners import flat, run, same, slope
 from tests.algorithms.teams.toys import at, constant, normal, randomised, shapes, spec_of
 
@@ -41,7 +42,9 @@ def learner_of(algorithm, team="pair", updates=2):
     """Every network has other weights than its target, so that using one for the other shows."""
     like = shapes(lambda key: algorithm.init_learner(spec_of(team), key))
     moments = {name: constant(getattr(like, name)) for name in ("actor_moments", "critic_moments")}
-    return dataclasses.replace(randomised(like), **moments, updates=np.int32(updates))
+    return dataclasses.replace(
+        randomised(like), **moments, rewards=Moments.empty((len(like.critics),)), updates=np.int32(updates)
+    )
 
 
 def act(actor, seen):
@@ -168,9 +171,9 @@ def test_in_an_unequal_team_each_critic_is_asked_about_its_own_agents_entries_an
         actions = []
         batch, critics = MADDPG.joint_batch(model, rows), [(lambda _, a, __: actions.append(a[0]) or 0 * a[:, 0],)] * 3
         loss = MADDPG.actor_loss(model.actor, critics, batch, np.float32([[0, 0, -4, 4, -4]]))
-        return jnp.stack(actions), loss, model.actor(batch.observation).groups[1].centre
+        return jnp.stack(actions[:3]), loss, model.actor(batch.observation).groups[1].centre
 
     actions, loss, logits = jax.device_get(asked(model))
-    np.testing.assert_array_equal(actions != 7, [[1, 0, 0, 0, 0], [0, 0, 1, 1, 1], [0, 1, 0, 0, 0]])
-    np.testing.assert_array_equal(actions[1, 2:], [0, 1, 0])
+    np.testing.assert_array_equal(actions != 7, [[1, 0, 0, 0, 0], [0, 1, 0, 0, 0], [0, 0, 1, 1, 1]])
+    np.testing.assert_array_equal(actions[2, 2:], [0, 1, 0])
     assert loss == pytest.approx(1e-3 * np.mean(logits**2) / 3, rel=1e-4)

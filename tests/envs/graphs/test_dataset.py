@@ -75,7 +75,6 @@ FORMS = {
     "comment": "# exported\n" + written() + "#end\n",
     "byte-order mark": codecs.BOM_UTF8 + written([HEADER, *FACTS], ",").encode(),
     "utf-16": written().encode("utf-16"),
-    "utf-16 without a mark": written().encode("utf-16-be"),
     "utf-32": written().encode("utf-32"),
     "crlf": written().replace("\n", "\r\n"),
     "cr": written().replace("\n", "\r"),
@@ -102,7 +101,7 @@ def test_windows_1252_is_read(read):
 
 
 def test_a_stray_byte_does_not_garble_a_utf8_file(read):
-    with pytest.raises(SurefootError, match=f"line {len(FACTS) + 1}: This line is not UTF-8"):
+    with pytest.raises(SurefootError, match="mixes encodings"):
         read(written().encode() + "Émile\tknows\tNA\n".encode("cp1252"))
 
 
@@ -224,3 +223,9 @@ def test_an_unknown_name_gets_its_nearest_matches(typed, meant):
     with pytest.raises(SurefootError, match=f"no entity named '{typed}'. The nearest are '{meant}'"):
         names.number(typed)
     assert names.names[names.number(unicodedata.normalize("NFD", f" {meant} "))] == meant
+
+
+@pytest.mark.parametrize(("header", "missing"), [("head,relation\n", "tail"), ("", "third")])
+def test_spaces_inside_names_do_not_make_up_for_a_missing_column(read, header, missing):
+    with pytest.raises(SurefootError, match=f"line 1.*the {missing} column is missing"):
+        read(header + "Anna Berg,parent of\nBo Ek,parent of\n")

@@ -5,6 +5,7 @@ from brax import envs
 from brax.envs.wrappers import training
 
 import surefoot as sf
+from surefoot.envs.resolve import resolve
 from tests.envs.driving import rollouts, source_of, train_briefly
 
 pytestmark = pytest.mark.filterwarnings("ignore:Brax System:UserWarning", "ignore:Accessing `ncon`:DeprecationWarning")
@@ -74,3 +75,7 @@ def test_dict_observations_keep_their_keys():
 def test_mistakes_are_named(make, kwargs, words):
     with pytest.raises(sf.SurefootError, match=words):
         source_of(make(), **kwargs)
+
+
+def test_the_swimmers_fluid_forces_can_be_traced():
+    assert resolve("brax/swimmer", {})[1].spec.actions.size == 2

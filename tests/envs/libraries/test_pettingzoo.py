@@ -3,7 +3,7 @@ import pytest
 from mpe2 import simple_spread_v4
 
 import surefoot as sf
-from surefoot.envs.python.parallel import as_one
+from surefoot.envs.python.conventions import as_one
 from surefoot.envs.team import OUTCOMES_KEY, team_of
 from tests.envs.driving import history, opened, source_of
 from tests.envs.team_toys import returns
@@ -84,6 +84,7 @@ def test_every_form_plays_alike_and_so_does_a_cycle_of_turns():
         ("classic.tictactoe_v9", {}, "Did you mean 'tictactoe_v3'"),
         ("mpe.simple_spread_v3", {}, "moved.*as in pettingzoo/mpe2.simple_spread_v4"),
         ("simple_spread_v4", {}, "as in pettingzoo/mpe2.simple_spread_v4"),
+        ("classic/rsp-v2", {}, "Did you mean 'classic/rps-v2'"),
         ("classic", {}, "no environment named"),
         ("mpe2", {}, "no environment named"),
         ("utils", {}, "no environment named"),
@@ -95,3 +96,8 @@ def test_every_form_plays_alike_and_so_does_a_cycle_of_turns():
 def test_mistakes_are_named(name, kwargs, words):
     with pytest.raises(sf.SurefootError, match=words):
         source_of(f"pettingzoo/{name}", **kwargs)
+
+
+@pytest.mark.parametrize("name", ["classic/rps-v2", "pettingzoo/classic/rps"])
+def test_the_ids_of_pettingzoos_registry_are_taken(name):
+    assert source_of(name, max_cycles=3).spec.agents == ("player_0", "player_1")

@@ -190,8 +190,8 @@ def test_by_name_it_is_a_team_that_is_cut_off_after_fifty_steps():
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("coupling", bad) for bad in (0, 8, 2.5, True, "4")]
-    + [("reward", "sparse"), ("thrust", "yes"), ("sensor", None), ("variant", "Loose")],
+    [("coupling", bad) for bad in (0, 8, 2.5, True, "four")]
+    + [("reward", "sparse"), ("thrust", 2), ("sensor", None), ("variant", "Loose")],
 )
 def test_a_bad_option_is_named(name, value):
     with pytest.raises(sf.SurefootError, match=f"Rover's {name} must be one of"):

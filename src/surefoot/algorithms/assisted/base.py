@@ -99,7 +99,9 @@ class AbstractAssisted(AbstractAssistedSettings):
         (steps, room), model, aid = self.rollout_steps(envs), state.learner.model, state.assistance
         decay = state.schedule(state.stream.env.total_steps)
         stream, rollout = collect(envs.batch(), model, state.stream, steps, collect_key, finish_within=room)
-        learner, after, values = self.assisted_update(envs, state.learner, aid, rollout, decay=decay, key=update_key)
+        learner, after, values = self.assisted_update(
+            envs, state.learner.primed(rollout), aid, rollout, decay=decay, key=update_key
+        )
         warming_up = aid.rounds < self._rounds(self.normaliser_steps) + self._rounds(self.warmup_steps)
         diagnosis, blank = self._diagnosis(envs, model, aid.rounds, diagnostic_key)
         metrics = Metrics(Tally.of(rollout.transition), {**values, **diagnosis}, blank=blank, warming_up=warming_up)

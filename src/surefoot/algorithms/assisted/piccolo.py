@@ -23,6 +23,7 @@ from surefoot.envs.envs import Envs
 from surefoot.envs.masks import mask_size
 from surefoot.errors import SettingError
 from surefoot.experience.rollout import Stream
+from surefoot.maths.average import TINY
 from surefoot.maths.base_learners import AdaGrad, Adam, BaseLearner, Geometry, Natural, Rate
 from surefoot.maths.conjugate_gradient import Vector
 from surefoot.maths.descent import Values
@@ -187,7 +188,7 @@ class PicCoLO(AbstractAssisted):
         if self.source != "adversarial":
             return honest, state.largest
         largest = jnp.maximum(state.largest, norm := jnp.linalg.norm(honest))
-        return -largest * honest / jnp.maximum(norm, 1e-5), largest
+        return -largest * honest / (norm + TINY), largest
 
     def _method(self, decay: Any) -> PredictorCorrector:
         rate = Rate(decay * (self.learning_rate or _RATES[self.base_learner]), self.rate_decay)

@@ -10,7 +10,7 @@ from surefoot.envs.envs import Envs
 from surefoot.envs.perturbation import perturbed
 from surefoot.envs.resolve import resolve
 from surefoot.envs.simulator import EnvSpec
-from surefoot.envs.sources import CompiledSource, Source
+from surefoot.envs.sources import CompiledSource, Source, with_spec
 from surefoot.errors import SettingError
 
 BATCH = "simulator"
@@ -33,7 +33,7 @@ def simulator_source(real: Source, simulator: Any, kwargs: Mapping[str, Any], sh
             "in both, so give them the same.",
             "simulator",
         )
-    return perturbed(source, share, seed)
+    return with_spec(perturbed(source, share, seed), origins=theirs.origins)
 
 
 def require_learnable(real: Source, simulator: str) -> None:
@@ -54,7 +54,12 @@ def require_learnable(real: Source, simulator: str) -> None:
 
 def known_outcome(real: Source, simulator: str) -> Known | None:
     wanted = simulator == LEARNED_DYNAMICS and isinstance(real, CompiledSource)
-    return getattr(getattr(real, "env", None), "outcome_of", None) if wanted else None
+    known, space = getattr(getattr(real, "env", None), "outcome_of", None) if wanted else None, real.spec.observations
+
+    def widened(observation: Any) -> Any:
+        return space.join(real.spec.widened(space.split(observation)))
+
+    return known and (lambda before, action, after: known(widened(before), action, widened(after)))
 
 
 def restart_refusal(source: Source) -> str | None:

@@ -16,6 +16,7 @@ from surefoot.envs.batch import EnvState
 from surefoot.envs.envs import Envs
 from surefoot.errors import SettingError
 from surefoot.networks.evolved import EvolvedModel
+from surefoot.networks.normaliser import blind
 from surefoot.settings import About
 
 
@@ -57,7 +58,7 @@ class ARS(AbstractEvolution):
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> ARSState:
         model_key, env_key, key = jax.random.split(key, 3)
         schedule = Schedule(jnp.float32(horizon), self.schedule)
-        return ARSState(self.init_model(envs.spec, model_key), envs.batch().reset(env_key), schedule, key)
+        return ARSState(blind(self.init_model(envs.spec, model_key)), envs.batch().reset(env_key), schedule, key)
 
     def step(self, envs: Envs, state: ARSState) -> tuple[ARSState, Metrics]:
         direction_key, start_key, play_key, key = jax.random.split(state.key, 4)

@@ -2,13 +2,11 @@
 
 import abc
 import dataclasses
-from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from surefoot import trees
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.algorithm import Algorithm
 from surefoot.envs.batch import EnvState
@@ -16,7 +14,7 @@ from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
 from surefoot.experience.population import MOST_COPIES, Arena, Moment
 from surefoot.experience.tally import Tally
-from surefoot.maths.moments import Moments
+from surefoot.maths.average import Average
 from surefoot.networks.evolved import EvolvedModel
 from surefoot.networks.network import Architecture
 from surefoot.networks.normaliser import Normaliser
@@ -98,23 +96,22 @@ class AbstractEvolution(Algorithm):
             envs.batch(), self.episode_steps or envs.spec.max_episode_steps or _ENDLESS_STEPS, model.normaliser
         )
         actors = jax.vmap(lambda own: model.with_weights(own).actor)(weights)
-        blank = tuple(moments and Moments.empty(moments.mean.shape) for moments in model.normaliser.moments)
         env, played = arena.play(
             env,
             actors,
             starts,
             key,
             sampling=self.sample_choices,
-            watch=partial(_note, model.normaliser),
-            blank_notes=blank,
+            watch=_note,
+            blank_notes=model.normaliser.emptied(),
         )
         normaliser = model.normaliser.pooled(played.notes)
         fitness = (played.returns - self.alive_bonus * played.tallies.lengths).mean(axis=1)
         return Trial(fitness, dataclasses.replace(model, normaliser=normaliser), env, played.tally)
 
 
-def _note(normaliser: Normaliser, seen: tuple[Moments | None, ...], now: Moment) -> tuple[Moments | None, ...]:
-    """Each copy's moments of the observations that it acted on."""
-    pairs = zip(seen, normaliser.read(now.view.observation), strict=True)
-    more = tuple(old and jax.vmap(lambda own, part: own.merged(1.0, part, 0.0))(old, part) for old, part in pairs)
-    return trees.select(now.transition.valid, more, seen)
+def _note(seen: Normaliser, now: Moment) -> Normaliser:
+    """A normaliser for each copy, of the observations that it acted on."""
+    return jax.vmap(lambda own, observation, valid: own.including(observation, Average(valid)))(
+        seen, now.view.observation, now.transition.valid
+    )

@@ -18,6 +18,7 @@ from surefoot.envs.envs import Envs
 from surefoot.errors import SettingError
 from surefoot.experience.store import Store
 from surefoot.networks.evolved import EvolvedModel
+from surefoot.networks.normaliser import blind
 from surefoot.settings import About
 
 _MOST_FULL_WEIGHTS = 5000
@@ -65,7 +66,7 @@ class CMAES(AbstractEvolution):
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> CMAESState:
         model_key, seed_key, env_key, key = jax.random.split(key, 4)
-        model = self.init_model(envs.spec, model_key)
+        model = blind(self.init_model(envs.spec, model_key))
         population = self.candidates(len(model.weights))
         fitnesses = Store.blank(jnp.zeros((1, population), jnp.float32), _MOST_FITNESSES // population)
         seed, env = jax.random.bits(seed_key, (2,), jnp.uint32), envs.batch().reset(env_key)

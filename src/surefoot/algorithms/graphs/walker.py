@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree, Scalar
 
 from surefoot import trees
-from surefoot.algorithms.algorithm import Evaluate, Judgement, Metrics
+from surefoot.algorithms.algorithm import Evaluate, Metrics
 from surefoot.algorithms.graphs.meta_kgr import Draw, Syllabus, task_gradient
 from surefoot.algorithms.graphs.ranking import Answers, Ranker, Search
 from surefoot.algorithms.graphs.reinforce import Reinforce
@@ -134,7 +134,7 @@ class Walker(AbstractWalkerSettings):
     def policy(self, state: WalkerState) -> Policy:
         return Policy(state.model)
 
-    def judge(self, policy: Policy, evaluate: Evaluate, *, final: bool) -> Judgement:
+    def score(self, policy: Policy, evaluate: Evaluate) -> Score:
         """By the filtered MRR of dev facts, one for each episode that is asked for. Test facts play no part."""
         env, model = _walk_of(evaluate.source), policy.model
         assert isinstance(model, GraphModel)
@@ -143,8 +143,7 @@ class Walker(AbstractWalkerSettings):
         asked = np.random.RandomState(0).permutation(asked if len(asked) else train)[: evaluate.episodes]
         earned = credit(*Ranker(model, Search()).standings(asked, Answers.of(np.concatenate([train, dev])))["walker"])
         lengths, costs = np.full(len(asked), model.graph.shape.hops), np.zeros((len(asked), 0))
-        score = Score(earned[:, 0], lengths, costs, earned[:, 1], unit="question")
-        return Judgement(policy, score, score.mean_return)
+        return Score(earned[:, 0], lengths, costs, earned[:, 1], unit="question")
 
     def _walk(self, env: GraphWalk, state: WalkerState, key: PRNGKeyArray) -> tuple[WalkerState, Values]:
         """Minibatches of walks, for `batch_steps` steps."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, final
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, PRNGKeyArray, PyTree, Scalar
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree, Scalar
 
 from surefoot import trees
 from surefoot.algorithms import vocabulary as words
@@ -27,17 +27,19 @@ from surefoot.experience.hindsight import including_goals
 from surefoot.experience.rollout import Rollout, Stream, collect_episodes
 from surefoot.experience.samples import Samples
 from surefoot.experience.tally import Tally
+from surefoot.maths.average import TINY
 from surefoot.maths.descent import Values, adam_direction, adam_init
 from surefoot.maths.side_by_side import side_by_side
 from surefoot.networks.actor import Actor
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture, Inputs
+from surefoot.networks.normaliser import RANGE_SHARE, blind
 from surefoot.networks.policy import Policy
 from surefoot.settings import About
 
 _ASSUMED_EPISODE_STEPS, _EPISODES = 100, 16
-_LEAST_SPREAD = 0.01
-"""An object that mostly lies still has hardly any spread, by which its rare moves would be divided."""
+_RESOLUTION = 0.01
+"""As a share of the widest range of any entry of the goals in a batch."""
 
 
 @final
@@ -58,7 +60,9 @@ class HTRPO(Algorithm):
 
     goals: Annotated[int | None, About("Hindsight goals an update; none means all.", at_least=0, at_most=2**24)] = 256
     goal_filter: Annotated[bool, About("Choose goals that are near the real ones and spread out.")] = False
-    goal_resolution: Annotated[float, About("Achieved goals closer than this count as one.", at_least=0)] = 0.01
+    goal_resolution: Annotated[
+        float | None, About("Achieved goals closer than this count as one. None is 1% of the goals' range.", at_least=0)
+    ] = None
     keep_original: Annotated[bool, About("Learn from the real goals too.")] = True
     weighting: Annotated[Weighting, About("How importance weights are formed.")] = "per-decision"
     sample_steps: Annotated[
@@ -111,7 +115,7 @@ class HTRPO(Algorithm):
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OnPolicyState:
         model_key, env_key, key = jax.random.split(key, 3)
-        learner = self.init_learner(envs.spec, model_key)
+        learner = blind(self.init_learner(envs.spec, model_key))
         stream = Stream.start(envs.batch(), learner.model, env_key)
         return OnPolicyState(learner, stream, Schedule(jnp.float32(horizon), self.schedule), key)
 
@@ -124,7 +128,7 @@ class HTRPO(Algorithm):
             normalise_observations=self.normalise_observations,
             initial_std=self.initial_std,
             bounded_mean=self.bounded_mean,
-            least_spread=_LEAST_SPREAD,
+            range_share=RANGE_SHARE,
             relative_goals=self.relative_goals,
             key=key,
         )
@@ -138,7 +142,7 @@ class HTRPO(Algorithm):
         stream, rollout = collect_episodes(
             envs.batch(), state.learner.model, state.stream, math.ceil(each), self._length(envs.spec), collect_key
         )
-        learner, values = self.update(state.learner, rollout, envs.goals(), decay=decay, key=update_key)
+        learner, values = self.update(state.learner.primed(rollout), rollout, envs.goals(), decay=decay, key=update_key)
         blank: dict[str, Any] = dict.fromkeys(values.keys() - {"goals", "pairs", "skipped"}, values["skipped"])
         metrics = Metrics(Tally.of(rollout.transition), {**values}, blank=blank)
         return OnPolicyState(learner, stream, state.schedule, key), metrics
@@ -156,7 +160,7 @@ class HTRPO(Algorithm):
         advantage = for_actor.weighted_return
         if model.critic is not None:
             mean, variance = even_samples.average.moments(even_found.advantage[0])  # Before any weighting.
-            advantage = (found.advantage[0] - mean) / (jnp.sqrt(variance) + 1e-8)
+            advantage = (found.advantage[0] - mean) / (jnp.sqrt(variance) + TINY)
         per_pair = for_actor.weight.sum() / jnp.maximum(values["pairs"], 1)
         (actor, optimiser, actor_values), (critic, critic_state, critic_values) = side_by_side(
             lambda: self._improve(learner, samples, advantage, per_pair, decay, actor_key),
@@ -212,8 +216,11 @@ class HTRPO(Algorithm):
         reached, start, desired = (
             array.astype(float).reshape(-1, valid.shape[1], start[0].size) for array in (achieved, start, desired)
         )
-        moved = valid & (abs(reached - start).max(axis=-1) > self.goal_resolution)
-        usable = goal_choice.distinct(trees.flat(reached), moved.ravel(), self.goal_resolution)
+        resolution: ArrayLike | None = self.goal_resolution
+        if resolution is None:
+            resolution = _RESOLUTION * jnp.ptp(trees.flat(jnp.concatenate([reached, start, desired])), axis=0).max()
+        moved = valid & (abs(reached - start).max(axis=-1) > resolution)
+        usable = goal_choice.distinct(trees.flat(reached), moved.ravel(), resolution)
         count = min(self.goals or valid.size, valid.size)
         if self.goal_filter:
             rows, used = goal_choice.filtered(trees.flat(reached), usable, desired[0], count, key)

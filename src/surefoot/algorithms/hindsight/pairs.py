@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from surefoot import trees
-from surefoot.envs.goals import Goals, Ruling
+from surefoot.envs.goals import Goals, Ruling, goal_info
 from surefoot.experience.rollout import Rollout
 from surefoot.maths.importance import importance_weights, subsample
 from surefoot.maths.returns import gae
@@ -65,7 +65,8 @@ class Relabeller:
         start, after = (self.goals.achieved(seen) for seen in (self.rollout.view.observation, self.successor))
         goal = self.goals.desired(self.goals.aimed_at(goal, self.successor))
         achieved, desired = jnp.concatenate([start[:1], after]), jnp.concatenate([goal[:1], goal])
-        return self.goals.rule(achieved, desired, success_ends=self.pay != "staying")
+        info = goal_info(self.goals.spec, self.rollout.transition.extras)
+        return self.goals.rule(achieved, desired, jnp.concatenate([info[:1], info]), success_ends=self.pay != "staying")
 
     @property
     def successor(self) -> tuple[Array, ...]:
@@ -81,7 +82,8 @@ class Relabeller:
             terminated |= success
         # A goal that holds from the start cannot teach how to reach it.
         live = taken.valid & (jnp.cumsum(terminated, axis=0) == terminated) & ~ruling.success[0]
-        reward = success.astype(float) if self.pay == "staying" else ruling.reward[1:]
+        unexplained = taken.reward - real.reward[1:]  # Such as a charge for a collision, which any goal would have met.
+        reward = success.astype(float) if self.pay == "staying" else ruling.reward[1:] + unexplained
         if self.pay == "arrival":
             steps_left = jnp.arange(len(live), 0, -1)[:, None]
             reward, terminated = jnp.where(success, steps_left, 0.0), terminated | (steps_left == 1)

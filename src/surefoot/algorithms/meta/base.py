@@ -23,7 +23,12 @@ class AbstractMeta(Algorithm):
     for_tasks: ClassVar[bool] = True
 
     episode_steps: Annotated[
-        int | None, About("The steps to set aside for an episode. None is the time limit.", at_least=1, at_most=2**20)
+        int | None,
+        About(
+            "The steps to set aside for an episode. None is the time limit, or else measured.",
+            at_least=1,
+            at_most=2**20,
+        ),
     ] = None
     hidden_sizes: words.HiddenSizes = (64, 64)
     activation: words.HiddenActivation = "tanh"
@@ -36,10 +41,10 @@ class AbstractMeta(Algorithm):
 
 
 def episode_room(episode_steps: int | None, spec: EnvSpec) -> int:
-    if not (steps := episode_steps or spec.max_episode_steps):
+    if not (steps := episode_steps or spec.max_episode_steps or spec.episode_room):
         raise SettingError(
-            "Whole episodes are kept, and this environment does not say how long they can be. Set episode_steps, or "
-            "give the environment a max_episode_steps.",
+            "Whole episodes are kept, and this environment does not say how long they can be; nor did one end in "
+            "random play. Set episode_steps, or give the environment a max_episode_steps.",
             "episode_steps",
         )
     return steps

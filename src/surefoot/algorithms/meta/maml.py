@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from surefoot import trees
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.algorithm import Evaluate, Judgement, Metrics
+from surefoot.algorithms.algorithm import Evaluate, Metrics
 from surefoot.algorithms.meta.base import PYTHON_COPIES, AbstractMeta, Tasks, draw_tasks
 from surefoot.algorithms.meta.inner import Adapter, Episodes
 from surefoot.algorithms.meta.outer import Evidence, MetaSurrogate
@@ -22,6 +22,7 @@ from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SettingError
 from surefoot.experience.population import Played
+from surefoot.experience.score import Score
 from surefoot.maths.adaptation import MetaGradient
 from surefoot.maths.average import Average
 from surefoot.maths.conjugate_gradient import Vector
@@ -30,6 +31,7 @@ from surefoot.maths.fisher import damped, hessian_product
 from surefoot.maths.trust_region import LocalProblem
 from surefoot.networks.meta_model import MetaModel, Recipe
 from surefoot.networks.network import Architecture
+from surefoot.networks.normaliser import blind
 from surefoot.networks.policy import Policy
 from surefoot.settings import About
 
@@ -56,8 +58,6 @@ class MAML(AbstractMeta):
     gamma: words.Gamma = 0.99
     gae_lambda: words.GaeLambda = 1.0
     activation: words.HiddenActivation = "relu"
-    # Moving moments change how far an inner step goes, which is the very thing that is being learned.
-    normalise_observations: words.NormaliseObservations = False
 
     inner_steps: Annotated[int, About("Steps that adapt to a task.", at_least=1, at_most=10)] = 1
     reuse_batch: Annotated[bool, About("Take every inner step on one batch, and not on fresh episodes.")] = False
@@ -97,7 +97,7 @@ class MAML(AbstractMeta):
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> MAMLState:
         model_key, env_key, key = jax.random.split(key, 3)
-        model = self.init_model(envs.spec, model_key)
+        model = blind(self.init_model(envs.spec, model_key))
         optimiser = self.step_rule.init(ravel_pytree((model.actor, model.log_rates))[0])
         schedule = Schedule(jnp.float32(horizon), self.schedule)
         return MAMLState(model, optimiser, envs.batch().reset(env_key), schedule, key)
@@ -127,7 +127,8 @@ class MAML(AbstractMeta):
             normaliser = normaliser.including(batch.notes.view.observation, Average(batch.notes.transition.valid))
         values |= {"return_before": played[0].returns.mean(), "return_after": played[-1].returns.mean()}
         tally = jax.tree.map(lambda *each: sum(each), *(batch.tally for batch in played))
-        model = dataclasses.replace(model, normaliser=normaliser)
+        # Scales that kept moving would change how far an inner step goes, which is the very thing that is learned.
+        model = dataclasses.replace(model, normaliser=model.normaliser.where_constant(normaliser))
         return MAMLState(model, optimiser, env, state.schedule, key), Metrics(tally, {**values})
 
     def collect(
@@ -182,7 +183,6 @@ class MAML(AbstractMeta):
     def policy(self, state: MAMLState) -> Policy:
         return Policy(state.model)
 
-    def judge(self, policy: Policy, evaluate: Evaluate, *, final: bool) -> Judgement:
+    def score(self, policy: Policy, evaluate: Evaluate) -> Score:
         """By the return after adapting. Before that, a good policy may do nothing useful."""
-        score = evaluate.adapted(policy)
-        return Judgement(policy, score, score.mean_return)
+        return evaluate.adapted(policy)

@@ -29,6 +29,7 @@ from surefoot.maths.side_by_side import side_by_side
 from surefoot.networks.belief_model import BeliefForm, BeliefModel
 from surefoot.networks.decoders import DecoderForm
 from surefoot.networks.network import Architecture
+from surefoot.networks.normaliser import blind
 from surefoot.networks.policy import Policy
 from surefoot.settings import part_from
 
@@ -64,7 +65,7 @@ class VariBAD(AbstractBeliefSettings):
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> VariBADState:
         model_key, env_key, key = jax.random.split(key, 3)
-        model, env = self.init_model(envs.spec, model_key), envs.batch().reset(env_key)
+        model, env = blind(self.init_model(envs.spec, model_key)), envs.batch().reset(env_key)
         learner = self.init_learner(model, jax.eval_shape(lambda: self.collect(envs, model, env, key)[1]))
         return VariBADState(learner, env, Schedule(jnp.float32(horizon), self.schedule), key)
 
@@ -91,16 +92,19 @@ class VariBAD(AbstractBeliefSettings):
         decay = state.schedule(state.env.total_steps)
         env, trials = self.collect(envs, state.learner.model, state.env, collect_key)
         ready = env.total_steps >= (0 if state.learner.library is None else self.warmup_steps)
-        learner, values = self.update(state.learner, trials, ready=ready, decay=decay, key=update_key)
+        learner = dataclasses.replace(
+            state.learner, model=state.learner.model.primed(trials.view.observation, trials.transition)
+        )
+        learner, values = self.update(learner, trials, ready=ready, decay=decay, key=update_key)
         assert envs.spec.tasks is not None
         returns = {
             "trial_return": trials.transition.reward.sum(axis=1).mean(),
             "first_episode_return": trials.episode_return(0).mean(),
             "last_episode_return": trials.episode_return(envs.spec.tasks.trial_episodes - 1).mean(),
         }
-        metrics = Metrics(
-            Tally.of(trials.transition), {**values, **returns}, blank=dict.fromkeys(values, ~ready), warming_up=~ready
-        )
+        unfinished = trials.transition.finished.sum(axis=1) < envs.spec.tasks.trial_episodes
+        tally = dataclasses.replace(Tally.of(trials.transition), cut=unfinished.sum())
+        metrics = Metrics(tally, {**values, **returns}, blank=dict.fromkeys(values, ~ready), warming_up=~ready)
         return VariBADState(learner, env, state.schedule, key), metrics
 
     def collect(self, envs: Envs, model: BeliefModel, env: EnvState, key: PRNGKeyArray) -> tuple[EnvState, Trials]:

@@ -11,7 +11,7 @@ from surefoot.envs.simulator import EnvSpec
 from surefoot.experience.replay import Minibatch
 from surefoot.maths.average import Average
 from surefoot.maths.descent import Values, adam_init, adam_step
-from surefoot.networks.network import Architecture
+from surefoot.networks.network import Architecture, Network
 from surefoot.networks.q_model import ActionCritic
 
 
@@ -30,6 +30,9 @@ class Actualization(eqx.Module):
     def make(spec: EnvSpec, encoder: Any, key: PRNGKeyArray) -> "Actualization":
         network = ActionCritic(spec, Architecture((100, 100), "elu"), encoder=encoder, key=key)
         return Actualization(network, adam_init(network))
+
+    def times(self, factor: Array) -> "Actualization":
+        return Actualization(trees.replace(self.network, Network, lambda network: network.times(factor)), self.moments)
 
     def fit(self, batch: Minibatch, eta: float, scale: float, rate: ArrayLike) -> tuple["Actualization", Values]:
         """One step, on the rows whose episodes are over."""

@@ -16,23 +16,30 @@ from surefoot.algorithms.algorithm import Metrics
 from surefoot.algorithms.off_policy.exploration import Exploration
 from surefoot.algorithms.off_policy.learner import Budget, Learner, Targets
 from surefoot.algorithms.off_policy.rounds import Round, checked, if_warm
-from surefoot.algorithms.safe.limits import AbstractLimited, Spending, by_cost
+from surefoot.algorithms.safe.limits import AbstractLimited, by_cost
 from surefoot.algorithms.safe.multipliers import MultiplierSetting, PIDMultiplier, Prices
-from surefoot.algorithms.schedule import Schedule
+from surefoot.algorithms.schedule import Decay, Schedule
 from surefoot.envs.envs import Envs
 from surefoot.envs.goals import Goals, goal_refusal
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SettingError
 from surefoot.experience import top_decile
-from surefoot.experience.hindsight import Strategy, including_goals, relabel
+from surefoot.experience.hindsight import Strategy, including_goals, relabel, rewards_on_arrival
 from surefoot.experience.replay import Minibatch, Replay
 from surefoot.experience.rollout import Rollout, Stream, collect
+from surefoot.experience.spending import Spending
 from surefoot.experience.tally import Tally
+from surefoot.experience.verdict import check_limits
 from surefoot.maths.descent import Values, adam_init
+from surefoot.maths.moments import Moments
 from surefoot.networks.network import Architecture
+from surefoot.networks.normaliser import blind
 from surefoot.networks.policy import Policy
 from surefoot.networks.q_model import ActionCritic, QModel
 from surefoot.settings import About
+
+_PRICING_SHARE, _MOST_PRICING_STEPS = 0.02, 2000
+"""Prices move once in this share of the steps so far, so that their gains do not depend on an episode's length."""
 
 Noise = Float[Array, "2 row action"]
 """An update's standard normal draws: for the action at each successor, and for a fresh one at each observation."""
@@ -56,7 +63,10 @@ class AbstractOffPolicy(AbstractLimited):
     tau: words.Tau = 0.005
     learning_rate: words.LearningRate = 1e-3
     critic_learning_rate: words.CriticLearningRate = 1e-3
-    schedule: words.ScheduleDecay = "constant"
+    schedule: Annotated[
+        Decay | None,
+        About("How learning rates fall to zero over the horizon. None is constant, or with a cost_limit linear."),
+    ] = None
 
     batch_steps: words.BatchSteps = 64
     updates_per_step: words.UpdatesPerStep = 1.0
@@ -78,7 +88,7 @@ class AbstractOffPolicy(AbstractLimited):
     normalise_observations: words.NormaliseObservations = True
     least_spread: Annotated[
         float | None,
-        About("The least that normalising divides an observation by. None is 1, or 0.01 with hindsight.", at_least=0),
+        About("The least that normalising divides an observation by. None goes by its range.", at_least=0),
     ] = None
 
     multiplier: MultiplierSetting = PIDMultiplier()
@@ -113,8 +123,12 @@ class AbstractOffPolicy(AbstractLimited):
     @property
     def inputs(self) -> dict[str, Any]:
         """How the model reads observations, as arguments of `QModel.make`."""
-        least = (0.01 if self.hindsight else 1.0) if self.least_spread is None else self.least_spread
-        return {"encoder": self.encoder, "normalise_observations": self.normalise_observations, "least_spread": least}
+        return {name: getattr(self, name) for name in ("encoder", "normalise_observations", "least_spread")}
+
+    @property
+    def target_steps(self) -> int:
+        """`n_step`, as it is in force."""
+        return self.n_step
 
     @classmethod
     def refusal(cls, spec: EnvSpec) -> str | None:
@@ -135,19 +149,24 @@ class AbstractOffPolicy(AbstractLimited):
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OffPolicyState:
         learner_key, env_key, key = jax.random.split(key, 3)
-        replay = Replay.blank(envs.spec, size=self.replay_size, copies=envs.num_envs, block=self.round(envs).block)
+        sizes = {"size": self.replay_size, "copies": envs.num_envs, "block": self.round(envs).block}
+        replay = Replay.blank(envs.spec, **sizes, hindsight=self.hindsight is not None)
         stream = Stream(envs.batch().reset(env_key), jnp.zeros((envs.num_envs, envs.spec.actions.size)))
-        schedule = Schedule(jnp.float32(horizon), self.schedule)
-        return OffPolicyState(self.init_learner(envs.spec, learner_key), replay, stream, schedule, key)
+        schedule = Schedule(jnp.float32(horizon), self.schedule or ("linear" if self.limits.costs else "constant"))
+        return OffPolicyState(blind(self.init_learner(envs.spec, learner_key)), replay, stream, schedule, key)
 
     def init_learner(self, spec: EnvSpec, key: PRNGKeyArray) -> Learner:
         model_key, cost_key, own_key = jax.random.split(key, 3)
         model = self.init_model(spec, Architecture(self.hidden_sizes, self.activation), model_key)
         cost_critic, budget = None, None
-        if self.cost_limits:
-            self.check_costs(spec)
+        if self.limits.costs:
+            check_limits(self.limits.costs, spec.num_costs)
             cost_critic = ActionCritic(spec, model.form, spec.num_costs, encoder=self.encoder, key=cost_key)
-            budget = Budget(Spending.unknown(spec.num_costs), Prices(*self.multiplier.init(self.aims)))
+            budget = Budget(
+                Spending.unknown(spec.num_costs),
+                Prices.start(self.multiplier, spec.num_costs),
+                Moments.empty((spec.num_costs,)),
+            )
         targets = dataclasses.replace(self.targets_of(model), cost_critic=cost_critic)
         moments = adam_init(model.actor), adam_init((model.critics, cost_critic))
         return Learner(model, cost_critic, targets, *moments, budget, self.init_own(model, own_key), jnp.int32(0))
@@ -174,12 +193,12 @@ class AbstractOffPolicy(AbstractLimited):
         self, envs: Envs, state: OffPolicyState, learner: Learner, values: Values, stream: Stream, rollout: Rollout
     ) -> tuple[OffPolicyState, Metrics]:
         """The next state, but for its replay, from what was learned and what was collected."""
-        (warm, _), key = self.stage(state), jax.random.split(state.key, 3)[2]
-        learner = self._having_seen(learner, rollout, self.goals(envs))
+        (warm, decay), key = self.stage(state), jax.random.split(state.key, 3)[2]
+        learner = self._having_seen(learner, rollout, self.goals(envs), decay)
         blank: dict[str, ArrayLike] = dict.fromkeys(values, ~warm)
         values = values | {"gradient_steps": learner.updates}
         if learner.budget:
-            values |= by_cost(multiplier=learner.budget.prices.multipliers)
+            values |= by_cost(multiplier=learner.budget.prices.multipliers, aim=self.aims(learner.budget.spending))
         after = OffPolicyState(learner, state.replay, checked(stream, rollout, envs.spec), state.schedule, key)
         return after, Metrics(Tally.of(rollout.transition), {**values}, blank=blank, warming_up=~warm)
 
@@ -212,26 +231,26 @@ class AbstractOffPolicy(AbstractLimited):
         if self.hindsight and goals:
             share, own_key = self.hindsight_ratio / (self.hindsight_ratio + 1), jax.random.fold_in(key, 2)
             hindsight = relabel(
-                replay, picks, goals, strategy=self.hindsight, share=share, n_step=self.n_step, key=own_key
+                replay, picks, goals, strategy=self.hindsight, share=share, n_step=self.target_steps, key=own_key
             )
 
         def read(index: Array) -> Minibatch:
             own, relabelled = jax.tree.map(lambda rows: rows[index], (picks, hindsight))
             if relabelled:
                 return relabelled.minibatch(replay, own, goals, gamma=self.gamma)
-            return replay.minibatch(own, gamma=self.gamma, n_step=self.n_step)
+            return replay.minibatch(own, gamma=self.gamma, n_step=self.target_steps)
 
         return read, summary
 
     def learn_from(
         self, learner: Learner, read: Read, minibatches: int, decay: ArrayLike, key: PRNGKeyArray
     ) -> tuple[Learner, Values]:
-        count, normalise = minibatches * self.epochs, learner.model.normaliser
+        count, scales = minibatches * self.epochs, (learner.model.normaliser, learner.reward_unit)
         shape = count, 2, self.minibatch_size, learner.model.spec.actions.size
         noise = jax.random.normal(jax.random.split(key)[1], shape)
 
         def one(learner: Learner, i: Any) -> tuple[Learner, Values]:
-            batch = read(i // self.epochs).normalised(normalise)
+            batch = read(i // self.epochs).normalised(*scales)
             return self.update(dataclasses.replace(learner, updates=learner.updates + 1), batch, noise[i], decay)
 
         # Targets start as exact copies, also of networks that `start_from` has put in since `init`.
@@ -241,22 +260,32 @@ class AbstractOffPolicy(AbstractLimited):
         return learner, {name: column.mean() for name, column in values.items()}
 
     def policy(self, state: OffPolicyState) -> Policy:
-        return Policy(state.learner.model, deterministic=not self.cost_limits)
+        return Policy(state.learner.model, deterministic=not self.limits.costs, cost_limits=self.limits.costs)
 
     def round(self, envs: Envs) -> Round:
         return Round(self.batch_steps, envs.num_envs, self.updates_per_step)
 
-    def _having_seen(self, learner: Learner, rollout: Rollout, goals: Goals | None) -> Learner:
-        """Move the normaliser; and the prices, if episodes of a policy that is learning have finished."""
+    def _having_seen(self, learner: Learner, rollout: Rollout, goals: Goals | None, decay: Scalar) -> Learner:
+        """Move the normaliser and the unit of reward; and the prices, if a learning policy has finished episodes."""
         old, seen = learner.model.normaliser, rollout.view.observation
         normaliser = including_goals(old, rollout, goals) if goals else old.including(seen, rollout.average)
         learner = dataclasses.replace(learner, model=dataclasses.replace(learner.model, normaliser=normaliser))
+        learner = learner.including_rewards(rollout.transition.reward, rollout.average)
+        if goals:  # Real goals may never have paid.
+            learner = learner.including_rewards(rewards_on_arrival(rollout, goals), rollout.average)
         if learner.budget is None:
             return learner
-        spending, prices = learner.budget.spending.after(rollout), learner.budget.prices
-        moved = Prices(*self.multiplier.update(prices.rule, spending.cost, self.aims))
-        news = rollout.transition.finished.any() & (learner.updates > 0)
-        return dataclasses.replace(learner, budget=Budget(spending, trees.select(news, moved, prices)))
+        learner = learner.including_costs(rollout.transition.costs, rollout.average)
+        budget = learner.budget
+        assert budget
+        spending = budget.spending.after(
+            rollout, jnp.minimum(_PRICING_SHARE * budget.spending.steps, _MOST_PRICING_STEPS)
+        )
+        moved = budget.prices.after(self.multiplier, spending, self.aims(spending), self.limits.costs, decay)
+        news = (spending.pending_steps == 0) & spending.known & (learner.updates > 0)
+        return dataclasses.replace(
+            learner, budget=Budget(spending, trees.select(news, moved, budget.prices), budget.costs)
+        )
 
 
 def bounds_refusal(spec: EnvSpec) -> str | None:

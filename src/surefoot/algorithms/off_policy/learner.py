@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,12 +10,14 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree, Scalar
 
 from surefoot import trees
-from surefoot.algorithms.safe.limits import Spending
 from surefoot.algorithms.safe.multipliers import Prices
 from surefoot.envs.batch import Leaves
 from surefoot.experience.replay import Minibatch
+from surefoot.experience.spending import Spending
+from surefoot.maths.average import Average
 from surefoot.maths.bounded import Action
 from surefoot.maths.descent import Values, adam_step
+from surefoot.maths.moments import Moments
 from surefoot.networks.network import Network
 from surefoot.networks.q_model import ActionCritic, BoundedActor, QModel, each_value
 
@@ -34,6 +36,8 @@ class Budget(eqx.Module):
 
     spending: Spending
     prices: Prices
+    costs: Moments
+    """Of single steps. The costs' critic answers in units of their magnitude."""
 
 
 class Learner(eqx.Module):
@@ -44,8 +48,36 @@ class Learner(eqx.Module):
     critic_moments: PyTree
     budget: Budget | None
     own: PyTree
-    """Whatever else the algorithm learns."""
+    """Whatever else the algorithm learns, or None. Its `times(factor)` converts it to another unit of reward."""
     updates: Int[Array, ""]
+
+    @property
+    def reward_unit(self) -> Scalar:
+        """What a critic's output of 1 stands for."""
+        return self.model.rewards.magnitude
+
+    def including_rewards(self, rewards: Float[Array, "*batch"], average: Average) -> Self:
+        """With a unit that has seen these rewards. What was learned keeps its worth (van Hasselt et al., 2016)."""
+        model, moments = self.model, self.model.rewards.including(rewards, average)
+        factor = model.rewards.conversion_to(moments)
+
+        def converted(holder: Any) -> Any:
+            both = holder.critics, holder.state_critic
+            critics, state_critic = trees.replace(both, Network, lambda network: network.times(factor))
+            return dataclasses.replace(holder, critics=critics, state_critic=state_critic)
+
+        model = dataclasses.replace(converted(model), rewards=moments)
+        own = self.own and self.own.times(jnp.where(self.updates > 0, factor, 1.0))  # No policy file brings this.
+        return dataclasses.replace(self, model=model, targets=converted(self.targets), own=own)
+
+    def including_costs(self, costs: Float[Array, "*batch cost"], average: Average) -> Self:
+        """Likewise, for a learner that has a budget."""
+        assert self.budget
+        budget = dataclasses.replace(self.budget, costs=self.budget.costs.including(costs, average))
+        factors, both = self.budget.costs.conversion_to(budget.costs), (self.cost_critic, self.targets.cost_critic)
+        critic, target = trees.replace(both, Network, lambda network: network.times(factors))
+        targets = dataclasses.replace(self.targets, cost_critic=target)
+        return dataclasses.replace(self, cost_critic=critic, targets=targets, budget=budget)
 
     def fit_critics(
         self, batch: Minibatch, next_value: Float[Array, " row"], next_action: Action, rate: ArrayLike
@@ -57,12 +89,13 @@ class Learner(eqx.Module):
             critics, cost_critic = networks
             q = each_value(critics, batch.observation, batch.action)
             total = jnp.mean((q - target[:, None]) ** 2, axis=0).sum()
-            values = {"critic_loss": total, "q": q.mean()}
-            if cost_critic is None or self.targets.cost_critic is None:
+            values = {"critic_loss": self.reward_unit**2 * total, "q": self.reward_unit * q.mean()}
+            if cost_critic is None or self.targets.cost_critic is None or self.budget is None:
                 return total, values
-            cost_target = batch.costs + batch.discount[:, None] * self.targets.cost_critic(batch.successor, next_action)
-            cost_loss = jnp.mean((cost_critic(batch.observation, batch.action) - cost_target) ** 2, axis=0).sum()
-            return total + cost_loss, values | {"cost_critic_loss": cost_loss}
+            units, later = self.budget.costs.magnitude, self.targets.cost_critic(batch.successor, next_action)
+            cost_target = batch.costs / units + batch.discount[:, None] * later
+            errors = jnp.mean((cost_critic(batch.observation, batch.action) - cost_target) ** 2, axis=0)
+            return total + errors.sum(), values | {"cost_critic_loss": errors @ units**2}
 
         (critics, cost_critic), moments, values = adam_step(
             loss, (self.model.critics, self.cost_critic), self.critic_moments, rate

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import ArrayLike
 
 from surefoot.envs.simulator import EnvSpec
-from surefoot.errors import SettingError
+from surefoot.errors import SettingError, SurefootWarning
 from surefoot.experience.rollout import Rollout, Stream
 from surefoot.maths.descent import Values
 
@@ -46,7 +46,7 @@ class Round:
             )
         if 0 < planned_steps <= warmup_steps:
             advice = f"Nothing is learned in the first {warmup_steps:,} steps. Raise steps, or lower warmup_steps."
-            warnings.warn(advice, stacklevel=7)
+            warnings.warn(advice, SurefootWarning, stacklevel=7)
 
 
 def if_warm(warm: ArrayLike, learn: Callable[[], tuple[Learner, Values]], learner: Learner) -> tuple[Learner, Values]:

@@ -32,6 +32,11 @@ class Soft(eqx.Module):
     temperature_moments: PyTree
     value_moments: PyTree
 
+    def times(self, factor: Array) -> "Soft":
+        if self.temperature_moments is None:  # One that is not learned stays a multiple of the unit.
+            return self
+        return dataclasses.replace(self, log_temperature=self.log_temperature + jnp.log(factor))
+
 
 @final
 class SAC(AbstractOffPolicy):
@@ -40,11 +45,18 @@ class SAC(AbstractOffPolicy):
     Haarnoja et al. (2018), in the modern form of their second paper by default.
     """
 
-    n_step: words.NStep = 5
+    n_step: Annotated[
+        int | None,
+        About(
+            "Steps of real reward in a target. None is 5, or 1 with hindsight, which more would bias.",
+            at_least=1,
+            at_most=64,
+        ),
+    ] = None  # type: ignore[assignment]
     form: words.SACForm = "modern"
     temperature: Annotated[
         float | None,
-        About("A fixed price of entropy. None learns it in the modern form, and is 0.2 with a value network.", above=0),
+        About("A fixed price of entropy, in reward units. None learns it in the modern form.", above=0),
     ] = None
     initial_temperature: words.InitialTemperature = 1.0
     target_entropy: Annotated[
@@ -63,6 +75,10 @@ class SAC(AbstractOffPolicy):
                 "target_entropy steers a learned temperature. Leave it out, or use form=modern with no temperature.",
                 "target_entropy",
             )
+
+    @property
+    def target_steps(self) -> int:
+        return self.n_step or (1 if self.hindsight else 5)
 
     @property
     def learns_temperature(self) -> bool:
@@ -91,7 +107,7 @@ class SAC(AbstractOffPolicy):
         )
 
     def init_own(self, model: QModel, key: PRNGKeyArray) -> Soft:
-        first = self.initial_temperature if self.learns_temperature else self.temperature or _FIXED_TEMPERATURE
+        first = self.initial_temperature if self.learns_temperature else _FIXED_TEMPERATURE
         log_temperature = jnp.full((), math.log(first), float)
         return Soft(
             log_temperature,
@@ -108,7 +124,8 @@ class SAC(AbstractOffPolicy):
     def update(
         self, learner: Learner, batch: Minibatch, noise: Noise, decay: ArrayLike = 1.0
     ) -> tuple[Learner, Values]:
-        alpha, targets, seen = jnp.exp(learner.own.log_temperature), learner.targets, batch.observation
+        targets, seen, unit = learner.targets, batch.observation, learner.reward_unit
+        alpha = jnp.exp(learner.own.log_temperature) if self.temperature is None else self.temperature / unit
         next_action, next_log_prob = _draw(learner.model.actor(batch.successor), noise[0])
         if targets.critics:
             next_value = each_value(targets.critics, batch.successor, next_action).min(axis=-1) - alpha * next_log_prob
@@ -126,7 +143,7 @@ class SAC(AbstractOffPolicy):
 
         learner, found = fitted.fit_actor(actor_loss, decay * self.learning_rate)
         if self.form != "deterministic":
-            values |= {"entropy": found["entropy"], "temperature": alpha}
+            values |= {"entropy": found["entropy"], "temperature": unit * alpha}
         if self.learns_temperature:
             learner = self._fit_temperature(learner, found["entropy"], decay)
         if self.form == "value-network":
@@ -166,7 +183,7 @@ class SAC(AbstractOffPolicy):
         )
         model = dataclasses.replace(learner.model, state_critic=network)
         own = dataclasses.replace(learner.own, value_moments=moments)
-        return dataclasses.replace(learner, model=model, own=own), values["loss"]
+        return dataclasses.replace(learner, model=model, own=own), learner.reward_unit**2 * values["loss"]
 
 
 def _draw(distribution: AbstractBounded, noise: Action) -> tuple[Action, Float[Array, " row"]]:

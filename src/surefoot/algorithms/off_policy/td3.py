@@ -89,7 +89,7 @@ class TD3(AbstractDeterministic):
         def loss(actor: BoundedActor) -> tuple[Scalar, Values]:
             distribution = actor(batch.observation)
             action = distribution.choosing(distribution.mode(), noise)
-            worth = each_value(guides, batch.observation, action).min(axis=-1)
+            worth = distribution.appraised(lambda one: each_value(guides, batch.observation, one).min(axis=-1), action)
             if self.action_penalty:
                 worth -= self.action_penalty * jnp.mean(distribution.centre**2, axis=-1)
             if learner.own:

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import equinox as eqx
 import jax
@@ -26,6 +26,7 @@ from surefoot.maths.side_by_side import First, Second, side_by_side
 from surefoot.networks.actor import Actor
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
+from surefoot.networks.normaliser import blind
 from surefoot.networks.policy import Policy
 from surefoot.settings import About
 
@@ -39,6 +40,12 @@ class Learner(eqx.Module):
     model: Model = eqx.field(metadata=trees.stored_as(""))
     actor_optimiser: PyTree
     critic_state: CriticState | None
+
+    def primed(self, rollout: Rollout) -> Self:
+        """If this is the first rollout, with a normaliser that knows its scales."""
+        normaliser = self.model.normaliser
+        normaliser = normaliser.primed(normaliser.including(rollout.view.observation, rollout.average))
+        return dataclasses.replace(self, model=dataclasses.replace(self.model, normaliser=normaliser))
 
 
 class OnPolicyState(eqx.Module):
@@ -96,7 +103,7 @@ class AbstractOnPolicy(Algorithm):
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OnPolicyState:
         model_key, env_key, key = jax.random.split(key, 3)
-        learner = self.init_learner(envs, model_key)
+        learner = blind(self.init_learner(envs, model_key))
         stream = Stream.start(envs.batch(), learner.model, env_key)
         return OnPolicyState(learner, stream, Schedule(jnp.float32(horizon), self.schedule), key)
 
@@ -124,7 +131,7 @@ class AbstractOnPolicy(Algorithm):
         """The rest of a step, from what `collect` gave."""
         _, update_key, key = jax.random.split(state.key, 3)
         decay = state.schedule(state.stream.env.total_steps)
-        learner, values = self.update(state.learner, rollout, decay=decay, key=update_key)
+        learner, values = self.update(state.learner.primed(rollout), rollout, decay=decay, key=update_key)
         return OnPolicyState(learner, stream, state.schedule, key), Metrics(Tally.of(rollout.transition), {**values})
 
     def update(

@@ -2,6 +2,7 @@
 
 from typing import final
 
+import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import PRNGKeyArray, PyTree
@@ -9,6 +10,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.assisted.base import AbstractAssisted, Lesson
 from surefoot.algorithms.on_policy.gradient import AbstractPolicyGradient
+from surefoot.maths.average import TINY
 from surefoot.maths.descent import Values, adam_update
 from surefoot.networks.actor import Actor
 
@@ -25,7 +27,9 @@ class VPG(AbstractPolicyGradient, AbstractAssisted):
     def ascend(
         self, actor: Actor, optimiser: PyTree, lesson: Lesson, key: PRNGKeyArray
     ) -> tuple[Actor, PyTree, Values]:
-        downhill, rate = ravel_pytree(actor)[1](-lesson.gradient), self.learning_rate * lesson.decay
+        # An estimator's gradient is in reward units, and Adam's constants suit one of standardised advantages.
+        unit = jnp.sqrt(lesson.reading.rollout.average(lesson.reading.found.advantage**2)) + TINY
+        downhill, rate = ravel_pytree(actor)[1](-lesson.gradient / unit), self.learning_rate * lesson.decay
         entropy = lesson.samples.average(actor(lesson.samples.inputs).entropy())
         values = {"gradient_norm": optax.tree.norm(lesson.gradient), "entropy": entropy}
         return *adam_update(downhill, actor, optimiser, rate, self.max_gradient_norm), values

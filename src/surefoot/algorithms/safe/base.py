@@ -6,19 +6,21 @@ from typing import Annotated, Any, NamedTuple
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Scalar
 
 from surefoot import trees
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.on_policy.base import AbstractOnPolicy, Learner, OnPolicyState
 from surefoot.algorithms.on_policy.critics import CriticState, Estimate, estimate
-from surefoot.algorithms.safe.limits import AbstractLimited, Spending
+from surefoot.algorithms.safe.limits import AbstractLimited, by_cost
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
 from surefoot.experience.rollout import Rollout
 from surefoot.experience.samples import Samples
 from surefoot.experience.score import per_cost
-from surefoot.maths.constrained import PerCost
+from surefoot.experience.spending import Spending
+from surefoot.experience.verdict import check_limits
 from surefoot.maths.descent import Values
 from surefoot.networks.actor import Actor
 from surefoot.networks.critic import Critic
@@ -68,7 +70,7 @@ class AbstractConstrained(AbstractOnPolicy, AbstractLimited):
         """The first state of whatever `steer` adjusts."""
 
     @abc.abstractmethod
-    def steer(self, control: PyTree, cost: PerCost) -> PyTree:
+    def steer(self, control: PyTree, spending: Spending) -> PyTree:
         """Respond to a new estimate of the episode costs."""
 
     @abc.abstractmethod
@@ -76,6 +78,9 @@ class AbstractConstrained(AbstractOnPolicy, AbstractLimited):
         self, learner: SafeLearner, samples: Samples, advantages: Advantages, decay: Scalar, key: PRNGKeyArray
     ) -> tuple[Actor, PyTree, Values]:
         """A better actor and its optimiser's state. `learner` has this batch's spending and control already."""
+
+    def having_seen(self, control: PyTree, rollout: Rollout, samples: Samples, advantages: Advantages) -> PyTree:
+        return control
 
     def reward_to_learn(self, control: PyTree, rollout: Rollout) -> Float[Array, "time copy"]:
         return rollout.transition.reward
@@ -86,8 +91,8 @@ class AbstractConstrained(AbstractOnPolicy, AbstractLimited):
         return True
 
     def init_learner(self, envs: Envs, key: PRNGKeyArray) -> SafeLearner:
-        self.check_costs(envs.spec)
-        learner, count = super().init_learner(envs, key), len(self.cost_limits)
+        check_limits(self.limits.costs, envs.spec.num_costs)
+        learner, count = super().init_learner(envs, key), envs.spec.num_costs
         model, critics = learner.model, []
         for i in range(count if self.learns_costs else 0):
             if not self.critic:
@@ -107,15 +112,20 @@ class AbstractConstrained(AbstractOnPolicy, AbstractLimited):
         assert isinstance(learner, SafeLearner)
         actor_key, critic_key = jax.random.split(key)
         model, spending = learner.model, learner.spending.after(rollout)
-        control = trees.select(spending.known, self.steer(learner.control, spending.cost), learner.control)
+        control = trees.select(spending.known, self.steer(learner.control, spending), learner.control)
         steered = dataclasses.replace(learner, spending=spending, control=control)
 
         samples = Samples.of(rollout, model.normaliser, self.sequence_length)
         critics = CostCritic(model.critic, learner.critic_state), *learner.cost_critics
         found = self._estimates(critics, steered, rollout)
         reward, *costs = samples.arrange([each.advantage for each in found])
-        average = samples.average
-        advantages = Advantages(average.standardise(reward), tuple(cost - average(cost) for cost in costs))
+        average, aims = samples.average, self.aims(spending)
+        # Under a limit of 0 there is no slack, so the critic's errors would rule a batch that in truth cost nothing.
+        counts = (aims != 0) | (spending.cost != 0) | (rollout.average(jnp.abs(rollout.transition.costs)) > 0)
+        centred = (counts[i] * (cost - average(cost)) for i, cost in enumerate(costs))
+        advantages = Advantages(average.standardise(reward), tuple(centred))
+        control = self.having_seen(control, rollout, samples, advantages)
+        steered = dataclasses.replace(steered, control=control)
 
         (actor, optimiser, values), (own, *fits) = self.both(
             lambda: self.improve_within(steered, samples, advantages, decay, actor_key),
@@ -130,10 +140,12 @@ class AbstractConstrained(AbstractOnPolicy, AbstractLimited):
         normaliser = model.normaliser.including(rollout.view.observation, rollout.average)
         model = dataclasses.replace(model, normaliser=normaliser, actor=actor, critic=critic)
         cost_critics = tuple(CostCritic(*fit[:2]) for fit in fits)
-        return SafeLearner(model, optimiser, critic_state, cost_critics, spending, control), values | critic_values
+        return SafeLearner(
+            model, optimiser, critic_state, cost_critics, spending, control
+        ), values | critic_values | by_cost(aim=aims)
 
     def policy(self, state: OnPolicyState) -> Policy:
-        return Policy(state.learner.model, deterministic=False)
+        return Policy(state.learner.model, deterministic=False, cost_limits=self.limits.costs)
 
     def default_num_envs(self, spec: EnvSpec) -> int:
         """Few enough that episodes finish in every batch: an old estimate of the cost makes training overshoot."""

@@ -12,6 +12,7 @@ from surefoot.algorithms.on_policy.surrogate import Surrogate
 from surefoot.algorithms.safe.base import AbstractConstrained, Advantages, SafeLearner
 from surefoot.algorithms.safe.limits import by_cost
 from surefoot.experience.samples import Samples
+from surefoot.experience.spending import Spending
 from surefoot.maths.conjugate_gradient import Vector, conjugate_gradient
 from surefoot.maths.constrained import PerCost, constrained_search, constrained_step
 from surefoot.maths.descent import Values
@@ -50,17 +51,21 @@ class CPO(AbstractConstrained):
 
     def init_control(self) -> PerCost:
         """The margins."""
-        return jnp.zeros_like(self.aims)
+        return jnp.zeros(len(self.limits.costs))
 
-    def steer(self, control: PerCost, cost: PerCost) -> PerCost:
-        return jnp.maximum(0.0, control + self.margin_rate * (cost - self.aims))
+    def steer(self, control: PerCost, spending: Spending) -> PerCost:
+        aims = self.aims(spending)  # No cost is below an aim of 0, so there a margin could never shrink again.
+        return jnp.maximum(0.0, control + self.margin_rate * (spending.cost - aims)) * (aims != 0)
 
     def improve_within(
         self, learner: SafeLearner, samples: Samples, advantages: Advantages, decay: Scalar, key: PRNGKeyArray
     ) -> tuple[Actor, None, Values]:
         surrogate, spending, max_kl = Surrogate(learner.model.actor, samples), learner.spending, decay * self.max_kl
         # The surrogates are means per step and the limits are sums per episode, so the gap is shared over the steps.
-        gap = (spending.cost - self.aims + learner.control) / spending.length
+        aims = self.aims(spending)
+        gap = (spending.cost - aims + learner.control) / spending.length
+        gap = jnp.where((spending.cost == 0) & (aims >= 0), jnp.minimum(gap, 0), gap)  # No margin can ask for less.
+        gap *= jnp.sqrt(decay)  # The whole step shrinks, so the last policy does not rest on one noisy estimate.
 
         gradient = surrogate.gradient(advantages.reward, self.entropy_weight)
         gradients = jnp.stack([gradient, *map(surrogate.gradient, advantages.costs)])

@@ -6,12 +6,16 @@ from typing import Annotated, Any, Protocol, final, runtime_checkable
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Bool, Float, PyTree, ScalarLike
 
 from surefoot.errors import SettingError
+from surefoot.experience.spending import Spending
+from surefoot.maths.average import TINY
 from surefoot.maths.constrained import PerCost
 from surefoot.maths.descent import adam_direction, adam_init
 from surefoot.settings import About, Settings
+
+_UNITS_IN_LIMIT, _UNITS_IN_DISTANCE = 60, 15
 
 Initial = Annotated[float, About("The multiplier's first value.", at_least=0)]
 AdamRate = Annotated[float, About("Roughly how far it moves in an update, whatever the violation.", above=0)]
@@ -32,6 +36,25 @@ class Prices(eqx.Module):
 
     multipliers: PerCost
     rule: PyTree
+
+    @staticmethod
+    def start(rule: Multiplier, count: int) -> "Prices":
+        return Prices(*rule.init(jnp.full(count, _UNITS_IN_LIMIT, float)))
+
+    def after(
+        self, rule: Multiplier, spending: Spending, aims: PerCost, limits: tuple[float, ...], gain: ScalarLike = 1.0
+    ) -> "Prices":
+        """A rule sees each cost in a unit of its own, so that its gains suit any task.
+
+        That is a 60th of the limit; or if it is more, a 15th of the cost's recent distance from its aim, so that
+        neither noise nor a large violation winds the rule up.
+        """
+        recent = spending.recent
+        distance = jnp.sqrt(jnp.maximum(recent.square - 2 * aims * recent.mean + aims**2, 0))
+        units = jnp.maximum(jnp.abs(jnp.array(limits, float)) / _UNITS_IN_LIMIT, distance / _UNITS_IN_DISTANCE) + TINY
+        # No cost is below an aim of 0, so the price could only rise, until nothing else mattered.
+        aims = jnp.where((aims == 0) & (spending.floor == 0), 1.0, aims / units)
+        return Prices(*rule.update(self.rule, aims + gain * (spending.cost / units - aims), aims))
 
 
 @final
@@ -118,15 +141,12 @@ class PIDState(eqx.Module):
 
 @final
 class PIDMultiplier(Settings):
-    """A PID controller, which damps the overshoot of the plain multiplier (Stooke et al., 2020).
-
-    The gains suit a limit near 25, and scale inversely with the size of the cost.
-    """
+    """A PID controller, which damps the overshoot of the plain multiplier (Stooke et al., 2020)."""
 
     kp: Annotated[float, About("The gain on the smoothed excess cost.", at_least=0)] = 0.1
     ki: Annotated[float, About("The gain on its running sum.", at_least=0)] = 0.01
     kd: Annotated[float, About("The gain on a rise in the smoothed cost.", at_least=0)] = 0.01
-    p_smoothing: Smoothing = 0.95
+    p_smoothing: Smoothing = 0.5
     d_smoothing: Smoothing = 0.95
     delay: Annotated[int, About("Over how many updates a rise is measured.", at_least=1, at_most=10_000)] = 10
     initial: Initial = 0.001

@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Scalar
 
@@ -18,18 +17,22 @@ from surefoot.algorithms.off_policy.exploration import Exploration
 from surefoot.algorithms.off_policy.rounds import Round, checked, if_warm
 from surefoot.algorithms.schedule import Schedule
 from surefoot.algorithms.teams.base import AbstractTeam
+from surefoot.envs.batch import Transition
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.team import team_of
 from surefoot.experience.replay import Replay, Step
 from surefoot.experience.rollout import Stream, collect
 from surefoot.experience.tally import Tally
+from surefoot.maths.average import Average
 from surefoot.maths.bounded import Action
 from surefoot.maths.descent import Values, adam_init, adam_step
+from surefoot.maths.moments import Moments
 from surefoot.networks.actor import output_size
 from surefoot.networks.central_critic import CentralCritic
+from surefoot.networks.normaliser import blind
 from surefoot.networks.q_model import Spread
-from surefoot.networks.team import ByGroup, TeamActor, TeamModel, presence
+from surefoot.networks.team import ByGroup, TeamActor, TeamModel, presence, split_action
 from surefoot.settings import About
 
 Critics = tuple[tuple[CentralCritic, ...], ...]
@@ -59,7 +62,19 @@ class CentralLearner(eqx.Module):
     target_critics: Critics
     actor_moments: PyTree
     critic_moments: PyTree
+    rewards: Moments
+    """Each agent's critics answer in units of its rewards' magnitude."""
     updates: Int[Array, ""]
+
+    def including_rewards(self, rewards: Float[Array, "*batch agent"], average: Average) -> "CentralLearner":
+        """With units that have seen these rewards. What the critics learned keeps its worth."""
+        moments = self.rewards.including(rewards, average)
+        factors = jnp.where(self.updates > 0, self.rewards.conversion_to(moments), 1.0)
+        critics, targets = (
+            tuple(tuple(critic.times(factor) for critic in own) for own, factor in zip(each, factors, strict=True))
+            for each in (self.critics, self.target_critics)
+        )
+        return dataclasses.replace(self, critics=critics, target_critics=targets, rewards=moments)
 
     def move_targets(self, tau: ArrayLike) -> "CentralLearner":
         actor, critics = optax.incremental_update(
@@ -111,7 +126,7 @@ class AbstractCentral(AbstractTeam):
         replay = Replay.blank(envs.spec, size=self.replay_size, copies=envs.num_envs, block=self._round(envs).block)
         stream = Stream(envs.batch().reset(env_key), jnp.zeros((envs.num_envs, output_size(envs.spec.actions))))
         schedule = Schedule(jnp.float32(horizon), self.schedule)
-        return CentralState(self.init_learner(envs.spec, learner_key), replay, stream, schedule, key)
+        return CentralState(blind(self.init_learner(envs.spec, learner_key)), replay, stream, schedule, key)
 
     def init_learner(self, spec: EnvSpec, key: PRNGKeyArray) -> CentralLearner:
         model_key, critic_key = jax.random.split(key)
@@ -121,7 +136,9 @@ class AbstractCentral(AbstractTeam):
             tuple(map(make, own)) for own in jax.random.split(critic_key, (len(spec.agents), self.num_critics))
         )
         moments = adam_init(model.actor), adam_init(critics)
-        return CentralLearner(model, critics, model.actor, critics, *moments, jnp.int32(0))
+        return CentralLearner(
+            model, critics, model.actor, critics, *moments, Moments.empty((len(critics),)), jnp.int32(0)
+        )
 
     def step(self, envs: Envs, state: CentralState) -> tuple[CentralState, Metrics]:
         learn_key, collect_key, key = jax.random.split(state.key, 3)
@@ -134,6 +151,7 @@ class AbstractCentral(AbstractTeam):
         stream, rollout = collect(envs.batch(), model, state.stream, sizes.block, collect_key, behaviour=behaviour)
         normaliser = model.normaliser.including(rollout.view.observation, rollout.transition.valid)
         learner = dataclasses.replace(learner, model=dataclasses.replace(model, normaliser=normaliser))
+        learner = learner.including_rewards(self._rewards(rollout.transition), rollout.average)
         after = CentralState(
             learner, state.replay.adding(rollout), checked(stream, rollout, envs.spec), state.schedule, key
         )
@@ -147,11 +165,11 @@ class AbstractCentral(AbstractTeam):
         team = team_of(model.spec)
         acted = presence(team, rows.observation)
         remains = presence(team, rows.successor) | (acted & ~rows.agents.terminated)
-        reward, counts, continues = rows.agents.reward, acted, ~rows.agents.terminated
+        reward, counts, continues = self._rewards(rows), acted, ~rows.agents.terminated
         if self.reward == "team":
             # An agent that leaves is still credited with what follows, so its critic goes on until the team ends.
-            everyone = jnp.ones_like(acted)
-            reward, counts, continues = everyone * rows.reward[:, None], everyone, everyone & ~rows.terminated[:, None]
+            counts = jnp.ones_like(acted)
+            continues = counts & ~rows.terminated[:, None]
         observation, successor = model.normaliser(rows.observation), model.normaliser(rows.successor)
         return JointBatch(observation, rows.action, acted, reward, successor, remains, counts, continues)
 
@@ -160,12 +178,14 @@ class AbstractCentral(AbstractTeam):
     ) -> tuple[CentralLearner, Values]:
         """Each agent's critics step towards y = r + γ·(1 − d)·(the least of its target critics)."""
         next_value = _values(learner.target_critics, batch.successor, next_action, batch.remains).min(axis=0)
-        target = batch.reward + self.gamma * jnp.where(batch.continues, next_value, 0.0)
+        unit = learner.rewards.magnitude
+        target = batch.reward / unit + self.gamma * jnp.where(batch.continues, next_value, 0.0)
 
         def loss(critics: Critics) -> tuple[Scalar, Values]:
             q = _values(critics, batch.observation, batch.action, batch.acted)
-            total = _mean(jnp.sum(jnp.where(batch.counts, q - target, 0.0) ** 2, axis=0), batch.counts)
-            return total, {"critic_loss": total, "q": _mean(q.mean(axis=0), batch.counts)}
+            errors = jnp.sum(jnp.where(batch.counts, q - target, 0.0) ** 2, axis=0)
+            values = {"critic_loss": unit**2 * errors, "q": unit * q.mean(axis=0)}
+            return _mean(errors, batch.counts), {name: _mean(value, batch.counts) for name, value in values.items()}
 
         critics, moments, values = adam_step(
             loss, learner.critics, learner.critic_moments, decay * self.critic_learning_rate
@@ -176,15 +196,17 @@ class AbstractCentral(AbstractTeam):
         """−Qᵢ(x, a), where only agent i's action is its actor's. The others' are the replayed ones."""
         distribution, team = actor(batch.observation), team_of(actor.spec)
         fresh = distribution.each(lambda own, part: own.choosing(own.mode(), part, self.gumbel_temperature), noise)
-        owner = np.concatenate([np.repeat(group.slots, output_size(group.spec.actions)) for group in team.groups])
-        losses = [
-            -own[0](batch.observation, jnp.where(owner == slot, fresh, batch.action), batch.acted)
-            for slot, own in enumerate(critics)
-        ]
-        for group, own in zip(team.groups, distribution.groups, strict=True):
-            for slot, penalty in zip(group.slots, own.regulariser().T, strict=True):
-                losses[slot] += penalty
-        return _mean(jnp.stack(losses, axis=1), batch.acted)
+        losses, start = {}, 0
+        for group, own, actions in zip(team.groups, distribution.groups, split_action(team, fresh), strict=True):
+            for i, slot in enumerate(group.slots):
+
+                def worth(action: Action, slot: int = slot, start: int = start) -> Array:
+                    joint = jnp.asarray(batch.action).at[:, start : start + action.shape[1]].set(action)
+                    return critics[slot][0](batch.observation, joint, batch.acted)
+
+                losses[slot] = own.regulariser()[:, i] - own.appraised(worth, actions[:, i])
+                start += actions.shape[-1]
+        return _mean(jnp.stack([losses[slot] for slot in sorted(losses)], axis=1), batch.acted)
 
     def improve_actor(
         self, learner: CentralLearner, batch: JointBatch, noise: Action, decay: ArrayLike
@@ -214,6 +236,12 @@ class AbstractCentral(AbstractTeam):
         learner = trees.select(learner.updates == 0, learner.move_targets(1.0), learner)
         learner, values = jax.lax.scan(one, learner, (picks, noise))
         return learner, {name: column.mean() for name, column in values.items()}
+
+    def _rewards(self, steps: Step | Transition) -> Float[Array, "*batch agent"]:
+        """What each agent learns from."""
+        assert steps.agents
+        own = steps.agents.reward
+        return own if self.reward == "own" else jnp.broadcast_to(steps.reward[..., None], own.shape)
 
     def _round(self, envs: Envs) -> Round:
         return Round(self.batch_steps, envs.num_envs, self.updates_per_step)

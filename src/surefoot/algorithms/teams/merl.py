@@ -27,6 +27,7 @@ from surefoot.envs.team import team_of
 from surefoot.errors import SettingError
 from surefoot.experience.agent_replay import AgentReplay
 from surefoot.experience.population import MOST_COPIES, Arena, Played
+from surefoot.networks.normaliser import blind
 from surefoot.networks.q_model import Spread
 from surefoot.networks.team import TeamActor, TeamModel
 from surefoot.settings import About, settings_of
@@ -152,7 +153,7 @@ class MERL(AbstractTeam):
             actors = member(jax.random.split(members_key, self.population))
             population = Population.of(actors, self.population, by_agent=self.sharing == "none")
         zero, env, schedule = jnp.zeros(()), envs.batch().reset(env_key), Schedule(jnp.float32(horizon), self.schedule)
-        return MERLState(model, population, skills, zero, jnp.int32(0), zero, env, schedule, key)
+        return MERLState(blind(model), population, skills, zero, jnp.int32(0), zero, env, schedule, key)
 
     def step(self, envs: Envs, state: MERLState) -> tuple[MERLState, Metrics]:
         # A step only reads its replays, so it begins with what the paper's generation ends with: learning and breeding.
@@ -175,7 +176,7 @@ class MERL(AbstractTeam):
         env, played, tested, population = self._played(envs, state, population, learner, due, play_key)
         steps, scores = trees.flat((played.notes, played.returns))
         team = team_of(model.spec)
-        skills = tuple(Skills(own.learner, own.replay.adding(team, i, steps, scores)) for i, own in enumerate(skills))
+        skills = tuple(own.adding(team, i, steps, scores) for i, own in enumerate(skills))
         if population:
             fitness = population.lines.history[..., 0]
             values |= {"best_fitness": fitness.max(), "mean_fitness": fitness.mean()}

@@ -6,19 +6,22 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from surefoot import trees
 from surefoot.algorithms.off_policy.base import AbstractOffPolicy
 from surefoot.algorithms.off_policy.learner import Learner
-from surefoot.envs.team import Group
+from surefoot.envs.team import Group, Team
 from surefoot.experience.agent_replay import AgentReplay
+from surefoot.experience.population import Moment
 from surefoot.experience.replay import Picks
+from surefoot.maths.average import Average
 from surefoot.maths.descent import Values
 from surefoot.networks.actor import output_size
 from surefoot.networks.normaliser import Normaliser
 from surefoot.networks.q_model import BoundedActor
 from surefoot.networks.sharing import Sharing, shared
+from surefoot.networks.team import of_members, presence
 
 _DRAWN_AT_ONCE = 64
 
@@ -39,6 +42,14 @@ class Skills(eqx.Module):
         learner = eqx.tree_at(lambda old: old.model.actor, self.learner, actor)
         return Skills(learner.move_targets(actor=1.0), self.replay)
 
+    def adding(self, team: Team, index: int, steps: Moment, scores: Float[Array, " episode"]) -> "Skills":
+        """With what group `index` did in a team's episodes, as `AgentReplay.adding` takes them."""
+        group, taken = team.groups[index], steps.transition
+        assert taken.agents
+        acted = of_members(group, presence(team, steps.view.observation) & taken.valid[..., None])
+        learner = self.learner.including_rewards(of_members(group, taken.agents.reward), Average(acted))
+        return Skills(learner, self.replay.adding(team, index, steps, scores))
+
     def practised(
         self,
         method: AbstractOffPolicy,
@@ -52,7 +63,8 @@ class Skills(eqx.Module):
         updates = jnp.where(table.written.any(), updates, 0)
 
         def update(learner: Learner, picks: Picks, noise: Array) -> tuple[Learner, Values]:
-            batch = table.minibatch(picks, gamma=method.gamma, n_step=method.n_step).normalised(normalise)
+            batch = table.minibatch(picks, gamma=method.gamma, n_step=method.target_steps)
+            batch = batch.normalised(normalise, learner.reward_unit)
             return method.update(dataclasses.replace(learner, updates=learner.updates + 1), batch, noise, decay)
 
         def draw(turn: Any) -> tuple[Picks, Array]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from surefoot.envs.graphs.triples import ROLES, Order, Table, Triple, read_triples, tidy
 from surefoot.errors import SurefootError
+from surefoot.paths import located
 
 SPLITS = {"train": "train|training", "dev": "dev|val|valid|validation", "test": "test|testing"}
 _HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_TO_JUDGE = 0.1, 5000, 20
@@ -87,12 +88,12 @@ class Dataset:
                 held = np.random.RandomState(0).permutation(len(train)) < size
                 facts[split], train = train[held], train[~held]
             elif leaked := count_shared(facts["train"], facts[split]):
-                doubts.append(f"{leaked:,} {split} fact(s) also stand in the training file, which flatters the scores.")
+                doubts.append(f"{leaked:,} {split} fact(s) also stand in the training file.")
         return Dataset(entities, relations, facts | {"train": train}, tuple(doubts))
 
 
 def read_dataset(location: str | Path, columns: Order | None = None) -> Dataset:
-    files, doubts = _files(Path(location).expanduser())
+    files, doubts = _files(located(location))
     tables = {split: read_triples(path, columns) for split, path in files.items()}
     doubts += [doubt for table in tables.values() for doubt in table.doubts] + _drop_strange_headers(tables, files)
     if not tables["train"].triples:

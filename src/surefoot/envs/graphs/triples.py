@@ -111,6 +111,10 @@ def _separator(path: Path, lines: list[str]) -> str:
     fits = {one: (sum(size >= len(ROLES) for size in own), own.count(len(ROLES))) for one, own in sizes.items()}
     if 2 * fits["\t"][0] > len(lines):
         return "\t"
+    # A column is missing, and spaces inside the names must not make up for it.
+    for one in (one for one in _SEPARATORS if one != " " and 2 * sizes[one].count(2) > len(lines)):
+        if not any(2 * fits[other][0] > len(lines) for other in _SEPARATORS if other != " "):
+            return one
     best, second, *_ = sorted(fits.keys() - {" "}, key=lambda one: (fits[one], one == "\t"), reverse=True)
     if fits[best][0] and fits[best] == fits[second]:
         names = " or ".join(sorted(_SEPARATORS[one] for one in (best, second)))
@@ -144,6 +148,9 @@ def _malformed(path: Path, number: int, line: str, row: list[str] | None, separa
     fault = (
         "its quotes do not pair up" if row is None else f"it has {sum(map(bool, row))} name(s) in {len(row)} column(s)"
     )
+    if row and len(row) == len(ROLES) - 1:
+        untitled = [role for role, titles in zip(ROLES, _TITLES, strict=True) if titles.isdisjoint(map(str.lower, row))]
+        fault += f", so the {untitled[0] if len(untitled) == 1 else 'third'} column is missing"
     return SurefootError(
         f"{path}, line {number}: Cannot read {line[:80]!r}: {fault}. A line is a head, a relation and a tail, with "
         f"{_SEPARATORS[separator]} between them. Put a name that holds one in double quotes."

@@ -15,7 +15,7 @@ from surefoot.envs.graphs.dataset import Dataset, read_dataset
 from surefoot.envs.graphs.families import family_facts
 from surefoot.envs.graphs.graph import START, Choices, Graph, forward
 from surefoot.envs.graphs.triples import column_order, tidy
-from surefoot.errors import SettingError
+from surefoot.errors import SettingError, SurefootWarning
 from surefoot.settings import About, Settings
 from surefoot.text import read_text
 
@@ -73,7 +73,7 @@ class GraphWalk(Env):
         self.settings = own = GraphSettings(**settings)
         self.dataset = data = own.read()
         for doubt in data.doubts:
-            warnings.warn(doubt, stacklevel=2)
+            warnings.warn(doubt, SurefootWarning, stacklevel=2)
         train, entities, relations = data.facts["train"], len(data.entities.names), len(data.relations.names)
         self.graph = Graph.of(
             train, entities, relations, hops=own.hops, inverse=own.inverse, max_actions=own.max_actions

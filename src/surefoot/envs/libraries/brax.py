@@ -8,18 +8,22 @@ import functools
 import inspect
 import numbers
 import sys
+import types
 from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from surefoot.envs.env import Env, Outcome
+from surefoot.envs.python.arguments import as_meant, examples_in
 from surefoot.envs.python.making import refused_argument, unknown_argument, unknown_name
 from surefoot.envs.sources import CompiledSource, Source
 from surefoot.errors import SurefootError, import_extra
+from surefoot.withholding import withheld
 
 _EPISODE_LENGTH = 1000
 """The limit that `brax.envs.create` adds."""
@@ -32,7 +36,7 @@ def source(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> S
     tasks = envs._envs  # Brax has no public list.
     if name not in tasks:
         raise unknown_name("brax", name, tasks)
-    arguments = dict(kwargs)
+    arguments = as_meant(kwargs, {"episode_length": _EPISODE_LENGTH} | examples_in(tasks[name]))
     limit = arguments.pop("episode_length", _EPISODE_LENGTH)
     if not isinstance(limit, numbers.Real) or limit < 1 or limit % 1:
         raise SurefootError(f"env_kwargs gives episode_length as {limit!r}. Give a whole number of at least 1.")
@@ -44,7 +48,7 @@ def source(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> S
             raise unknown_argument(f"brax/{name}", refused, sorted(known)) from None
         if not arguments:
             raise
-        raise SurefootError(f"Cannot make brax/{name} with env_kwargs {arguments}: {error}") from error
+        raise SurefootError(f"Cannot make brax/{name} with env_kwargs {withheld(arguments)}: {error}") from error
     return CompiledSource(BraxEnv(task, int(float(limit))), log_info)
 
 
@@ -77,6 +81,7 @@ def adopt(env: Any, log_info: tuple[str, ...]) -> Source | None:
 class BraxEnv(Env):
     def __init__(self, task: Any, episode_length: int) -> None:
         _mend_model_check()
+        _mend_fluids()
         self._task, self.max_episode_steps = task, episode_length
         self.observation_space = _unbounded(jax.eval_shape(task.reset, jax.random.key(0)).obs)
         self.action_space = spaces.Box(-1.0, 1.0, (task.action_size,))
@@ -105,6 +110,17 @@ def _mend_model_check() -> None:
     if not hasattr(mujoco.MjModel, "geom_solmix"):
         check = mjcf.validate_model
         mjcf.validate_model = lambda model: check(_WithSolmix(model))
+
+
+@functools.cache
+def _mend_fluids() -> None:
+    """Its fluid forces, which the swimmer needs, give `clip` an argument by a name that JAX has dropped."""
+    from brax import fluid
+
+    def clip(array: Array, *bounds: Any, a_min: Any = None, **named: Any) -> Array:
+        return jnp.clip(array, *bounds, **named) if a_min is None else jnp.maximum(array, a_min)
+
+    fluid.jp = types.SimpleNamespace(**vars(jnp) | {"clip": clip})
 
 
 class _WithSolmix:

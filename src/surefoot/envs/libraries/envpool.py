@@ -5,9 +5,11 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from surefoot.envs.python.arguments import as_meant
 from surefoot.envs.python.making import refused_argument, unknown_argument, unknown_name
 from surefoot.envs.python.referee import Referee, no_reward_function
-from surefoot.envs.python.vector import VectorCopies, probe_vector, unordered_rows
+from surefoot.envs.python.vector import VectorCopies
+from surefoot.envs.python.vector_probe import probe_vector, unordered_rows
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.sources import Need, Source
 from surefoot.errors import SurefootError, import_extra
@@ -25,6 +27,7 @@ def source(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> S
         raise unordered_rows()
     for key in sorted(kwargs.keys() & {"num_envs", "seed", "env_seed"}):
         raise SurefootError(f"env_kwargs has {key!r}, which the run sets. Give num_envs and seed to train instead.")
+    kwargs = as_meant(kwargs, envpool.make_spec(name).config._asdict())
     try:
         envpool.make_spec(name, **kwargs)
     except (TypeError, ValueError, AssertionError) as error:

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from jaxtyping import PRNGKeyArray, PyTree
 
 from surefoot.envs.env import Env, Outcome
+from surefoot.envs.python.arguments import as_meant, examples_in
 from surefoot.envs.python.making import refused_argument, unknown_argument, unknown_name
 from surefoot.envs.sources import CompiledSource, Source
 from surefoot.errors import SurefootError, import_extra
@@ -22,6 +23,7 @@ def source(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> S
         raise unknown_name("gymnax", name, gymnax.registered_envs)
     env, params = gymnax.make(name)
     fields = [field.name for field in dataclasses.fields(params)]
+    kwargs = as_meant(kwargs, examples_in(type(env)) | {name: getattr(params, name) for name in fields})
     if arguments := {key: value for key, value in kwargs.items() if key not in fields}:
         try:
             env, params = gymnax.make(name, **arguments)

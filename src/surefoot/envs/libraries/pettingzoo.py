@@ -1,4 +1,4 @@
-"""PettingZoo's and MPE2's environments, by the names of their modules."""
+"""PettingZoo's and MPE2's environments, by the names of their modules or by PettingZoo's ids."""
 
 import importlib
 import pkgutil
@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from surefoot.envs.python.arguments import as_meant, examples_in
 from surefoot.envs.python.making import refused_argument
 from surefoot.envs.sources import FactorySource, Source
 from surefoot.errors import SurefootError, import_extra, nearest
@@ -16,6 +17,8 @@ _PACKAGES = ("mpe2", "pettingzoo")
 
 def source(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> Source:
     """A run folder records `name`, and must not be able to import just anything. So it stays inside two packages."""
+    if "/" in name:
+        return _from_registry(name, kwargs, log_info)
     module = name if name.partition(".")[0] in _PACKAGES else f"pettingzoo.{name}"
     import_extra(module.partition(".")[0], extra="multi-agent", needed_by=f"pettingzoo/{name}")
     parent, _, last = module.rpartition(".")
@@ -40,8 +43,24 @@ def adopt(env: Any, log_info: tuple[str, ...]) -> None:
     """Its objects are Python environments like any other."""
 
 
+def _from_registry(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> Source:
+    pettingzoo = import_extra("pettingzoo", extra="multi-agent", needed_by=name)
+    ids = {**pettingzoo.aec_registry, **pettingzoo.parallel_registry}
+    versions = sorted((int(id_.rpartition("-v")[2]), id_) for id_ in ids if name in (id_, id_.rpartition("-v")[0]))
+    if not versions:
+        raise SurefootError(f"PettingZoo has no environment named {name!r}. {nearest(name, ids)}")
+    entry_point = ids[versions[-1][1]].entry_point
+    module = entry_point.partition(":")[0] if isinstance(entry_point, str) else entry_point.__module__
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise SurefootError(f"{name} needs the package {error.name}. Install it.") from None
+    return FactorySource.probed(partial(_make, module, kwargs), log_info)
+
+
 def _make(module: str, kwargs: Mapping[str, Any]) -> Any:
     found = importlib.import_module(module)
+    kwargs = as_meant(kwargs, examples_in(getattr(found, "raw_env", None) or getattr(found, "env", None)))
     try:
         return (getattr(found, "parallel_env", None) or found.env)(**kwargs)
     except TypeError as error:

@@ -6,8 +6,8 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from surefoot.envs.python.contract import close_env, five_values, two_values
-from surefoot.envs.python.tasked import attribute
+from surefoot.envs.python.contract import five_values, two_values
+from surefoot.envs.python.wrappers import Layer
 from surefoot.envs.simulator import COST_KEY
 from surefoot.errors import SurefootError
 
@@ -15,34 +15,23 @@ CostFunction = Callable[[Any, Any, Any, Mapping[str, Any]], Any]
 """(observation, action, next observation, info) → a cost, or a vector of them."""
 
 
-class Costed:
+class Costed(Layer):
     """Puts the function's answer in `info["cost"]`, in place of any cost of the environment's own."""
 
     def __init__(self, env: Any, cost: CostFunction) -> None:
-        self._env, self._cost, self.spec = env, cost, getattr(env, "spec", None)
-        self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.metadata = getattr(env, "metadata", {})
+        self.env, self._cost = env, cost
         self.unwrapped = getattr(env, "unwrapped", env)  # By which copies that are one environment are noticed.
 
     def reset(self, *, seed: int | None = None) -> tuple[Any, Mapping[str, Any]]:
-        observation, info = two_values(self._env.reset(seed=seed))
+        observation, info = two_values(self.env.reset(seed=seed))
         self._last = copy.deepcopy(observation)  # The environment may write its next one over this.
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, ...]:
-        observation, *outcome, info = five_values(self._env.step(action))
+        observation, *outcome, info = five_values(self.env.step(action))
         cost = answer(self._cost, self._last, action, observation, info)
         self._last = copy.deepcopy(observation)
         return observation, *outcome, {**info, COST_KEY: cost}
-
-    def get_wrapper_attr(self, name: str) -> Any:
-        return attribute(self._env, name)
-
-    def render(self) -> Any:
-        return self._env.render()
-
-    def close(self) -> None:
-        close_env(self._env)
 
 
 def make_costed(factory: Callable[[], Any], cost: CostFunction) -> Costed:

@@ -14,12 +14,12 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import cloudpickle
 import gymnasium
 
-from surefoot.envs.python import wire
+from surefoot.envs.python import module_state, wire
 from surefoot.envs.python.making import portable_spec
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SurefootError
@@ -36,6 +36,7 @@ from surefoot.envs.python.worker import serve
 serve(int(sys.argv[2]), int(sys.argv[3]))
 """
 _POLL_SECONDS, _GRACE_SECONDS = 0.2, 2.0
+NO_CHANGES = pickle.dumps({})
 
 
 class WorkerTracebackError(Exception):
@@ -60,6 +61,19 @@ class Worker(Protocol):
         """Wait for that until the monotonic clock reads `deadline`, and then kill it."""
 
 
+class Scouting(NamedTuple):
+    """How an environment in a worker would be unlike one here."""
+
+    differences: list[module_state.Name]
+    disturbed: bool
+    """Whether its copies share something through their factory, or could not be made there."""
+    is_own: bool
+    """Whether any of its code is the user's."""
+
+    def changes_nothing(self, *, watched: bool) -> bool:
+        return not (self.differences or self.disturbed or (watched and self.is_own))
+
+
 Hire = Callable[["Launch", str], Worker]
 
 
@@ -72,12 +86,40 @@ class Launch:
     pulse: Callable[[], None] = lambda: None
     elsewhere: Hire | None = None
     """Starts a worker, if that is not to be a process here."""
+    changes: bytes = NO_CHANGES
+    """Values that a worker assigns in its modules, to have them as they are here."""
+
+    def module_changes(self) -> bytes:
+        """The `changes` with which a worker's environment is the one that this process would make."""
+        if self.python is not None or os.name != "posix":
+            return NO_CHANGES
+        differences = Launch(self.factory, pulse=self.pulse).scout().differences
+        for name in (name for name in differences if name[-1] == module_state.CODE):
+            raise SurefootError(
+                f"The file of {name[0]} has changed since it was imported, so a worker would run other code "
+                f"({'.'.join(name[1:-1])}). Start Python again, or pass workers=0."
+            )
+        try:
+            return cloudpickle.dumps({name: module_state.value_of(name) for name in differences})
+        except Exception as error:
+            raise SurefootError(
+                f"{', '.join(map('.'.join, differences[:3]))} changed after being imported, and cannot be sent to a "
+                f"worker process ({error}). Let the environment open what it needs itself, or pass workers=0."
+            ) from None
+
+    def scout(self) -> Scouting:
+        """Have a worker make the environment, and compare its modules with those here."""
+        modules, theirs, disturbed, is_own = pickle.loads(self._ask(wire.SCOUT))
+        ours = module_state.fingerprints(modules)
+        names = (name for name in ours if name in theirs or name[-1] != module_state.CODE)
+        return Scouting([name for name in names if ours[name] != theirs.get(name)], disturbed, is_own)
 
     def start(self, label: str) -> Worker:
         """`label` names it in errors."""
         return (self.elsewhere or Process)(self, label)
 
-    def request(self, **fields: Any) -> bytes:
+    def request(self, seeds: Sequence[int] = (0,), **fields: Any) -> bytes:
+        """For a copy to be made from each of the `seeds`."""
         try:
             factory = cloudpickle.dumps(self.factory)
         except Exception as error:
@@ -86,18 +128,21 @@ class Launch:
                 "it needs itself, or pass workers=0."
             ) from None
         path, registered = ([], []) if self.python else (sys.path, _registrations())
-        where = {"path": path, "folder": str(Path.cwd())}
-        return pickle.dumps({"factory": factory, "registered": registered, **where, **fields})
+        where = {"seeds": list(seeds), "path": path, "folder": str(Path.cwd())}
+        return pickle.dumps({"factory": factory, "changes": self.changes, "registered": registered, **where, **fields})
 
     def probe(self, log_info: tuple[str, ...]) -> tuple[EnvSpec, float]:
         """Run `probe` in a worker."""
+        spec, seconds = json.loads(self._ask(wire.PROBE, log_info=log_info))
+        return EnvSpec.from_json(spec), seconds
+
+    def _ask(self, kind: int, **fields: Any) -> bytes:
         worker = self.start("The environment worker")
         try:
-            worker.send(wire.PROBE, self.request(size=1, log_info=log_info))
-            spec, seconds = json.loads(worker.receive())
+            worker.send(kind, self.request(**fields))
+            return worker.receive()
         finally:
             end([worker])
-        return EnvSpec.from_json(spec), seconds
 
 
 class Process:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib.util
 import inspect
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
@@ -11,7 +13,15 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
 from surefoot import own_code
+from surefoot.envs.python.arguments import as_meant, examples_in
 from surefoot.errors import SurefootError, missing_extra, nearest
+
+_PROVIDERS = {
+    "minigrid": r"(MiniGrid|BabyAI)-",
+    "highway_env": r"(highway|merge|roundabout|parking|intersection|racetrack|two-way|u-turn)(-|$)",
+    "ale_py": r"ALE/",
+    "gymnasium_robotics": r"(Fetch(Reach|Push|Slide|Pick)|Hand(Reach|Manipulate)|AdroitHand|(Point|Ant)Maze_)",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +43,7 @@ class Named:
 
 def registered_id(name: str, others: Iterable[str] = ()) -> str:
     """`name`, or its newest version if it has none, among Gymnasium's ids and `others`."""
+    import_provider(name)
     known = [*gymnasium.registry, *others]
     if name in known:
         return name
@@ -45,6 +56,16 @@ def registered_id(name: str, others: Iterable[str] = ()) -> str:
     )
 
 
+def import_provider(name: str) -> None:
+    """Import the well-known package whose ids look like this one. Gymnasium knows of them only after that."""
+    for package, pattern in _PROVIDERS.items():
+        if name not in gymnasium.registry and re.match(pattern, name, re.IGNORECASE):
+            if importlib.util.find_spec(package):
+                importlib.import_module(package)
+            elif not any(id_.startswith(name) for id_ in gymnasium.registry):
+                raise SurefootError(f"{name} comes from the package {package.replace('_', '-')}. Install it with pip.")
+
+
 def portable_spec(name: str) -> Any:
     """The registration of an id, holding the class itself if a worker could not import it by name."""
     spec: Any = gymnasium.registry[name]
@@ -55,6 +76,9 @@ def portable_spec(name: str) -> Any:
 
 def make_registered(spec: Any, kwargs: Mapping[str, Any]) -> Any:
     try:
+        creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+        declared = {name: example for name, example in examples_in(creator).items() if example is not None}
+        kwargs = as_meant(kwargs, {"max_episode_steps": 1} | spec.kwargs | declared)
         # The probe makes the checks that matter, and Gymnasium's two checking wrappers would slow every step.
         return gymnasium.make(dataclasses.replace(spec, order_enforce=False), **{"disable_env_checker": True, **kwargs})
     except gymnasium.error.DependencyNotInstalled as error:
@@ -62,8 +86,7 @@ def make_registered(spec: Any, kwargs: Mapping[str, Any]) -> Any:
         raise (missing_extra(spec.id, extra) if extra else SurefootError(f"Cannot make {spec.id}: {error}")) from None
     except TypeError as error:
         if (refused := refused_argument(error, kwargs)) is None:
-            raise
-        creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+            raise (error.__context__ or error) from None  # Gymnasium raises it again with every argument, secrets too.
         raise unknown_argument(spec.id, refused, inspect.signature(creator).parameters) from None
 
 
@@ -72,6 +95,7 @@ def call_factory(factory: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
     name = getattr(factory, "__name__", repr(factory))
     if not callable(factory):
         raise SurefootError(f"{name} is not a class or a function. Name one that makes an environment.")
+    kwargs = as_meant(kwargs, examples_in(factory))
     try:
         signature = inspect.signature(factory)
     except ValueError:

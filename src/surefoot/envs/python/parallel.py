@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import numbers
-import types
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from surefoot.envs.masks import MASK_KEY, allows_nothing, find_mask
-from surefoot.envs.python.tasked import Tasked
 from surefoot.envs.simulator import Agent, EnvSpec, one_number
 from surefoot.envs.spaces import Space
 from surefoot.envs.team import ALLOWED, OUTCOMES_KEY, TEAM_REWARD_KEY, Team, agent_names, joint_spaces
 from surefoot.errors import SurefootError
 
 
-def as_one(env: Any) -> Any:
-    """A team's environment as a `JointEnv`, a task family as `Tasked`, and any other as it is."""
-    space = getattr(env, "observation_space", None)
-    return JointEnv(_parallel(env)) if callable(space) else Tasked.around(env)
+def joint_env(env: Any) -> JointEnv:
+    return JointEnv(_parallel(env))
 
 
 class JointEnv:
@@ -32,12 +28,11 @@ class JointEnv:
                 f"{type(env).__name__} has no possible_agents, so there is no telling which agents need a policy. List "
                 "every agent that can appear."
             )
-        self._env, self.agents = env, agent_names(env.possible_agents)
+        self.env, self.agents = env, agent_names(env.possible_agents)
         self.observation_space, self.action_space = joint_spaces(
             {agent: env.observation_space(agent) for agent in self.agents},
             {agent: env.action_space(agent) for agent in self.agents},
         )
-        self.spec = types.SimpleNamespace(max_episode_steps=_time_limit(env))
         spaces = Space.of(self.observation_space, "observation"), Space.of(self.action_space, "action")
         self._team = Team(EnvSpec(*spaces, agents=self.agents))
         self._acting: list[Agent] = []
@@ -47,15 +42,15 @@ class JointEnv:
         self._has_team_reward: bool | None = None
 
     def reset(self, *, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
-        observations, infos = _dicts(self._env.reset(seed=seed), "reset", "observations", "infos")
-        if not self._env.agents:
+        observations, infos = _dicts(self.env.reset(seed=seed), "reset", "observations", "infos")
+        if not self.env.agents:
             raise SurefootError("The environment has no agents after reset. Set its `agents` to those that act first.")
         self._acting, self._gone = [], set()
         return self._joined(observations, infos)
 
     def step(self, action: Mapping[Agent, Any]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         acted = self._acting
-        returned = self._env.step({agent: action[agent] for agent in acted})
+        returned = self.env.step({agent: action[agent] for agent in acted})
         observations, rewards, ended, cut, infos = _dicts(
             returned, "step", "observations", "rewards", "terminations", "truncations", "infos"
         )
@@ -65,7 +60,7 @@ class JointEnv:
         terminated = [agent in acted and bool(ended.get(agent)) for agent in self.agents]
         outcomes = np.array([[_number(reward) for reward in paid], terminated], float)
         # An environment may go on listing an agent that has ended.
-        self._gone = {agent for agent in self._env.agents if agent in self._gone or ended.get(agent) or cut.get(agent)}
+        self._gone = {agent for agent in self.env.agents if agent in self._gone or ended.get(agent) or cut.get(agent)}
         for agent in acted:
             if observations.get(agent) is None and not ended.get(agent):
                 raise _no_observation(agent)
@@ -75,7 +70,7 @@ class JointEnv:
         return observation, score, over and not truncated, over and truncated, info | {OUTCOMES_KEY: outcomes}
 
     def _joined(self, observations: Mapping[Agent, Any], infos: Mapping[Any, Any]) -> tuple[Any, Any]:
-        acted, self._acting = self._acting, [agent for agent in self._env.agents if agent not in self._gone]
+        acted, self._acting = self._acting, [agent for agent in self.env.agents if agent not in self._gone]
         self._team.require_dict(dict.fromkeys(self._acting), "list of agents")
         # What the environment shows of anyone else is padding, which may be NaN.
         seen = {agent: observations[agent] for agent in (*acted, *self._acting) if observations.get(agent) is not None}
@@ -134,11 +129,6 @@ def _parallel(env: Any) -> Any:
     from pettingzoo.utils.conversions import aec_to_parallel
 
     return aec_to_parallel(env)
-
-
-def _time_limit(env: Any) -> int | None:
-    limit = getattr(getattr(env, "unwrapped", env), "max_cycles", None)
-    return int(limit) if isinstance(limit, numbers.Integral) and limit > 0 else None  # type: ignore[operator]
 
 
 def _dicts(returned: Any, method: str, *names: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from surefoot.envs.python.contract import close_env
-from surefoot.envs.python.tasked import attribute
+from surefoot.envs.python.wrappers import attribute
 from surefoot.errors import SettingError
 
 _HINGE = 3  # In MuJoCo's mjtJoint.

@@ -12,6 +12,7 @@ import numpy as np
 from surefoot.envs.python import wire
 from surefoot.envs.python.launch import Launch, Worker, WorkerLostError, end
 from surefoot.envs.simulator import EnvSpec, Records, Simulator
+from surefoot.errors import SurefootWarning
 
 _SEED_BITS = 2**31 - 1
 _MOST_LOSSES_IN_A_ROW = 3
@@ -20,7 +21,8 @@ _MOST_LOSSES_IN_A_ROW = 3
 class PooledCopies:
     """Each worker holds a run of neighbouring copies, so the results are those of `SerialCopies`.
 
-    `local`, if given, makes that many copies in this process, which then steps a share instead of waiting.
+    There is a copy for each of the `seeds`, which are for `make_copies`. `local`, if given, makes some in this process,
+    which then steps a share instead of waiting.
     A cluster's worker that is lost is replaced, and the next step of each of its copies abandons its episode.
     """
 
@@ -28,12 +30,13 @@ class PooledCopies:
         self,
         launch: Launch,
         spec: EnvSpec,
-        size: int,
+        seeds: Sequence[int],
         workers: int,
         *,
         exact: bool = False,
-        local: Callable[[int], Simulator] | None = None,
+        local: Callable[[Sequence[int]], Simulator] | None = None,
     ) -> None:
+        size, self._making_seeds = len(seeds), seeds
         self.records = Records(spec, size, exact=exact)
         self._launch, self._opening = launch, {"spec": spec.to_json(), "exact": exact}
         self._orders = wire.order_table(spec, size, exact=exact)
@@ -49,7 +52,7 @@ class PooledCopies:
             for share in shares:
                 self._workers.append((self._start(share), share))
             self._tell(wire.OPEN, self._request)
-            self._local = local and local(self._here.stop)
+            self._local = local and local(seeds[self._here])
             self._gather()
         except BaseException:
             self.close()
@@ -85,7 +88,7 @@ class PooledCopies:
         return self._launch.start(f"The worker with copies {share.start} to {share.stop - 1}")
 
     def _request(self, share: slice) -> bytes:
-        return self._launch.request(size=share.stop - share.start, **self._opening)
+        return self._launch.request(self._making_seeds[share], **self._opening)
 
     def _tell(self, kind: int, body: Callable[[slice], bytes]) -> None:
         for worker, share in self._workers:
@@ -104,7 +107,7 @@ class PooledCopies:
                     raise WorkerLostError(
                         f"{loss} So were those before it, without a step. Try it without Ray."
                     ) from None
-                warnings.warn(f"{loss} Another takes over, with new episodes.", stacklevel=1)
+                warnings.warn(f"{loss} Another takes over, with new episodes.", SurefootWarning, stacklevel=1)
                 answer = self._replace(i)
             table[share] = np.frombuffer(answer, np.uint8).reshape(-1, table.shape[1])
             if self._in_a_row[i] and self.records.valid[share].any():
@@ -127,17 +130,17 @@ class PooledCopies:
 class RemoteReferee:
     """A `LocalReferee` in a worker of its own."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, reward_info: tuple[str, ...]) -> None:
         self._worker = launch.start("The worker that computes rewards")
         try:
-            self._worker.send(wire.APPOINT, launch.request(size=1))
+            self._worker.send(wire.APPOINT, launch.request(reward_info=reward_info))
             self._worker.receive()
         except BaseException:
             self.close()
             raise
 
-    def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-        self._worker.send(wire.RULE, wire.pack(achieved, desired))
+    def __call__(self, achieved: np.ndarray, desired: np.ndarray, info: np.ndarray) -> np.ndarray:
+        self._worker.send(wire.RULE, wire.pack(achieved, desired, info))
         return wire.unpack(self._worker.receive(), 1)[0]
 
     def close(self) -> None:

@@ -17,8 +17,10 @@ from surefoot.envs.python.contract import (
     same_environment,
     two_values,
 )
-from surefoot.envs.python.parallel import as_one
-from surefoot.envs.simulator import COST_KEY, EnvSpec, Records, one_number
+from surefoot.envs.python.conventions import as_one
+from surefoot.envs.python.games import Scorekeeper, report_in
+from surefoot.envs.python.randomness import EVERY_GENERATOR, Streams
+from surefoot.envs.simulator import COST_KEY, EnvSpec, Records, number_or_nan, one_number
 from surefoot.envs.team import OUTCOMES_KEY
 from surefoot.errors import SurefootError
 
@@ -29,22 +31,42 @@ class SerialCopies:
     def __init__(self, envs: Sequence[Any], spec: EnvSpec, *, exact: bool = False, owned: bool = True) -> None:
         self.records = Records(spec, len(envs), exact=exact)
         self._envs, self._spec, self._to_close = list(map(as_one, envs)), spec, list(envs) if owned else []
+        self._streams = Streams(spec.generators, len(envs))
+        self._scorekeepers = [Scorekeeper(env, has_lives=spec.has_lives) for env in envs]
+        self._columns = spec.info_columns
+        self._info_keys = {name for _, name, _ in self._columns}
 
     def reset(self, seeds: Sequence[int | None]) -> None:
-        for row, seed in enumerate(seeds):
-            if seed is not None:
-                self._start(row, int(seed))
+        with self._streams:
+            for row, seed in enumerate(seeds):
+                if seed is not None:
+                    self._streams.seed(row, int(seed), self._envs[row])
+                    self._start(row, int(seed))
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
+        with self._streams:
+            self._step(actions, active)
+
+    def close(self) -> None:
+        while self._to_close:
+            close_env(self._to_close.pop())
+
+    def _step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
         # This loop is most of the cost of a fast environment, so it writes columns once and looks little up.
         records, spec, envs = self.records, self._spec, self._envs
         each_action, count = spec.actions.rows(actions), len(envs)
         lone = records.successor[0] if spec.observations.nesting is None else None
-        always, extras = spec.num_costs or spec.agents, spec.extras
+        always, extras, choose = (
+            spec.num_costs or spec.agents,
+            self._info_keys,
+            spec.generators and self._streams.choose,
+        )
         rewards, terminations, truncations, ended = [0.0] * count, [False] * count, [False] * count, []
         records.extras.fill(np.nan)
         rows = active.nonzero()[0].tolist()
         for row in rows:
+            if choose:
+                choose(row)
             returned = envs[row].step(each_action[row])
             try:
                 observation, rewards[row], terminated, truncated, info = (
@@ -56,7 +78,7 @@ class SerialCopies:
                     lone[row] = observation
                 if terminated or truncated:
                     terminations[row], truncations[row] = bool(terminated), bool(truncated)
-                    ended.append(row)
+                    ended.append((row, report_in(info)))
                 elif spec.masked:
                     self._write_mask(row, observation, info)
                 if always or (info and not info.keys().isdisjoint(extras)):
@@ -76,15 +98,15 @@ class SerialCopies:
                 shown[...] = successor
             else:
                 shown[rows] = successor[rows]
-        for row in ended:
+        for row, report in ended:
+            scorekeeper = self._scorekeepers[row]
+            steps_before = scorekeeper.recorded_steps
+            self._streams.choose(row)
             self._start(row, None)
+            records.game[row] = scorekeeper.game(report, truncated=truncations[row], steps_before=steps_before)
         if spec.tasks and spec.tasks.belief_size:
             for row in rows:
                 self._write_hints(row)
-
-    def close(self) -> None:
-        while self._to_close:
-            close_env(self._to_close.pop())
 
     def _start(self, row: int, seed: int | None) -> None:
         observation, info = two_values(self._envs[row].reset(seed=seed))
@@ -114,21 +136,25 @@ class SerialCopies:
         flags[row] = mask if is_flat else flatten_mask(mask, self._spec.actions)
 
     def _write_info(self, row: int, info: Mapping[str, Any]) -> None:
-        for column, name in enumerate(self._spec.extras):
-            if info.get(name) is not None:
-                self.records.extras[row, column] = one_number(info[name], f"info[{name!r}]")
+        for column, name, must_be_a_number in self._columns:
+            if (value := info.get(name)) is not None:
+                number = one_number(value, f"info[{name!r}]") if must_be_a_number else number_or_nan(value)
+                self.records.extras[row, column] = number
         if self._spec.agents:
             self.records.agents[row] = info[OUTCOMES_KEY]
         if self._spec.num_costs:
             self.records.costs[row] = read_costs(info.get(COST_KEY), self._spec)
 
 
-def make_copies(factory: Callable[[], Any], size: int) -> list[Any]:
-    """Distinct environments. If one cannot be made, the others are closed."""
+def make_copies(factory: Callable[[], Any], seeds: Sequence[int]) -> list[Any]:
+    """Distinct environments, each made while the global generators have its seed. A failure closes them all."""
     envs: list[Any] = []
     try:
-        envs.extend(factory() for _ in range(size))
-        if len({id(getattr(env, "unwrapped", env)) for env in envs}) < size:
+        with Streams(EVERY_GENERATOR, 1) as streams:
+            for seed in seeds:
+                streams.seed(0, seed)
+                envs.append(factory())
+        if len({id(getattr(env, "unwrapped", env)) for env in envs}) < len(seeds):
             raise same_environment()
     except BaseException:
         for env in envs:

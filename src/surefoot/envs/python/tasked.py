@@ -24,25 +24,18 @@ from surefoot.envs.family import (
     task_spec,
     unlike,
 )
+from surefoot.envs.python.wrappers import Layer, attribute
 from surefoot.errors import SurefootError
 
 _REPEATS = 8
 
 
-def attribute(env: Any, name: str) -> Any:
-    """The outermost wrapper's attribute of that name, or None."""
-    with contextlib.suppress(AttributeError):
-        return env.get_wrapper_attr(name)
-    own = getattr(env, name, None)
-    return getattr(getattr(env, "unwrapped", None), name, None) if own is None else own
-
-
-class Tasked:
+class Tasked(Layer):
     """A seed with a task's number in it holds that task through the resets that follow. Any other seed starts a stream
     of tasks, one for each episode."""
 
     def __init__(self, env: Any) -> None:
-        self._env, self._find = env, partial(attribute, env)
+        self.env, self._find = env, partial(attribute, env)
         self._update_belief = self._find("update_belief")
         self._number, self._random = ANY_TASK, np.random.default_rng()
         self._hints: list[Any] = []
@@ -51,9 +44,6 @@ class Tasked:
     def around(env: Any) -> Any:
         """`env` itself, unless it is a family."""
         return Tasked(env) if is_family(partial(attribute, env)) else env
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
 
     def reset(self, *, seed: int | None = None) -> Any:
         if seed is not None:
@@ -64,10 +54,10 @@ class Tasked:
             self._set(self._find("sample_task")(self._random))
         elif seed is not None:
             self._set(self.task(self._number))
-        return self._env.reset(seed=seed)
+        return self.env.reset(seed=seed)
 
     def step(self, action: Any) -> Any:
-        returned = self._env.step(action)
+        returned = self.env.step(action)
         if self._update_belief:
             belief = as_numbers(self._update_belief(self._hints[1], action, returned[1], returned[0]), "update_belief")
             if belief.size != self._hints[1].size:
@@ -107,7 +97,7 @@ class Tasked:
 
         own["sample_task"] = counted
         try:
-            self._env.reset(seed=0)
+            self.env.reset(seed=0)
         finally:
             del own["sample_task"]
         return bool(calls)
@@ -122,7 +112,7 @@ class Tasked:
         ]
 
 
-class OneTask:
+class OneTask(Layer):
     """A family whose every draw is `task`."""
 
     def __init__(self, env: Any, task: Any) -> None:
@@ -131,13 +121,10 @@ class OneTask:
             task = _like(samples, task)
         except (TypeError, ValueError):
             raise unlike("task", repr(samples[0]), task) from None
-        self._env, self._own = env, {"sample_task": lambda rng: task, "eval_tasks": None}
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
+        self.env, self._own = env, {"sample_task": lambda rng: task, "eval_tasks": None}
 
     def get_wrapper_attr(self, name: str) -> Any:
-        return self._own[name] if name in self._own else attribute(self._env, name)
+        return self._own[name] if name in self._own else attribute(self.env, name)
 
 
 def make_one_task(factory: Callable[[], Any], task: Any) -> OneTask:

@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from surefoot.envs.masks import find_mask
+from surefoot.envs.masks import MASK_KEY, MASK_METHOD, find_mask, flatten_mask, mask_size
 from surefoot.envs.python.contract import close_env, five_values, two_values, wrong_costs
+from surefoot.envs.python.games import REPORT_KEY, Scorekeeper, report_in
 from surefoot.envs.python.probe import mild_action
-from surefoot.envs.python.vector_info import Info, batching_without_loss, final_info, read_masks, read_numbers
-from surefoot.envs.simulator import COST_KEY, EnvSpec, Records
+from surefoot.envs.python.randomness import SeededOnArrival, Streams
+from surefoot.envs.python.vector_info import (
+    Info,
+    batching_without_loss,
+    final_info,
+    read_masks,
+    read_numbers,
+    row_of,
+    rows_with,
+)
+from surefoot.envs.python.wrappers import is_a, layers
+from surefoot.envs.simulator import COST_KEY, EnvSpec, Records, number_or_nan
 from surefoot.envs.spaces import Space
 from surefoot.errors import SurefootError
 
@@ -35,7 +45,13 @@ class VectorCopies:
         self._env, self._spec, self._mode, self._to_close = env, spec, autoreset_mode(env), [env] if owned else []
         self._base = getattr(env, "unwrapped", env)
         self._standard = isinstance(self._base, SyncVectorEnv | AsyncVectorEnv)
-        self._seed_each, self._numeric_keys = seed_each or self._standard, {COST_KEY, *spec.extras}
+        self._seed_each = seed_each or self._standard
+        self._numeric_keys = {COST_KEY, *(name for _, name, _ in spec.info_columns)}
+        self._streams, self._ask_masks = Streams(spec.generators, 1), mask_method(env, spec.actions)
+        self._scorekeepers = [Scorekeeper(None, has_lives=spec.has_lives) for _ in range(env.num_envs)]
+        self._lengths = np.zeros(env.num_envs, int)
+        # That wrapper knows no more than these records do, and miscounts where copies are reset one by one.
+        self._reads_reports = not any(is_a(layer, "RecordEpisodeStatistics") for layer in layers(env))
         self._everyone, self._resetting = np.ones(env.num_envs, bool), np.zeros(env.num_envs, bool)
         # Without shared memory, AsyncVectorEnv's reset leaves an autoreset that is due still to come.
         self._reset_leaks = self._mode is AutoresetMode.NEXT_STEP and not getattr(self._base, "shared_memory", True)
@@ -43,6 +59,8 @@ class VectorCopies:
     def reset(self, seeds: Sequence[int | None]) -> None:
         numbers = [None if seed is None else int(seed) for seed in seeds]
         chosen = np.array([seed is not None for seed in seeds])
+        if chosen.any():
+            self._seed_generators(numbers)
         if chosen.all():
             if self._reset_leaks:
                 self._settle()
@@ -55,6 +73,7 @@ class VectorCopies:
                 )
             self._start(chosen, seed=numbers, options={"reset_mask": chosen.copy()})
         self._resetting &= ~chosen
+        self._lengths[chosen] = 0
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
         records = self.records
@@ -72,6 +91,9 @@ class VectorCopies:
         self._show(observation, info, self._everyone, with_mask=self._everyone if same_step else ~ended)
         for successor, shown in zip(records.successor, records.observation, strict=True):
             successor[...] = shown
+        self._lengths += valid
+        for row in np.flatnonzero(ended):
+            self._write_game(final_info(info) if same_step else info, row)
         if same_step and ended.any():
             self._write_final_observations(info, ended)
             self._write_info({**final_info(info), **costs}, ended)
@@ -87,13 +109,14 @@ class VectorCopies:
         while self._to_close:
             close_env(self._to_close.pop())
 
-    def count_costs(self) -> int:
-        """How many costs a step gives, found by taking one."""
+    def first_step(self) -> tuple[Any, int]:
+        """The observations after one step, and how many costs it gave."""
         if self._reset_leaks:
             self._settle()
         self._start(self._everyone)
-        *_, info, costs = self._step(self._mild_actions())
-        return max(read_numbers(part, COST_KEY, self._everyone)[1].shape[1] for part in (costs, info, final_info(info)))
+        observation, *_, info, costs = self._step(self._mild_actions())
+        parts = costs, info, final_info(info)
+        return observation, max(read_numbers(part, COST_KEY, self._everyone)[1].shape[1] for part in parts)
 
     def _start(self, rows: np.ndarray, **arguments: Any) -> None:
         with self._guarded():
@@ -109,8 +132,20 @@ class VectorCopies:
         five = five_values(returned)
         return *five, {COST_KEY: returned[2], f"_{COST_KEY}": self._everyone} if len(returned) == 6 else {}
 
-    def _guarded(self) -> contextlib.AbstractContextManager[None]:
-        return batching_without_loss(self._base, self._numeric_keys) if self._standard else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def _guarded(self) -> Iterator[None]:
+        mended = batching_without_loss(self._base, self._numeric_keys) if self._standard else contextlib.nullcontext()
+        with mended, self._streams:
+            self._streams.choose(0)
+            yield
+
+    def _seed_generators(self, seeds: list[int | None]) -> None:
+        with self._streams:
+            self._streams.seed(
+                0, next(seed for seed in seeds if seed is not None), *getattr(self._base, "envs", [self._env])
+            )
+        if self._spec.generators and isinstance(self._base, AsyncVectorEnv):
+            self._base.set_attr("_surefoot_seed", [None if seed is None else SeededOnArrival(seed) for seed in seeds])
 
     def _settle(self) -> None:
         """Step until no copy has just ended, so that no autoreset is due."""
@@ -131,6 +166,8 @@ class VectorCopies:
     def _show(self, observation: Any, info: Info, rows: np.ndarray, *, with_mask: np.ndarray) -> None:
         self._write(self.records.observation, observation, rows)
         if self._spec.masked and with_mask.any():
+            if self._ask_masks and find_mask(observation, info) is None:
+                info = {MASK_KEY: self._ask_masks()}
             self.records.mask[with_mask] = read_masks(observation, info, self._spec.actions, with_mask)
 
     def _write(self, columns: list[np.ndarray], observation: Any, rows: np.ndarray) -> None:
@@ -158,8 +195,11 @@ class VectorCopies:
                 column[row] = part
 
     def _write_info(self, info: Info, rows: np.ndarray) -> None:
-        for column, name in enumerate(self._spec.extras):
-            if name in info:
+        for column, name, must_be_a_number in self._spec.info_columns:
+            if name in info and not must_be_a_number:
+                for row in np.flatnonzero(rows & rows_with(info, name, len(rows))):
+                    self.records.extras[row, column] = number_or_nan(row_of(info[name], row, len(rows)))
+            elif name in info:
                 found, values = read_numbers(info, name, rows)
                 if values.shape[1] > 1:
                     raise SurefootError(f"A step's info[{name!r}] must be one number, but it is {values[0]!r}.")
@@ -171,6 +211,13 @@ class VectorCopies:
                 raise wrong_costs(self._spec, count)
             self.records.costs[rows] = costs
 
+    def _write_game(self, info: Info, row: np.integer) -> None:
+        size, report = len(self._lengths), None
+        if self._reads_reports and rows_with(info, REPORT_KEY, size)[row]:
+            report = report_in({REPORT_KEY: row_of(info[REPORT_KEY], row, size)})
+        ending = {"truncated": self.records.truncated[row], "length": self._lengths[row]}
+        self.records.game[row], self._lengths[row] = self._scorekeepers[row].game(report, **ending), 0
+
     def _one_each(self, values: Any, name: str, dtype: type) -> np.ndarray:
         try:
             return np.asarray(values, dtype).reshape(self._everyone.shape)
@@ -181,26 +228,14 @@ class VectorCopies:
             ) from None
 
 
-def probe_vector(env: Any, log_info: tuple[str, ...]) -> EnvSpec:
-    """A vector environment's spec. It resets the environment, and takes a step."""
-    for name in ("num_envs", "single_observation_space", "single_action_space"):
-        if not hasattr(env, name):
-            raise SurefootError(
-                f"The vector environment {type(env).__name__} has no {name}. Set it, as Gymnasium's do."
-            )
+def mask_method(env: Any, actions: Space) -> Callable[[], Any] | None:
+    """What gives a batch of masks, if the copies are to be asked for theirs as sb3-contrib's MaskablePPO asks."""
     base = getattr(env, "unwrapped", env)
-    if getattr(base, "is_async", False):
-        raise unordered_rows()
-    autoreset_mode(env)
-    described = base.envs[0] if isinstance(base, SyncVectorEnv) else env
-    spec = EnvSpec(
-        Space.of(env.single_observation_space, "observation"),
-        Space.of(env.single_action_space, "action"),
-        max_episode_steps=getattr(getattr(described, "spec", None), "max_episode_steps", None),
-        log_info=log_info,
-    )
-    spec = dataclasses.replace(spec, masked=find_mask(*two_values(env.reset())) is not None)
-    return dataclasses.replace(spec, num_costs=VectorCopies(env, spec, exact=True).count_costs())
+    if not mask_size(actions):
+        return None
+    if isinstance(base, SyncVectorEnv | AsyncVectorEnv) and all(base.call("has_wrapper_attr", MASK_METHOD)):
+        return lambda: np.stack([flatten_mask(mask, actions) for mask in base.call(MASK_METHOD)])
+    return next(filter(callable, (getattr(layer, MASK_METHOD, None) for layer in layers(env))), None)
 
 
 def autoreset_mode(env: Any) -> AutoresetMode:
@@ -218,10 +253,3 @@ def autoreset_mode(env: Any) -> AutoresetMode:
             '{**env.metadata, "autoreset_mode": "NextStep"}: "NextStep" if a copy resets on the call after its episode '
             'ends, "SameStep" if on the same call, or "Disabled" if only when it is told to.'
         ) from None
-
-
-def unordered_rows() -> SurefootError:
-    return SurefootError(
-        "An EnvPool pool with a batch_size below its num_envs answers with whichever copies finish first, which "
-        "Surefoot does not support. Leave batch_size out."
-    )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.envs.masks import MASK_KEY, find_mask, flatten_mask
+from surefoot.envs.masks import find_mask, flatten_mask, mask_key
 from surefoot.envs.python.contract import missing_mask
 from surefoot.envs.spaces import Space
 from surefoot.errors import SurefootError
@@ -41,18 +41,18 @@ def read_numbers(info: Info, key: str, rows: np.ndarray) -> tuple[np.ndarray, np
 
 def read_masks(observation: Any, info: Info, actions: Space, rows: np.ndarray) -> np.ndarray:
     """The flat masks of `rows`, of which there is at least one."""
-    masks, in_info = find_mask(observation, info), MASK_KEY in info
-    if masks is None or (in_info and not rows_with(info, MASK_KEY, len(rows))[rows].all()):
+    masks, key = find_mask(observation, info), mask_key(info)
+    if masks is None or (key and not rows_with(info, key, len(rows))[rows].all()):
         raise missing_mask()
-    if in_info and (isinstance(masks, Mapping) or getattr(masks, "dtype", None) == np.dtype(object)):
-        return np.stack([flatten_mask(_row_of(masks, row, len(rows)), actions) for row in np.flatnonzero(rows)])
+    if key and (isinstance(masks, Mapping) or getattr(masks, "dtype", None) == np.dtype(object)):
+        return np.stack([flatten_mask(row_of(masks, row, len(rows)), actions) for row in np.flatnonzero(rows)])
     return flatten_mask(masks, actions, rows.shape)[rows]
 
 
-def _row_of(batched: Any, row: np.integer, size: int) -> Any:
+def row_of(batched: Any, row: np.integer, size: int) -> Any:
     if not isinstance(batched, Mapping):
-        return batched[row]
-    return {key: _row_of(value, row, size) for key, value in batched.items() if rows_with(batched, key, size)[row]}
+        return batched[row] if np.ndim(batched) else batched
+    return {key: row_of(value, row, size) for key, value in batched.items() if rows_with(batched, key, size)[row]}
 
 
 def final_info(info: Info) -> Info:

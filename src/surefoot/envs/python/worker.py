@@ -12,15 +12,17 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from surefoot.envs.python import wire
+from surefoot.envs.python import module_state, wire
 from surefoot.envs.python.contract import close_env
 from surefoot.envs.python.probe import probe
 from surefoot.envs.python.referee import LocalReferee
 from surefoot.envs.python.serial import SerialCopies, make_copies
+from surefoot.envs.python.wrappers import layers
 from surefoot.envs.simulator import EnvSpec
 
 
@@ -58,7 +60,7 @@ class Share:
         if kind == wire.ASK:
             return self.role.answer(body)
         if kind == wire.RULE:
-            return wire.pack(self._referee(*wire.unpack(body, 2)))
+            return wire.pack(self._referee(*wire.unpack(body, 3)))
         if kind == wire.STEP:
             self._orders.view("u1").data[:] = body
             self._copies.step(self._actions, self._orders["active"])
@@ -70,8 +72,11 @@ class Share:
             with contextlib.suppress(OSError):  # Another machine may have no such folder, and need none.
                 os.chdir(request["folder"])
             _register(request["registered"])
+            module_state.assign(pickle.loads(request["changes"]))
             factory = pickle.loads(request["factory"])
-            self._envs = make_copies(factory, request["size"])
+            if kind == wire.SCOUT:
+                return pickle.dumps(_scout(factory))
+            self._envs = make_copies(factory, request["seeds"])
             if kind == wire.BECOME:
                 self.role = self._envs[0]
                 return b""
@@ -79,18 +84,39 @@ class Share:
                 spec, seconds = probe(self._envs[0], request["log_info"])
                 return json.dumps([spec.to_json(), seconds]).encode()
             if kind == wire.APPOINT:
-                self._referee = LocalReferee(self._envs.pop(), owned=True)
+                self._referee = LocalReferee(self._envs.pop(), request["reward_info"], owned=True)
                 self._envs.append(self._referee)
                 return b""
             spec = EnvSpec.from_json(request["spec"])
             self._copies = SerialCopies(self._envs, spec, exact=request["exact"])
-            self._orders = wire.order_table(spec, request["size"], exact=request["exact"])
+            self._orders = wire.order_table(spec, len(self._envs), exact=request["exact"])
             self._actions = [self._orders[name] for name in self._orders.dtype.names or () if name != "active"]
         return self._copies.records.bytes.tobytes()
 
     def close(self) -> None:
         for env in self._envs:
             close_env(env)
+
+
+def _scout(factory: Callable[[], Any]) -> tuple[list[str], dict[module_state.Name, str], bool, bool]:
+    """The modules behind an environment, and their state here once it has been used; whether using it changed the
+    factory, or failed; and whether any of its code is the user's own."""
+    from cloudpickle import dumps
+
+    before, env, disturbed = dumps(factory), None, True
+    with contextlib.suppress(Exception):  # The very setting that this process lacks may be the cause.
+        # Another seed, and more use than the trainer's sample had, so that what is drawn or counted comes out unlike.
+        (env,) = make_copies(factory, [1])
+        with contextlib.ExitStack() as stack:
+            stack.callback(close_env, env)
+            for _ in range(2):
+                probe(env, ())
+        close_env(make_copies(factory, [2])[0])
+        disturbed = dumps(factory) != before
+    homes = {cls.__module__ for layer in layers(env) for cls in type(layer).__mro__}
+    modules = module_state.modules_behind(env)
+    is_own = "__main__" in homes or any(map(module_state.is_own, modules))
+    return modules, module_state.fingerprints(modules), disturbed, is_own
 
 
 def _register(pickled_specs: list[bytes]) -> None:

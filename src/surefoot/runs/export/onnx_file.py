@@ -4,26 +4,32 @@ import json
 import logging
 import os
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import surefoot
-from surefoot.errors import SurefootError, import_extra
+from surefoot.errors import SurefootError, SurefootWarning, import_extra
+from surefoot.networks.model import AbstractModel
 from surefoot.networks.policy import Policy
+from surefoot.paths import Location
 from surefoot.runs.export.ports import Ports
+from surefoot.runs.export.sampling import with_random_operator
 from surefoot.runs.files import make_parent, replace_file
-from surefoot.runs.policy_file import Location, load
+from surefoot.runs.outputs import output_file
+from surefoot.runs.policy_file import load
 
 _OPSET, _CHECKED_ROWS, _FATAL_ONLY = 21, 8, 4
 
 
 def export(policy: Policy | Location, path: Location, *, encoder: Any = None) -> None:
-    """Write the greedy policy as an ONNX file, which takes raw observations and gives the environment's actions.
+    """Write a policy as an ONNX file, which takes raw observations and gives the environment's actions.
 
-    It is written only once onnxruntime has agreed with the policy on random inputs.
+    The file samples if the policy does. It is written only once onnxruntime has agreed with it on random inputs.
 
     Args:
         policy: A policy, a policy file or a run folder.
@@ -32,17 +38,17 @@ def export(policy: Policy | Location, path: Location, *, encoder: Any = None) ->
     """
     if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() != ".onnx":
         raise SurefootError(f"The file to export to must end in .onnx, as in policy.onnx, but it is {str(path)!r}.")
+    file = output_file(path, "ONNX file")
     policy = policy if isinstance(policy, Policy) else load(policy, encoder=encoder)
-    if not policy.deterministic:
-        warnings.warn(
-            "The export is greedy, but this policy was saved as sampling: acting greedily, it was not shown to do as "
-            "well and to meet any cost limits. Check it first, with `surefoot eval RUN --deterministic`.",
-            stacklevel=2,
-        )
-    model = _faithful(Ports(policy.model))
-    for key, value in {"surefoot": surefoot.__version__, "spec": json.dumps(policy.model.spec.to_json())}.items():
-        model.metadata_props.add(key=key, value=value)
-    file = Path(path).expanduser()
+    if not policy.deterministic and type(policy.model).act is not AbstractModel.act:
+        raise SurefootError("This kind of policy can be exported only greedy. Set policy.deterministic = True first.")
+    with jax.enable_x64(False):  # The file computes in 32 bits, whatever this process does.
+        narrow = jax.tree.map(lambda array: jnp.asarray(np.asarray(array)), policy.model)
+        model = _faithful(Ports(narrow, sampling=not policy.deterministic))
+    model = model if policy.deterministic else with_random_operator(model)
+    model.metadata_props.add(key="surefoot", value=surefoot.__version__)
+    for key, value in {"spec": policy.model.spec.to_json(), **policy._notes}.items():
+        model.metadata_props.add(key=key, value=json.dumps(value))
     make_parent(file)
     replace_file(file, model.SerializeToString())
 
@@ -54,11 +60,16 @@ def _faithful(ports: Ports) -> Any:
     )
     inputs = ports.examples(_CHECKED_ROWS)
     wanted = jax.jit(ports)(*inputs)
+    origins = ports.origins
+    inputs = [
+        array + origins[port.name] if port.name in origins else array
+        for port, array in zip(ports.inputs, inputs, strict=True)
+    ]
     options = runtime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     for batch, rows in ((jax.export.symbolic_shape("batch")[0], _CHECKED_ROWS), (1, 1)):
         try:
-            model = _converted(jax2onnx, ports, batch)
+            model = _centring(_converted(jax2onnx, ports, batch), origins)
             session = runtime.InferenceSession(model.SerializeToString(), options)
             for at in range(0, _CHECKED_ROWS, rows):
                 feed = {port.name: array[at : at + rows] for port, array in zip(ports.inputs, inputs, strict=True)}
@@ -70,12 +81,30 @@ def _faithful(ports: Ports) -> Any:
             reason = " ".join(str(error).split())[:300]
         else:
             if rows == 1:
-                warnings.warn("This export takes one observation at a time: its batch axis is 1.", stacklevel=3)
+                warnings.warn(
+                    "This export takes one observation at a time: its batch axis is 1.", SurefootWarning, stacklevel=3
+                )
             return model
     raise SurefootError(
         f"jax2onnx cannot convert this policy faithfully ({reason}). Act through surefoot.load instead; or if the "
         "encoder is your own, build it from plainer operations."
     )
+
+
+def _centring(model: Any, origins: Mapping[str, np.ndarray]) -> Any:
+    """`model`, with each input that has an origin taken in 64 bits, and narrowed only once that is subtracted."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    graph = model.graph
+    for port in (port for port in graph.input if port.name in origins):
+        origin, centred, narrowed = (f"{port.name}/{step}" for step in ("origin", "centred", "narrowed"))
+        for node in graph.node:
+            node.input[:] = [narrowed if name == port.name else name for name in node.input]
+        port.type.tensor_type.elem_type = TensorProto.DOUBLE
+        graph.initializer.append(numpy_helper.from_array(origins[port.name], origin))
+        graph.node.insert(0, helper.make_node("Cast", [centred], [narrowed], to=TensorProto.FLOAT))
+        graph.node.insert(0, helper.make_node("Sub", [port.name, origin], [centred]))
+    return model
 
 
 def _converted(jax2onnx: Any, ports: Ports, batch: Any) -> Any:

@@ -1,7 +1,8 @@
 """A policy as a plain function from named arrays to named arrays."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from surefoot.envs.team import AGENTS
 from surefoot.errors import SurefootError
 from surefoot.networks.belief_model import BeliefModel, Mind
 from surefoot.networks.model import AbstractModel, News
+from surefoot.runs.export.sampling import NOISE, Draws
 
 
 class Port(NamedTuple):
@@ -27,9 +29,12 @@ class Port(NamedTuple):
 
 
 class Ports:
-    """Every array has a leading batch axis. Memory is zeros at the start, and then what the last call gave."""
+    """Every array has a leading batch axis. Memory is zeros at the start, and then what the last call gave.
 
-    def __init__(self, model: AbstractModel) -> None:
+    With `sampling`, the last input is the noise.
+    """
+
+    def __init__(self, model: AbstractModel, *, sampling: bool = False) -> None:
         self._model, spec = model, model.spec
         self._seen = [Port(self._name(leaf), leaf.shape, leaf.narrow_dtype) for leaf in spec.observations.leaves]
         self._finals, others = list[Port](), list[Port]()
@@ -51,9 +56,21 @@ class Ports:
         names = [port.name for port in (*self.inputs, *self.outputs)]
         for name in (name for name in names if names.count(name) > 1):
             raise SurefootError(f"Two inputs or outputs would be named {name!r}. Rename that key of the observation.")
+        if sampling:
+            draws = Draws()
+            jax.eval_shape(lambda given: self._act(given, draws), self._named(self.examples(1)))
+            self._noise_shapes = draws.shapes
+            self.inputs.append(Port(NOISE, (sum(map(math.prod, draws.shapes)),), np.dtype(np.float32)))
 
     def __call__(self, *arrays: Array) -> tuple[Array, ...]:
-        given, model = dict(zip((port.name for port in self.inputs), arrays, strict=True)), self._model
+        given = self._named(arrays)
+        return self._act(given, Draws(given[NOISE], self._noise_shapes) if NOISE in given else None)
+
+    def _named(self, arrays: Sequence[Any]) -> dict[str, Array]:
+        return dict(zip((port.name for port in self.inputs), arrays, strict=True))
+
+    def _act(self, given: Mapping[str, Array], draws: Draws | None) -> tuple[Array, ...]:
+        model = self._model
         observation, mask = tuple(given[port.name] for port in self._seen), None
         if model.spec.masked and not model.spec.agents:
             mask = given[MASK_KEY].reshape(-1, mask_size(model.spec.actions)).astype(bool)
@@ -61,12 +78,18 @@ class Ports:
             action, memory = self._infer(model, View(observation, mask, self._hints(given)), given)
         else:
             action, memory = model.act(
-                View(observation, mask), given["memory"] if model.remembers else None, None, None
+                View(observation, mask), given["memory"] if model.remembers else None, None, draws
             )
         pairs = zip(model.spec.actions.leaves, action, strict=True)
         sent = [part if leaf.is_float or leaf.is_choice else jnp.round(part) for leaf, part in pairs]
         results = [*sent, memory] if model.remembers else sent
         return tuple(result.astype(port.dtype) for result, port in zip(results, self.outputs, strict=True))
+
+    @property
+    def origins(self) -> dict[str, np.ndarray]:
+        """What must be taken from each input that has an origin, before it is given to this function."""
+        pairs = (pair for ports in (self._seen, self._finals) for pair in enumerate(ports))
+        return {port.name: origin for i, port in pairs if (origin := self._model.spec.origin(i)) is not None}
 
     def examples(self, rows: int) -> list[np.ndarray]:
         """Random inputs. Most flags are set, so that masks allow something."""

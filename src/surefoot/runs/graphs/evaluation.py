@@ -11,11 +11,11 @@ from surefoot.algorithms.graphs.beam import Merge
 from surefoot.algorithms.graphs.ranking import Answers, Ranker, Search
 from surefoot.envs.graphs.dataset import count_shared
 from surefoot.envs.graphs.walk import Columns
-from surefoot.errors import SurefootError
+from surefoot.errors import SurefootError, SurefootWarning
 from surefoot.maths.ranks import Ranks, Ties, credit
 from surefoot.networks.graph_model import GraphModel
+from surefoot.paths import Location
 from surefoot.runs.graphs.walkers import Trained, read_facts, relation_numbers, walker_of
-from surefoot.runs.policy_file import Location
 from surefoot.settings import About, settings_of
 
 
@@ -74,8 +74,8 @@ def evaluate(
     options, model = RankingOptions(**{name: given[name] for name in settings_of(RankingOptions)}), walker_of(run)
     facts = read_facts(model, options.data, options.columns)
     if leaked := count_shared(np.asarray(model.graph.facts), facts[options.split]):
-        doubt = f"The walker was trained on {leaked:,} of the {options.split} facts, which flatters the scores."
-        warnings.warn(doubt, stacklevel=2)
+        doubt = f"The walker was trained on {leaked:,} of the {options.split} facts, so those are not asked."
+        warnings.warn(doubt, SurefootWarning, stacklevel=2)
     if (found := rank(model, facts, relation_numbers(model, options.relations), options)) is None:
         raise SurefootError(f"There are no {options.split} facts to ask for. Add some, or choose other relations.")
     return found
@@ -86,6 +86,8 @@ def rank(
 ) -> Rankings | None:
     asked = facts[options.split]
     asked = asked[np.isin(asked[:, 1], relations)] if relations else asked
+    learned = set(map(tuple, np.asarray(model.graph.facts).tolist()))
+    asked = asked[np.array([tuple(fact) not in learned for fact in asked.tolist()], bool)]
     if not len(asked):
         return None
     true = np.concatenate([np.asarray(model.graph.facts), *facts.values()])

@@ -10,8 +10,8 @@ import numpy as np
 from surefoot.algorithms.graphs.walker import Walker
 from surefoot.envs.graphs.walk import GRAPH_WALK, GraphSettings
 from surefoot.errors import SettingError
+from surefoot.paths import Location, located
 from surefoot.runs import training
-from surefoot.runs.policy_file import Location
 from surefoot.runs.trainer import Run
 from surefoot.settings import describe, settings_of
 
@@ -49,7 +49,7 @@ def train(
         raise SettingError(f"walker must be a surefoot.graph.Walker(...), but it is {walker!r}.", "walker")
     # The run must find its files from any working folder.
     if isinstance(data, str | os.PathLike):
-        given["data"] = Path(data).expanduser().absolute()
+        given["data"] = located(data).absolute()
     if isinstance(few_shot, list | tuple) and len(few_shot) == 1:
         few_shot = few_shot[0]
     if isinstance(few_shot, str | os.PathLike) and (file := Path(few_shot).expanduser()).is_file():

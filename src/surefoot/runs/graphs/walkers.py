@@ -9,10 +9,11 @@ import numpy as np
 
 from surefoot.envs.graphs.dataset import Dataset, count_shared
 from surefoot.envs.graphs.walk import GraphSettings
-from surefoot.errors import SettingError, SurefootError
+from surefoot.errors import SettingError, SurefootError, SurefootWarning
 from surefoot.networks.graph_model import GraphModel
 from surefoot.networks.policy import Policy
-from surefoot.runs.policy_file import Location, load
+from surefoot.paths import Location
+from surefoot.runs.policy_file import load
 from surefoot.runs.trainer import Run
 
 Trained = Run | Policy | Location
@@ -48,6 +49,7 @@ def read_facts(model: GraphModel, data: Location | None, columns: Any) -> dict[s
         warnings.warn(
             f"The training facts in {data} are not those that the walker learned from. A split with no file of its "
             "own is drawn from them anew.",
+            SurefootWarning,
             stacklevel=3,
         )
     return found

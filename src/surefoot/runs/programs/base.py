@@ -1,6 +1,7 @@
 """What the training loop asks of a program, and what all programs share."""
 
 import abc
+import functools
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -167,7 +168,21 @@ def bounds(order: Order, capacity: int) -> tuple[np.int32, np.int32]:
 
 
 def compiled(lowered: jax.stages.Lowered, cpu_options: Mapping[str, Any] = RUN_FAST) -> jax.stages.Compiled:
-    return lowered.compile(dict(cpu_options) if jax.default_backend() == "cpu" else None)
+    return lowered.compile(compiler_options(cpu_options))
+
+
+def compiler_options(cpu_options: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Those that this release of XLA has. They only tune it, so a run goes on without any."""
+    return dict(_supported(tuple(cpu_options.items()))) if jax.default_backend() == "cpu" else None
+
+
+@functools.cache
+def _supported(options: tuple[tuple[str, Any], ...]) -> tuple[tuple[str, Any], ...]:
+    try:
+        jax.jit(lambda: None).lower().compile(dict(options))
+    except (jax.errors.JaxRuntimeError, ValueError):
+        return tuple(option for option in options if len(options) > 1 and _supported((option,)))
+    return options
 
 
 def check_memory(programs: Sequence[Any], remedy: str = "Lower batch_steps, num_envs or hidden_sizes.") -> None:
@@ -176,6 +191,6 @@ def check_memory(programs: Sequence[Any], remedy: str = "Lower batch_steps, num_
     needed = sum(size.temp_size_in_bytes + size.output_size_in_bytes + size.argument_size_in_bytes for size in sizes)
     if needed > there:
         raise SurefootError(
-            f"One update would need {needed / 1e9:,.0f} GB of memory, and this machine has {there / 1e9:,.0f} GB. "
+            f"One update would need {needed / 1e9:,.1f} GB of memory, and this process may use {there / 1e9:,.1f} GB. "
             f"{remedy}"
         )

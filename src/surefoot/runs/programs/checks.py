@@ -30,6 +30,7 @@ def checked(algorithm: Algorithm, state: Any, returned: Any) -> tuple[Any, Metri
     values = {column: jnp.asarray(value, float) for column, value in metrics.values.items()}
     checks = [jnp.isfinite(number).all() for number in (*values.values(), *learned(after).values())]
     checks += [env.faults.healthy for env in trees.find(after, EnvState)]
+    after = trees.replace(after, EnvState, EnvState.carried)
     return without_rows(after), dataclasses.replace(metrics, values=values), jnp.array(checks).all()
 
 

@@ -32,6 +32,7 @@ from surefoot.runs.programs.base import (
     check_memory,
     compiled,
     compiled_chunk,
+    compiler_options,
 )
 from surefoot.runs.programs.checks import checked
 
@@ -71,7 +72,7 @@ class Cohort(AbstractProgram):
         self._chunks = dict(zip(lowered, self._threads.map(compiled, lowered.values()), strict=True))
         sharing = self._devices if jax.default_backend() == "cpu" else self._devices[:1]
         check_memory([self._chunks[device] for device in sharing], "Train fewer seeds at a time.")
-        options = COMPILE_FAST if jax.default_backend() == "cpu" else None
+        options = compiler_options(COMPILE_FAST)
         self._pick = jax.jit(lambda group, row: jax.tree.map(lambda each: each[row], group), compiler_options=options)
 
     def adopt(self, states: list[Any]) -> list[Member]:

@@ -18,11 +18,12 @@ from surefoot.cluster.ray import Actor, Cluster
 from surefoot.cluster.replay_roles import Collector, Keeper, joined
 from surefoot.envs.envs import Envs
 from surefoot.envs.python.launch import Launch, WorkerLostError, end
-from surefoot.errors import SurefootError
+from surefoot.envs.sources import module_changes
+from surefoot.errors import SurefootError, SurefootWarning
 from surefoot.experience.replay import Minibatch
 from surefoot.experience.store import trimmed
 from surefoot.maths.descent import Values
-from surefoot.runs.programs.base import RUN_FAST, AbstractProgram, Chunk, Order, one_update
+from surefoot.runs.programs.base import RUN_FAST, AbstractProgram, Chunk, Order, compiler_options, one_update
 from surefoot.runs.programs.checks import checked
 
 
@@ -50,11 +51,12 @@ class Relayed(AbstractProgram):
         self._cluster, self._pulse, self._round = cluster, pulse, algorithm.round(envs)
         self._count, self._size = collectors, envs.num_envs // collectors
         self._collectors: list[Actor] = []
+        self._changes = module_changes(envs.source)
         self._keeper = self._hire(partial(Keeper, algorithm, envs.source, self._round.minibatches), "The replay actor")
         self._drawn: Any = None
         self._saving = False
         self._no_values = dict.fromkeys(self._traced.out_info[1].blank, jnp.zeros(()))
-        options = RUN_FAST if jax.default_backend() == "cpu" else None
+        options = compiler_options(RUN_FAST)
         self._learn, self._conclude = jax.jit(self._learned, compiler_options=options), jax.jit(self._concluded)
         self._orders = jax.jit(self._orders_for)
 
@@ -121,7 +123,7 @@ class Relayed(AbstractProgram):
         try:
             return promise, self._collectors[index].result(promise)
         except WorkerLostError as loss:
-            warnings.warn(f"{loss} Another takes over.", stacklevel=1)
+            warnings.warn(f"{loss} Another takes over.", SurefootWarning, stacklevel=1)
         self._collectors[index] = actor = self._hire_collector(index)
         actor.receive()
         return (promise := actor.call("collect", *task)), actor.result(promise)
@@ -133,10 +135,12 @@ class Relayed(AbstractProgram):
             raise SurefootError(f"{loss} Resume the run: its last checkpoint holds the replay.") from None
 
     def _hire_collector(self, index: int) -> Actor:
-        role = partial(Collector, self.algorithm, self.envs.source, self._size, self.envs.num_envs, self._round.block)
+        sizes = self._size, self.envs.num_envs, self._round.block
+        role = partial(Collector, self.algorithm, self.envs.source, *sizes, entropy=(*self.envs.entropy, index))
         return self._hire(role, f"Collector {index}")
 
     def _hire(self, role: Callable[[], Any], label: str) -> Actor:
-        actor = self._cluster.hire(Launch(role, pulse=lambda: None if self._saving else self._pulse()), label)
+        launch = Launch(role, pulse=lambda: None if self._saving else self._pulse(), changes=self._changes)
+        actor = self._cluster.hire(launch, label)
         actor.become()
         return actor

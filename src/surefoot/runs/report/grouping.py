@@ -6,11 +6,12 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from surefoot.runs.recipe import has_schedule
 from surefoot.runs.report.reading import Logged
 
 _TASK = ("env", "env_kwargs", "cost")
 _BOOKKEEPING = (
-    *("algorithm", "seed", "workers", "devices", "env_python", "log_info", "versions"),
+    *("algorithm", "seed", "workers", "devices", "env_python", "log_info", "versions", "literal"),
     *("eval_every", "eval_episodes", "keep_every", "checkpoint_seconds"),
 )
 _MOST_IN_A_LABEL = 3
@@ -82,7 +83,7 @@ def _task_of(run: Logged) -> dict[str, Any]:
 
 def _method_of(run: Logged) -> dict[str, Any]:
     # Without a schedule, the horizon only follows the steps.
-    idle = ("horizon",) if run.settings.get("schedule", "constant") == "constant" else ()
+    idle = () if has_schedule(run.settings) else ("horizon",)
     return {name: value for name, value in run.settings.items() if _root(name) not in (*_TASK, *_BOOKKEEPING, *idle)}
 
 

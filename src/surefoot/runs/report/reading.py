@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from surefoot.errors import SurefootError
-from surefoot.runs.folder import CONFIG, FAILURE, METRICS, SCORE, VERDICT
+from surefoot.runs.outputs import CONFIG, FAILURE, METRICS, SCORE, VERDICT
 from surefoot.text import read_text
+from surefoot.withholding import scrubbed, withheld
 
 _MOST_BYTES = 1 << 30
 
@@ -51,7 +52,7 @@ def _read(folder: Path) -> Logged:
 
     name = CONFIG
     try:
-        settings = dict(_flat(tomllib.loads(text(name) or "")))
+        settings = dict(_flat(withheld(tomllib.loads(text(name) or ""))))
         columns = _columns(text(name := METRICS) or "")
         score = json.loads(text(name := SCORE) or "null")
         verdict = json.loads(text(name := VERDICT) or '{"status": null}')["status"]
@@ -62,7 +63,7 @@ def _read(folder: Path) -> Logged:
             f"{folder / name} is no longer as Surefoot wrote it. Restore it, or leave that run out."
         ) from None
     failure = text(FAILURE)
-    return Logged(folder, settings, columns, score, verdict, failure and failure.strip())
+    return Logged(folder, settings, columns, score, verdict, failure and scrubbed(failure.strip()))
 
 
 def _columns(text: str) -> dict[str, np.ndarray]:

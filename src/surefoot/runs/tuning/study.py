@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 from surefoot.algorithms import registry
 from surefoot.algorithms.algorithm import Algorithm
-from surefoot.errors import SettingError, SurefootError, import_extra
+from surefoot.errors import SettingError, SurefootError, SurefootWarning, import_extra
 from surefoot.runs.files import replace_file
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.recipe import differences, to_toml
 from surefoot.runs.tuning.spaces import drawn, space_of
 from surefoot.runs.tuning.trial import Result, attempt
-from surefoot.settings import changed, describe, plain
+from surefoot.settings import changed, describe, is_data, plain
+from surefoot.withholding import withheld
 
 BEST, JOURNAL = "best.toml", "study.jsonl"
 _NOT_SETTINGS = ("progress", "ray", "workers")
@@ -44,18 +45,23 @@ def tune(
         raise SurefootError(
             f"Every setting of {type(algorithm).__name__} that could be searched is given. Leave some out."
         )
-    options = {name: plain(value) for name, value in arguments.items() if name not in _NOT_SETTINGS}
+    options = {
+        name: value if is_data(value) else plain(value)
+        for name, value in withheld(arguments).items()
+        if name not in _NOT_SETTINGS
+    }
     record = {"algorithm": registry.name_of(algorithm), **options}
     with RunFolder(out) as folder:
         folder.claim(create=True)
         # A run takes any of the user's own code as its environment again. A study must be given the same name.
         question = {"environment": record["env"], "seeds": list(seeds), "searched": list(space)}
-        study = _open(optuna, folder.root, record | describe(algorithm) | question)
+        study = _open(optuna, folder.root, withheld(plain(record) | describe(algorithm) | question))
         tried = [_tried(trial) for trial in study.trials if "result" in trial.user_attrs]
         while True:
             if best := best_of(tried):
                 replace_file(
-                    folder.root / BEST, to_toml(record | describe(changed(algorithm, **best.settings))).encode()
+                    folder.root / BEST,
+                    to_toml(withheld(record | describe(changed(algorithm, **best.settings)))).encode(),
                 )
             if len(tried) >= trials:
                 return tried
@@ -68,7 +74,9 @@ def tune(
             except SettingError as error:
                 if not tried:
                     raise
-                warnings.warn(f"Trial {len(tried)} drew settings that cannot be used. {error}", stacklevel=1)
+                warnings.warn(
+                    f"Trial {len(tried)} drew settings that cannot be used. {error}", SurefootWarning, stacklevel=1
+                )
                 result = Result.failed()
             trial.set_user_attr("result", [len(tried), settings, list(result)])
             ending = (
@@ -97,16 +105,17 @@ def _open(optuna: Any, root: Path, question: dict[str, Any]) -> Any:
     Path(f"{path}.lock").unlink(missing_ok=True)
     if path.exists() and not (content := path.read_bytes()).endswith(b"\n"):
         replace_file(path, content[: content.rfind(b"\n") + 1])
+    lock = journal.JournalFileOpenLock(str(path))  # The default is a symbolic link, which Windows often forbids.
     study = optuna.create_study(
         study_name="surefoot",
-        storage=journal.JournalStorage(journal.JournalFileBackend(str(path))),
+        storage=journal.JournalStorage(journal.JournalFileBackend(str(path), lock)),
         direction="maximize",
         pruner=optuna.pruners.MedianPruner(n_startup_trials=3),
         load_if_exists=True,
     )
     question = json.loads(json.dumps(question))
     if any("result" in trial.user_attrs for trial in study.trials):
-        asked = dict.fromkeys(question) | study.user_attrs["question"]
+        asked = dict.fromkeys(question) | withheld(study.user_attrs["question"])
         if other := list(differences(asked, question)):
             raise SurefootError(
                 f"The study in {root} is of other settings: {'; '.join(other[:5])}. Choose another --out."

@@ -30,13 +30,13 @@ class Result(NamedTuple):
 
 
 def merit(mean_return: float, costs: Sequence[float], limits: Sequence[float], *, met: bool = True) -> float:
-    excess = sum(max(0.0, cost - limit) / max(abs(limit), 1.0) for cost, limit in zip(costs, limits, strict=False))
+    excess = sum(max(0.0, cost - limit) / (abs(limit) or cost or 1) for cost, limit in zip(costs, limits, strict=False))
     return mean_return if met and not excess else _OVER_THE_LIMIT * (1 + excess)
 
 
 def attempt(algorithm: Algorithm, seeds: Sequence[int], arguments: Mapping[str, Any], trial: Any) -> Result:
     """Every seed must finish, and with limits every seed's verdict must be that they are met."""
-    limits, period = algorithm.limits(), max(1, arguments["steps"] // _LOOKS)
+    limits, period = algorithm.limits.by_column, max(1, arguments["steps"] // _LOOKS)
     looks, pruned = collections.defaultdict[int, list[float]](list), False
 
     def watch(update: Update) -> None:

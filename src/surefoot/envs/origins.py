@@ -1,0 +1,104 @@
+"""Observations whose variation 32 bits would lose beside their size, such as a clock or a pressure in pascals.
+
+Each such entry has an origin, which is subtracted in 64 bits before anything is learned or decided.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from surefoot.envs.simulator import ACHIEVED, DESIRED, EnvSpec, Records, Simulator
+from surefoot.envs.spaces import Leaf
+from surefoot.envs.team import AGENTS, PRESENT
+
+LEAST_VARIATION = 1e-4
+"""As a share of an entry's size. 32 bits resolve that into about a thousand steps."""
+
+Sample = Sequence[Any]
+"""The leaves of one observation, as the environment gave them."""
+
+
+def in_doubt(spec: EnvSpec, samples: Sequence[Sample]) -> bool:
+    """Whether an entry has varied so little that more episodes should be looked at."""
+    pools = _pools(spec, samples).values()
+    return any(np.any(np.ptp(values, axis=0) < LEAST_VARIATION * np.abs(values[0])) for values in pools)
+
+
+def with_origins(spec: EnvSpec, samples: Sequence[Sample]) -> EnvSpec:
+    """`spec`, with the origins that these observations call for."""
+    origins = {}
+    for kin, values in _pools(spec, samples).items():
+        size, variation = np.abs(values[0]), np.ptp(values, axis=0)
+        # An entry that has not varied yet is taken to vary by about 1.
+        far = np.where(variation > 0, variation, 1) < LEAST_VARIATION * size
+        if far.any():
+            origins[kin] = tuple(np.where(far, values[0], 0.0).ravel().tolist())
+    if not origins:
+        return spec
+    found = tuple(origins.get(_kin(spec, leaf), ()) for leaf in spec.observations.leaves)
+    # An environment may declare 32 bits, as a Box does by default, and give 64.
+    leaves = (
+        dataclasses.replace(leaf, dtype="float64") if origin and leaf.is_float else leaf
+        for leaf, origin in zip(spec.observations.leaves, found, strict=True)
+    )
+    return dataclasses.replace(
+        spec, observations=dataclasses.replace(spec.observations, leaves=tuple(leaves)), origins=found
+    )
+
+
+class Centred:
+    """A simulator with exact records, as one whose records are narrowed for compiled code."""
+
+    def __init__(self, exact: Simulator, spec: EnvSpec) -> None:
+        self._exact, self._spec, self.records = exact, spec, Records(spec, len(exact.records.table))
+        names = self.records.table.dtype.names or ()
+        self._others = [name for name in names if not name.startswith(("observation", "successor"))]
+
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        self._exact.reset(seeds)
+        self._narrow()
+
+    def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
+        self._exact.step(
+            [leaf.accepted(part) for leaf, part in zip(self._spec.actions.leaves, actions, strict=True)], active
+        )
+        self._narrow()
+
+    def close(self) -> None:
+        self._exact.close()
+
+    def _narrow(self) -> None:
+        own, exact = self.records, self._exact.records
+        own.table[self._others] = exact.table[self._others]
+        for columns, parts in ((own.observation, exact.observation), (own.successor, exact.successor)):
+            for column, part in zip(columns, self._spec.narrowed(parts), strict=True):
+                column[...] = part
+
+
+def _pools(spec: EnvSpec, samples: Sequence[Sample]) -> dict[Any, np.ndarray]:
+    """The values that are more exact than their 32-bit form, for each set of leaves that must share an origin."""
+    pools: dict[Any, list[np.ndarray]] = {}
+    leaves = spec.observations.leaves
+    for sample in samples:
+        parts = dict(zip((leaf.path for leaf in leaves), map(np.asarray, sample), strict=True))
+        absent = [
+            (AGENTS, agent) for agent, there in zip(spec.agents, parts.get((PRESENT,), ()), strict=False) if not there
+        ]
+        for leaf, part in zip(leaves, parts.values(), strict=True):
+            is_wide = leaf.narrow_dtype == np.float32 and np.dtype(leaf.dtype).itemsize >= 4
+            is_exact = part.dtype.kind in "iuf" and not np.can_cast(part.dtype, np.float32) and np.isfinite(part).all()
+            if is_wide and is_exact and leaf.path[:2] not in absent:
+                pools.setdefault(_kin(spec, leaf), []).append(part.astype(float).reshape(leaf.shape))
+    return {kin: np.stack(values) for kin, values in pools.items()}
+
+
+def _kin(spec: EnvSpec, leaf: Leaf) -> Any:
+    """Like agents share a network, and an achieved goal is put in place of a desired one."""
+    if spec.agents and leaf.path[0] == AGENTS:
+        agent = leaf.path[1]
+        return spec.observations.part(AGENTS, agent), spec.actions.part(agent), leaf.path[2:]
+    return (ACHIEVED,) if leaf.path == (DESIRED,) else leaf.path, leaf.shape

@@ -1,0 +1,76 @@
+"""Environments as other libraries ask for them, brought to the one form that a simulator steps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from surefoot.envs.masks import MASK_KEY, MASK_METHOD, find_mask, mask_size
+from surefoot.envs.python.contract import five_values, two_values
+from surefoot.envs.python.parallel import joint_env
+from surefoot.envs.python.tasked import Tasked
+from surefoot.envs.python.wrappers import Layer, attribute, is_a
+from surefoot.envs.spaces import Space
+from surefoot.errors import SurefootError
+
+
+def as_one(env: Any, *, sets_tasks: bool = True) -> Any:
+    """A team as a `JointEnv`, a task family as `Tasked`, and each with its mask in `info` and no text to observe."""
+    if callable(getattr(env, "observation_space", None)):
+        return joint_env(env)
+    if text_keys(env):
+        env = FixedText(env)
+    if callable(attribute(env, MASK_METHOD)) and mask_size(Space.of(env.action_space, "action")):
+        env = MaskMethod(env)
+    return Tasked.around(env) if sets_tasks else env
+
+
+def text_keys(env: Any) -> list[str]:
+    space = getattr(env, "observation_space", None)
+    parts = space.spaces if is_a(space, "Dict") else {}  # type: ignore[union-attr]
+    return [key for key, part in parts.items() if is_a(part, "Text", "MissionSpace")]
+
+
+class MaskMethod(Layer):
+    """For an environment that is asked for its mask, as sb3-contrib's MaskablePPO asks."""
+
+    def __init__(self, env: Any) -> None:
+        self.env, self._mask = env, attribute(env, MASK_METHOD)
+
+    def reset(self, *, seed: int | None = None) -> tuple[Any, Mapping[str, Any]]:
+        observation, info = two_values(self.env.reset(seed=seed))
+        return observation, self._with_mask(observation, info)
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        observation, reward, terminated, truncated, info = five_values(self.env.step(action))
+        ended = terminated or truncated
+        return observation, reward, terminated, truncated, info if ended else self._with_mask(observation, info)
+
+    def _with_mask(self, observation: Any, info: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {**info, MASK_KEY: self._mask()} if find_mask(observation, info) is None else info
+
+
+class FixedText(Layer):
+    """Leaves out the texts of a Dict observation, such as Minigrid's mission, and makes sure that they never change."""
+
+    def __init__(self, env: Any) -> None:
+        self.env, self._keys, self._texts = env, text_keys(env), dict[str, str]()
+        space = env.observation_space
+        self.observation_space = type(space)({key: part for key, part in space.items() if key not in self._keys})
+
+    def reset(self, *, seed: int | None = None) -> Any:
+        return self._checked(two_values(self.env.reset(seed=seed)))
+
+    def step(self, action: Any) -> Any:
+        return self._checked(five_values(self.env.step(action)))
+
+    def _checked(self, returned: tuple[Any, ...]) -> tuple[Any, ...]:
+        for key in self._keys:
+            if (first := self._texts.setdefault(key, returned[0][key])) != returned[0][key]:
+                raise SurefootError(
+                    f"The observation's {key!r} is a text that varies ({first!r}, then {returned[0][key]!r}), and "
+                    "networks read numbers. Encode it with a wrapper: for Minigrid, "
+                    "minigrid.wrappers.DictObservationSpaceWrapper; otherwise gymnasium.wrappers.TransformObservation. "
+                    "To ignore it, use gymnasium.wrappers.FilterObservation."
+                )
+        return returned

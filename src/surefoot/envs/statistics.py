@@ -1,0 +1,67 @@
+"""What the steps of a run show of its environment, kept to warn of what would keep a policy from learning there."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from surefoot.envs.simulator import EnvSpec
+
+if TYPE_CHECKING:
+    from surefoot.envs.batch import Transition
+
+_LARGEST = float(np.finfo(np.float32).max)
+_MAXIMA = ("reward", "charge", "changed", "stray_leaf", "longest", "minus_shortest")
+_COUNTS = ("steps", "charged", "terminations", "truncations", "successes")
+
+
+class Statistics(eqx.Module):
+    """Maxima and counts over each copy's steps, in two tables so that a step updates them in two operations."""
+
+    maxima: Float[Array, "copy maximum"]
+    counts: Float[Array, "copy count"]
+
+    @staticmethod
+    def empty(size: int) -> "Statistics":
+        return Statistics(
+            jnp.full((size, len(_MAXIMA)), -_LARGEST, jnp.float32), jnp.zeros((size, len(_COUNTS)), jnp.float32)
+        )
+
+    def after(self, spec: EnvSpec, observation: Sequence[Array], taken: "Transition") -> "Statistics":
+        def any_entry(flags: Array) -> Array:
+            return flags.reshape(len(flags), -1).any(axis=1)
+
+        changed, stray_leaf = jnp.zeros_like(taken.valid), jnp.full(len(taken.valid), -1)
+        for i, (leaf, old, new) in enumerate(zip(spec.observations.leaves, observation, taken.successor, strict=True)):
+            changed |= any_entry(old != new)
+            if leaf.kind == "Box" and not leaf.is_image and np.isfinite([*leaf.lows, *leaf.highs]).any():
+                low, high = (bound.astype(float) for bound in (leaf.low, leaf.high))
+                origin = 0.0 if (own := spec.origin(i)) is None else own
+                low, high = np.clip(
+                    [low - 1e-5 * abs(low) - origin, high + 1e-5 * abs(high) - origin], -_LARGEST, _LARGEST
+                )
+                stray_leaf = jnp.where(any_entry((new < low) | (new > high)), i, stray_leaf)
+        lengths = (jnp.where(taken.terminated, sign * taken.episode.length, -_LARGEST) for sign in (1, -1))
+        maxima = jnp.stack([taken.reward, -taken.reward, changed, stray_leaf, *lengths], axis=1, dtype=jnp.float32)
+        ended, succeeded = taken.terminated, taken.extras[:, 0] > 0
+        counts = [taken.valid, ~ended & (taken.reward < 0), ended, taken.truncated & ~ended, ended & succeeded]
+        valid = taken.valid[:, None]
+        return Statistics(
+            jnp.where(valid, jnp.maximum(self.maxima, maxima), self.maxima),
+            self.counts + (valid & jnp.stack(counts, 1)),
+        )
+
+    def totals(self) -> dict[str, float]:
+        """Over all copies, by name.
+
+        The maxima are of the `reward`, of the `charge` that is its negative, of whether the observation `changed`, of
+        the index of a `stray_leaf` that left its space, and of the lengths of episodes that terminated. A step is
+        `charged` if it paid less than nothing and did not terminate. `successes` are among the terminations.
+        """
+        maxima, counts = jax.device_get((self.maxima, self.counts))
+        named = dict(zip(_MAXIMA + _COUNTS, [*maxima.max(axis=0).tolist(), *counts.sum(axis=0).tolist()], strict=True))
+        return named | {"episodes": named["terminations"] + named["truncations"]}

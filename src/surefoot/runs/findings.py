@@ -1,0 +1,99 @@
+"""What steps show that would keep a policy from learning. `check` reports it, and `train` warns of it."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from surefoot.envs.goals import goal_refusal
+from surefoot.envs.simulator import EnvSpec
+from surefoot.envs.statistics import Statistics
+from surefoot.errors import SurefootWarning
+
+_FIRST_STEPS, _LONG_EPISODE = 2000, 2500
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "warning", "problem"]
+    topic: str
+    text: str
+
+
+def troubles(
+    spec: EnvSpec, statistics: Statistics, copies: int, long_episode: int = _LONG_EPISODE
+) -> Iterator[Finding]:
+    """`long_episode` is how many steps of one episode, with no time limit, are enough to suspect that it is endless."""
+    seen = statistics.totals() | {"copies": copies, "long_episode": long_episode}
+    by_topic = {"observations": _observations, "rewards": _rewards, "episodes": _episodes}
+    for topic, texts in by_topic.items():
+        yield from (Finding("warning", topic, text) for text in texts(spec, seen))
+
+
+class Notices:
+    """Warns of each trouble once, as soon as a run has taken enough steps to show it."""
+
+    def __init__(self, spec: EnvSpec, copies: int, steps: int) -> None:
+        # That no episode ends can be told only once each copy has gone on for long.
+        self._due = [due for due in (_FIRST_STEPS, _LONG_EPISODE * copies) if due > steps]
+        self._spec, self._told = spec, set[str]()
+
+    def is_due(self, steps: int, *, last: bool) -> bool:
+        return bool(self._due) and (steps >= self._due[0] or (last and self._due[0] == _FIRST_STEPS))
+
+    def give(self, statistics: Statistics | None, steps: int) -> None:
+        first = self._due[0] == _FIRST_STEPS
+        self._due = [due for due in self._due[1:] if due > steps]
+        if statistics and statistics.totals()["steps"] and (first or not statistics.totals()["episodes"]):
+            for _, topic, text in troubles(self._spec, statistics, len(statistics.counts)):
+                if first or (topic == "episodes" and topic not in self._told):
+                    warnings.warn(text, SurefootWarning, stacklevel=1)
+                    self._told.add(topic)
+
+
+def warn_of_cuts(count: int) -> None:
+    if count:
+        warnings.warn(
+            f"{count:,} episode(s) outlasted the steps that were set aside for them, and were cut there. Give the "
+            "environment a time limit, or set episode_steps.",
+            SurefootWarning,
+            stacklevel=1,
+        )
+
+
+def _observations(spec: EnvSpec, seen: Mapping[str, float]) -> Iterator[str]:
+    if seen["stray_leaf"] >= 0:
+        leaf = spec.observations.leaves[int(seen["stray_leaf"])]
+        yield f"The {leaf.name('observation')} leaves its space, {leaf}. Widen the space."
+    if not seen["changed"] and seen["steps"] > 2 * seen["episodes"] and not spec.tasks:
+        yield "The observation never changed. Unless that is meant, have step return the new one."
+
+
+def _rewards(spec: EnvSpec, seen: Mapping[str, float]) -> Iterator[str]:
+    highest, ends, has_goals = seen["reward"], seen["terminations"], goal_refusal(spec.observations) is None
+    if has_goals:
+        return
+    if highest == -seen["charge"] and not (highest and ends):
+        yield (
+            f"Every step paid {highest + 0.0:.4g}, so random play gives nothing to learn from. Shape the reward, or "
+            "use goals and hindsight."
+        )
+    can_choose = ends > seen["truncations"] and seen["longest"] > -seen["minus_shortest"]
+    if highest <= 0 and seen["charged"] > 0.9 * (seen["steps"] - ends) and can_choose and not seen["successes"]:
+        yield (
+            f"No step pays anything and nearly all are charged, while episodes terminate after about "
+            f"{seen['steps'] / seen['episodes']:,.0f} steps. So ending one sooner earns more. If those endings are "
+            "failures, a policy will learn to fail: add a constant to every reward, or charge for the ending."
+        )
+
+
+def _episodes(spec: EnvSpec, seen: Mapping[str, float]) -> Iterator[str]:
+    each = seen["steps"] / seen["copies"]
+    if not seen["episodes"] and each >= (spec.max_episode_steps or seen["long_episode"]):
+        yield (
+            f"No episode ended in {each:,.0f} steps, so no return would be logged. Truncate them, as "
+            "gymnasium.wrappers.TimeLimit does."
+        )
+    if seen["terminations"] > 2 and not seen["truncations"] and seen["longest"] == -seen["minus_shortest"] > 1:
+        yield (
+            f"Every episode terminated after {seen['longest']:.0f} steps. If that is a time limit, report it as "
+            "truncated, or critics will take it for the end of the world."
+        )
