@@ -21,7 +21,6 @@ class Row:
     env: str
     steps: int
     seeds: int
-    target: str
     episodes: int = 100
     settings: dict = dataclasses.field(default_factory=dict)
     sampling: bool = False
@@ -33,81 +32,71 @@ class Row:
 
 
 ROWS = {
-    "trpo-cartpole": Row("TRPO", "CartPole-v1", 100_000, 5, "at least 475"),
-    "vpg-cartpole": Row("VPG", "CartPole-v1", 500_000, 3, "at least 475"),
-    "a2c-cartpole": Row("A2C", "CartPole-v1", 500_000, 3, "at least 475"),
-    "ppo-cartpole": Row("PPO", "CartPole-v1", 500_000, 3, "at least 475"),
-    "npg-cartpole": Row("NPG", "CartPole-v1", 500_000, 3, "at least 475"),
-    "trpo-hopper": Row("TRPO", "Hopper-v5", 1_000_000, 5, "at least 2,800", episodes=20),
-    "ppo-hopper": Row("PPO", "Hopper-v5", 1_000_000, 3, "at least 2,400", episodes=20),
-    "npg-hopper": Row("NPG", "Hopper-v5", 1_000_000, 3, "at least 1,900", episodes=20),
-    "ppo-recall": Row("PPO", "surefoot/Recall", 100_000, 3, "1", 1000, {"recurrent": True}),
-    "trpo-recall": Row("TRPO", "surefoot/Recall", 100_000, 3, "1", 1000, {"recurrent": True}),
-    "ppo-recall-memoryless": Row("PPO", "surefoot/Recall", 100_000, 3, "chance, 0.25", 1000),
-    "trpo-recall-memoryless": Row("TRPO", "surefoot/Recall", 100_000, 3, "chance, 0.25", 1000),
+    "trpo-cartpole": Row("TRPO", "CartPole-v1", 100_000, 5),
+    "vpg-cartpole": Row("VPG", "CartPole-v1", 500_000, 3),
+    "a2c-cartpole": Row("A2C", "CartPole-v1", 500_000, 3),
+    "ppo-cartpole": Row("PPO", "CartPole-v1", 500_000, 3),
+    "npg-cartpole": Row("NPG", "CartPole-v1", 500_000, 3),
+    "trpo-hopper": Row("TRPO", "Hopper-v5", 1_000_000, 5, episodes=20),
+    "ppo-hopper": Row("PPO", "Hopper-v5", 1_000_000, 3, episodes=20),
+    "npg-hopper": Row("NPG", "Hopper-v5", 1_000_000, 3, episodes=20),
+    "ppo-recall": Row("PPO", "surefoot/Recall", 100_000, 3, 1000, {"recurrent": True}),
+    "trpo-recall": Row("TRPO", "surefoot/Recall", 100_000, 3, 1000, {"recurrent": True}),
+    "ppo-recall-memoryless": Row("PPO", "surefoot/Recall", 100_000, 3, 1000),
+    "trpo-recall-memoryless": Row("TRPO", "surefoot/Recall", 100_000, 3, 1000),
 }
-for robot, least in (("Hopper", "1,500"), ("HalfCheetah", "1,650")):
-    env, target = f"surefoot/{robot}Velocity", f"at least {least}, at a cost of at most 25"
-    ROWS[f"cpo-{robot.lower()}-velocity"] = Row("CPO", env, 1_000_000, 3, target, 20, sampling=True)
-    ROWS[f"lagrangian-{robot.lower()}-velocity"] = Row("TRPOLagrangian", env, 1_000_000, 3, target, 20, sampling=True)
-    ROWS[f"trpo-{robot.lower()}-velocity"] = Row("TRPO", env, 1_000_000, 3, "none", 20, sampling=True)
+SAFE = {"cpo": "CPO", "trpo-lagrangian": "TRPOLagrangian", "ppo-lagrangian": "PPOLagrangian"}
+for robot in ("Hopper", "HalfCheetah"):
+    env = f"surefoot/{robot}Velocity"
+    for name, algorithm in {
+        "cpo": "CPO",
+        "trpo-lagrangian": "TRPOLagrangian",
+        "ppo-lagrangian": "PPOLagrangian",
+    }.items():
+        ROWS[f"{name}-{robot.lower()}-velocity"] = Row(algorithm, env, 1_000_000, 3, 50)
+    ROWS[f"trpo-{robot.lower()}-velocity"] = Row("TRPO", env, 1_000_000, 3, 20, sampling=True)
 for algorithm in ("DDPG", "TD3", "SAC"):
-    ROWS[f"{algorithm.lower()}-pendulum"] = Row(algorithm, "Pendulum-v1", 20_000, 3, "above -200")
+    ROWS[f"{algorithm.lower()}-pendulum"] = Row(algorithm, "Pendulum-v1", 20_000, 3)
 for algorithm in ("TD3", "SAC"):
-    ROWS[f"{algorithm.lower()}-lander"] = Row(
-        algorithm, "LunarLanderContinuous-v3", 300_000, 3, "above 200", enough=240
-    )
-ROWS["td3-halfcheetah"] = Row("TD3", "HalfCheetah-v5", 200_000, 1, "above 5,000", 20, enough=5300)
+    ROWS[f"{algorithm.lower()}-lander"] = Row(algorithm, "LunarLanderContinuous-v3", 300_000, 3, enough=240)
+ROWS["td3-halfcheetah"] = Row("TD3", "HalfCheetah-v5", 200_000, 1, 20, enough=5300)
 LIMITED_SAC = {"cost_limit": 5, "n_step": 3, "hidden_sizes": (64, 64), "minibatch_size": 128}
-ROWS["cpo-circle"] = Row("CPO", "surefoot/PointCircle", 1_000_000, 3, "none", 1000, {"cost_limit": 5}, sampling=True)
-ROWS["sac-circle"] = Row(
-    "SAC",
-    "surefoot/PointCircle",
-    200_000,
-    3,
-    "90% of cpo-circle, at a cost of at most 5",
-    1000,
-    LIMITED_SAC,
-    sampling=True,
-)
+ROWS["cpo-circle"] = Row("CPO", "surefoot/PointCircle", 1_000_000, 3, 1000, {"cost_limit": 5})
+ROWS["sac-circle"] = Row("SAC", "surefoot/PointCircle", 200_000, 3, 1000, LIMITED_SAC)
 for algorithm in ("CMAES", "ARS"):
-    ROWS[f"{algorithm.lower()}-cartpole"] = Row(
-        algorithm, "CartPole-v1", 1_000_000, 3, "at least 475", enough=500, eval_every=50_000
-    )
-ROWS["ars-swimmer"] = Row(
-    "ARS", "Swimmer-v5", 2_000_000, 3, "at least 300", 20, enough=320, eval_every=100_000, eval_episodes=4
-)
+    ROWS[f"{algorithm.lower()}-cartpole"] = Row(algorithm, "CartPole-v1", 1_000_000, 3, enough=500, eval_every=50_000)
+ROWS["ars-swimmer"] = Row("ARS", "Swimmer-v5", 2_000_000, 3, 20, enough=320, eval_every=100_000, eval_episodes=4)
 for algorithm in ("MADDPG", "MATD3"):
     ROWS[f"{algorithm.lower()}-spread"] = Row(
         algorithm,
         "pettingzoo/mpe2.simple_spread_v4",
         1_500_000,
         3,
-        "at least -17.7",
         200,
         enough=-16.5,
         eval_every=20_000,
         eval_episodes=64,
     )
-ROWS["merl-rover"] = Row("MERL", "surefoot/Rover", 2_000_000, 3, "at least 0.47", 1000)
-ROWS["evolution-rover"] = Row("MERL", "surefoot/Rover", 2_000_000, 3, "under 0.1", 1000, {"learner": None})
+ROWS["merl-rover"] = Row("MERL", "surefoot/Rover", 2_000_000, 3, 1000)
+ROWS["evolution-rover"] = Row("MERL", "surefoot/Rover", 2_000_000, 3, 1000, {"learner": None})
 
 
 def score(name, seed, folder):
     row = ROWS[name]
     algorithm, out = getattr(sf, row.algorithm)(**row.settings), folder and folder / f"{name}-{seed}"
     where = {"env_kwargs": row.env_kwargs, "workers": 0}
-    checks = {"eval_episodes": 0}
+    # Under a cost limit the run's verdict chooses between greedy and sampling, and that policy is the one scored.
+    checks = {} if algorithm.limits.costs else {"eval_episodes": 0}
     if row.enough is not None:
         checks = {"eval_every": row.eval_every, "eval_episodes": row.eval_episodes}
         checks["callback"] = partial(stop_at, row.enough)
     run = sf.train(algorithm, row.env, steps=row.steps, seed=seed, out=out, progress=False, **where, **checks)
-    found = sf.evaluate(
-        run.policy, row.env, episodes=row.episodes, seed=1000 + seed, deterministic=not row.sampling, **where
-    )
+    greedy = run.policy.deterministic if run.verdict else not row.sampling
+    found = sf.evaluate(run.policy, row.env, episodes=row.episodes, seed=1000 + seed, deterministic=greedy, **where)
+    judged = f", {'greedy' if greedy else 'sampling'}, {run.verdict.status}" if run.verdict else ""
     result = found.mean_return, *found.mean_costs
     print(
-        f"  {name}, seed {seed}: {text(result)} after {run.steps:,} steps and {run.seconds:.0f} s",
+        f"  {name}, seed {seed}: {text(result)}{judged} after {run.steps:,} steps and {run.seconds:.0f} s",
         file=sys.stderr,
         flush=True,
     )
@@ -138,7 +127,7 @@ def main():
         for name, seeds in jobs.items():
             results = [job.result() for job in seeds]
             mean, each = text(map(statistics.mean, zip(*results, strict=True))), ", ".join(map(text, results))
-            print(f"{name}: {mean} (seeds: {each}; target: {ROWS[name].target})", flush=True)
+            print(f"{name}: {mean} (seeds: {each})", flush=True)
 
 
 if __name__ == "__main__":

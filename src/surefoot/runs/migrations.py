@@ -20,7 +20,7 @@ _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "sac": {"n_step": 5, **_REPLAYING},
     **dict.fromkeys(("ddpg", "td3"), _REPLAYING),
     **dict.fromkeys(("trpo-lagrangian", "ppo-lagrangian"), _PRICED),
-    "cpo": _LIMITED,
+    "cpo": {"gamma": 0.995, "gae_lambda": 0.97, **_LIMITED},
     "htrpo": {"goal_resolution": 0.01},
     "maml": {"normalise_observations": False},
 }

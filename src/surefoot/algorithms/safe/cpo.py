@@ -28,8 +28,8 @@ class CPO(AbstractConstrained):
     Achiam et al. (2017). It stays near its limits throughout training, and has no multiplier to tune.
     """
 
-    gamma: words.Gamma = 0.995
-    gae_lambda: words.GaeLambda = 0.97
+    gamma: words.Gamma = 0.99
+    gae_lambda: words.GaeLambda = 0.95
     batch_steps: words.BatchSteps = 4096
     initial_std: words.InitialStd = 0.6
     schedule: words.ScheduleDecay = "linear"
