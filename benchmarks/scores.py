@@ -48,11 +48,7 @@ ROWS = {
 SAFE = {"cpo": "CPO", "trpo-lagrangian": "TRPOLagrangian", "ppo-lagrangian": "PPOLagrangian"}
 for robot in ("Hopper", "HalfCheetah"):
     env = f"surefoot/{robot}Velocity"
-    for name, algorithm in {
-        "cpo": "CPO",
-        "trpo-lagrangian": "TRPOLagrangian",
-        "ppo-lagrangian": "PPOLagrangian",
-    }.items():
+    for name, algorithm in SAFE.items():
         ROWS[f"{name}-{robot.lower()}-velocity"] = Row(algorithm, env, 1_000_000, 3, 50)
     ROWS[f"trpo-{robot.lower()}-velocity"] = Row("TRPO", env, 1_000_000, 3, 20, sampling=True)
 for algorithm in ("DDPG", "TD3", "SAC"):
