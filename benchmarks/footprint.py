@@ -48,7 +48,7 @@ def checkpoint(args):
     from gymnasium import spaces
 
     import surefoot as sf
-    from surefoot.runs.ledger import Ledger
+    from surefoot.training.recorder import RunRecorder
 
     class Wide(sf.Env):
         observation_space, action_space = spaces.Box(-np.inf, np.inf, (17,)), spaces.Box(-1, 1, (6,))
@@ -60,14 +60,14 @@ def checkpoint(args):
         def step(self, state, action, key):
             return (after := 0.9 * state + action[np.arange(17) % 6]), sf.Outcome(after, after[0])
 
-    save, saves = Ledger.save, []
+    save, saves = RunRecorder.save, []
 
-    def timed_save(ledger):
+    def timed_save(recorder):
         started = time.perf_counter()
-        save(ledger)
+        save(recorder)
         saves.append(time.perf_counter() - started)
 
-    Ledger.save = timed_save
+    RunRecorder.save = timed_save
     algorithm = sf.SAC(warmup_steps=10**6, batch_steps=10_000, updates_per_step=0.002)
     with tempfile.TemporaryDirectory(dir=".") as out:
         sf.train(algorithm, Wide, steps=1_050_000, num_envs=100, out=out, eval_episodes=0, progress=False)

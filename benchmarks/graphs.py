@@ -16,7 +16,7 @@ import numpy as np
 
 import surefoot as sf
 from surefoot.cli.graph_text import table
-from surefoot.envs.graphs.walk import GraphWalk
+from surefoot.graph.env.walk import GraphWalk
 
 TARGETS = {"kinship": "0.82 within 45 minutes", "umls": "0.90 within 45 minutes", "nell": "0.253 within two hours"}
 

@@ -3,8 +3,10 @@ import pytest
 
 import surefoot as sf
 from examples import grid_belief, own_environment, safety_limit, task_family, team
+from examples.own_off_policy import Averaged
+from surefoot import testing
 from surefoot.envs.resolve import resolve
-from surefoot.runs.checkup import examine
+from surefoot.tools.checkup import examine
 
 
 @pytest.mark.parametrize(
@@ -32,3 +34,7 @@ def test_the_belief_is_drawn_at_every_step_of_a_trial(capsys):
     grid_belief.draw(sf.Policy(jax.jit(lambda: algorithm.init_model(spec, jax.random.key(0)))()), (1, 4))
     drawn = capsys.readouterr().out
     assert drawn.count("[") == drawn.count("*") == drawn.count("episode") == 60
+
+
+def test_the_off_policy_example_learns(tmp_path):
+    testing.learns_numbers(Averaged(), tmp_path)

@@ -10,8 +10,9 @@ import pytest
 
 import surefoot as sf
 from surefoot.algorithms import registry
+from surefoot.conversion import fold
 from surefoot.errors import SettingError, nearest
-from surefoot.settings import About, Settings, describe, fold, settings_of
+from surefoot.settings import About, Settings, describe, settings_of
 
 Count = Annotated[int, About("A count.", at_least=1, below=10**7)]
 

@@ -29,7 +29,35 @@ if TYPE_CHECKING:
     from surefoot.algorithms.on_policy.a2c import A2C
     from surefoot.algorithms.on_policy.npg import NPG
     from surefoot.algorithms.on_policy.ppo import PPO
-    from surefoot.algorithms.on_policy.step_rules import (
+    from surefoot.algorithms.on_policy.trpo import TRPO
+    from surefoot.algorithms.on_policy.vpg import VPG
+    from surefoot.algorithms.safe.cpo import CPO
+    from surefoot.algorithms.safe.ppo_lagrangian import PPOLagrangian
+    from surefoot.algorithms.safe.trpo_lagrangian import TRPOLagrangian
+    from surefoot.algorithms.teams.maddpg import MADDPG
+    from surefoot.algorithms.teams.matd3 import MATD3
+    from surefoot.algorithms.teams.merl import MERL
+    from surefoot.envs.env import Env, Outcome
+    from surefoot.errors import SurefootError, SurefootWarning
+    from surefoot.evaluation.adaptation import Adaptation, adapt
+    from surefoot.evaluation.evaluate import evaluate
+    from surefoot.experience.score import Score
+    from surefoot.maths.trust_region import LocalProblem, natural_gradient_step, trust_region_step
+    from surefoot.networks.policy import Policy
+    from surefoot.storage.policy_file import load, save
+    from surefoot.tools.diagnosis.diagnose import Diagnosis, diagnose
+    from surefoot.tools.export.onnx_file import export
+    from surefoot.training.many import train_many
+    from surefoot.training.recorder import Update
+    from surefoot.training.train import resume, train
+    from surefoot.training.trainer import Run
+    from surefoot.updates.multipliers import (
+        AdamMultiplier,
+        PIDMultiplier,
+        ProjectedMultiplier,
+        SoftplusMultiplier,
+    )
+    from surefoot.updates.step_rules import (
         AdamDirection,
         ExplicitFisher,
         HessianNoise,
@@ -38,34 +66,6 @@ if TYPE_CHECKING:
         StepRule,
         TrustRegion,
     )
-    from surefoot.algorithms.on_policy.trpo import TRPO
-    from surefoot.algorithms.on_policy.vpg import VPG
-    from surefoot.algorithms.safe.cpo import CPO
-    from surefoot.algorithms.safe.multipliers import (
-        AdamMultiplier,
-        PIDMultiplier,
-        ProjectedMultiplier,
-        SoftplusMultiplier,
-    )
-    from surefoot.algorithms.safe.ppo_lagrangian import PPOLagrangian
-    from surefoot.algorithms.safe.trpo_lagrangian import TRPOLagrangian
-    from surefoot.algorithms.teams.maddpg import MADDPG
-    from surefoot.algorithms.teams.matd3 import MATD3
-    from surefoot.algorithms.teams.merl import MERL
-    from surefoot.envs.env import Env, Outcome
-    from surefoot.errors import SurefootError, SurefootWarning
-    from surefoot.experience.score import Score
-    from surefoot.maths.trust_region import LocalProblem, natural_gradient_step, trust_region_step
-    from surefoot.networks.policy import Policy
-    from surefoot.runs.adaptation import Adaptation, adapt
-    from surefoot.runs.diagnosis import Diagnosis, diagnose
-    from surefoot.runs.evaluation import evaluate
-    from surefoot.runs.export.onnx_file import export
-    from surefoot.runs.ledger import Update
-    from surefoot.runs.many import train_many
-    from surefoot.runs.policy_file import load, save
-    from surefoot.runs.trainer import Run
-    from surefoot.runs.training import resume, train
 
 __version__ = "0.1.0"
 
@@ -90,14 +90,14 @@ _HOMES = {
     "algorithms.on_policy.a2c": ["A2C"],
     "algorithms.on_policy.npg": ["NPG"],
     "algorithms.on_policy.ppo": ["PPO"],
-    "algorithms.on_policy.step_rules": [
+    "updates.step_rules": [
         *("AdamDirection", "ExplicitFisher", "HessianNoise", "NaturalGradient", "NormalisedGradient"),
         *("StepRule", "TrustRegion"),
     ],
     "algorithms.on_policy.trpo": ["TRPO"],
     "algorithms.on_policy.vpg": ["VPG"],
     "algorithms.safe.cpo": ["CPO"],
-    "algorithms.safe.multipliers": ["AdamMultiplier", "PIDMultiplier", "ProjectedMultiplier", "SoftplusMultiplier"],
+    "updates.multipliers": ["AdamMultiplier", "PIDMultiplier", "ProjectedMultiplier", "SoftplusMultiplier"],
     "algorithms.safe.ppo_lagrangian": ["PPOLagrangian"],
     "algorithms.safe.trpo_lagrangian": ["TRPOLagrangian"],
     "algorithms.teams.maddpg": ["MADDPG"],
@@ -108,15 +108,15 @@ _HOMES = {
     "experience.score": ["Score"],
     "maths.trust_region": ["LocalProblem", "natural_gradient_step", "trust_region_step"],
     "networks.policy": ["Policy"],
-    "runs.adaptation": ["Adaptation", "adapt"],
-    "runs.diagnosis": ["Diagnosis", "diagnose"],
-    "runs.evaluation": ["evaluate"],
+    "evaluation.adaptation": ["Adaptation", "adapt"],
+    "tools.diagnosis.diagnose": ["Diagnosis", "diagnose"],
+    "evaluation.evaluate": ["evaluate"],
     "runs.export.onnx_file": ["export"],
-    "runs.ledger": ["Update"],
-    "runs.many": ["train_many"],
-    "runs.policy_file": ["load", "save"],
-    "runs.trainer": ["Run"],
-    "runs.training": ["resume", "train"],
+    "training.recorder": ["Update"],
+    "training.many": ["train_many"],
+    "storage.policy_file": ["load", "save"],
+    "training.trainer": ["Run"],
+    "training.train": ["resume", "train"],
 }
 
 __all__ = [

@@ -28,7 +28,7 @@ ALGORITHMS = {
     "vpg": sf.VPG(**SMALL, learning_rate=0.02),
     "a2c": sf.A2C(batch_steps=64, hidden_sizes=(16,), learning_rate=0.005, critic_learning_rate=0.01),
     "ppo": sf.PPO(**SMALL, **QUICK_PPO),
-    "reinforce": sf.VPG(**SMALL, critic=False, learning_rate=0.02),
+    "reinforce": sf.VPG(batch_steps=256, hidden_sizes=(16,), critic=False, learning_rate=0.02),
     "recurrent-trpo": sf.TRPO(**SMALL, **MEMORY, fisher_fraction=0.5),
     "cpo": sf.CPO(**SMALL, cost_limit=0, critic_learning_rate=0.003),
     "trpo-lagrangian": sf.TRPOLagrangian(**SMALL, cost_limit=0, critic_learning_rate=0.003),

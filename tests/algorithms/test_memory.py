@@ -1,6 +1,7 @@
 import pytest
 
 import surefoot as sf
+from surefoot.settings import applicable
 
 SMALL = {"batch_steps": 512, "hidden_sizes": (16,), "memory_size": 16, "sequence_length": 8, "critic_epochs": 2}
 FAST_PPO = {"epochs": 4, "learning_rate": 3e-3}
@@ -11,7 +12,7 @@ FAST_PPO = {"epochs": 4, "learning_rate": 3e-3}
     [
         (sf.PPO(**SMALL, **FAST_PPO, recurrent=True), 0.99, 1),
         (sf.TRPO(**SMALL, recurrent=True), 0.99, 1),
-        (sf.PPO(**SMALL, **FAST_PPO), 0.15, 0.35),
+        (applicable(sf.PPO, **SMALL, **FAST_PPO), 0.15, 0.35),
     ],
     ids=["recurrent-ppo", "recurrent-trpo", "memoryless-ppo"],
 )

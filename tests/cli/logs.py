@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from surefoot.runs.recipe import to_toml
+from surefoot.storage.records import to_toml
 
 
 def write_run(folder, *, level=0.0, rows=40, failure=None, scored=True, **settings):

@@ -9,9 +9,9 @@ import equinox as eqx
 import gymnasium
 import numpy as np
 
-from surefoot.algorithms.on_policy.natural import AbstractNatural
-from surefoot.algorithms.on_policy.step_rules import AdamDirection, StepRule, TrustRegion
+from surefoot.algorithms.on_policy.base import AbstractOnPolicy
 from surefoot.settings import About, Settings
+from surefoot.updates.step_rules import AdamDirection, StepRule, TrustRegion
 
 Path(__file__).with_suffix(".marker").touch()
 
@@ -62,16 +62,18 @@ class Rule(Settings):
 _PARTS = {"trust_region": TrustRegion, "adam_direction": AdamDirection}
 
 
-class Limited(AbstractNatural):
+class Inert(AbstractOnPolicy):
+    """It is only parsed."""
+
+    init_learner = update = lambda self: None
+
+
+class Limited(Inert):
     cost_limit: Annotated[float | tuple[float, ...], About("The most that an episode may cost.")]
     search: Annotated[StepRule, About("A part.", parts=_PARTS)] = TrustRegion(shrink=0.25)
     spare: Annotated[StepRule | None, About("A part that may be absent.", parts=_PARTS)] = None
     anything: Any = None
 
-    @property
-    def rule(self):
-        return self.search
 
-
-class Clashing(AbstractNatural):
+class Clashing(Inert):
     json: int = 1

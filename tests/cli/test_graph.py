@@ -8,8 +8,7 @@ import pytest
 
 from surefoot.cli import graph_text
 from surefoot.cli.main import main
-from surefoot.graph import Answer, Hop
-from surefoot.runs.graphs import training
+from surefoot.graph import Answer, Hop, training
 from tests.runs.conftest import compile_once  # noqa: F401
 
 PEOPLE = ["none", "007", "Ann Lee", "李雷", "-x", *(f"p{i}" for i in range(15))]

@@ -16,8 +16,8 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.runs import folder
-from surefoot.runs.arrays import read_arrays, write_arrays
+from surefoot.storage import folder
+from surefoot.storage.arrays import read_arrays, write_arrays
 from tests.runs.toys import QUIET, Drift, Walk
 
 pytestmark = pytest.mark.usefixtures("here")

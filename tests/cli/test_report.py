@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.runs.report.curves import panels
-from surefoot.runs.report.grouping import grouped
-from surefoot.runs.report.reading import read_runs
+from surefoot.tools.report.curves import panels
+from surefoot.tools.report.grouping import grouped
+from surefoot.tools.report.reading import read_runs
 from tests.cli.logs import write_run
 from tests.runs.toys import QUIET, Drift, Walk
 

@@ -9,9 +9,11 @@ import pytest
 import surefoot as sf
 from surefoot.algorithms import registry
 from surefoot.cli.plan import plan
-from surefoot.runs.options import RunOptions
-from surefoot.runs.recipe import Recipe, to_toml
+from surefoot.envs.resolve import resolve
+from surefoot.options import RunOptions
 from surefoot.settings import settings_of
+from surefoot.storage.records import to_toml
+from surefoot.training.spec import Environments, RunSpec
 
 SAMPLE = """\
 algorithm = "trpo"  # It's the "default" [choice
@@ -21,7 +23,7 @@ out = "café # True"
 hidden_sizes = [
   32, 32,
 ]
-critic = false
+normalise_rewards = false
 minibatch_size = "none"
 
 [step_rule]
@@ -32,7 +34,9 @@ shrink = 0.5
 Max-Torque = 2
 True = true
 """
-ALGORITHM = sf.TRPO(hidden_sizes=(32, 32), critic=False, minibatch_size=None, step_rule=sf.AdamDirection(shrink=0.5))
+ALGORITHM = sf.TRPO(
+    hidden_sizes=(32, 32), normalise_rewards=False, minibatch_size=None, step_rule=sf.AdamDirection(shrink=0.5)
+)
 ARGUMENTS = {"env": "Pendulum-v1", "steps": 10**6, "out": "café # True", "env_kwargs": {"Max-Torque": 2, "True": True}}
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -80,21 +84,21 @@ def test_however_it_was_typed(usual, typed):
 @pytest.mark.parametrize(
     ("usual", "typed", "line", "message"),
     [
-        ("critic = false", "gamma = 2", 8, "gamma must be a finite number at least 0 and at most 1"),
-        ("critic = false", "gama = 0.9", 8, "no setting 'gama'. Did you mean 'gamma'?"),
-        ("critic = false", "gamma = 0,9", 8, "with a decimal point"),
-        ("critic = false", 'gamma = "0,9"', 8, "with a decimal point"),
-        ("critic = false", "gamma: 0.9", 8, "name = value"),
-        ("critic = false", "activation = relu", 8, "Put text in quotes"),
-        ("critic = false", "activation = “relu”", 8, "straight quotes"),
-        ("critic = false", r'start_from = "C:\Users\me"', 8, "single quotes"),
-        ("critic = false", "HIDDEN-SIZES = [1]", 8, "the same setting as 'hidden_sizes' on line 5"),
-        ("critic = false", "steps = 5", 8, "an earlier line has set"),
+        ("normalise_rewards = false", "gamma = 2", 8, "gamma must be a finite number at least 0 and at most 1"),
+        ("normalise_rewards = false", "gama = 0.9", 8, "no setting 'gama'. Did you mean 'gamma'?"),
+        ("normalise_rewards = false", "gamma = 0,9", 8, "with a decimal point"),
+        ("normalise_rewards = false", 'gamma = "0,9"', 8, "with a decimal point"),
+        ("normalise_rewards = false", "gamma: 0.9", 8, "name = value"),
+        ("normalise_rewards = false", "activation = relu", 8, "Put text in quotes"),
+        ("normalise_rewards = false", "activation = “relu”", 8, "straight quotes"),
+        ("normalise_rewards = false", r'start_from = "C:\Users\me"', 8, "single quotes"),
+        ("normalise_rewards = false", "HIDDEN-SIZES = [1]", 8, "the same setting as 'hidden_sizes' on line 5"),
+        ("normalise_rewards = false", "steps = 5", 8, "an earlier line has set"),
         ("false", "FALSE", 8, "in lower case"),
         ('"none"', "None", 9, '"none" in quotes'),
         ("steps = ", "steps\xa0= ", 3, "invisible character"),
         ("algorithm", "```toml\nalgorithm", 1, "Remove the code fences"),
-        ("critic = false", "api_token = hunter2", 8, "'api_token = <secret>'"),
+        ("normalise_rewards = false", "api_token = hunter2", 8, "'api_token = <secret>'"),
         ("1000000", "1,000,000", 3, "no thousands separators"),
         ("1000000", "100.000", 3, "no thousands separators"),
         ("32,\n]", "32,\n", 8, "Cannot read"),
@@ -124,8 +128,13 @@ def test_files_that_hold_no_settings(surefoot):
 
 
 def test_flags_override_the_file_and_tables_merge():
-    found = planned(SAMPLE, "--critic --step-rule.tries 2 --steps 5 --env-kwargs Max-Torque=3 g=1 --env CartPole-v1")
-    assert (found.algorithm.critic, found.algorithm.step_rule) == (True, sf.AdamDirection(shrink=0.5, tries=2))
+    found = planned(
+        SAMPLE, "--normalise-rewards --step-rule.tries 2 --steps 5 --env-kwargs Max-Torque=3 g=1 --env CartPole-v1"
+    )
+    assert (found.algorithm.normalise_rewards, found.algorithm.step_rule) == (
+        True,
+        sf.AdamDirection(shrink=0.5, tries=2),
+    )
     changed = {"steps": 5, "env": "CartPole-v1", "env_kwargs": {"Max-Torque": 3, "True": True, "g": 1}}
     assert found.arguments == ARGUMENTS | changed
 
@@ -151,7 +160,10 @@ def test_what_a_run_records_is_read_back(name):
     cls = registry.shipped(name)
     algorithm = cls(**{"cost_limit": 1.0} if "cost_limit" in settings_of(cls) else {})
     options = RunOptions(log_info=["a"], env_kwargs={"mode": None, "walls": [{"x": 1}, {"x": 2}], "a b": {"c": "1\n2"}})
-    record = Recipe(algorithm, "CartPole-v1", options).record("CartPole-v1", None)
+    source = resolve("surefoot/CartPole", {})[1]
+    record = RunSpec(algorithm, "CartPole-v1", options, found=Environments("CartPole-v1", source, None, source)).header[
+        "record"
+    ]
     found = planned(to_toml(record | {"start_from": None, "versions": {"jax": "0.1", "threads": 2}}))
     assert found.algorithm == algorithm
     assert RunOptions(**{name: found.arguments[name] for name in settings_of(RunOptions)}) == options

@@ -11,9 +11,9 @@ import surefoot as sf
 from surefoot.algorithms import registry
 from surefoot.cli.plan import plan
 from surefoot.cli.settings_file import SHIPPED
-from surefoot.runs.tuning import trial
-from surefoot.runs.tuning.spaces import Span, space_of
 from surefoot.settings import changed, settings_of
+from surefoot.tools.tuning import trial
+from surefoot.tools.tuning.spaces import Span, space_of
 
 
 @pytest.fixture

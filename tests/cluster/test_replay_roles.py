@@ -2,21 +2,30 @@ import dataclasses
 
 import jax
 import numpy as np
+import pytest
 
 import surefoot as sf
-from surefoot.cluster.replay_roles import Collector, Keeper, joined
 from surefoot.envs.envs import Envs
 from surefoot.envs.resolve import resolve
 from surefoot.experience.rollout import Stream
 from surefoot.experience.store import settled, trimmed
+from surefoot.training.cluster.replay_roles import Collector, ReplayActor, joined
+from surefoot.updates.exploration import Exploration
+
+TINY = {"hidden_sizes": (3,), "batch_steps": 24, "minibatch_size": 5, "replay_size": 96}
 
 
-def test_the_keepers_minibatches_give_the_serial_update(monkeypatch):
+@pytest.mark.parametrize(
+    ("algorithm", "env"),
+    [(sf.TD3(**TINY, n_step=2, epochs=2), "surefoot/Pendulum"), (sf.MADDPG(**TINY), "surefoot/Rover")],
+    ids=["td3", "maddpg"],
+)
+def test_the_replay_actors_minibatches_give_the_serial_update(algorithm, env, monkeypatch):
     monkeypatch.setattr(jax.config, "update", lambda *_: None)
-    algorithm = sf.TD3(hidden_sizes=(3,), batch_steps=24, minibatch_size=5, replay_size=96, n_step=2, epochs=2)
-    source, key = resolve("surefoot/Pendulum", {})[1], jax.random.key(1)
+    driver = algorithm.replay_driver
+    source, key = resolve(env, {})[1], jax.random.key(1)
     state = jax.jit(lambda: algorithm.init(Envs(source, 4), 1000, key))()
-    collector, keeper = Collector(algorithm, source, 2, 4, 6), Keeper(algorithm, source, 3)
+    collector, keeper = Collector(driver, source, 2, 4, 6), ReplayActor(driver, source, 3)
     halves = [jax.tree.map(lambda rows, at=at: rows[at : at + 2], state.stream) for at in (0, 2)]
     parts = [collector.collect(state.learner.model, half, 1000.0, jax.random.key(i)) for i, half in enumerate(halves)]
     keeper.hold(trimmed(state.replay), state.replay.steps.slots)
@@ -29,14 +38,14 @@ def test_the_keepers_minibatches_give_the_serial_update(monkeypatch):
         return jax.tree.map(lambda each: each[index], batches)
 
     replay = settled(jax.jit(lambda: state.replay.adding(joined(parts)[1]))())
-    serial, _ = jax.jit(lambda: algorithm.learn(state.learner, replay, 3, True, 1.0, key))()
-    relayed, _ = jax.jit(lambda: algorithm.learn_from(state.learner, read, 3, 1.0, key))()
-    assert serial.updates == 6
+    serial, _ = jax.jit(lambda: driver.learn(state, driver.draw(replay, 3, key, None)[0], 3))()
+    relayed, _ = jax.jit(lambda: driver.learn(state, read, 3))()
+    assert serial.updates == 3 * driver.epochs
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), serial, relayed)
 
 
 def test_a_collector_counts_the_warm_up_over_everyones_copies():
-    exploration = dataclasses.replace(sf.DDPG(warmup_steps=40).exploration(1000.0), share=0.25)
+    exploration = dataclasses.replace(Exploration.of(sf.DDPG(warmup_steps=40), 1000.0), share=0.25)
 
     class Marked:
         def shape_noise(self, noise):

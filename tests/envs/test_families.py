@@ -13,8 +13,7 @@ import pytest
 
 import surefoot as sf
 from surefoot.envs.envs import Envs
-from surefoot.envs.family import FIRST_HELD_OUT, seed_with_task
-from surefoot.envs.one_task import held_out_numbers, tasks_of
+from surefoot.envs.family import FIRST_HELD_OUT, held_out_numbers, seed_with_task
 from surefoot.envs.resolve import resolve
 from tests.envs.driving import history, opened, source_of
 from tests.envs.family_toys import CompiledPaid, Paid, idle, variant, with_tasks
@@ -32,7 +31,7 @@ def test_a_number_holds_copies_to_one_task_until_they_are_seeded_without_it(env,
         held, starts = tasks_and_starts(simulator, list(map(seed_with_task, (1, 2, 1), numbers)))
         free, free_starts = tasks_and_starts(simulator, [1, 2, 3])
         again, _ = tasks_and_starts(simulator, [1, 2, 3])
-    np.testing.assert_allclose(held, [tasks_of(source, numbers)] * 3, rtol=1e-6)
+    np.testing.assert_allclose(held, [source.tasks(numbers.tolist())] * 3, rtol=1e-6)
     assert held[0, 0] == held[0, 1] != held[0, 2]
     assert np.unique(starts[:, :2]).size == 6
     assert np.unique(free).size == 9
@@ -55,7 +54,7 @@ def test_compiled_code_restarts_only_the_chosen_copies_on_their_numbers(env):
             return jax.lax.scan(one, state, keys[2:])[1]
 
         seen = np.asarray(envs.run(lambda: play(jax.random.split(jax.random.key(0), 8))))
-    np.testing.assert_allclose(seen[:, :2], tasks_of(source, numbers)[0], rtol=1e-6)
+    np.testing.assert_allclose(seen[:, :2], source.tasks(numbers.tolist())[0], rtol=1e-6)
     assert np.unique(seen[:, 2]).size == 3
 
 
@@ -63,7 +62,7 @@ def test_compiled_code_restarts_only_the_chosen_copies_on_their_numbers(env):
 def test_listed_tasks_are_taken_in_turn_by_held_out_numbers_only(base):
     source = source_of(variant(base, eval_tasks=[10, 20, 30]))
     numbers = np.array([0, FIRST_HELD_OUT - 1, *held_out_numbers(source.spec.tasks, 4, [7])], np.int32)
-    tasks = tasks_of(source, numbers)
+    tasks = source.tasks(numbers.tolist())
     assert max(tasks[:2]) < 1
     assert tasks[2:] == [10, 20, 30, 10]
 

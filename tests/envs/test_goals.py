@@ -99,8 +99,8 @@ def test_without_compute_terminated_success_is_taken_to_end_the_episode(method):
 
 
 def test_a_compiled_environment_is_asked_about_one_pair_at_a_time():
-    with contextlib.closing(resolve(BitFlip(2), {})[1].referee()) as referee:
-        answers = referee(np.float32([[0, 1], [1, 1], [1, 0]]), np.float32([[0, 1]] * 3), np.zeros((3, 0)))
+    with contextlib.closing(resolve(BitFlip(2), {})[1].goal_reward_fn()) as goal_reward_fn:
+        answers = goal_reward_fn(np.float32([[0, 1], [1, 1], [1, 0]]), np.float32([[0, 1]] * 3), np.zeros((3, 0)))
     assert answers.tolist() == [[0, -1, -1], [0, 0, 0], [1, 0, 0]]
 
 

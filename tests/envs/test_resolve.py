@@ -7,8 +7,9 @@ import pytest
 from gymnasium import spaces
 
 import surefoot as sf
+from surefoot.envs.compiled_source import CompiledSource
+from surefoot.envs.python_sources import FactorySource
 from surefoot.envs.resolve import resolve
-from surefoot.envs.sources import CompiledSource, FactorySource
 from tests.envs import jax_toys, toys
 
 

@@ -69,7 +69,7 @@ def test_the_order_of_keys_changes_nothing():
 )
 def test_what_counts_as_an_image_or_a_choice(given, image, choice):
     [leaf] = Space.of(given, "observation").leaves
-    assert (leaf.is_image, leaf.is_choice) == (image, choice)
+    assert (leaf.is_image, leaf.is_discrete) == (image, choice)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 from surefoot.envs.envs import Envs
 from surefoot.envs.team import team_of
 from surefoot.experience.agent_replay import AgentReplay
-from surefoot.experience.population import Moment
+from surefoot.experience.population import Timestep
 from surefoot.experience.replay import Picks
 from surefoot.experience.store import settled
 from tests.algorithms.teams.toys import LEAVES_AT, LENGTH, constant, source_of, spec_of
@@ -29,7 +29,7 @@ def filled():
     def play(replay, key):
         def step(env, _):
             after, taken = envs.batch().step(env, (action[:, :1],) * 2, key)
-            return after, Moment(None, env.view, action, taken)
+            return after, Timestep(None, env.view, action, taken)
 
         steps = jax.lax.scan(step, envs.batch().reset(key), length=LENGTH)[1]
         return replay.adding(

@@ -26,11 +26,11 @@ ENDS, NEVER_ENDS, DOES_NOT_SAY = 1.0, 0.0, np.nan
 def goals_that(ends):
     """Arriving pays 1, and `ends` is what compute_terminated makes of it."""
 
-    def referee(achieved, desired, info):
+    def goal_reward_fn(achieved, desired, info):
         there = (achieved == desired)[:, 0].astype(float)
         return jnp.stack([there, jnp.ones_like(there), ends * there])
 
-    return Goals(SPEC, referee)
+    return Goals(SPEC, goal_reward_fn)
 
 
 def rollout_of(*copies):

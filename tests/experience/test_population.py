@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 import surefoot as sf
 from surefoot.envs.envs import Envs
-from surefoot.experience.population import Arena
+from surefoot.experience.population import PopulationRollout
 from surefoot.maths.distributions import Gaussian, Joint
 from tests.envs.driving import source_of
 
@@ -77,7 +77,7 @@ def played(env, copies, *, workers=None, **roles):
 
         def play(key):
             starts = jax.random.split(key, (MEMBERS - 1, EPISODES))[np.arange(MEMBERS) % (MEMBERS - 1)]
-            arena = Arena(batch, LIMIT, lambda observation: observation)
+            arena = PopulationRollout(batch, LIMIT, lambda observation: observation)
             state, result = arena.record(batch.reset(key), Counting(jnp.asarray(GAINS)), starts, key, **roles)
             return result, state.steps.sum()
 

@@ -8,10 +8,11 @@ import jax
 import numpy as np
 import pytest
 
-from surefoot.algorithms.on_policy.critics import CriticFit, estimate
+from surefoot.maths.descent import Optimiser
 from surefoot.maths.moments import Moments
 from surefoot.networks.normaliser import Normaliser
 from surefoot.parts import Architecture, Model, Samples, Stream, Tally, collect
+from surefoot.updates.critics import CriticFit, estimate
 from tests.experience.walk import COPIES, scrambled, walk
 from tests.maths.problems import close
 
@@ -97,7 +98,7 @@ def test_sequences_unrolled_from_stored_memory_reproduce_the_collection(case):
 
 def test_a_critic_with_memory_reads_and_fits_what_it_would_see_step_by_step():
     model, rollouts = collected(*REMEMBERING)
-    critic, normalise, fit = model.critic, model.normaliser, CriticFit(rate=0.0, epochs=1, normalise=False)
+    critic, normalise, fit = model.critic, model.normaliser, CriticFit(Optimiser(0.0), epochs=1, normalise=False)
 
     @jax.jit
     def read(state, rollout):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from surefoot.experience.ring import Ring
-from surefoot.experience.trials import Story
+from surefoot.experience.trials import Trajectory
 from tests.algorithms.meta.believers import KEY, LENGTHS, ROOM, TASKS, model_of, played
 
 EPISODE = LENGTHS // 2
@@ -17,8 +17,8 @@ def trials():
 
 
 @pytest.fixture(scope="module")
-def story(trials):
-    return jax.device_get(jax.jit(lambda trials, model: trials.story(model))(trials, model_of()))
+def trajectory(trials):
+    return jax.device_get(jax.jit(lambda trials, model: trials.trajectory(model))(trials, model_of()))
 
 
 def test_a_trial_is_two_episodes_of_its_own_task_and_then_padding(trials):
@@ -29,20 +29,20 @@ def test_a_trial_is_two_episodes_of_its_own_task_and_then_padding(trials):
     np.testing.assert_allclose(taken.reward, reward * taken.valid, atol=1e-6)
 
 
-def test_the_encoder_gets_the_true_final_state_and_the_policy_the_next_start(trials, story):
+def test_the_encoder_gets_the_true_final_state_and_the_policy_the_next_start(trials, trajectory):
     clock = np.arange(ROOM) % EPISODE[:, None]
-    np.testing.assert_array_equal(trials.view.observation[0][..., 1][story.valid], clock[story.valid])
-    np.testing.assert_array_equal(story.successor[0][..., 1][story.valid], clock[story.valid] + 1)
-    np.testing.assert_array_equal(story.ended, story.valid & (clock + 1 == EPISODE[:, None]))
+    np.testing.assert_array_equal(trials.view.observation[0][..., 1][trajectory.valid], clock[trajectory.valid])
+    np.testing.assert_array_equal(trajectory.successor[0][..., 1][trajectory.valid], clock[trajectory.valid] + 1)
+    np.testing.assert_array_equal(trajectory.ended, trajectory.valid & (clock + 1 == EPISODE[:, None]))
 
 
-def test_a_story_has_the_actions_that_the_environment_got_and_its_task(trials, story):
-    assert np.abs(trials.action[1][story.valid]).max() > 1
-    moved = story.action @ [0, 0.3, 0.6, 1]
+def test_a_story_has_the_actions_that_the_environment_got_and_its_task(trials, trajectory):
+    assert np.abs(trials.action[1][trajectory.valid]).max() > 1
+    moved = trajectory.action @ [0, 0.3, 0.6, 1]
     np.testing.assert_allclose(
-        (story.successor[0] - story.observation[0])[story.valid, 0], moved[story.valid], atol=1e-5
+        (trajectory.successor[0] - trajectory.observation[0])[trajectory.valid, 0], moved[trajectory.valid], atol=1e-5
     )
-    np.testing.assert_array_equal(story.hints[:, -1], TASKS.ravel())
+    np.testing.assert_array_equal(trajectory.hints[:, -1], TASKS.ravel())
 
 
 def test_every_copy_and_wave_has_its_own_chance(trials):
@@ -57,7 +57,7 @@ def test_the_return_of_each_episode(trials):
 
 def numbered(*numbers):
     column = np.float32(numbers)[:, None]
-    return Story((column,), column, column, (column,), column > 0, column > 0, None)
+    return Trajectory((column,), column, column, (column,), column > 0, column > 0, None)
 
 
 def test_the_ring_draws_evenly_from_the_latest_trials_and_never_a_blank():

@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 import surefoot as sf
+from surefoot.evaluation.judging import Budget, settled, verdict_on
 from surefoot.experience.score import Score
 from surefoot.experience.verdict import Evidence, Finding, Verdict
 from surefoot.maths.confidence import share_bound, upper_bound
-from surefoot.runs.judging import Budget, settled, verdict_on
 from tests.algorithms.safe.toys import Steady
 
 TRIALS, BUDGET = 200, Budget(1000, 0)

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 import surefoot as sf
+from surefoot.envs.compiled_source import CompiledSource
 from surefoot.envs.envs import Envs
-from surefoot.envs.sources import CompiledSource
 
 COPIES = 4
 ACTIONS = {

@@ -6,7 +6,7 @@ import numpy as np
 import optax
 import pytest
 
-from surefoot.maths.descent import adam_direction, adam_init, descend, shuffle
+from surefoot.maths.descent import Optimiser, adam_init, descend, shuffle
 from tests.maths.problems import close, identical
 
 ROWS = 11
@@ -20,11 +20,17 @@ def visits(params, rows, average):
 
 
 @partial(jax.jit, static_argnames=["minibatch_size", "limit"])
-def run(valid, minibatch_size, moments=None, limit=None):
+def run(valid, minibatch_size, opt_state=None, limit=None):
     params = jnp.zeros(())
     stop = limit and (lambda values: values["params"] > limit)
-    options = {"rate": 1.0, "epochs": 3, "minibatch_size": minibatch_size, "stop": stop, "key": jax.random.key(0)}
-    return descend(visits, params, moments or adam_init(params), jnp.arange(ROWS), valid, **options)
+    options = {
+        "optimiser": Optimiser(1.0),
+        "epochs": 3,
+        "minibatch_size": minibatch_size,
+        "stop": stop,
+        "key": jax.random.key(0),
+    }
+    return descend(visits, params, opt_state or adam_init(params), jnp.arange(ROWS), valid, **options)
 
 
 @pytest.mark.parametrize(
@@ -47,15 +53,15 @@ def test_each_valid_row_is_seen_once_an_epoch(valid, minibatch_size, per_epoch):
 
 @pytest.mark.parametrize("minibatch_size", [5, None])
 def test_an_empty_batch_takes_no_step_even_with_momentum(minibatch_size):
-    moving = run(np.ones(ROWS, bool), minibatch_size).moments
+    moving = run(np.ones(ROWS, bool), minibatch_size).opt_state
     end = run(np.zeros(ROWS, bool), minibatch_size, moving)
-    assert identical((end.params, end.moments), (0.0, moving))
+    assert identical((end.params, end.opt_state), (0.0, moving))
 
 
 def test_a_stop_freezes_the_parameters_and_the_moments():
     end = run(np.ones(ROWS, bool), 5, limit=1.5)
-    assert end.steps == end.moments.count == 2
-    close([end.params, end.moments.mu], [2, -0.19])
+    assert end.steps == end.opt_state.count == 2
+    close([end.params, end.opt_state.mu], [2, -0.19])
 
 
 def test_shuffles_differ_by_epoch_are_even_and_put_valid_rows_first():
@@ -71,6 +77,30 @@ def test_long_gradients_are_shortened_as_a_whole_before_adam():
     gradients = [(np.array(3.0), np.array(-4.0)), (np.array(0.1), np.array(0.2))]
     ours, theirs = adam_init(gradients[0]), reference.init(gradients[0])
     for gradient in gradients:
-        direction, ours = jax.jit(partial(adam_direction, max_norm=1.0))(gradient, ours)
+        direction, ours = jax.jit(Optimiser(-1.0, max_norm=1.0).apply)(gradient, (0.0, 0.0), ours)
         expected, theirs = jax.jit(reference.update)(gradient, theirs)
         close(direction, expected, 1e-12)
+
+
+FALLING = optax.linear_schedule(0.4, 0.0, 4)
+
+
+@pytest.mark.parametrize(
+    ("optimiser", "reference"),
+    [
+        (Optimiser(0.2, "sgd"), optax.sgd(0.1)),
+        (Optimiser(0.2, optax.adamw), optax.adamw(0.1)),
+        (Optimiser(FALLING), optax.adam(FALLING)),
+        (Optimiser(FALLING, optax.lion), optax.lion(FALLING)),
+        (Optimiser(0.2, optax.sgd(0.3, momentum=0.5)), optax.sgd(0.3, momentum=0.5)),
+    ],
+    ids=["name", "function", "schedule", "function and schedule", "finished"],
+)
+def test_an_optimiser_steps_as_optax_does_and_a_decay_scales_only_a_rate_that_is_a_number(optimiser, reference):
+    ours = theirs = jnp.array([1.0, -2.0])
+    state, their_state = optimiser.init(ours), reference.init(theirs)
+    for _ in range(3):
+        ours, state = optimiser.decayed(0.5).apply(ours**3, ours, state)
+        change, their_state = reference.update(theirs**3, their_state, theirs)
+        theirs += change
+    close(ours, theirs, 1e-9)

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 import surefoot as sf
 from surefoot.networks.network import Inputs
-from surefoot.runs.fine_tuning import started_from
+from surefoot.training.fine_tuning import started_from
 from tests.networks.toys import model_for
 
 BIG = np.finfo(np.float32).max

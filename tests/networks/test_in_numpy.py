@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ from surefoot.envs.spaces import Space
 from surefoot.networks.in_numpy import in_numpy
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
+from surefoot.networks.q_model import ActionStd, QModel
 from tests.networks.toys import VECTOR
 
 ROWS = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
@@ -22,8 +25,8 @@ UNEVEN = spaces.Box(np.float32([0, -1]), np.float32([5, 3]))
         (Model.make, "tanh", UNEVEN),
         (Model.make, "relu", spaces.Discrete(4, start=2)),
         (Model.make, "elu", spaces.Dict(move=UNEVEN, gears=spaces.MultiDiscrete([3, 3]))),
-        (sf.SAC().init_model, "silu", UNEVEN),
-        (sf.TD3().init_model, "relu", UNEVEN),
+        (partial(QModel.make, spread=ActionStd((-20.0, 2.0)), critics=2), "silu", UNEVEN),
+        (partial(QModel.make, spread=ActionStd(std=0.1), critics=2), "relu", UNEVEN),
         (lambda spec, _, key: sf.ARS().init_model(spec, key), "tanh", UNEVEN),
     ],
 )

@@ -17,7 +17,7 @@ from surefoot.networks.encoders import StandardEncoder
 from surefoot.networks.evolved import EvolvedModel
 from surefoot.networks.normaliser import Normaliser
 from surefoot.networks.policy import Policy
-from surefoot.runs.fine_tuning import started_from
+from surefoot.training.fine_tuning import started_from
 from tests.networks.toys import VECTOR, model_for
 
 GOALS = spaces.Dict(achieved_goal=VECTOR, desired_goal=VECTOR)
@@ -79,8 +79,8 @@ def test_what_cannot_be_subtracted_is_read_as_it_is(observations):
 
 
 def evolved(model, *, relative_goals):
-    options = {"encoder": None, "normalise_observations": True, "relative_goals": relative_goals}
-    return jax.jit(lambda key: EvolvedModel.make(model.spec, model.form, **options, key=key))(jax.random.key(0))
+    options = {"normalise_observations": True, "relative_goals": relative_goals}
+    return jax.jit(lambda key: EvolvedModel.make(model.spec, model.architecture, **options, key=key))(jax.random.key(0))
 
 
 @pytest.mark.parametrize("family", ["on-policy", "evolved"])

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from surefoot.envs.spaces import Space
 from surefoot.envs.team import team_of
 from surefoot.networks.network import Architecture, Network
-from surefoot.networks.q_model import Spread
+from surefoot.networks.q_model import ActionStd
 from surefoot.networks.sharing import shared
 from surefoot.networks.team import TeamModel
 from tests.algorithms.off_policy.learners import flat, run
@@ -19,7 +19,7 @@ SEEN, EXTRA = normal(1, 3, 2, 4), normal(2, 3, 2, 1)
 def stack_of(agents, inputs, hidden, extra=0):
     def one(key):
         space = Space.of(spaces.Box(-9, 9, (inputs,)), "observation")
-        return Network(space, Architecture(hidden), 2, encoder=None, head_gain=1.0, extra_inputs=extra, key=key)
+        return Network(space, Architecture(hidden), 2, head_gain=1.0, extra_inputs=extra, key=key)
 
     return randomised(shapes(lambda key: jax.vmap(one)(jax.random.split(key, agents))))
 
@@ -51,7 +51,7 @@ def test_an_agents_gradient_reaches_the_trunk_and_no_other_head():
 
 def test_in_an_unequal_team_an_agents_observation_changes_its_own_action_alone():
     spec = spec_of("unequal")
-    form = {"form": Architecture((3,)), "spread": Spread(), "sharing": "trunk", "normalise_observations": False}
+    form = {"form": Architecture((3,)), "spread": ActionStd(), "sharing": "trunk", "normalise_observations": False}
     model = randomised(shapes(lambda key: TeamModel.make(spec, **form, key=key)))
     # Row 0 is the same for everyone, and each later row differs in one agent's observation.
     rows = np.eye(4, dtype="f")[:, 1:]

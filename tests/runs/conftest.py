@@ -1,8 +1,8 @@
 import pytest
 
-from surefoot.envs.sources import CompiledSource
-from surefoot.runs import placement
-from surefoot.runs.programs.single import Program
+from surefoot.envs.compiled_source import CompiledSource
+from surefoot.training import placement
+from surefoot.training.programs.single import Program
 
 PROGRAMS, SIMULATORS = {}, {}
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import surefoot as sf
 from surefoot.envs.resolve import resolve
-from surefoot.networks.meta_model import MetaModel, Recipe
+from surefoot.networks.meta_model import AdaptationRecipe, MetaModel
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
 from tests.maths.problems import close
@@ -64,7 +64,7 @@ def blank(make, env, *form, **more):
 
 
 def meta_policy(**recipe):
-    return sf.Policy(blank(MetaModel.make, TwoArms, LINEAR, Recipe(**recipe)))
+    return sf.Policy(blank(MetaModel.make, TwoArms, LINEAR, AdaptationRecipe(**recipe)))
 
 
 def assert_adapted_at(rates, adaptation):

@@ -1,19 +1,18 @@
 """A run whose policy peaks and then collapses."""
 
-import dataclasses
 from typing import final
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 import surefoot as sf
-from surefoot import trees
 from surefoot.algorithms.on_policy.base import AbstractOnPolicy
 from surefoot.cli import summaries
-from surefoot.runs.arrays import read_arrays, write_arrays
-from surefoot.runs.programs.base import compiler_options
+from surefoot.storage.arrays import read_arrays, write_arrays
+from surefoot.training.programs.base import compiler_options
 
 
 class Dial(sf.Env):
@@ -32,16 +31,12 @@ class Dial(sf.Env):
 class Overshoot(AbstractOnPolicy):
     """Its action rises by 0.05 in each update, whatever that pays."""
 
-    def init_optimiser(self, actor):
-        return None
+    def init_learner(self, envs, key):
+        return self.make_learner(envs, lambda _: None, key)
 
-    def improve(self, actor, optimiser, samples, advantage, decay, key):
-        layer = type(actor.network.head)
-        return (
-            trees.replace(actor, layer, lambda head: dataclasses.replace(head, bias=head.bias + 0.05)),
-            None,
-            {"decay": decay},
-        )
+    def update(self, learner, rollout, /, *, decay, key):
+        moved = eqx.tree_at(lambda old: old.model.actor.network.head.bias, learner, replace_fn=lambda bias: bias + 0.05)
+        return moved, {"decay": decay}
 
 
 ALGORITHM = Overshoot(hidden_sizes=(), batch_steps=16, initial_std=0.01, critic_epochs=1, schedule="linear")

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.runs.outputs import EVENTS
+from surefoot.storage.outputs import EVENTS
 from tests.runs.test_log import events
 from tests.runs.toys import assert_same_run, checkpoint, files_in, metrics_file, resume, train, untimed
 

@@ -6,7 +6,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import surefoot as sf
-from surefoot.runs import evaluation
+from surefoot.evaluation import evaluate as evaluation
 from tests.algorithms.safe.toys import Reactor
 from tests.runs.toys import TASK, SimulatorError, Spot, Walk, train
 

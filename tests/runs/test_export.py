@@ -11,10 +11,10 @@ from surefoot.envs.envs import Envs
 from surefoot.envs.masks import mask_size
 from surefoot.envs.resolve import resolve
 from surefoot.envs.sources import Need
+from surefoot.evaluation.choosers import PolicyChooser
 from surefoot.maths.moments import Moments
-from surefoot.runs.choosers import PolicyChooser
-from surefoot.runs.export.ports import Ports
 from surefoot.testing.tasks import EverySpace, MaskedChoice
+from surefoot.tools.export.ports import Ports
 from tests.algorithms.meta.believers import Track
 
 SMALL = {"hidden_sizes": (5,)}

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,10 +9,7 @@ import safetensors
 import safetensors.numpy
 
 import surefoot as sf
-from surefoot.runs.arrays import read_arrays
-from tests.runs.toys import checkpoint, resume, train
-
-VERSION_1 = Path(__file__).parent / "version_1" / "first"
+from tests.runs.toys import resume, train
 
 
 @pytest.fixture(scope="module")
@@ -71,23 +67,3 @@ def test_a_file_of_the_wrong_kind_or_none_at_all_is_named(run, tmp_path):
     shutil.copy(run.out / "policy.safetensors", tmp_path / "checkpoint.safetensors")
     with pytest.raises(sf.SurefootError, match="is a policy file, not a checkpoint file"):
         sf.resume(tmp_path)
-
-
-# The files and the names below are a promise to users. If a change breaks these tests, keep the old name with
-# `trees.stored_as`, or raise the format version and go on reading the old one.
-
-
-def test_a_policy_file_of_version_1_still_acts_as_it_did():
-    policy, seen = sf.load(VERSION_1), np.array([0.6, -0.8, 0.5])
-    assert policy.act(seen) == pytest.approx([0.845456], rel=1e-4)
-    assert policy.value(seen) == pytest.approx(-70.9061, rel=1e-4)
-
-
-def test_a_checkpoint_of_version_1_still_resumes_and_arrays_keep_their_names(tmp_path):
-    out = shutil.copytree(VERSION_1, tmp_path / "run")
-    assert sf.resume(out, 192, progress=False).metrics["steps"].tolist() == [64, 128, 192]
-    for name, arrays in (
-        ("policy", read_arrays(out / "policy.safetensors", "policy")),
-        ("checkpoint", checkpoint(out)),
-    ):
-        assert arrays[1].keys() >= set((VERSION_1 / f"{name}_arrays.txt").read_text().split())

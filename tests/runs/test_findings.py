@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 import surefoot as sf
 from surefoot.envs.resolve import resolve
-from surefoot.runs.checkup import examine
+from surefoot.tools.checkup import examine
 
 
 class Motor(sf.Env):

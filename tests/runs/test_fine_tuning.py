@@ -10,7 +10,7 @@ import surefoot as sf
 from surefoot.maths.moments import Extent, Moments
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
-from surefoot.runs.fine_tuning import started_from
+from surefoot.training.fine_tuning import started_from
 from tests.algorithms.hindsight.line import NUMBERS
 
 

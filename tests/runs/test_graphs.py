@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.envs.graphs.dataset import Dataset, read_dataset
-from surefoot.envs.graphs.families import family_facts
 from surefoot.errors import SurefootError
-from surefoot.runs.graphs.walkers import read_facts
+from surefoot.graph.env.dataset import Dataset, read_dataset
+from surefoot.graph.env.families import family_facts
+from surefoot.graph.walkers import read_facts
 from tests.runs.toys import assert_same_run, stop_after
 
 DATASET = Dataset.of({"train": family_facts()})

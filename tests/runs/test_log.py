@@ -7,9 +7,9 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import masked_crc32c
 
 import surefoot as sf
-from surefoot.runs.folder import Totals
-from surefoot.runs.log import Log
-from surefoot.runs.outputs import EVENTS
+from surefoot.storage.folder import Totals
+from surefoot.storage.log import Log
+from surefoot.storage.outputs import EVENTS
 from tests.runs.toys import metrics_file, resume, stop_after, train
 
 COLUMNS = ["update", "steps", "episodes", "loss"]

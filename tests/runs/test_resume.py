@@ -11,8 +11,8 @@ import pytest
 
 import surefoot as sf
 from surefoot.parts import Settings
-from surefoot.runs.arrays import write_arrays
-from surefoot.runs.programs.stages import Stages
+from surefoot.storage.arrays import write_arrays
+from surefoot.training.programs.stages import Stages
 from tests.runs.toys import (
     QUIET,
     ROOT,

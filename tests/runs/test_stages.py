@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from surefoot.maths.side_by_side import side_by_side
-from surefoot.runs.programs.stages import Stages, first_mark
+from surefoot.training.programs.stages import Stages, first_mark
 from tests.maths.problems import close, identical
 
 TABLE = np.arange(3.0)

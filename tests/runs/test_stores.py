@@ -9,12 +9,12 @@ from gymnasium import spaces
 
 import surefoot as sf
 from surefoot import trees
+from surefoot.envs.compiled_source import CompiledSource
 from surefoot.envs.envs import Envs
-from surefoot.envs.sources import CompiledSource
 from surefoot.experience.store import Store
-from surefoot.runs.arrays import read_arrays
-from surefoot.runs.programs import single
-from surefoot.runs.programs.layout import Layout
+from surefoot.storage.arrays import read_arrays
+from surefoot.training.programs import single
+from surefoot.training.programs.layout import Layout
 from tests.algorithms.off_policy.toys import Diary, Watcher, train
 from tests.experience.walk import Walk
 

@@ -8,7 +8,7 @@ import pytest
 import surefoot as sf
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
-from surefoot.networks.q_model import Spread
+from surefoot.networks.q_model import ActionStd
 from surefoot.networks.team import TeamModel
 from tests.envs.driving import source_of
 from tests.envs.team_toys import Shifts, Unequal, obedient, returns
@@ -19,7 +19,9 @@ NUMBERED = {"shifts": {2: (0, 2), 10: (0, 5)}, "masks": "info"}
 
 def untrained(env, **kwargs):
     spec = source_of(env, **kwargs).spec
-    make = functools.partial(TeamModel.make, spec, Architecture((4,)), Spread(std=0.2), "trunk", key=jax.random.key(0))
+    make = functools.partial(
+        TeamModel.make, spec, Architecture((4,)), ActionStd(std=0.2), "trunk", key=jax.random.key(0)
+    )
     random = np.random.default_rng(0)
     shapes = jax.eval_shape(functools.partial(make, normalise_observations=False))
     return Policy(jax.tree.map(lambda part: random.normal(size=part.shape).astype(part.dtype), shapes))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.runs.policy_file import read_policy
+from surefoot.storage.policy_file import read_policy
 from tests.runs.toys import (
     TASK,
     Drift,

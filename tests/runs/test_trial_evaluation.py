@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.runs import evaluation
+from surefoot.evaluation import evaluate as evaluation
 from tests.envs.driving import source_of
 from tests.envs.family_toys import CompiledPaid, Paid, idle, variant, with_tasks
 

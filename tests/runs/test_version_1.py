@@ -1,4 +1,8 @@
-"""Run folders that release 6e4d9c6 wrote. In each, known.json has what that release's policy did."""
+"""Run folders that release 6e4d9c6 wrote. In each, known.json has what that release's policy did.
+
+They are a promise to users. If a change breaks these tests, keep the old name with `trees.stored_as`, or raise the
+format version and go on reading the old one.
+"""
 
 import csv
 import json
@@ -10,7 +14,9 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.runs.arrays import arrays_of, read_arrays
+from surefoot.cli.plan import plan
+from surefoot.settings import describe, idle
+from surefoot.storage.arrays import arrays_of, read_arrays
 
 FOLDERS = {path.parent.name: path.parent for path in sorted(Path(__file__).parent.glob("version_1/*/known.json"))}
 ALWAYS = ("sac", "ppo")
@@ -74,3 +80,20 @@ def test_it_can_be_fine_tuned():
 def test_a_policy_that_did_not_normalise_is_not_given_a_made_up_normaliser():
     with pytest.raises(sf.SurefootError, match="normalise_observations"):
         sf.train(sf.MAML(hidden_sizes=(4,)), "surefoot/Navigation2D", steps=1, start_from=FOLDERS["maml"])
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_its_config_is_still_read_although_it_lists_settings_that_do_nothing(name, tmp_path):
+    found, recorded = plan(["--config", str(FOLDERS[name])]).algorithm, settings_in(FOLDERS[name])
+    applying = describe(found).keys() & recorded.keys() - idle(found).keys()
+    assert len(applying) > 5
+    assert all(describe(found)[key] in (recorded[key], None) for key in applying if not isinstance(recorded[key], dict))
+
+
+def test_an_old_ppo_run_that_set_max_kl_in_vain_does_not_begin_to_stop_early(tmp_path):
+    config = tmp_path / "config.toml"
+    config.write_text((FOLDERS["ppo"] / "config.toml").read_text().replace("max_kl = 0.01", "max_kl = 0.05"))
+    found = plan(["--config", str(config)]).algorithm
+    assert (found.early_stop, found.max_kl) == (False, None)
+    with pytest.raises(sf.SurefootError, match="max_kl does nothing here"):
+        plan(["--config", str(config), "--max-kl", "0.02"])

@@ -16,7 +16,7 @@ from gymnasium.spaces import Box, Discrete
 import surefoot as sf
 from surefoot.maths.side_by_side import side_by_side
 from surefoot.parts import Architecture, Metrics, Model, Schedule, Stream, Tally, collect
-from surefoot.runs.arrays import read_arrays
+from surefoot.storage.arrays import read_arrays
 
 ROOT = Path(__file__).parents[2]
 TASK = "surefoot/CartPole"

@@ -1,7 +1,7 @@
 """What the training loop asks of an algorithm."""
 
 import abc
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import equinox as eqx
 from jaxtyping import ArrayLike, PRNGKeyArray
@@ -9,10 +9,15 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.sources import Source
-from surefoot.experience.score import Score, per_cost
+from surefoot.experience.score import Score
 from surefoot.experience.tally import Tally
 from surefoot.networks.policy import Policy
 from surefoot.settings import Settings
+from surefoot.updates.limits import Limits
+
+if TYPE_CHECKING:
+    from surefoot.algorithms.off_policy.driver import ReplayDriver
+    from surefoot.algorithms.on_policy.driver import RolloutDriver
 
 
 class Metrics(eqx.Module):
@@ -39,17 +44,6 @@ class Evaluate(Protocol):
 
     def adapted(self, policy: Policy) -> Score:
         """The same with a new task in place of each episode, once the policy has adapted as it was taught to."""
-
-
-class Limits(NamedTuple):
-    """The most that an episode may cost on average, and the most episodes that a verdict on that may play."""
-
-    costs: tuple[float, ...] = ()
-    verdict_episodes: int | None = None
-
-    @property
-    def by_column(self) -> dict[str, float]:
-        return dict(zip(per_cost("episode_cost", len(self.costs)), self.costs, strict=True))
 
 
 class Algorithm(Settings):
@@ -81,12 +75,26 @@ class Algorithm(Settings):
         """Work on the host before anything is compiled, such as checking the environment."""
 
     def default_num_envs(self, spec: EnvSpec) -> int:
-        """How many copies of the environment to run, unless the user says."""
+        """How many environments to run side by side, unless the user says."""
         return 16
 
     @property
     def limits(self) -> Limits:
         return Limits()
+
+    @property
+    def rollout_driver(self) -> "RolloutDriver | None":
+        """If it has one, a step's `collect` and `learn` can be run apart, as on several devices."""
+        return None
+
+    @property
+    def replay_driver(self) -> "ReplayDriver | None":
+        """If it has one, other processes can collect for it and hold its replay buffer."""
+        return None
+
+    def stays_compiled(self, source: Source) -> bool:
+        """Whether its steps in that environment call no Python, so that many seeds can be vectorised."""
+        return source.compiled
 
     def score(self, policy: Policy, evaluate: Evaluate) -> Score:
         """How good a policy is, during training or at its end."""

@@ -27,7 +27,7 @@ ALGORITHMS = {
     "maml": "surefoot.algorithms.meta.maml:MAML",
     "varibad": "surefoot.algorithms.meta.varibad:VariBAD",
     "piccolo": "surefoot.algorithms.assisted.piccolo:PicCoLO",
-    "walker": "surefoot.algorithms.graphs.walker:Walker",
+    "walker": "surefoot.graph.learning.walker:Walker",
 }
 
 

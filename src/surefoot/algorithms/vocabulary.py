@@ -1,74 +1,242 @@
-"""Settings that several algorithms have, with one name, and one description unless an algorithm means more by it."""
+"""Settings that several algorithms have, each with one name and one description; and the conditions for them."""
 
-from typing import Annotated, Any, Literal
+import typing
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, Literal, TypeAlias
 
-from surefoot.algorithms.schedule import Decay
+import optax
+
+from surefoot.maths.descent import OptimiserName
 from surefoot.networks.layers import Activation
-from surefoot.settings import About
+from surefoot.networks.sharing import Sharing
+from surefoot.settings import About, Only
+from surefoot.updates.schedule import Decay
 
+OptimiserKind: TypeAlias = OptimiserName | Callable[..., optax.GradientTransformation] | optax.GradientTransformation
+Rate = float | Callable[[Any], Any]
+_OPTIMISERS = "It may also be an Optax optimiser, or a function from a learning rate to one, such as optax:adamw."
+
+
+def _has_critic(settings: Any) -> bool:
+    return getattr(settings, "critic", hasattr(settings, "critic_network"))
+
+
+def _uses_rate_of(setting: str) -> Only:
+    def holds(settings: Any) -> bool:
+        kind = getattr(settings, setting, "adam")
+        return callable(kind) or kind in typing.get_args(OptimiserName)
+
+    return Only(f"where the {setting} takes a learning rate", holds)
+
+
+def _step_rule_reads(setting: str) -> Only:
+    return Only(
+        "with a step rule that reads it",
+        lambda settings: setting not in getattr(getattr(settings, "step_rule", None), "unread", ()),
+    )
+
+
+def _has_hidden_layers(settings: Any, *, of_hidden_sizes: bool) -> bool:
+    critic = _has_critic(settings) and settings.critic_network is None
+    return settings.actor_network is None or (
+        critic and not (of_hidden_sizes and settings.critic_hidden_sizes is not None)
+    )
+
+
+WITH_CRITIC = Only("with a critic", lambda settings: getattr(settings, "critic", True))
+WITH_COST_LIMIT = Only("with a cost_limit", lambda settings: settings.cost_limit is not None)
+WITH_MEMORY = Only("with recurrent=True", lambda settings: settings.recurrent)
+
+# Returns and batches
+Gamma = Annotated[float, About("The discount factor.", at_least=0, at_most=1)]
+GaeLambda = Annotated[
+    float, About("GAE's λ: from one-step advantages (0) to whole returns (1).", at_least=0, at_most=1), WITH_CRITIC
+]
+BatchSteps = Annotated[int, About("Steps collected for each update, over all environments.", at_least=1, at_most=2**24)]
+MinibatchSize = Annotated[int | None, About("Steps in a minibatch; none means the whole batch.", at_least=1)]
+Epochs = Annotated[int, About("Passes over each batch to improve the actor.", at_least=1, at_most=1000)]
+EntropyWeight = Annotated[float, About("The weight of the policy's entropy in the objective.", at_least=0)]
+
+# Networks
+HiddenSizes = Annotated[
+    tuple[int, ...],
+    About("Widths of the actor's hidden layers, and by default of a critic's.", at_least=1, at_most=16_384),
+    Only("to networks that are not your own", partial(_has_hidden_layers, of_hidden_sizes=True)),
+]
+HiddenActivation = Annotated[
+    Activation,
+    About("The hidden layers' activation."),
+    Only("to networks that are not your own", partial(_has_hidden_layers, of_hidden_sizes=False)),
+]
+CriticHiddenSizes = Annotated[
+    tuple[int, ...] | None,
+    About("Widths of the critic's hidden layers; none means hidden_sizes.", at_least=1, at_most=16_384),
+    WITH_CRITIC,
+    Only("without a critic_network", lambda settings: settings.critic_network is None),
+]
+Encoder = Annotated[Any, About("Your own Equinox feature extractor, to go before the hidden layers.", code=True)]
+ActorNetwork = Annotated[Any, About("Your own actor, made as actor_network(in_size, out_size, key=key).", code=True)]
+CriticNetwork = Annotated[
+    Any, About("Your own critic, made as critic_network(in_size, out_size, key=key).", code=True), WITH_CRITIC
+]
+MemorySize = Annotated[int, About("The width of the GRU.", at_least=1, at_most=4096), WITH_MEMORY]
+InitialStd = Annotated[
+    float, About("The first standard deviation of continuous actions, on a scale where their bounds are ±1.", above=0)
+]
+NormaliseObservations = Annotated[bool, About("Standardise observations, so that their units do not matter.")]
+RelativeGoals = Annotated[bool, About("In a goal environment, networks see the desired goal less the achieved one.")]
+
+# Optimisers
+ActorOptimiser = Annotated[OptimiserKind, About(f"The actor's optimiser. {_OPTIMISERS}", code=True)]
+CriticOptimiser = Annotated[OptimiserKind, About(f"The critic's optimiser. {_OPTIMISERS}", code=True), WITH_CRITIC]
+LearningRate = Annotated[
+    Rate, About("The actor's learning rate, or an Optax schedule.", above=0, code=True), _uses_rate_of("optimiser")
+]
+CriticLearningRate = Annotated[
+    Rate,
+    About("The critic's learning rate, or an Optax schedule.", above=0, code=True),
+    WITH_CRITIC,
+    _uses_rate_of("critic_optimiser"),
+]
+ScheduleDecay = Annotated[Decay, About("How learning rates and a trust region fall to zero over the horizon.")]
+MaxGradientNorm = Annotated[float | None, About("Gradients are clipped to this norm.", above=0)]
+CriticEpochs = Annotated[int, About("Passes over each batch to fit the critic.", at_least=1, at_most=1000), WITH_CRITIC]
+
+# Trust regions
+MaxKl = Annotated[
+    float, About("The limit on an update's KL divergence, as a mean per state.", above=0), _step_rule_reads("max_kl")
+]
+CgSteps = Annotated[
+    int, About("Conjugate-gradient iterations.", at_least=1, at_most=10_000), _step_rule_reads("cg_steps")
+]
+CgDamping = Annotated[
+    float, About("Added to the Fisher matrix's diagonal.", at_least=0), _step_rule_reads("cg_damping")
+]
+FisherFraction = Annotated[
+    float,
+    About("The share of each batch that Fisher-vector products use.", above=0, at_most=1),
+    _step_rule_reads("fisher_fraction"),
+]
+
+# PPO
+WITH_CLIPPING = Only("with objective='clipped'", lambda ppo: ppo.objective == "clipped")
+ProximalObjective = Annotated[Literal["clipped", "kl_penalty"], About("What holds the policy near the old one.")]
+Clip = Annotated[float, About("How far from 1 the probability ratio may go.", above=0), WITH_CLIPPING]
+TargetKl = Annotated[
+    float | None,
+    About("The target for an update's mean KL: it stops the epochs early, or steers the KL penalty.", above=0),
+    Only(
+        "with objective='kl_penalty', or unless early_stop=False",
+        lambda ppo: ppo.objective == "kl_penalty" or ppo.early_stop is not False,
+    ),
+]
+EarlyStop = Annotated[
+    bool | None,
+    About(
+        "End the epochs once a minibatch's KL passes 1.2 × max_kl. None does so if a clipped objective has a max_kl."
+    ),
+]
+
+# Cost limits
+CostLimit = Annotated[
+    float | tuple[float, ...],
+    About("The most that an episode may cost, on average and undiscounted; one for each cost."),
+]
+Headroom = Annotated[
+    float | None,
+    About(
+        "Training aims this share below each limit. None is as much as the costs' noise and the verdict need.",
+        at_least=0,
+        below=1,
+    ),
+    WITH_COST_LIMIT,
+]
+VerdictEpisodes = Annotated[
+    int | None,
+    About("The most episodes that a verdict may play. None goes by the run's steps.", at_least=2, at_most=10**6),
+    WITH_COST_LIMIT,
+]
+WITH_COST_ADVANTAGES = Only(
+    "unless penalty='reward'", lambda settings: getattr(settings, "penalty", "objective") == "objective"
+)
+CostGamma = Annotated[
+    float | None, About("The costs' discount factor; none means gamma.", at_least=0, at_most=1), WITH_COST_ADVANTAGES
+]
+CostGaeLambda = Annotated[
+    float | None,
+    About("GAE's λ for the costs; none means gae_lambda.", at_least=0, at_most=1),
+    WITH_CRITIC,
+    WITH_COST_ADVANTAGES,
+]
+Penalty = Annotated[
+    Literal["objective", "reward"],
+    About("Where costs are penalised. In the reward no cost critic is needed, but the critic's targets drift."),
+]
+
+# Replay
+ReplaySize = Annotated[
+    int, About("The replay buffer's size in steps, over all environments.", at_least=1, at_most=2**30)
+]
+ReplayMinibatchSize = Annotated[int, About("Steps in a minibatch.", at_least=1, at_most=2**20)]
+UpdatesPerStep = Annotated[float, About("Minibatches to learn from, for each environment step.", above=0, at_most=1000)]
+WarmupSteps = Annotated[int, About("Steps before learning begins.", at_least=0, at_most=2**30)]
+RandomWarmup = Annotated[bool, About("Warm up with uniformly random actions. Turn it off to fine-tune.")]
+NStep = Annotated[int, About("Steps of real reward in a target, before it bootstraps.", at_least=1, at_most=64)]
+Tau = Annotated[float, About("The Polyak coefficient: how far a target network moves.", above=0, at_most=1)]
+TopRewardShare = Annotated[
+    float, About("The share of a minibatch from the tenth of steps with most reward.", at_least=0, at_most=1)
+]
+TopReturnShare = Annotated[
+    float, About("The share of a minibatch from the tenth of steps whose episodes earned most.", at_least=0, at_most=1)
+]
+
+# DDPG, TD3 and SAC
+NoiseKind = Annotated[
+    Literal["gaussian", "ornstein-uhlenbeck"], About("Exploration noise: independent at each step, or correlated.")
+]
+NoiseStd = Annotated[
+    float, About("The exploration noise's standard deviation, where the actions' bounds are ±1.", at_least=0)
+]
+NoiseTheta = Annotated[
+    float,
+    About("The share of the noise that fades in a step.", at_least=0, at_most=1),
+    Only("with noise='ornstein-uhlenbeck'", lambda settings: settings.noise != "gaussian"),
+]
+ExploreFraction = Annotated[
+    float, About("The share of the horizon for which the noise is on; 1 is for ever.", at_least=0, at_most=1)
+]
+TD3Variant = Annotated[
+    Literal["standard", "max-target", "actor-on-minimum", "single-critic"], About("How the critics are used.")
+]
+TargetNoise = Annotated[float, About("The standard deviation of the target policy's smoothing noise.", at_least=0)]
+TargetNoiseClip = Annotated[
+    float,
+    About("The smoothing noise is clipped to this.", at_least=0),
+    Only("with target_noise", lambda settings: settings.target_noise),
+]
+PolicyDelay = Annotated[int, About("Critic steps for each step of the actor.", at_least=1, at_most=10**6)]
 ActionPenalty = Annotated[
     float, About("The weight of the actor's squared outputs, which keeps it from sticking at a bound.", at_least=0)
 ]
 ActualizationWeight = Annotated[
     float, About("How far the actor also climbs a prediction of its whole episode's return. 0 is off.", at_least=0)
 ]
-BatchSteps = Annotated[int, About("Environment steps an update, over all copies.", at_least=1, at_most=2**24)]
-CgDamping = Annotated[float, About("Added to the Fisher matrix's diagonal.", at_least=0)]
-CgSteps = Annotated[int, About("Conjugate-gradient iterations.", at_least=1, at_most=10_000)]
-CostLimit = Annotated[
-    float | tuple[float, ...],
-    About("The most that an episode may cost, on average and undiscounted; one for each cost."),
-]
-CriticEpochs = Annotated[int, About("Passes over each batch to fit the critic.", at_least=1, at_most=1000)]
-CriticLearningRate = Annotated[float, About("Adam's rate for the critic.", above=0)]
-Encoder = Annotated[Any, About("Your own Equinox network, to go before the hidden layers.", code=True)]
-EntropyWeight = Annotated[float, About("The weight of the policy's entropy in the objective.", at_least=0)]
-Epochs = Annotated[int, About("Passes over each batch to improve the actor.", at_least=1, at_most=1000)]
-FisherFraction = Annotated[float, About("The share of each batch that Fisher products use.", above=0, at_most=1)]
-GaeLambda = Annotated[float, About("From one-step advantages (0) to whole returns (1).", at_least=0, at_most=1)]
-Gamma = Annotated[float, About("The discount.", at_least=0, at_most=1)]
-HiddenActivation = Annotated[Activation, About("The hidden layers' activation.")]
-HiddenSizes = Annotated[
-    tuple[int, ...], About("Widths of the actor's hidden layers, and the critic's.", at_least=1, at_most=16_384)
-]
-InitialStd = Annotated[float, About("The first spread of continuous actions, where their bounds are ±1.", above=0)]
-InitialTemperature = Annotated[
-    float, About("Where a learned temperature starts, as a multiple of the rewards' root mean square.", above=0)
-]
-LearningRate = Annotated[float, About("Adam's rate for the actor. `schedule` makes it fall.", above=0)]
-MaxGradientNorm = Annotated[float | None, About("Gradients are shortened to this norm before Adam.", above=0)]
-MaxKl = Annotated[float, About("The limit on an update's KL divergence, as a mean per state.", above=0)]
-MemorySize = Annotated[int, About("With recurrent, the GRU's width.", at_least=1, at_most=4096)]
-MinibatchSize = Annotated[int | None, About("Steps in a minibatch; none means the whole batch.", at_least=1)]
-NoiseStd = Annotated[float, About("The spread of exploration noise, where the actions' bounds are ±1.", at_least=0)]
-NormaliseObservations = Annotated[bool, About("Standardise observations, so that their units do not matter.")]
-NStep = Annotated[int, About("Steps of real reward in a target, before it bootstraps.", at_least=1, at_most=64)]
-PolicyDelay = Annotated[int, About("Critic steps for each of the actor's.", at_least=1, at_most=10**6)]
-RandomWarmup = Annotated[bool, About("Warm up with uniform actions. Turn it off to fine-tune.")]
-RelativeGoals = Annotated[bool, About("In a goal environment, networks see the desired goal less the achieved one.")]
-ReplayMinibatchSize = Annotated[int, About("Steps in a minibatch.", at_least=1, at_most=2**20)]
-ReplaySize = Annotated[int, About("Steps that are kept, over all copies.", at_least=1, at_most=2**30)]
 SACForm = Annotated[
     Literal["modern", "value-network", "deterministic"],
     About("Bootstrap from target critics; or from a target state critic; or from target critics with no entropy."),
 ]
-ScheduleDecay = Annotated[Decay, About("How learning rates and a trust region fall to zero over the horizon.")]
-VerdictEpisodes = Annotated[
-    int | None,
-    About("The most episodes that a verdict on cost limits may play. None goes by steps.", at_least=2, at_most=10**6),
+WITH_LEARNED_TEMPERATURE = Only(
+    "where the temperature is learned: with form='modern' and no fixed temperature",
+    lambda sac: sac.form == "modern" and getattr(sac, "temperature", None) is None,
+)
+InitialTemperature = Annotated[
+    float,
+    About("Where the temperature starts, as a multiple of the rewards' root mean square.", above=0),
+    WITH_LEARNED_TEMPERATURE,
 ]
-TargetNoise = Annotated[float, About("The spread of the noise that smooths a target's action.", at_least=0)]
-TargetNoiseClip = Annotated[float, About("The most that this noise may be.", at_least=0)]
-Tau = Annotated[float, About("The share of the way that a target network moves.", above=0, at_most=1)]
-TD3Variant = Annotated[
-    Literal["standard", "max-target", "actor-on-minimum", "single-critic"], About("How the critics are used.")
+
+# Teams
+ActorSharing = Annotated[
+    Sharing, About("What agents with the same spaces share of their actor: all but a head each, all, or none.")
 ]
-TopReturnShare = Annotated[
-    float, About("The share from the tenth of steps whose episodes earned most.", at_least=0, at_most=1)
-]
-TopRewardShare = Annotated[
-    float, About("The share of a minibatch from the tenth of steps with most reward.", at_least=0, at_most=1)
-]
-UpdatesPerStep = Annotated[float, About("Minibatches to learn from, for each environment step.", above=0, at_most=1000)]
-ValueLoss = Annotated[Literal["plain", "huber", "clipped"], About("The critic's loss.")]
-WarmupSteps = Annotated[int, About("Steps before learning begins.", at_least=0, at_most=2**30)]

@@ -8,11 +8,11 @@ from surefoot.cli.flags import Flags
 from surefoot.cli.output import Report
 from surefoot.cli.subject import Subject, open_subject, read_task
 from surefoot.errors import SurefootError
+from surefoot.evaluation.adaptation import adapt
+from surefoot.options import AdaptOptions
 from surefoot.paths import located, require_writable
-from surefoot.runs.adaptation import adapt
-from surefoot.runs.options import AdaptOptions
-from surefoot.runs.policy_file import save
 from surefoot.settings import About, settings_of
+from surefoot.storage.policy_file import save
 
 
 @final

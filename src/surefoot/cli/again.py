@@ -5,8 +5,8 @@ from typing import Any
 
 from surefoot import own_code
 from surefoot.errors import SurefootError
-from surefoot.runs.recipe import to_give_again
-from surefoot.runs.reopen import command_line, why_needed
+from surefoot.storage.records import to_give_again
+from surefoot.training.reopen import command_line, why_needed
 
 
 def require(command: Sequence[str], source: object, needed: Mapping[str, Any], typed: Collection[str]) -> None:

@@ -9,7 +9,6 @@ import equinox as eqx
 
 from surefoot import own_code
 from surefoot.algorithms import registry
-from surefoot.algorithms.safe.base import AbstractConstrained
 from surefoot.cli import env_names
 from surefoot.cli.flags import JSON, Flags, as_typed
 from surefoot.cli.output import Report
@@ -17,9 +16,9 @@ from surefoot.envs.resolve import resolve
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SurefootError
 from surefoot.machine import usable_cores
-from surefoot.runs.checkup import examine
-from surefoot.runs.options import Cost, EnvKwargs, EnvPython
+from surefoot.options import Cost, EnvKwargs, EnvPython
 from surefoot.settings import About, Settings, settings_of
+from surefoot.tools.checkup import examine
 from surefoot.withholding import withheld
 
 _FIRST_CHOICES = ("walker", "maddpg", "maml", "cpo", "htrpo", "trpo")
@@ -85,7 +84,7 @@ def run(words: Sequence[str]) -> Report:
 
 
 def _fits(cls: Any, spec: EnvSpec) -> bool:
-    return not registry.misfit(cls, spec) and (spec.num_costs > 0 or not issubclass(cls, AbstractConstrained))
+    return not registry.misfit(cls, spec) and (spec.num_costs > 0 or getattr(cls, "cost_limit", None) is None)
 
 
 def _advice(fitting: list[str], spec: EnvSpec, rate: float | None, can_share: bool) -> Advice | None:

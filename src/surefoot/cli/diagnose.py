@@ -7,9 +7,10 @@ from surefoot.cli.flags import Flags
 from surefoot.cli.output import Report
 from surefoot.cli.subject import Subject, open_subject
 from surefoot.errors import SurefootError
-from surefoot.runs.diagnosis import diagnose
-from surefoot.runs.options import DiagnoseOptions
+from surefoot.options import DiagnoseOptions
 from surefoot.settings import settings_of
+from surefoot.storage.policy_file import own_networks_in
+from surefoot.tools.diagnosis.diagnose import diagnose
 
 
 def run(words: Sequence[str]) -> Report:
@@ -20,7 +21,7 @@ def run(words: Sequence[str]) -> Report:
         raise SurefootError("diagnose draws a new task for each episode. Leave --task out.")
     options = {name: value for name, value in typed.items() if name in settings_of(DiagnoseOptions)}
     options["env_kwargs"] = subject.kwargs
-    found = diagnose(subject.path, subject.env, encoder=typed.get("encoder"), **options)
+    found = diagnose(subject.path, subject.env, **own_networks_in(typed), **options)
 
     lines = [str(subject)]
     if found.sigmas:

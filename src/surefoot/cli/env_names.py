@@ -3,10 +3,10 @@
 import gymnasium
 
 from surefoot import own_code
+from surefoot.conversion import fold
 from surefoot.envs.python.making import import_provider, registered_id
 from surefoot.envs.resolve import LIBRARIES, with_library
 from surefoot.envs.tasks import TASKS
-from surefoot.settings import fold
 
 
 def spelled_out(name: str, *, must_exist: bool) -> str:

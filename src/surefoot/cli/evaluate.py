@@ -8,8 +8,8 @@ from surefoot.cli import summaries
 from surefoot.cli.flags import Flags
 from surefoot.cli.output import Report
 from surefoot.cli.subject import Subject, open_subject, read_task
-from surefoot.runs.evaluation import evaluate
-from surefoot.runs.options import EvalOptions
+from surefoot.evaluation.evaluate import evaluate
+from surefoot.options import EvalOptions
 from surefoot.settings import About, settings_of
 
 

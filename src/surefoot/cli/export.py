@@ -7,30 +7,29 @@ from typing import Annotated, Any, final
 from surefoot.cli import again, summaries
 from surefoot.cli.flags import JSON, Flags
 from surefoot.cli.output import Report
+from surefoot.cli.subject import OWN_NETWORK_FLAGS
 from surefoot.errors import SurefootError
-from surefoot.runs.export.onnx_file import export
-from surefoot.runs.export.ports import Ports
-from surefoot.runs.policy_file import load, read_policy
 from surefoot.settings import About, Settings, settings_of
+from surefoot.storage.policy_file import load, own_networks_in, read_policy
+from surefoot.tools.export.onnx_file import export
+from surefoot.tools.export.ports import Ports
 
 
 @final
 class Arguments(Settings):
     run: Annotated[str, About("RUN: a run folder, for its last policy, or a policy file.")]
     out: Annotated[str, About("FILE: the ONNX file to write.")]
-    encoder: Annotated[Any, About("The policy's own encoder, again.", code=True)] = None
 
 
 def run(words: Sequence[str]) -> Report:
     about = "Write a policy as ONNX: raw observations in, the environment's actions out."
     flags = Flags("export", "RUN FILE.onnx [flags]", about, positionals=("run", "out"))
-    flags.add("the command", settings_of(Arguments) | JSON, defaults=False)
+    flags.add("the command", settings_of(Arguments) | OWN_NETWORK_FLAGS | JSON, defaults=False)
     typed = flags.parse(words)
     if "out" not in typed or "run" not in typed:
         raise SurefootError("Name a run and a file, as in `surefoot export runs/hopper policy.onnx`.")
-    if encoder := read_policy(typed["run"])[0]["encoder"]:
-        again.require(["export", *words], typed["run"], {"encoder": encoder}, typed)
-    policy = load(typed["run"], encoder=typed.get("encoder"))
+    again.require(["export", *words], typed["run"], own_networks_in(read_policy(typed["run"])[0]), typed)
+    policy = load(typed["run"], **own_networks_in(typed))
     export(policy, typed["out"])
     ports, lines, data = (
         Ports(policy.model),

@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from surefoot import own_code
+from surefoot.conversion import fold
 from surefoot.errors import SurefootError, nearest
-from surefoot.settings import About, Setting, fold, plain
+from surefoot.settings import About, Setting, plain
 
 JSON = {
     "json": Setting("json", bool, False, About("Print one JSON object on standard output, and nothing else there."))
@@ -227,7 +228,7 @@ def _item_type(setting: Setting) -> Any:
 
 
 def _placeholder(setting: Setting) -> str:
-    if setting.about.code:
+    if setting.about.code and setting.type is Any:
         return "FILE.py:NAME"
     if setting.about.parts is not None or typing.get_origin(setting.options[0]) is Literal:
         return "NAME"
@@ -240,6 +241,8 @@ def _help(name: str, setting: Setting, *, default: bool) -> str:
     choices = [item for kind in setting.options if typing.get_origin(kind) is Literal for item in typing.get_args(kind)]
     if choices := [*choices, *(setting.about.parts or ())]:
         sentences.append(f"One of: {', '.join(map(str, choices))}.")
+    if setting.only:
+        sentences.append(f"Only {', and '.join(only.when for only in setting.only)}.")
     if setting.about.parts:
         sentences.append(f"`{flag(name)} NAME --help` shows its settings.")
     if default:

@@ -12,16 +12,16 @@ from surefoot.cli.flags import JSON, Flags, HelpWanted, wants_help
 from surefoot.cli.output import Report
 from surefoot.cli.plan import Form, plan
 from surefoot.cli.train import settle_out
-from surefoot.envs.graphs.walk import GRAPH_WALK, GraphSettings
 from surefoot.errors import SurefootError, nearest
+from surefoot.graph.adaptation import GraphAdaptOptions
+from surefoot.graph.asking import AskOptions
+from surefoot.graph.env.walk import GRAPH_WALK, GraphSettings
+from surefoot.graph.evaluation import RankingOptions, rank
+from surefoot.graph.walkers import read_facts, walker_of
 from surefoot.paths import located
-from surefoot.runs.graphs.adaptation import GraphAdaptOptions
-from surefoot.runs.graphs.asking import AskOptions
-from surefoot.runs.graphs.evaluation import RankingOptions, rank
-from surefoot.runs.graphs.walkers import read_facts, walker_of
-from surefoot.runs.policy_file import policy_output, save
-from surefoot.runs.reopen import command_line
 from surefoot.settings import About, Setting, settings_of
+from surefoot.storage.policy_file import policy_output, save
+from surefoot.training.reopen import command_line
 
 ADAPTED = "adapted.safetensors"
 _VERBS = {

@@ -10,12 +10,13 @@ from surefoot.algorithms.algorithm import Algorithm
 from surefoot.cli import again, env_names, scale
 from surefoot.cli.flags import JSON, Flags, flag, wants_help
 from surefoot.cli.settings_file import SettingsFile
+from surefoot.conversion import fold
 from surefoot.errors import SettingError, SurefootError
-from surefoot.runs.options import RunOptions
-from surefoot.runs.plan import IN_MEMORY
-from surefoot.runs.recipe import own_code_in
-from surefoot.runs.reopen import algorithm_class
-from surefoot.settings import About, Setting, Settings, fold, settings_of
+from surefoot.options import RunOptions
+from surefoot.settings import About, Setting, Settings, applicable, settings_of, values_of
+from surefoot.storage.records import own_code_in
+from surefoot.training.reopen import algorithm_class
+from surefoot.training.spec import IN_MEMORY
 
 _CONFIG = {"config": Setting("config", str, None, About("A TOML file, a run folder, or a name from `surefoot list`."))}
 _EXAMPLE = "`surefoot train trpo CartPole-v1 --steps 1e5`"
@@ -99,9 +100,15 @@ def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
     for name, setting in settings_of(cls).items():
         if name not in settings and setting.default is dataclasses.MISSING:
             raise SettingError(f"{cls.__name__} needs {flag(name)}. {setting.about.help}".strip(), name)
+    chosen = frozenset(settings)
     with file.blamed_for():
         arguments = {name: value for name, value in given.items() if name != "algorithm"}
-        return Plan(cls(**settings), arguments, file, frozenset(settings), only_typed)
+        if file.is_record:  # It lists every setting, those that do nothing too. What was typed is still checked.
+            typed_settings = {
+                name: settings[name] for name in settings.keys() & {key.partition(".")[0] for key in typed}
+            }
+            settings = values_of(applicable(cls, **settings)) | typed_settings
+        return Plan(cls(**settings), arguments, file, chosen, only_typed)
 
 
 def _algorithm_class(command: str, flags: Flags, words: Sequence[str], file: SettingsFile) -> type[Algorithm]:

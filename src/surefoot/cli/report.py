@@ -9,13 +9,13 @@ from surefoot.cli.flags import JSON, Flags
 from surefoot.cli.output import Report
 from surefoot.errors import SurefootError, import_extra
 from surefoot.paths import located
-from surefoot.runs.files import make_parent, replace_file
-from surefoot.runs.outputs import output_file
-from surefoot.runs.report import curves, drawing, scores
-from surefoot.runs.report.grouping import Task, grouped
-from surefoot.runs.report.page import page
-from surefoot.runs.report.reading import read_runs
 from surefoot.settings import About, Settings, settings_of
+from surefoot.storage.files import make_parent, replace_file
+from surefoot.storage.outputs import output_file
+from surefoot.tools.report import curves, drawing, scores
+from surefoot.tools.report.grouping import Task, grouped
+from surefoot.tools.report.page import page
+from surefoot.tools.report.reading import read_runs
 
 
 @final

@@ -11,10 +11,10 @@ from surefoot.cli.output import Report
 from surefoot.cli.plan import Subject
 from surefoot.cli.saved_run import SavedRun
 from surefoot.errors import SurefootError
-from surefoot.runs.options import RunOptions
-from surefoot.runs.recipe import ENVIRONMENTS
-from surefoot.runs.training import resume
+from surefoot.options import RunOptions
 from surefoot.settings import About, Setting, settings_of
+from surefoot.storage.records import ENVIRONMENTS
+from surefoot.training.train import resume
 
 _RUN = {"run": Setting("run", str, dataclasses.MISSING, About("RUN: the run folder."))}
 

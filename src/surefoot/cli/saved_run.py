@@ -9,12 +9,12 @@ from surefoot import own_code
 from surefoot.cli import again
 from surefoot.cli.settings_file import SettingsFile
 from surefoot.errors import SurefootError
-from surefoot.runs.folder import RunFolder
-from surefoot.runs.options import RunOptions
-from surefoot.runs.outputs import CONFIG, SNAPSHOTS
-from surefoot.runs.recipe import record_of, to_give_again
-from surefoot.runs.reopen import needed_again
+from surefoot.options import RunOptions
 from surefoot.settings import About, Setting, settings_of
+from surefoot.storage.folder import RunFolder
+from surefoot.storage.outputs import CONFIG, SNAPSHOTS
+from surefoot.storage.records import record_of, to_give_again
+from surefoot.training.reopen import needed_again
 
 _ENVS = {name: Setting(name, str | None, None, About()) for name in ("env", "eval_env")}
 

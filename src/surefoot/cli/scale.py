@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any, final
 
-from surefoot.cluster.peers import joined
 from surefoot.errors import SurefootError
-from surefoot.runs.many import MOST_SEEDS
-from surefoot.runs.options import RayOptions
+from surefoot.options import RayOptions
 from surefoot.settings import About, Setting, Settings, settings_of
+from surefoot.training.cluster.peers import joined
+from surefoot.training.many import MOST_SEEDS
 
 
 @final

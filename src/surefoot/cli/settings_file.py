@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.cli import toml_text
+from surefoot.conversion import fold
 from surefoot.errors import SettingError, SurefootError, nearest
 from surefoot.paths import located
-from surefoot.runs.outputs import CONFIG
-from surefoot.runs.recipe import LITERAL, restored
-from surefoot.settings import Setting, fold
+from surefoot.settings import Setting
+from surefoot.storage.outputs import CONFIG
+from surefoot.storage.records import LITERAL, restored
 
 SHIPPED = {path.stem: path for path in sorted((Path(__file__).parents[1] / "configs").glob("*.toml"))}
 
@@ -42,6 +43,11 @@ class SettingsFile:
         for key, value in table.items():
             self._put(fold(key), (key,), restored(value, [key], *places) if isinstance(value, dict) else value)
         self._versions = self.values.pop("versions", None)
+
+    @property
+    def is_record(self) -> bool:
+        """Whether a run or `tune` wrote it."""
+        return self._versions is not None or (self.path is not None and self.path.name == "best.toml")
 
     def open_part(self, name: str) -> None:
         """Turn a part's table into `name`, which says which part it is, and `name.setting` for the rest."""

@@ -9,11 +9,16 @@ from surefoot.cli import again, env_names
 from surefoot.cli.flags import JSON, Flags
 from surefoot.cli.saved_run import SavedRun, Scene
 from surefoot.errors import SurefootError
+from surefoot.networks.network import OWN_NETWORKS
 from surefoot.networks.policy import Policy
 from surefoot.paths import located
-from surefoot.runs.policy_file import load, read_policy
-from surefoot.settings import About, Settings, settings_of
+from surefoot.settings import About, Setting, Settings, settings_of
+from surefoot.storage.policy_file import load, own_networks_in, read_policy
 from surefoot.withholding import withheld
+
+OWN_NETWORK_FLAGS = {
+    name: Setting(name, Any, None, About(f"The policy's own {name}, again.", code=True)) for name in OWN_NETWORKS
+}
 
 
 class Subject(Settings):
@@ -21,7 +26,6 @@ class Subject(Settings):
 
     run: Annotated[str, About("RUN: a run folder, for its last policy, or a policy file.")]
     env: Annotated[str | None, About("Where to play, if not where the run evaluated.")] = None
-    encoder: Annotated[Any, About("The policy's own encoder, again.", code=True)] = None
     task: Annotated[str | None, About("In a task family, the one task to play, as JSON: '[0.3, -0.2]'.")] = None
 
 
@@ -46,17 +50,17 @@ def open_subject(
     command: str, words: Sequence[str], flags: Flags, arguments: type[Subject], title: str, options: type
 ) -> tuple[dict[str, Any], Opened]:
     """The flags that were typed, and what they name. `options` has the command's other flags."""
-    flags.add("the command", settings_of(arguments) | JSON, defaults=False)
+    flags.add("the command", settings_of(arguments) | OWN_NETWORK_FLAGS | JSON, defaults=False)
     flags.add(title, settings_of(options))
     typed = flags.parse(words)
     if "run" not in typed:
         raise SurefootError(f"Name a run folder or a policy file, as in `surefoot {command} runs/hopper`.")
     path = located(typed["run"])
-    encoder = read_policy(path)[0]["encoder"]
+    own_networks = own_networks_in(read_policy(path)[0])
     env, saved = typed.get("env") and env_names.spelled_out(typed["env"], must_exist=False), SavedRun.around(path)
     scene = Scene() if saved is None else saved.scene(env)
     needed = {name: value for name, value in scene.needed().items() if name in flags.settings}
-    needed |= {"encoder": encoder} if encoder else {}
+    needed |= own_networks
     # `--env none` is no answer, as it would leave the file's choice standing.
     again.require([command, *words], path, needed, [name for name in typed if name != "env" or env])
     env = env or scene.env
@@ -64,7 +68,7 @@ def open_subject(
         raise SurefootError(f"{path} is not in a run folder, so its environment is unknown. Add --env ENV.")
     kwargs = typed.get("env_kwargs", {})
     kwargs = again.with_objects(scene.kwargs, kwargs, has_objects=scene.has_objects)
-    return typed, Opened(path, load(path, encoder=typed.get("encoder")), env, kwargs, scene.max_steps)
+    return typed, Opened(path, load(path, **own_networks_in(typed)), env, kwargs, scene.max_steps)
 
 
 def read_task(typed: Mapping[str, Any]) -> Any:

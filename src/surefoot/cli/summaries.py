@@ -9,14 +9,13 @@ import numpy as np
 from surefoot.cli.output import Report
 from surefoot.cli.saved_run import SavedRun
 from surefoot.experience.score import Score
-from surefoot.networks.graph_model import GraphModel
-from surefoot.networks.meta_model import MetaModel
+from surefoot.networks.model import AbstractModel
 from surefoot.networks.policy import Policy
-from surefoot.runs.many import Many
-from surefoot.runs.outputs import BEST
-from surefoot.runs.recipe import has_schedule
-from surefoot.runs.reopen import command_line
-from surefoot.runs.trainer import Run
+from surefoot.storage.outputs import BEST
+from surefoot.storage.records import has_schedule
+from surefoot.training.many import Many
+from surefoot.training.reopen import command_line
+from surefoot.training.trainer import Run
 
 
 def of_run(run: Run) -> Report:
@@ -110,18 +109,17 @@ def score_data(score: Score) -> dict[str, Any]:
     return score.to_json() | {"returns": score.returns} | ({"agent_returns": by_agent} if by_agent else by_episode)
 
 
-def _next_commands(out: Path, steps: int, model: object) -> list[str]:
+def _next_commands(out: Path, steps: int, model: AbstractModel) -> list[str]:
     saved = SavedRun.from_checkpoint(out)
-    encoder = {"encoder": saved.record["encoder"]} if saved.record.get("encoder") else {}
     longer = ["--steps", str(2 * steps)]
     if has_schedule(saved.record):
         longer += ["--horizon", str(2 * steps)]
-    scoring = ["adapt", str(out)] if isinstance(model, MetaModel) else ["eval", str(out), "--episodes", "100"]
-    if isinstance(model, GraphModel):
-        scoring = (
-            ["graph", "adapt", str(out)] if model.few_shot.any() else ["graph", "ask", str(out), "HEAD", "RELATION"]
-        )
+    few_shot = saved.record["env_kwargs"].get("few_shot")
+    scoring = {
+        "meta": ["adapt", str(out)],
+        "graph": ["graph", "adapt", str(out)] if few_shot else ["graph", "ask", str(out), "HEAD", "RELATION"],
+    }.get(model.family, ["eval", str(out), "--episodes", "100"])
     return [
-        command_line(scoring, saved.scene().needed() | encoder),
+        command_line(scoring, saved.scene().needed() | model.architecture.own_networks),
         command_line(["resume", str(out), *longer], saved.needed_to_resume()),
     ]

@@ -12,9 +12,9 @@ from surefoot.cli import scale, summaries
 from surefoot.cli.output import Report
 from surefoot.cli.plan import plan
 from surefoot.errors import SurefootError
-from surefoot.runs.files import writing
-from surefoot.runs.many import train_seeds
-from surefoot.runs.training import train
+from surefoot.storage.files import writing
+from surefoot.training.many import train_seeds
+from surefoot.training.train import train
 
 _RUNS = Path("runs")
 

@@ -11,11 +11,11 @@ from surefoot.cli.output import Report
 from surefoot.cli.plan import Form, plan
 from surefoot.cli.train import folder_stem
 from surefoot.errors import SurefootError
-from surefoot.runs.options import RayOptions, RunOptions
-from surefoot.runs.recipe import own_code_in
-from surefoot.runs.reopen import command_line
-from surefoot.runs.tuning.study import BEST, Tried, best_of, tune
+from surefoot.options import RayOptions, RunOptions
 from surefoot.settings import About, Setting, describe, plain, settings_of
+from surefoot.storage.records import own_code_in
+from surefoot.tools.tuning.study import BEST, Tried, best_of, tune
+from surefoot.training.reopen import command_line
 
 _SEEDS = ("1000-1002",)
 """Away from those that people then train with, so that their scores are not the ones that were chosen for."""

@@ -163,7 +163,9 @@ class CompiledCopies:
 
 def _step(env: Env, actions: Space, state: PyTree, action: Leaves, key: PRNGKeyArray) -> tuple[PyTree, Outcome]:
     typed = [
-        (part if leaf.is_float or leaf.is_choice else jnp.rint(part)).astype(jax.dtypes.canonicalize_dtype(leaf.dtype))
+        (part if leaf.is_float or leaf.is_discrete else jnp.rint(part)).astype(
+            jax.dtypes.canonicalize_dtype(leaf.dtype)
+        )
         for leaf, part in zip(actions.leaves, action, strict=True)
     ]
     return checked_step(env, state, actions.join(typed), key)

@@ -14,7 +14,7 @@ from surefoot.envs.batch import Leaves, Result
 from surefoot.envs.compiled import CompiledCopies, first_step, is_scalar, scalar
 from surefoot.envs.env import Env
 from surefoot.envs.family import seed_and_task
-from surefoot.envs.python.referee import no_reward_function, reads_info
+from surefoot.envs.python.goal_rewards import no_reward_function, reads_info
 from surefoot.envs.simulator import EnvSpec, Records
 
 
@@ -58,7 +58,7 @@ class CompiledSimulator:
             self.records.hints[...] = view.hints
 
 
-class CompiledReferee:
+class CompiledGoalRewardFn:
     """The goal functions of an environment written in JAX, over rows. It can be traced."""
 
     def __init__(self, env: Env, spec: EnvSpec) -> None:

@@ -15,10 +15,10 @@ from surefoot.envs.goal_check import check_goals
 from surefoot.envs.goals import Goals, goal_index
 from surefoot.envs.origins import Centred
 from surefoot.envs.python.bridge import BridgedCopies, Server
+from surefoot.envs.python.goal_rewards import GoalRewardFn
 from surefoot.envs.python.launch import Hire
-from surefoot.envs.python.referee import Referee
 from surefoot.envs.simulator import ACHIEVED, DESIRED
-from surefoot.envs.sources import CompiledSource, Need, Source
+from surefoot.envs.sources import Need, Source
 from surefoot.errors import SurefootError
 
 Value = TypeVar("Value")
@@ -39,14 +39,14 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         pulse: Callable[[], None] = lambda: None,
         hire: Hire | None = None,
     ) -> None:
-        if workers and (isinstance(source, CompiledSource) or source.fixed_size is not None):
+        if workers and (source.compiled or source.fixed_size is not None):
             raise SurefootError(
                 "workers applies to Python environments given as an id, a class or a factory of single environments. "
                 "Leave it out for this one."
             )
         self.spec, self.num_envs, self.can_pause = source.spec, num_envs, source.can_pause
         self.planned_steps, self.entropy = steps, entropy
-        self.source, self.compiled = source, isinstance(source, CompiledSource)
+        self.source, self.compiled = source, source.compiled
         self.calls_host = False
         """Whether anything traced so far has used `on_host`."""
         self._pulse, self._need = pulse, Need(num_envs, workers, steps, False, pulse, hire, entropy, watched)
@@ -65,7 +65,7 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
     def add_batch(self, name: str, source: Source) -> None:
         """Open a batch of another environment, such as a simulator. It belongs in an algorithm's `prepare`."""
         self._batches[name] = self._open(name, source, source.fixed_size or self.num_envs)
-        self.compiled &= isinstance(source, CompiledSource)
+        self.compiled &= source.compiled
         self._others.add(name)
 
     def is_hosted(self, name: str) -> bool:
@@ -83,9 +83,9 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
     def goals(self) -> Goals:
         """A goal environment's functions. The first call checks them, so it belongs in an algorithm's `prepare`."""
         if self._goals is None:
-            referee = self._to_close.enter_context(contextlib.closing(self.source.referee()))
-            check_goals(self.source, referee)
-            self._goals = Goals(self.spec, partial(self._ask, referee))
+            goal_reward_fn = self._to_close.enter_context(contextlib.closing(self.source.goal_reward_fn()))
+            check_goals(self.source, goal_reward_fn)
+            self._goals = Goals(self.spec, partial(self._ask, goal_reward_fn))
         return self._goals
 
     def on_host(self, work: Callable[..., None], shape: tuple[int, ...], *arguments: jax.Array) -> jax.Array:
@@ -108,7 +108,7 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
     def __exit__(self, *_: object) -> None:
         self._to_close.close()
 
-    def _ask(self, referee: Referee, achieved: jax.Array, desired: jax.Array, info: jax.Array) -> jax.Array:
+    def _ask(self, goal_reward_fn: GoalRewardFn, achieved: jax.Array, desired: jax.Array, info: jax.Array) -> jax.Array:
         places = [goal_index(self.spec.observations, key) for key in (ACHIEVED, DESIRED)]
         origin, leaves = self.spec.origin(places[0]), [self.spec.observations.leaves[place] for place in places]
 
@@ -116,14 +116,14 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
             return goal if origin is None else goal + origin
 
         def work(out: np.ndarray, achieved: np.ndarray, desired: np.ndarray, info: np.ndarray) -> None:
-            out[...] = referee(raw(achieved).astype(leaves[0].dtype), raw(desired).astype(leaves[1].dtype), info)
+            out[...] = goal_reward_fn(raw(achieved).astype(leaves[0].dtype), raw(desired).astype(leaves[1].dtype), info)
 
         if self.compiled:
-            return referee(raw(achieved), raw(desired), info)
+            return goal_reward_fn(raw(achieved), raw(desired), info)
         return self.on_host(work, (3, len(achieved)), achieved, desired, info)
 
     def _open(self, name: str, source: Source, size: int) -> Batch:
-        if isinstance(source, CompiledSource):
+        if source.compiled:
             return Batch(name, source.spec, size, source.copies(size))
         if source.fixed_size not in (None, size):
             raise SurefootError(

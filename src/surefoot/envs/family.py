@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 import numbers
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -146,3 +146,9 @@ def _count(lookup: Lookup, name: str) -> int:
     if value is not None and (isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1):
         raise SurefootError(f"The task family's {name} must be a whole number, at least 1, but it is {value!r}.")
     return int(value or 0)
+
+
+def held_out_numbers(tasks: TaskSpec, count: int, entropy: Sequence[int]) -> np.ndarray:
+    """Numbers that training never draws. They go through `eval_tasks` in turn, if the family lists any."""
+    first = 0 if tasks.num_eval_tasks else np.random.default_rng([*entropy, 1]).integers(FIRST_HELD_OUT // 2)
+    return (FIRST_HELD_OUT + first + np.arange(count)).astype(np.int32)

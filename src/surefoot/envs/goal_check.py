@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from surefoot.envs.goals import goal_index, goal_info
-from surefoot.envs.python.referee import Referee
+from surefoot.envs.python.goal_rewards import GoalRewardFn
 from surefoot.envs.random_play import random_steps, started
 from surefoot.envs.simulator import ACHIEVED, DESIRED
 from surefoot.envs.sources import Source
@@ -15,12 +15,12 @@ _STEPS = 120
 _MOST_CORRELATION = 0.9
 
 
-def check_goals(source: Source, referee: Referee) -> None:
+def check_goals(source: Source, goal_reward_fn: GoalRewardFn) -> None:
     before, achieved, desired, info, reward, terminated = _play(source)
     # The first call also decides whether batches are safe, so it has successes, failures and goals that differ.
     others = np.roll(achieved, len(achieved) // 3, axis=0)
     goals = np.concatenate([desired, achieved, others, desired]).astype(desired.dtype)
-    answers = np.asarray(referee(np.concatenate([achieved] * 3 + [before]), goals, np.concatenate([info] * 4)))
+    answers = np.asarray(goal_reward_fn(np.concatenate([achieved] * 3 + [before]), goals, np.concatenate([info] * 4)))
     if not np.isfinite(answers[:2]).all():
         raise SurefootError("compute_reward gave NaN or infinity. It must give a finite number for any two goals.")
     (computed, *_, a_step_late), ends = answers[0].reshape(4, -1), answers[2, : len(reward)]

@@ -61,8 +61,8 @@ def subtractable_goals(observations: Space) -> tuple[int, int] | None:
 @dataclasses.dataclass(frozen=True)
 class Goals:
     spec: EnvSpec
-    referee: Callable[[Array, Array, Array], Float[Array, "3 row"]]
-    """A `Referee` that can be traced."""
+    goal_reward_fn: Callable[[Array, Array, Array], Float[Array, "3 row"]]
+    """A `GoalRewardFn` that can be traced."""
 
     def achieved(self, observation: Leaves) -> Array:
         return observation[self.index(ACHIEVED)]
@@ -86,7 +86,7 @@ class Goals:
         achieved, desired = jnp.broadcast_arrays(achieved, desired)
         batch = achieved.shape[: achieved.ndim - len(shape)]
         read = jnp.broadcast_to(info, (*batch, info.shape[-1]))[..., 1:].reshape(math.prod(batch), info.shape[-1] - 1)
-        answers = self.referee(achieved.reshape(-1, *shape), desired.reshape(-1, *shape), read)
+        answers = self.goal_reward_fn(achieved.reshape(-1, *shape), desired.reshape(-1, *shape), read)
         reward, at_the_goal, ends = answers.reshape(3, *batch)
         success = reward >= at_the_goal
         return Ruling(reward, success, jnp.where(jnp.isnan(ends), success & success_ends, ends == 1))

@@ -15,7 +15,7 @@ _INFO_KEYS = (MASK_KEY, "action_masks", "legal_action_mask")
 
 
 def mask_size(actions: Space) -> int:
-    return sum(int(leaf.choices.sum()) for leaf in actions.leaves if leaf.is_choice)
+    return sum(int(leaf.choices.sum()) for leaf in actions.leaves if leaf.is_discrete)
 
 
 def mask_key(info: Mapping[str, Any]) -> str | None:
@@ -40,7 +40,7 @@ def flatten_mask(mask: Any, actions: Space, batch: tuple[int, ...] = (), xp: Any
     if size == 0:
         raise SurefootError(f"There is an action mask, but the actions ({actions}) hold no choice. Remove the mask.")
     if actions.nesting is not None and isinstance(mask, Mapping | tuple):
-        parts = [_leaf_mask(mask, leaf, batch, xp) for leaf in actions.leaves if leaf.is_choice]
+        parts = [_leaf_mask(mask, leaf, batch, xp) for leaf in actions.leaves if leaf.is_discrete]
         return xp.concatenate(parts, axis=-1)
     return _flat(mask, size, actions, batch, xp)
 
@@ -75,7 +75,7 @@ def _flat(mask: Any, size: int, owner: Space | Leaf, batch: tuple[int, ...], xp:
 
 def allows_nothing(mask: Any, actions: Space, xp: Any = np) -> Any:
     """For each flat mask, whether some entry of the action is left with no value to take."""
-    counts = np.concatenate([leaf.choices for leaf in actions.leaves if leaf.is_choice])
+    counts = np.concatenate([leaf.choices for leaf in actions.leaves if leaf.is_discrete])
     if len(counts) == 1:
         return ~mask.any(axis=-1)
     allowed_so_far = xp.cumsum(mask, axis=-1)[..., np.cumsum(counts) - 1]

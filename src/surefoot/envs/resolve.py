@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 
 from surefoot import own_code
-from surefoot.envs.costs import with_cost
+from surefoot.envs.compiled_source import CompiledSource
 from surefoot.envs.env import Env
 from surefoot.envs.python.contract import close_env
 from surefoot.envs.python.costed import CostFunction
@@ -16,7 +16,8 @@ from surefoot.envs.python.making import Named, call_factory, make_registered, po
 from surefoot.envs.python.probe import is_vector, modules_of, probe
 from surefoot.envs.python.serial import make_copies
 from surefoot.envs.python.wrappers import make_without_normalisers, without_normalisers
-from surefoot.envs.sources import CompiledSource, FactorySource, InstanceSource, Source, VectorSource
+from surefoot.envs.python_sources import FactorySource, InstanceSource, VectorSource
+from surefoot.envs.sources import Source, with_cost
 from surefoot.envs.tasks import TASKS
 from surefoot.errors import SurefootError
 from surefoot.machine import require_working_jax

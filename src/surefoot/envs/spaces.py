@@ -70,7 +70,7 @@ class Leaf:
         return top, top + 1
 
     @cached_property
-    def is_choice(self) -> bool:
+    def is_discrete(self) -> bool:
         """Whether, as an action, each entry is picked from a list. A wide integer Box is rounded from a number."""
         if self.kind != "Box":
             return True
@@ -86,7 +86,7 @@ class Leaf:
         """The dtype inside compiled code, which works in 32 bits."""
         if self.is_image:
             return np.dtype(np.uint8)
-        return np.dtype(np.float32 if self.kind == "Box" and not self.is_choice else np.int32)
+        return np.dtype(np.float32 if self.kind == "Box" and not self.is_discrete else np.int32)
 
     def name(self, root: str) -> str:
         return ".".join([root, *map(str, self.path)])
@@ -96,7 +96,7 @@ class Leaf:
 
     def accepted(self, values: np.ndarray) -> np.ndarray:
         """A fresh copy of `values` in this leaf's own dtype, with 32-bit rounding kept inside the bounds."""
-        if self.is_choice or self.dtype == "float32":
+        if self.is_discrete or self.dtype == "float32":
             return values.astype(self.dtype)
         wide = values.astype(np.float64)
         return np.clip(wide if self.is_float else np.rint(wide), self.low, self.high).astype(self.dtype)
@@ -259,3 +259,8 @@ def _bounds(space: Any, kind: str) -> tuple[Any, Any]:
 def _compact(bounds: Any) -> tuple[float, ...]:
     flat = np.ravel(bounds)
     return tuple((flat[:1] if np.all(flat == flat[0]) else flat).tolist())
+
+
+def vector_space(size: int) -> Space:
+    """Unbounded vectors, such as a network's features."""
+    return Space((Leaf((), "Box", (size,), "float32", (-np.inf,), (np.inf,)),))

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from surefoot.envs.batch import Episode, Transition, View
 from surefoot.envs.team import Group, Team
 from surefoot.experience import top_decile
-from surefoot.experience.population import Moment
+from surefoot.experience.population import Timestep
 from surefoot.experience.replay import Picks, Replay
 from surefoot.experience.rollout import Rollout
 from surefoot.networks.team import members_of, of_members, presence, split_action
@@ -28,7 +28,7 @@ class AgentReplay(eqx.Module):
         size = max(size, episodes * length) * group.size
         return AgentReplay(Replay.blank(group.spec, size=size, copies=episodes * group.size, block=length), group.size)
 
-    def adding(self, team: Team, index: int, steps: Moment, scores: Float[Array, " episode"]) -> "AgentReplay":
+    def adding(self, team: Team, index: int, steps: Timestep, scores: Float[Array, " episode"]) -> "AgentReplay":
         """With the steps that group `index` took in a team's episodes, which are shaped (episode, time).
 
         An agent's row has its own reward, and is tagged with the score of the team's whole episode.

@@ -20,7 +20,7 @@ MOST_COPIES = 256
 """Unless the user asks for more, a larger population plays in waves."""
 
 
-class Moment(NamedTuple):
+class Timestep(NamedTuple):
     """One step of every copy. The copies that are waiting have transitions that are not valid."""
 
     time: Int[Array, ""] | None
@@ -29,7 +29,7 @@ class Moment(NamedTuple):
     transition: Transition
 
 
-Watch = Callable[[PyTree, Moment], PyTree]
+Watch = Callable[[PyTree, Timestep], PyTree]
 """(notes, moment) → the notes after it. Each of their arrays has a row for each copy."""
 
 
@@ -52,7 +52,7 @@ class Played(eqx.Module):
 
 
 @dataclasses.dataclass(frozen=True)
-class Arena:
+class PopulationRollout:
     """A batch on which a population plays. With too few copies for everyone, it plays in waves.
 
     An episode is cut after `limit` steps. `normalise` prepares observations for the actors, and is the same for all.
@@ -98,16 +98,16 @@ class Arena:
     def record(
         self, env: EnvState, actors: PyTree, starts: PRNGKeyArray, key: PRNGKeyArray, **roles: Any
     ) -> tuple[EnvState, Played]:
-        """`play`, with every step in the notes: a `Moment` whose arrays are shaped (member, episode, time)."""
+        """`play`, with every step in the notes: a `Timestep` whose arrays are shaped (member, episode, time)."""
 
-        def keep(notes: Moment, now: Moment) -> Moment:
+        def keep(notes: Timestep, now: Timestep) -> Timestep:
             return jax.tree.map(lambda past, new: past.at[:, now.time].set(new), notes, now._replace(time=None))
 
-        def one_step() -> Moment:
+        def one_step() -> Timestep:
             actor = jax.tree.map(lambda stack: stack[0], actors)
             view, memory = env.view, actor.blank_memory(self.batch.size)
             action = actor.step(self.normalise(view.observation), view.mask, memory)[0].mode()
-            return Moment(None, view, action, self.batch.step(env, actor.to_env(action), key)[1])
+            return Timestep(None, view, action, self.batch.step(env, actor.to_env(action), key)[1])
 
         blank = jax.tree.map(
             lambda like: jnp.zeros((self.limit, *like.shape[1:]), like.dtype), jax.eval_shape(one_step)
@@ -132,14 +132,14 @@ class Arena:
                 action = trees.select(samples, distribution.sample(key), action)
             return action, actor.to_env(action), memory
 
-        def moment(env: EnvState, memory: Memory, playing: Array, time: Array) -> tuple[EnvState, Memory, Moment]:
+        def moment(env: EnvState, memory: Memory, playing: Array, time: Array) -> tuple[EnvState, Memory, Timestep]:
             env_key, action_key = jax.random.split(jax.random.fold_in(key, time))
             view, memory = jax.tree.map(seating.to_tables, (env.view, memory))
             own = jnp.broadcast_to(sampling, seating.tables), jax.random.split(action_key, seating.tables)
             action, sent, memory = jax.tree.map(seating.to_copies, jax.vmap(decide)(actors, view, memory, *own))
             after, taken = self.batch.step(env, sent, env_key, playing)
             taken = dataclasses.replace(taken, truncated=taken.truncated | (time >= self.limit - 1))
-            return after, memory, Moment(time, env.view, action, taken)
+            return after, memory, Timestep(time, env.view, action, taken)
 
         def step(at: _Progress) -> _Progress:
             env, memory, now = moment(at.env, at.memory, at.playing, at.time)

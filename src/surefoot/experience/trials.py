@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from surefoot.envs.batch import Batch, EnvState, Leaves, Transition, View
-from surefoot.networks.belief_model import BeliefModel, Mind
+from surefoot.networks.belief_model import BeliefModel, BeliefState
 from surefoot.networks.inference import Step, action_features
-from surefoot.networks.model import News
+from surefoot.networks.model import PreviousStep
 
 
-class Story(eqx.Module):
+class Trajectory(eqx.Module):
     """What an encoder learns from, shaped (trial, time). Observations and rewards are raw."""
 
     observation: Leaves
@@ -40,10 +40,12 @@ class Trials(eqx.Module):
     action: Leaves
     transition: Transition
 
-    def story(self, model: BeliefModel) -> Story:
+    def trajectory(self, model: BeliefModel) -> Trajectory:
         taken, hints = self.transition, None if self.view.hints is None else self.view.hints[:, 0]
         action = action_features(model.spec.actions, self.action)
-        return Story(self.view.observation, action, taken.reward, taken.successor, taken.finished, taken.valid, hints)
+        return Trajectory(
+            self.view.observation, action, taken.reward, taken.successor, taken.finished, taken.valid, hints
+        )
 
     def episode_return(self, episode: int) -> Float[Array, " trial"]:
         return self.transition.reward.sum(axis=1, where=jnp.cumsum(self.boundary, axis=1) == episode)
@@ -51,7 +53,7 @@ class Trials(eqx.Module):
 
 class _Progress(NamedTuple):
     env: EnvState
-    mind: Mind
+    belief_state: BeliefState
     boundary: Array
     finished: Array
     """How many episodes of each trial are over."""
@@ -66,23 +68,25 @@ def play_trials(
 
     def step(at: _Progress, chance: tuple[Any, ...]) -> tuple[_Progress, Trials]:
         latent_noise, action_noise, key = chance
-        action = model.distribution(at.env.view, at.mind, at.boundary, latent_noise).shape_noise(action_noise)
+        action = model.distribution(at.env.view, at.belief_state, at.boundary, latent_noise).shape_noise(action_noise)
         env, taken = batch.step(at.env, model.actor.to_env(action), key, at.finished < episodes)
-        mind = model.informed(model.having_taken(at.mind, action), News(taken.reward, taken.successor, taken.finished))
-        after = _Progress(env, mind, taken.finished, at.finished + taken.finished)
+        belief_state = model.informed(
+            model.having_taken(at.belief_state, action), PreviousStep(taken.reward, taken.successor, taken.finished)
+        )
+        after = _Progress(env, belief_state, taken.finished, at.finished + taken.finished)
         return after, Trials(at.env.view, at.boundary, latent_noise, action, taken)
 
     def wave(env: EnvState, plan: tuple[Array, PRNGKeyArray]) -> tuple[EnvState, Trials]:
         start_key, latent_key, action_key, env_key = jax.random.split(plan[1], 4)
-        env, mind = batch.restart(env, ~nobody, start_key, plan[0]), model.blank_mind(batch.size)
+        env, belief_state = batch.restart(env, ~nobody, start_key, plan[0]), model.initial_belief_state(batch.size)
         shape = length, batch.size, model.design.latent_size
         latent_noise = (
             jax.random.normal(latent_key, shape) if model.design.sample_latent else jnp.zeros((*shape[:2], 0))
         )
-        like = jax.eval_shape(model.distribution, env.view, mind, nobody, latent_noise[0])
+        like = jax.eval_shape(model.distribution, env.view, belief_state, nobody, latent_noise[0])
         action_noise = jax.vmap(like.noise)(jax.random.split(action_key, length))
         chances = latent_noise, action_noise, jax.random.split(env_key, length)
-        end, trials = jax.lax.scan(step, _Progress(env, mind, nobody, nobody.astype(jnp.int32)), chances)
+        end, trials = jax.lax.scan(step, _Progress(env, belief_state, nobody, nobody.astype(jnp.int32)), chances)
         return end.env, trials
 
     env, waves = jax.lax.scan(wave, env, (tasks, jax.random.split(key, len(tasks))))

@@ -1,12 +1,13 @@
-"""Adam, on a whole batch or over shuffled minibatches."""
+"""Gradient descent with any Optax optimiser, on a whole batch or over shuffled minibatches."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree, Scalar, ScalarLike, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree, Scalar, Shaped
 
 from surefoot import trees
 from surefoot.maths.average import Average
@@ -16,41 +17,67 @@ Values = dict[str, Scalar]
 Loss = Callable[[Params, Any, Average], tuple[Scalar, Values]]
 """(params, minibatch, average) → this shard's share of the loss, and its shares of any values to report."""
 
-_ADAM = optax.scale_by_adam()
-adam_init = _ADAM.init
+OptimiserName = Literal["adam", "rmsprop", "sgd"]
+
+_DIRECTIONS = {
+    "adam": optax.scale_by_adam(),
+    "rmsprop": optax.scale_by_rms(0.99, eps_in_sqrt=False),
+    "sgd": optax.identity(),
+}
+adam_init, adam_direction = _DIRECTIONS["adam"]
+"""`adam_direction(gradient, opt_state)` is what Adam would add, at a rate of 1, to go uphill; and its new state."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Optimiser:
+    """A learning rate, which is a number or an Optax schedule; a kind of optimiser; and a limit on the gradient's norm.
+
+    `kind` is a name, a function of the rate such as `optax.adamw`, or a finished Optax optimiser with its own rate.
+    """
+
+    rate: Any
+    kind: Any = "adam"
+    max_norm: float | None = None
+
+    def decayed(self, decay: ArrayLike) -> "Optimiser":
+        """With its rate multiplied by `decay`, unless the rate follows a schedule of its own."""
+        return self if callable(self.rate) else dataclasses.replace(self, rate=decay * self.rate)
+
+    def init(self, params: PyTree) -> PyTree:
+        return self._transformation()[0].init(params)
+
+    def apply(self, gradient: Params, params: Params, opt_state: PyTree) -> tuple[Params, PyTree]:
+        """One step down `gradient`: the new parameters, and the optimiser's new state."""
+        if self.max_norm is not None:
+            scale = self.max_norm / jnp.maximum(optax.tree.norm(gradient), self.max_norm)
+            gradient = jax.tree.map(lambda part: scale * part, gradient)
+        transformation, factor = self._transformation()
+        direction, opt_state = transformation.update(gradient, opt_state, params)
+        return jax.tree.map(lambda old, change: old - factor * change, params, direction), opt_state
+
+    def step(
+        self, loss: Callable[[Params], tuple[Scalar, Values]], params: Params, opt_state: PyTree
+    ) -> tuple[Params, PyTree, Values]:
+        """One step down `loss`: the new parameters and state, and the values that the loss reported."""
+        gradient, values = jax.grad(loss, has_aux=True)(params)
+        return *self.apply(gradient, params, opt_state), values
+
+    def _transformation(self) -> tuple[optax.GradientTransformation, ArrayLike]:
+        """An Optax transformation, and the multiple of its updates that is subtracted from the parameters."""
+        if not isinstance(self.kind, str):
+            return self.kind(self.rate) if callable(self.kind) else self.kind, -1
+        if callable(self.rate):
+            return optax.chain(_DIRECTIONS[self.kind], optax.scale_by_schedule(self.rate)), 1
+        return _DIRECTIONS[self.kind], self.rate
 
 
 class Descent(NamedTuple, Generic[Params]):
-    """The new parameters and Adam moments, the number of steps taken, and the loss's values averaged over them."""
+    """The new parameters and optimiser state, the number of steps taken, and the loss's values averaged over them."""
 
     params: Params
-    moments: PyTree
+    opt_state: PyTree
     steps: Int[Array, ""]
     values: Values
-
-
-def adam_direction(gradient: Params, moments: PyTree, max_norm: float | None = None) -> tuple[Params, PyTree]:
-    """What Adam would add, at a rate of 1, to go up `gradient`; and its new moments."""
-    if max_norm is not None:
-        scale = max_norm / jnp.maximum(optax.tree.norm(gradient), max_norm)
-        gradient = jax.tree.map(lambda part: scale * part, gradient)
-    return _ADAM.update(gradient, moments)
-
-
-def adam_update(
-    gradient: Params, params: Params, moments: PyTree, rate: ArrayLike, max_norm: float | None = None
-) -> tuple[Params, PyTree]:
-    """One step down `gradient`: the new parameters and moments."""
-    direction, moments = adam_direction(gradient, moments, max_norm)
-    return jax.tree.map(lambda old, change: old - rate * change, params, direction), moments
-
-
-def adam_step(
-    loss: Callable[[Params], tuple[Scalar, Values]], params: Params, moments: PyTree, rate: ArrayLike
-) -> tuple[Params, PyTree, Values]:
-    """One step down `loss`: the new parameters and moments, and the values that the loss reported."""
-    gradient, values = jax.grad(loss, has_aux=True)(params)
-    return *adam_update(gradient, params, moments, rate), values
 
 
 def shuffle(valid: Bool[Array, " row"], epochs: int, key: PRNGKeyArray) -> Int[Array, "epoch row"]:
@@ -66,22 +93,21 @@ def shuffle(valid: Bool[Array, " row"], epochs: int, key: PRNGKeyArray) -> Int[A
 def descend(
     loss: Loss[Params],
     params: Params,
-    moments: PyTree,
+    opt_state: PyTree,
     data: PyTree,
     valid: Shaped[Array, " row *time"],
     *,
-    rate: ScalarLike,
+    optimiser: Optimiser,
     epochs: int = 1,
     minibatch_size: int | None = None,
-    max_norm: float | None = None,
     stop: Callable[[Values], Array] | None = None,
     axis_name: str | None = None,
     key: PRNGKeyArray,
 ) -> Descent[Params]:
-    """Minimise `loss` with Adam, over `epochs` passes through the valid rows of `data`. `valid` may be weights.
+    """Minimise `loss` over `epochs` passes through the valid rows of `data`. `valid` may be weights.
 
     A row is one step or one whole sequence; `minibatch_size` counts steps, and None means all of them. Once
-    `stop(values)` is true of a minibatch, neither it nor any later one changes the parameters or the moments.
+    `stop(values)` is true of a minibatch, neither it nor any later one changes the parameters or `opt_state`.
     With no valid row there is no step, not even by momentum.
     """
     rows = len(valid)
@@ -98,14 +124,14 @@ def descend(
     def take_step(carry: tuple[Descent[Params], Array]) -> tuple[Descent[Params], Array]:
         before, stopped = carry
         gradient, values = gradient_at(before.params, before.steps)
-        params, moments = adam_update(gradient, before.params, before.moments, rate, max_norm)
-        after = Descent(params, moments, before.steps + 1, jax.tree.map(jnp.add, before.values, values))
+        params, opt_state = optimiser.apply(gradient, before.params, before.opt_state)
+        after = Descent(params, opt_state, before.steps + 1, jax.tree.map(jnp.add, before.values, values))
         if stop is None:
             return after, stopped
         return trees.select(stop(values), before, after), stop(values)
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(gradient_at, params, jnp.array(0))[1])
-    start = Descent(params, moments, jnp.array(0), zeros), jnp.array(False)
+    start = Descent(params, opt_state, jnp.array(0), zeros), jnp.array(False)
     end, _ = jax.lax.while_loop(lambda at: ~at[1] & (at[0].steps < epochs * per_epoch), take_step, start)
     return end._replace(values={name: total / jnp.maximum(end.steps, 1) for name, total in end.values.items()})
 

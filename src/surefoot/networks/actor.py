@@ -32,21 +32,20 @@ class Actor(eqx.Module):
     def __init__(
         self,
         spec: EnvSpec,
-        form: Architecture,
+        architecture: Architecture,
         *,
-        encoder: Any = None,
         initial_std: float = 1.0,
         bounded_mean: bool = False,
         key: PRNGKeyArray,
     ) -> None:
-        numbers = sum(leaf.size for leaf in spec.actions.leaves if not leaf.is_choice)
+        numbers = sum(leaf.size for leaf in spec.actions.leaves if not leaf.is_discrete)
         outputs = output_size(spec.actions)
         # A small head starts the policy near uniform, or near the middle of its bounds, in every state.
-        self.network = Network(spec.observations, form, outputs, encoder=encoder, head_gain=0.01, key=key)
+        self.network = Network(spec.observations, architecture, outputs, head_gain=0.01, key=key)
         self.log_std = jnp.full(numbers, math.log(initial_std), float) if numbers else None
         self.actions = spec.actions
         self.bounded_mean = bounded_mean and any(
-            not leaf.is_choice and leaf.bounded.any() for leaf in spec.actions.leaves
+            not leaf.is_discrete and leaf.bounded.any() for leaf in spec.actions.leaves
         )
 
     def __call__(self, inputs: Inputs) -> Joint:
@@ -72,7 +71,7 @@ class Actor(eqx.Module):
 
 def output_size(actions: Space) -> int:
     """An output for each number, and a logit for each value of each choice."""
-    return sum(int(leaf.choices.sum()) if leaf.is_choice else leaf.size for leaf in actions.leaves)
+    return sum(int(leaf.choices.sum()) if leaf.is_discrete else leaf.size for leaf in actions.leaves)
 
 
 def distribution_of(
@@ -86,9 +85,9 @@ def distribution_of(
     parts: list[Any] = []
     numbers = choices = 0
     for leaf in actions.leaves:
-        width = int(leaf.choices.sum()) if leaf.is_choice else leaf.size
+        width = int(leaf.choices.sum()) if leaf.is_discrete else leaf.size
         own = outputs[..., numbers + choices : numbers + choices + width]
-        if leaf.is_choice:
+        if leaf.is_discrete:
             parts.append(_categorical(leaf, own, None if mask is None else mask[..., choices : choices + width]))
             choices += width
         else:
@@ -116,7 +115,7 @@ def _categorical(
 def in_env_units(leaf: Leaf, flat: Array) -> Array:
     """One leaf of an action, from indices that start at zero or numbers whose bounds are ±1."""
     sample = flat.reshape(*flat.shape[:-1], *leaf.shape)
-    if leaf.is_choice:
+    if leaf.is_discrete:
         return (sample + leaf.low.astype(np.int32)).astype(jnp.int32)
     low, high = (np.clip(bound.astype(np.float64), -NO_BOUND, NO_BOUND) for bound in (leaf.low, leaf.high))
     centre = np.where(leaf.bounded, (low + high) / 2, np.clip(0, low, high))

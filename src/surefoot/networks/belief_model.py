@@ -1,18 +1,19 @@
 """A policy that acts on what it has inferred of its task, or on what an oracle tells it."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, final
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Scalar
 
+from surefoot import trees
 from surefoot.envs.batch import Leaves, Transition, View
 from surefoot.envs.simulator import EnvSpec
-from surefoot.envs.spaces import Leaf, Space
+from surefoot.envs.spaces import vector_space
+from surefoot.errors import SurefootError
 from surefoot.maths.average import Average
 from surefoot.maths.distributions import Gaussian, Joint
 from surefoot.maths.moments import Moments
@@ -22,7 +23,7 @@ from surefoot.networks.decoders import DecoderForm, Decoders
 from surefoot.networks.encoders import OwnEncoder, StandardEncoder, feature_size, make_encoder
 from surefoot.networks.inference import Step, TaskEncoder, action_features, action_size
 from surefoot.networks.layers import Dense
-from surefoot.networks.model import AbstractModel, News, basics, drawn
+from surefoot.networks.model import AbstractModel, PreviousStep, basics, drawn
 from surefoot.networks.network import Architecture, Inputs
 from surefoot.networks.normaliser import Normaliser
 
@@ -47,14 +48,14 @@ class BeliefForm:
     decoders: DecoderForm
 
 
-class Mind(NamedTuple):
+class BeliefState(NamedTuple):
     """What a trial carries from step to step."""
 
     hidden: Float[Array, "copy memory"]
     action: Float[Array, "copy action"]
 
 
-class Senses(eqx.Module):
+class InputEmbedding(eqx.Module):
     """Each input, perhaps through a tanh layer of its own, side by side. The actor and the critic both read this."""
 
     observations: StandardEncoder | OwnEncoder | None
@@ -75,7 +76,7 @@ class BeliefModel(AbstractModel):
     normaliser: Normaliser
     actor: Actor
     critic: Critic
-    senses: Senses
+    embedding: InputEmbedding = eqx.field(metadata=trees.stored_as("senses"))
     moments: dict[str, Moments]
     largest_reward: Scalar
     """In size, so far. The encoder and the decoders read rewards as shares of it; or if it is negative, as they are."""
@@ -83,13 +84,15 @@ class BeliefModel(AbstractModel):
     decoders: Decoders | None
     design: BeliefForm = eqx.field(static=True)
 
+    family: ClassVar[str] = "belief"
+    reads_previous_step: ClassVar[bool] = True
+
     @staticmethod
     def make(
         spec: EnvSpec,
-        form: Architecture,
+        architecture: Architecture,
         design: BeliefForm,
         *,
-        encoder: Any = None,
         normalise_observations: bool = True,
         initial_std: float = 1.0,
         key: PRNGKeyArray,
@@ -101,22 +104,23 @@ class BeliefModel(AbstractModel):
         moments = {name: Moments.empty((size,)) for name, size in sizes.items() if design.normalise_inputs}
         observations = inference = decoders = None
         if "state" in design.inputs:
-            observations = make_encoder(encoder, spec.observations, key=next(keys))
+            observations = make_encoder(architecture.encoder, spec.observations, key=next(keys))
             sizes["state"] = feature_size(observations) + 1
         width = design.input_embedding
         embeddings = {name: Dense.make(size, width, key=next(keys)) for name, size in sizes.items() if width}
-        sensed = _numbers(sum(width or size for size in sizes.values()))
+        embedded = vector_space(sum(width or size for size in sizes.values()))
         if "latent" in design.inputs:
             shape = (spec.observations, spec.actions), design.embedding_sizes, design.memory_size, latent
-            inference = TaskEncoder(*shape, encoder=encoder, key=next(keys))
+            inference = TaskEncoder(*shape, encoder=architecture.encoder, key=next(keys))
             decoded = latent * (2 - design.sample_beliefs)
-            decoders = Decoders(spec, design.decoders, decoded, encoder=encoder, key=next(keys))
-        fields = basics(spec, form, encoder, normalise_observations=normalise_observations)
+            decoders = Decoders(spec, design.decoders, decoded, encoder=architecture.encoder, key=next(keys))
+        after_embedding = dataclasses.replace(architecture, encoder=None)
+        fields = basics(spec, architecture, normalise_observations=normalise_observations, critic=True)
         return BeliefModel(
             **fields | {"spec": dataclasses.replace(fields["spec"], tasks=spec.tasks)},
-            actor=Actor(EnvSpec(sensed, spec.actions), form, initial_std=initial_std, key=next(keys)),
-            critic=Critic.make(sensed, form, key=next(keys)),
-            senses=Senses(observations, embeddings),
+            actor=Actor(EnvSpec(embedded, spec.actions), after_embedding, initial_std=initial_std, key=next(keys)),
+            critic=Critic.make(embedded, after_embedding, key=next(keys)),
+            embedding=InputEmbedding(observations, embeddings),
             moments=moments,
             largest_reward=jnp.zeros(()),
             inference=inference,
@@ -128,13 +132,15 @@ class BeliefModel(AbstractModel):
         return {"design": dataclasses.asdict(self.design)}
 
     @staticmethod
-    def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "BeliefModel":
+    def from_details(
+        spec: EnvSpec, architecture: Architecture, details: Mapping[str, Any], **common: Any
+    ) -> "BeliefModel":
         def frozen(fields: Mapping[str, Any]) -> dict[str, Any]:
             return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
 
         design = frozen(details["design"])
         design["decoders"] = DecoderForm(**frozen(design["decoders"]))
-        return BeliefModel.make(spec, form, BeliefForm(**design), **common)
+        return BeliefModel.make(spec, architecture, BeliefForm(**design), **common)
 
     @property
     def remembers(self) -> bool:
@@ -144,21 +150,61 @@ class BeliefModel(AbstractModel):
     def hints_read(self) -> tuple[str, ...]:
         return tuple(name for name in ("task", "belief") if name in self.design.inputs)
 
-    def act(self, view: View, memory: Any, news: News | None, keys: PRNGKeyArray | None) -> tuple[Leaves, Mind]:
+    def act(
+        self, view: View, memory: Any, previous: PreviousStep | None, keys: PRNGKeyArray | None
+    ) -> tuple[Leaves, BeliefState]:
         copies = view.observation[0].shape[0]
-        mind = self.blank_mind(copies) if news is None else self.informed(memory, news)
+        belief_state = self.initial_belief_state(copies) if previous is None else self.informed(memory, previous)
         noise = jnp.zeros((copies, self.design.latent_size))
         if keys is not None:
             keys, latent_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
             noise = jax.vmap(lambda key: jax.random.normal(key, noise.shape[1:]))(latent_keys)
         action = drawn(
-            self.distribution(view, mind, jnp.zeros(copies, bool) if news is None else news.ended, noise), keys
+            self.distribution(
+                view, belief_state, jnp.zeros(copies, bool) if previous is None else previous.ended, noise
+            ),
+            keys,
         )
-        return self.actor.to_env(action), self.having_taken(mind, action)
+        return self.actor.to_env(action), self.having_taken(belief_state, action)
 
-    def blank_mind(self, copies: int) -> Mind:
+    @property
+    def flat_memory_size(self) -> int:
+        return 1 + sum(part.shape[1] for part in self.initial_belief_state(1))
+
+    def act_with_flat_memory(self, view: View, memory: Any, previous: Any, keys: Any) -> tuple[Leaves, Any]:
+        """The memory is a flag that the trial has begun, the encoder's state, and the last action."""
+
+        def flat(action: Leaves, state: BeliefState) -> tuple[Leaves, Array]:
+            parts = (part for part in state if part.shape[1])
+            return action, jnp.concatenate([jnp.ones_like(memory[:, :1]), *parts], axis=1)
+
+        size = self.initial_belief_state(1).hidden.shape[1]
+        later = self.act(view, BeliefState(memory[:, 1 : 1 + size], memory[:, 1 + size :]), previous, None)
+        return trees.select(memory[:, 0] > 0, flat(*later), flat(*self.act(view, None, None, None)))
+
+    def belief(self, memory: Any) -> Gaussian:
+        if self.inference is None:
+            return super().belief(memory)
+        return self.inference.belief((memory or self.initial_belief_state(1)).hidden)
+
+    def expected_reward(self, belief: Gaussian, successor: Sequence[Any]) -> Array:
+        decoder = self.decoders.reward if self.decoders else None
+        if decoder is None or not decoder.reads_only_successors:
+            raise SurefootError(
+                "This needs a reward decoder that reads only the next observation. Train with "
+                "reward_inputs='next-state' or reward_decoder='per-state'."
+            )
+        latents = belief.mean if self.design.sample_beliefs else moments_of(belief)
+        seen = self.normaliser(tuple(jnp.asarray(part)[None] for part in successor))
+        return self.reward_unit * decoder.expected(latents[None], Step(None, None, None, seen, None))  # type: ignore[arg-type]
+
+    @property
+    def reads_rewards(self) -> bool:
+        return self.inference is not None and "reward" in self.inference.embeddings
+
+    def initial_belief_state(self, copies: int) -> BeliefState:
         size = 0 if self.inference is None else self.design.memory_size
-        return Mind(jnp.zeros((copies, size)), jnp.zeros((copies, action_size(self.spec.actions))))
+        return BeliefState(jnp.zeros((copies, size)), jnp.zeros((copies, action_size(self.spec.actions))))
 
     @property
     def reward_unit(self) -> Scalar:
@@ -166,26 +212,30 @@ class BeliefModel(AbstractModel):
         is_scaled = (self.largest_reward > 0) & (self.design.decoders.reward_loss == "squared")
         return jnp.where(is_scaled, self.largest_reward, 1.0)
 
-    def having_taken(self, mind: Mind, action: Leaves) -> Mind:
-        return mind._replace(action=action_features(self.spec.actions, action))
+    def having_taken(self, belief_state: BeliefState, action: Leaves) -> BeliefState:
+        return belief_state._replace(action=action_features(self.spec.actions, action))
 
-    def informed(self, mind: Mind, news: News) -> Mind:
+    def informed(self, belief_state: BeliefState, previous: PreviousStep) -> BeliefState:
         """Once it has heard what its last action came to."""
         if self.inference is None:
-            return mind
+            return belief_state
         step = Step(
             (),
-            mind.action,
-            news.reward / self.reward_unit,
-            self.normaliser(news.successor),
-            news.ended,
+            belief_state.action,
+            previous.reward / self.reward_unit,
+            self.normaliser(previous.successor),
+            previous.ended,
         )
-        return mind._replace(hidden=self.inference.after(mind.hidden, step))
+        return belief_state._replace(hidden=self.inference.after(belief_state.hidden, step))
 
-    def distribution(self, view: View, mind: Mind, boundary: Bool[Array, " copy"], noise: Array) -> Joint:
+    def distribution(
+        self, view: View, belief_state: BeliefState, boundary: Bool[Array, " copy"], noise: Array
+    ) -> Joint:
         """`boundary` marks the first step of each episode but a trial's first. `noise` is for a sampled latent."""
-        context = self.context(self.inference.belief(mind.hidden) if self.inference else None, noise, view.hints)
-        return self.actor(self.sensed(self.normaliser(view.observation), view.mask, boundary, context))
+        context = self.context(
+            self.inference.belief(belief_state.hidden) if self.inference else None, noise, view.hints
+        )
+        return self.actor(self.embedded(self.normaliser(view.observation), view.mask, boundary, context))
 
     def context(self, belief: Gaussian | None, noise: Array, hints: Array | None) -> Context:
         assert self.spec.tasks is not None
@@ -195,13 +245,13 @@ class BeliefModel(AbstractModel):
             context["latent"] = jax.nn.relu(latent) if self.design.latent_relu else latent
         return context
 
-    def sensed(self, observation: Leaves, mask: Array | None, boundary: Array, context: Context) -> Inputs:
+    def embedded(self, observation: Leaves, mask: Array | None, boundary: Array, context: Context) -> Inputs:
         """What the actor and the critic take, from a normalised observation."""
         standard = {
             name: jnp.clip((context[name] - seen.mean) * jax.lax.rsqrt(seen.variance + 1e-8), -10, 10)
             for name, seen in self.moments.items()
         }
-        return Inputs((self.senses(observation, boundary, context | standard),), mask)
+        return Inputs((self.embedding(observation, boundary, context | standard),), mask)
 
     def including(self, observation: Leaves, context: Context, taken: Transition) -> "BeliefModel":
         """The model once its running moments have seen raw inputs."""
@@ -224,7 +274,3 @@ class BeliefModel(AbstractModel):
 def moments_of(belief: Gaussian) -> Float[Array, "*batch 2*latent"]:
     """The mean, and then the log of the variance."""
     return jnp.concatenate([belief.mean, 2 * belief.log_std], axis=-1)
-
-
-def _numbers(size: int) -> Space:
-    return Space((Leaf((), "Box", (size,), "float32", (-np.inf,), (np.inf,)),))

@@ -1,7 +1,6 @@
 """A state critic that answers in reward units while its network works at unit scale."""
 
 import dataclasses
-from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -26,9 +25,9 @@ class Critic(eqx.Module):
     targets: Moments
 
     @staticmethod
-    def make(observations: Space, form: Architecture, *, encoder: Any = None, key: PRNGKeyArray) -> "Critic":
+    def make(observations: Space, architecture: Architecture, *, key: PRNGKeyArray) -> "Critic":
         # A zero head gives zero advantages, and so no step, until there is a reward to learn from.
-        return Critic(Network(observations, form, 1, encoder=encoder, head_gain=0.0, key=key), Moments.empty())
+        return Critic(Network(observations, architecture, 1, is_critic=True, head_gain=0.0, key=key), Moments.empty())
 
     @property
     def scale(self) -> Scalar:

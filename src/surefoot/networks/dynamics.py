@@ -40,7 +40,7 @@ class Dynamics(eqx.Module):
     @staticmethod
     def make(spec: EnvSpec, hidden_sizes: tuple[int, ...], key: PRNGKeyArray) -> "Dynamics":
         size = spec.observations.size
-        inputs = size + sum(int(leaf.choices.sum()) if leaf.is_choice else leaf.size for leaf in spec.actions.leaves)
+        inputs = size + sum(int(leaf.choices.sum()) if leaf.is_discrete else leaf.size for leaf in spec.actions.leaves)
         shapes, nets = {"change": (inputs, size), "reward": (inputs, 1), "ending": (size, 1)}, {}
         for (name, (first, last)), keys in zip(shapes.items(), jax.random.split(key, (3, 2)), strict=True):
             sizes = first, *hidden_sizes
@@ -87,7 +87,7 @@ def model_inputs(observation: Float[Array, "*batch entry"], actions: Space, acti
     parts = [observation]
     for leaf, part in zip(actions.leaves, action, strict=True):
         flat, low, high = part.reshape(*observation.shape[:-1], -1), leaf.low.ravel(), leaf.high.ravel()
-        if leaf.is_choice:
+        if leaf.is_discrete:
             parts += [jax.nn.one_hot(flat[..., i] - low[i], count) for i, count in enumerate(leaf.choices)]
         else:
             parts.append(jnp.clip(flat, low.astype("float32"), high.astype("float32")))

@@ -1,6 +1,5 @@
 """From a normalised observation, in any space, to one vector of features."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -15,6 +14,7 @@ from surefoot.envs.batch import Leaves
 from surefoot.envs.spaces import Leaf, Space
 from surefoot.errors import SurefootError
 from surefoot.networks.layers import initial_weight
+from surefoot.networks.own import Fixed, partition
 
 # (channels, kernel, stride). The first is the network of Mnih et al. (2015), which needs 36 pixels a side.
 _LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -74,30 +74,17 @@ class StandardEncoder(eqx.Module):
         return jnp.concatenate(features, axis=-1)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Fixed:
-    """The part of a user's network that is not trained. Equal parts compare equal, so they compile once."""
-
-    tree: PyTree
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Fixed) and bool(eqx.tree_equal(self.tree, other.tree))
-
-    def __hash__(self) -> int:
-        return len(jax.tree.leaves(self.tree))
-
-
 class OwnEncoder(eqx.Module):
     """The user's Equinox network, called on one observation at a time, nested as the environment nests it."""
 
     weights: PyTree
-    fixed: _Fixed = eqx.field(static=True)
+    fixed: Fixed = eqx.field(static=True)
     space: Space = eqx.field(static=True)
 
     def __init__(self, given: Any, space: Space, *, key: PRNGKeyArray) -> None:
         network = given if isinstance(given, eqx.Module) else _make_network(given, space, key)
-        self.weights, fixed = eqx.partition(network, eqx.is_array)
-        self.fixed, self.space = _Fixed(fixed), space
+        self.weights, self.fixed = partition(network, "encoder")
+        self.space = space
 
     def __call__(self, observation: Leaves) -> Float[Array, "*batch feature"]:
         network, space = eqx.combine(self.weights, self.fixed.tree), self.space
@@ -110,13 +97,6 @@ class OwnEncoder(eqx.Module):
 
         rows = [part.reshape(-1, *leaf.shape) for leaf, part in zip(space.leaves, observation, strict=True)]
         return jax.vmap(one)(*rows).reshape(*batch_shape(space, observation), -1)
-
-    def __check_init__(self) -> None:
-        if not all(eqx.is_inexact_array(leaf) for leaf in jax.tree.leaves(self.weights)):
-            raise SurefootError(
-                "The encoder holds an array of integers or flags, which cannot be trained. Keep it as a tuple of "
-                "Python numbers instead."
-            )
 
 
 def make_encoder(given: Any, space: Space, *, key: PRNGKeyArray) -> StandardEncoder | OwnEncoder:

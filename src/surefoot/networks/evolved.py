@@ -1,7 +1,7 @@
 """The policy that evolution searches over. It can take the weights of any other single agent's."""
 
 from collections.abc import Mapping
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -45,20 +45,21 @@ class EvolvedModel(AbstractModel):
 
     actor: PlainActor
 
+    family: ClassVar[str] = "evolved"
+
     @staticmethod
     def make(
         spec: EnvSpec,
-        form: Architecture,
+        architecture: Architecture,
         *,
-        encoder: Any,
         normalise_observations: bool,
         relative_goals: bool = False,
         key: PRNGKeyArray,
     ) -> "EvolvedModel":
-        gain = 0.01 if form.hidden_sizes else 0.0
-        network = Network(spec.observations, form, output_size(spec.actions), encoder=encoder, head_gain=gain, key=key)
+        gain = 0.01 if architecture.hidden_sizes else 0.0
+        network = Network(spec.observations, architecture, output_size(spec.actions), head_gain=gain, key=key)
         return EvolvedModel(
-            **basics(spec, form, encoder, normalise_observations=normalise_observations, relative_goals=relative_goals),
+            **basics(spec, architecture, normalise_observations=normalise_observations, relative_goals=relative_goals),
             actor=PlainActor(network, jnp.array(False), spec.actions),
         )
 
@@ -66,8 +67,10 @@ class EvolvedModel(AbstractModel):
         return {"relative_goals": self.normaliser.difference is not None}
 
     @staticmethod
-    def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "EvolvedModel":
-        return EvolvedModel.make(spec, form, relative_goals=details["relative_goals"], **common)
+    def from_details(
+        spec: EnvSpec, architecture: Architecture, details: Mapping[str, Any], **common: Any
+    ) -> "EvolvedModel":
+        return EvolvedModel.make(spec, architecture, relative_goals=details["relative_goals"], **common)
 
     def adopting(self, arrays: dict[str, np.ndarray], family: str) -> dict[str, np.ndarray] | None:
         """The greedy policy that another family's arrays hold: no critic, and no spread."""
@@ -76,7 +79,7 @@ class EvolvedModel(AbstractModel):
         kept = {name: array for name, array in arrays.items() if name.startswith(("actor.", "normaliser."))}
         kept.pop("actor.log_std", None)
         if family == "off-policy":
-            for name in ("actor.head.weight", "actor.head.bias"):
+            for name in kept.keys() & {"actor.head.weight", "actor.head.bias"}:
                 kept[name] = kept[name][..., : self.spec.actions.size]
         return {"actor.squashed": np.array(family == "off-policy"), **kept}
 

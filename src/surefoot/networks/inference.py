@@ -30,7 +30,7 @@ def action_features(actions: Space, action: Leaves) -> Float[Array, "*batch feat
     """An actor's sample: each choice one-hot, and numbers as the environment got them, on the actor's scale."""
     parts = []
     for leaf, part in zip(actions.leaves, action, strict=True):
-        if leaf.is_choice:
+        if leaf.is_discrete:
             parts.append(jax.nn.one_hot(part, int(leaf.choices.max())).reshape(*part.shape[:-1], -1))
         else:
             parts.append(jnp.where(leaf.bounded.ravel(), jnp.clip(part, -1, 1), part))
@@ -38,7 +38,7 @@ def action_features(actions: Space, action: Leaves) -> Float[Array, "*batch feat
 
 
 def action_size(actions: Space) -> int:
-    return sum(leaf.size * (int(leaf.choices.max()) if leaf.is_choice else 1) for leaf in actions.leaves)
+    return sum(leaf.size * (int(leaf.choices.max()) if leaf.is_discrete else 1) for leaf in actions.leaves)
 
 
 class TaskEncoder(eqx.Module):

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 import equinox as eqx
@@ -10,13 +10,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-Activation = Literal["tanh", "relu", "elu", "silu"]
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "tanh": jnp.tanh,
-    "relu": jax.nn.relu,
-    "elu": jax.nn.elu,
-    "silu": jax.nn.silu,
-}
+Activation = Literal["tanh", "relu", "leaky_relu", "elu", "selu", "gelu", "silu", "mish", "softplus", "sigmoid"]
+"""Each is the function of that name in `jax.nn`."""
+
 _NARROW = 32
 
 
@@ -76,7 +72,7 @@ class MLP(eqx.Module):
 
     def __call__(self, x: Float[Array, "*batch in"]) -> Float[Array, "*batch out"]:
         for layer in self.layers:
-            x = _ACTIVATIONS[self.activation](layer(x))
+            x = getattr(jax.nn, self.activation)(layer(x))
         return x
 
 

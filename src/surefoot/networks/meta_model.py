@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Literal, final
+from typing import Any, ClassVar, Literal, final
 
 import equinox as eqx
 import jax
@@ -19,7 +19,7 @@ from surefoot.networks.normaliser import Normaliser
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class AdaptationRecipe:
     """How to adapt. The names are MAML's settings, and the defaults serve a policy that another method trained."""
 
     episodes: int = 20
@@ -49,37 +49,48 @@ class MetaModel(AbstractModel):
     actor: Actor
     log_rates: Actor | None
     """With learned rates, the log of each parameter's multiple of the inner rate."""
-    recipe: Recipe = eqx.field(static=True)
+    recipe: AdaptationRecipe = eqx.field(static=True)
+
+    family: ClassVar[str] = "meta"
 
     @staticmethod
     def make(
         spec: EnvSpec,
-        form: Architecture,
-        recipe: Recipe,
+        architecture: Architecture,
+        recipe: AdaptationRecipe,
         *,
-        encoder: Any = None,
         normalise_observations: bool = True,
         initial_std: float = 1.0,
         key: PRNGKeyArray,
     ) -> "MetaModel":
-        actor = Actor(spec, form, encoder=encoder, initial_std=initial_std, key=key)
+        actor = Actor(spec, architecture, initial_std=initial_std, key=key)
         return MetaModel(
-            **basics(spec, form, encoder, normalise_observations=normalise_observations),
+            **basics(spec, architecture, normalise_observations=normalise_observations),
             actor=actor,
             log_rates=jax.tree.map(jnp.zeros_like, actor) if recipe.learn_rates else None,
             recipe=recipe,
         )
 
     @staticmethod
-    def of(model: Model) -> "MetaModel":
-        return MetaModel(model.normaliser, model.actor, model.spec, model.form, model.encoder_name, None, Recipe())
+    def of(model: AbstractModel) -> "MetaModel":
+        """Any model that `takes_policy_gradients`, with the default recipe unless it has its own."""
+        log_rates, recipe = getattr(model, "log_rates", None), getattr(model, "recipe", AdaptationRecipe())
+        return MetaModel(
+            model.normaliser, model.actor, model.spec, model.architecture.recorded(critic=False), log_rates, recipe
+        )
+
+    @property
+    def takes_policy_gradients(self) -> bool:
+        return True
 
     def details(self) -> dict[str, Any]:
         return {"recipe": dataclasses.asdict(self.recipe)}
 
     @staticmethod
-    def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "MetaModel":
-        return MetaModel.make(spec, form, Recipe(**details["recipe"]), **common)
+    def from_details(
+        spec: EnvSpec, architecture: Architecture, details: Mapping[str, Any], **common: Any
+    ) -> "MetaModel":
+        return MetaModel.make(spec, architecture, AdaptationRecipe(**details["recipe"]), **common)
 
     def adopting(self, arrays: dict[str, np.ndarray], family: str) -> dict[str, np.ndarray] | None:
         return arrays if family == "on-policy" else None
@@ -100,4 +111,4 @@ class MetaModel(AbstractModel):
 
     def adapted(self, actor: Actor) -> Model:
         """An ordinary model, around one task's actor."""
-        return Model(self.normaliser, actor, self.spec, self.form, self.encoder_name, None)
+        return Model(self.normaliser, actor, self.spec, self.architecture, None)

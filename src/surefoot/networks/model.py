@@ -1,18 +1,20 @@
 """Everything that a policy file holds."""
 
 import abc
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, final
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, final
 
 import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from surefoot import own_code, trees
+from surefoot import trees
 from surefoot.envs.batch import Leaves, View
 from surefoot.envs.goals import subtractable_goals
 from surefoot.envs.simulator import EnvSpec
+from surefoot.errors import SurefootError
+from surefoot.maths.distributions import Gaussian
 from surefoot.networks.actor import Actor
 from surefoot.networks.critic import Critic
 from surefoot.networks.encoders import batch_shape
@@ -20,7 +22,7 @@ from surefoot.networks.network import Architecture, Inputs
 from surefoot.networks.normaliser import Normaliser
 
 
-class News(NamedTuple):
+class PreviousStep(NamedTuple):
     """What the last action came to, in each copy. The arrays are NumPy's or JAX's."""
 
     reward: Any
@@ -37,9 +39,12 @@ class AbstractModel(eqx.Module):
     actor: Any
     """Unless the model overrides `act`, it has a `step` that gives a distribution, `blank_memory` and `to_env`."""
     spec: EnvSpec = eqx.field(static=True)
-    form: Architecture = eqx.field(static=True)
-    encoder_name: str | None = eqx.field(static=True)
-    """How the user's own encoder is named, if there is one."""
+    architecture: Architecture = eqx.field(static=True)
+
+    family: ClassVar[str]
+    """The name under which a policy file records the class."""
+    reads_previous_step: ClassVar[bool] = False
+    """Whether `act` needs the last reward and the true successor, as a policy that infers its task does."""
 
     @abc.abstractmethod
     def details(self) -> dict[str, Any]:
@@ -47,8 +52,10 @@ class AbstractModel(eqx.Module):
 
     @staticmethod
     @abc.abstractmethod
-    def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "AbstractModel":
-        """`common` is `encoder`, `normalise_observations` and `key`."""
+    def from_details(
+        spec: EnvSpec, architecture: Architecture, details: Mapping[str, Any], **common: Any
+    ) -> "AbstractModel":
+        """`common` is `normalise_observations` and `key`."""
 
     def adopting(self, arrays: dict[str, np.ndarray], family: str) -> dict[str, np.ndarray] | None:
         """The arrays of a model of another family as this one's, or None if they cannot be."""
@@ -57,24 +64,48 @@ class AbstractModel(eqx.Module):
     @property
     def remembers(self) -> bool:
         """Whether an action depends on more than the latest observation."""
-        return self.form.memory_size > 0
+        return self.architecture.memory_size > 0
+
+    @property
+    def reads_rewards(self) -> bool:
+        return False
 
     @property
     def hints_read(self) -> tuple[str, ...]:
         """What an oracle must be told."""
         return ()
 
-    def act(self, view: View, memory: Any, news: News | None, keys: Any) -> tuple[Leaves, Any]:
+    def act(self, view: View, memory: Any, previous: PreviousStep | None, keys: Any) -> tuple[Leaves, Any]:
         """Each copy's action in the environment's units, sampled from its key or else greedy; and the new memory.
 
         There is no memory and no news at a trial's first step.
         """
         blank = self.actor.blank_memory(view.observation[0].shape[0])
-        if memory is not None and news is not None:
-            memory = trees.select(news.ended, blank, memory)
+        if memory is not None and previous is not None:
+            memory = trees.select(previous.ended, blank, memory)
         observation = self.normaliser(view.observation)
         distribution, memory = self.actor.step(observation, view.mask, blank if memory is None else memory)
         return self.actor.to_env(drawn(distribution, keys)), memory
+
+    @property
+    def flat_memory_size(self) -> int:
+        return self.architecture.memory_size
+
+    def act_with_flat_memory(self, view: View, memory: Any, previous: Any, keys: Any) -> tuple[Leaves, Any]:
+        """`act`, as it is exported: any memory is one array of `flat_memory_size`, which starts as zeros."""
+        return self.act(view, memory, previous, keys)
+
+    def belief(self, memory: Any) -> Gaussian:
+        raise SurefootError("This policy has no belief. VariBAD's has, with 'latent' among its inputs.")
+
+    def expected_reward(self, belief: Gaussian, successor: Sequence[Any]) -> Array:
+        """For a model that has a `belief`."""
+        raise NotImplementedError
+
+    @property
+    def takes_policy_gradients(self) -> bool:
+        """Whether its actor is an `Actor` without memory, which `adapt` can take steps with."""
+        return False
 
     @property
     def has_values(self) -> bool:
@@ -94,10 +125,10 @@ def drawn(distribution: Any, keys: PRNGKeyArray | Callable[[Any], Leaves] | None
 
 def basics(
     spec: EnvSpec,
-    form: Architecture,
-    encoder: Any,
+    architecture: Architecture,
     *,
     normalise_observations: bool,
+    critic: bool = False,
     relative_goals: bool = False,
     **floors: float,
 ) -> dict[str, Any]:
@@ -106,13 +137,12 @@ def basics(
         "normaliser": Normaliser.make(
             spec.observations,
             enabled=normalise_observations,
-            images=encoder is None,  # The user's own network may rest on what the bytes mean.
+            images=architecture.encoder is None,  # The user's own network may rest on what the bytes mean.
             difference=subtractable_goals(spec.observations) if relative_goals else None,
             **floors,
         ),
         "spec": spec.for_policy(),
-        "form": form,
-        "encoder_name": None if encoder is None else own_code.reference_to(encoder),
+        "architecture": architecture.recorded(critic=critic),
     }
 
 
@@ -124,12 +154,13 @@ class Model(AbstractModel):
     actor: Actor
     critic: Critic | None
 
+    family: ClassVar[str] = "on-policy"
+
     @staticmethod
     def make(
         spec: EnvSpec,
-        form: Architecture = Architecture(),  # noqa: B008 (frozen)
+        architecture: Architecture = Architecture(),  # noqa: B008 (frozen)
         *,
-        encoder: Any = None,
         critic: bool = True,
         normalise_observations: bool = True,
         initial_std: float = 1.0,
@@ -139,11 +170,11 @@ class Model(AbstractModel):
         key: PRNGKeyArray,
     ) -> "Model":
         actor_key, critic_key = jax.random.split(key)
-        scaling: dict[str, Any] = {"range_share": range_share, "relative_goals": relative_goals}
+        common: dict[str, Any] = {"critic": critic, "range_share": range_share, "relative_goals": relative_goals}
         return Model(
-            **basics(spec, form, encoder, normalise_observations=normalise_observations, **scaling),
-            actor=Actor(spec, form, encoder=encoder, initial_std=initial_std, bounded_mean=bounded_mean, key=actor_key),
-            critic=Critic.make(spec.observations, form, encoder=encoder, key=critic_key) if critic else None,
+            **basics(spec, architecture, normalise_observations=normalise_observations, **common),
+            actor=Actor(spec, architecture, initial_std=initial_std, bounded_mean=bounded_mean, key=actor_key),
+            critic=Critic.make(spec.observations, architecture, key=critic_key) if critic else None,
         )
 
     def details(self) -> dict[str, Any]:
@@ -151,12 +182,16 @@ class Model(AbstractModel):
         return {"critic": self.has_values, "relative_goals": relative, "bounded_mean": self.actor.bounded_mean}
 
     @staticmethod
-    def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "Model":
-        flags = {name: details.get(name, False) for name in ("relative_goals", "bounded_mean")}
-        return Model.make(spec, form, critic=details["critic"], **flags, **common)
+    def from_details(spec: EnvSpec, architecture: Architecture, details: Mapping[str, Any], **common: Any) -> "Model":
+        flags = {name: details[name] for name in ("relative_goals", "bounded_mean")}
+        return Model.make(spec, architecture, critic=details["critic"], **flags, **common)
 
     def adopting(self, arrays: dict[str, np.ndarray], family: str) -> dict[str, np.ndarray] | None:
         return arrays if family == "meta" else None
+
+    @property
+    def takes_policy_gradients(self) -> bool:
+        return not self.remembers
 
     def inputs(self, view: View) -> Inputs:
         """What the actor takes, where it has no memory."""

@@ -1,4 +1,4 @@
-"""The body that actors and critics share in form: encoder, hidden layers, optional memory, and a linear head."""
+"""What actors and critics are made of: encoder, hidden layers, optional memory, and a linear head."""
 
 import dataclasses
 from typing import Any
@@ -13,17 +13,41 @@ from surefoot.envs.batch import Leaves
 from surefoot.envs.spaces import Space
 from surefoot.networks.encoders import OwnEncoder, StandardEncoder, feature_size, make_encoder
 from surefoot.networks.layers import GRU, MLP, Activation, Dense
+from surefoot.networks.own import OwnNetwork
+from surefoot.settings import part_from, plain
 
 Memory = Float[Array, "*batch memory"] | None
 
 
+OWN_NETWORKS = ("encoder", "actor_network", "critic_network")
+"""The parts of an architecture that are the user's own code. A file holds only their names."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Architecture:
-    """The form of a network, which a policy file records. A `memory_size` of 0 means no memory."""
+    """The shape of a model's networks. The fields are the settings of the same names; a `memory_size` of 0 is none."""
 
     hidden_sizes: tuple[int, ...] = (64, 64)
     activation: Activation = "tanh"
     memory_size: int = 0
+    critic_hidden_sizes: tuple[int, ...] | None = None
+    encoder: Any = None
+    actor_network: Any = None
+    critic_network: Any = None
+
+    @staticmethod
+    def of(settings: Any) -> "Architecture":
+        memory_size = settings.memory_size if getattr(settings, "recurrent", False) else 0
+        return part_from(settings, Architecture, memory_size=memory_size)
+
+    @property
+    def own_networks(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in OWN_NETWORKS if getattr(self, name) is not None}
+
+    def recorded(self, *, critic: bool) -> "Architecture":
+        """As a model keeps it: with names in place of the user's code, and nothing of a `critic` that it lacks."""
+        named = dataclasses.replace(self, **plain(self.own_networks))
+        return named if critic else dataclasses.replace(named, critic_hidden_sizes=None, critic_network=None)
 
 
 class Inputs(eqx.Module):
@@ -37,30 +61,46 @@ class Inputs(eqx.Module):
 
 
 class Network(eqx.Module):
-    """With memory, the head reads the GRU beside the last hidden layer, so what needs no memory need not pass it."""
+    """With memory, the head reads the GRU beside the last hidden layer, so what needs no memory need not pass it.
+
+    The user's `own` network takes the place of the hidden layers and the head. A critic keeps a square head after it,
+    since that is where its outputs are rescaled.
+    """
 
     encoder: StandardEncoder | OwnEncoder
     hidden: MLP = eqx.field(metadata=trees.stored_as(""))
     gru: GRU | None
+    own: OwnNetwork | None
     head: Dense
 
     def __init__(
         self,
         space: Space,
-        form: Architecture,
+        architecture: Architecture,
         outputs: int,
         *,
-        encoder: Any,
+        is_critic: bool = False,
         head_gain: float,
         extra_inputs: int = 0,
         key: PRNGKeyArray,
     ) -> None:
-        keys = jax.random.split(key, 4)
-        self.encoder = make_encoder(encoder, space, key=keys[0])
-        sizes = (feature_size(self.encoder) + extra_inputs, *form.hidden_sizes)
-        self.hidden = MLP(sizes, form.activation, key=keys[1])
-        self.gru = GRU(sizes[-1], form.memory_size, key=keys[2]) if form.memory_size else None
-        self.head = Dense.make(sizes[-1] + form.memory_size, outputs, gain=head_gain, key=keys[3])
+        keys, memory_size = jax.random.split(key, 4), architecture.memory_size
+        setting, hidden_sizes = "actor_network", architecture.hidden_sizes
+        if is_critic:
+            setting = "critic_network"
+            hidden_sizes = (
+                hidden_sizes if architecture.critic_hidden_sizes is None else architecture.critic_hidden_sizes
+            )
+        own = getattr(architecture, setting)
+        self.encoder = make_encoder(architecture.encoder, space, key=keys[0])
+        sizes = (feature_size(self.encoder) + extra_inputs, *(hidden_sizes if own is None else ()))
+        self.hidden = MLP(sizes, architecture.activation, key=keys[1])
+        self.gru = GRU(sizes[-1], memory_size, key=keys[2]) if memory_size else None
+        if own is None:
+            self.own, self.head = None, Dense.make(sizes[-1] + memory_size, outputs, gain=head_gain, key=keys[3])
+        else:
+            self.own = OwnNetwork(own, setting, sizes[-1] + memory_size, outputs, key=keys[3])
+            self.head = Dense(jnp.eye(outputs), jnp.zeros(outputs)) if is_critic else eqx.nn.Identity()  # type: ignore[assignment]
 
     def times(self, factor: Array) -> "Network":
         """The network whose outputs are `factor` times these."""
@@ -76,9 +116,9 @@ class Network(eqx.Module):
         features = self.encoder(observation)
         features = self.hidden(features if extra is None else jnp.concatenate([features, extra], axis=-1))
         if self.gru is None:
-            return self.head(features), None
+            return self._outputs(features), None
         memory = self._remember(self.gru.from_input(features), memory, first)
-        return self.head(jnp.concatenate([features, memory], axis=-1)), memory
+        return self._outputs(jnp.concatenate([features, memory], axis=-1)), memory
 
     def unroll(self, observation: Leaves, memory: Memory, first: Array | None) -> tuple[Array, Memory]:
         """`step` along the leading axis: the outputs, and the memory after each step."""
@@ -91,13 +131,16 @@ class Network(eqx.Module):
 
         features = self.hidden(self.encoder(observation))
         _, memories = jax.lax.scan(advance, memory, (self.gru.from_input(features), first))
-        return self.head(jnp.concatenate([features, memories], axis=-1)), memories
+        return self._outputs(jnp.concatenate([features, memories], axis=-1)), memories
 
     def __call__(self, inputs: Inputs) -> Float[Array, "row *time output"]:
         if self.gru is None:
             return self.step(inputs.observation, None)[0]
         observation, first = jax.tree.map(lambda array: array.swapaxes(0, 1), (inputs.observation, inputs.first))
         return self.unroll(observation, inputs.memory, first)[0].swapaxes(0, 1)
+
+    def _outputs(self, features: Array) -> Array:
+        return self.head(features if self.own is None else self.own(features))
 
     def _remember(self, drive: Array, memory: Memory, first: Array | None) -> Array:
         assert self.gru is not None

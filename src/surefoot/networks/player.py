@@ -2,13 +2,10 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from surefoot.errors import SurefootError
-from surefoot.networks.belief_model import BeliefModel, moments_of
-from surefoot.networks.inference import Step
-from surefoot.networks.model import News
+from surefoot.networks.model import AbstractModel, PreviousStep
 
 if TYPE_CHECKING:
     from surefoot.networks.policy import Policy
@@ -50,17 +47,17 @@ class Player:
         An oracle needs the `task`, as `describe_task` gives it, or the exact `belief`.
         """
         policy, ended = self._policy, final_observation is not None
-        if not isinstance(policy.model, BeliefModel):
+        if not policy.model.reads_previous_step:
             memory = None if ended else self._memory
             action, self._memory = policy._act(observation, deterministic, action_mask, memory, self._random)
             return action
         successor, batch = policy._read(final_observation if ended else observation)
         if self._memory is not None and batch != self._batch:
             raise SurefootError(f"This actor began with observations in a batch of {self._batch}, not {batch}.")
-        rows, news = len(successor[0]), None
+        rows, previous = len(successor[0]), None
         if self._memory is not None:
-            news = News(_rewards(policy.model, reward, rows), successor, np.full(rows, ended))
-        told = {"news": news, "hints": _hints(policy.model, rows, task=task, belief=belief)}
+            previous = PreviousStep(_rewards(policy.model, reward, rows), successor, np.full(rows, ended))
+        told = {"previous": previous, "hints": _hints(policy.model, rows, task=task, belief=belief)}
         action, self._memory = policy._act(observation, deterministic, action_mask, self._memory, self._random, **told)
         self._batch = batch
         return action
@@ -68,7 +65,7 @@ class Player:
     @property
     def belief(self) -> Belief:
         """What it believed of its task when it last acted."""
-        _, belief = self._belief()
+        belief = self._policy.model.belief(self._memory)
         return Belief(*(np.asarray(part).reshape(*self._batch, -1) for part in (belief.mean, np.exp(belief.log_std))))
 
     def expected_reward(self, next_observation: Any) -> np.ndarray:
@@ -76,28 +73,12 @@ class Player:
 
         With a binary reward loss, it is the chance of a reward of 1.
         """
-        model, belief = self._belief()
-        decoder = model.decoders.reward if model.decoders else None
-        if decoder is None or not decoder.reads_only_successors:
-            raise SurefootError(
-                "This needs a reward decoder that reads only the next observation. Train with "
-                "reward_inputs='next-state' or reward_decoder='per-state'."
-            )
-        parts, batch = self._policy._read(next_observation)
-        latents = belief.mean if model.design.sample_beliefs else moments_of(belief)
-        successor = model.normaliser(tuple(jnp.asarray(part)[None] for part in parts))
-        steps = Step(*(None,) * 3, successor, None)  # type: ignore[arg-type]
-        return np.asarray(model.reward_unit * decoder.expected(latents[None], steps)).reshape(*self._batch, *batch)
-
-    def _belief(self) -> tuple[BeliefModel, Any]:
-        model = self._policy.model
-        if not isinstance(model, BeliefModel) or model.inference is None:
-            raise SurefootError("This policy has no belief. VariBAD's has, with 'latent' among its inputs.")
-        return model, model.inference.belief((self._memory or model.blank_mind(1)).hidden)
+        model, (parts, batch) = self._policy.model, self._policy._read(next_observation)
+        return np.asarray(model.expected_reward(model.belief(self._memory), parts)).reshape(*self._batch, *batch)
 
 
-def _rewards(model: BeliefModel, given: Any, rows: int) -> np.ndarray:
-    if given is None and model.inference is not None and "reward" in model.inference.embeddings:
+def _rewards(model: AbstractModel, given: Any, rows: int) -> np.ndarray:
+    if given is None and model.reads_rewards:
         raise SurefootError(
             "This policy infers its task, so after the first step it needs the reward that its last action earned. "
             "Pass it: act(observation, reward)."
@@ -105,7 +86,7 @@ def _rewards(model: BeliefModel, given: Any, rows: int) -> np.ndarray:
     return _numbers(0.0 if given is None else given, "reward", rows, 1)[:, 0]
 
 
-def _hints(model: BeliefModel, rows: int, **given: Any) -> np.ndarray | None:
+def _hints(model: AbstractModel, rows: int, **given: Any) -> np.ndarray | None:
     assert model.spec.tasks is not None
     hints = np.zeros((rows, model.spec.hint_size), np.float32)
     for name in model.hints_read:

@@ -15,7 +15,7 @@ from surefoot.envs.masks import allows_nothing, find_mask, flatten_mask
 from surefoot.envs.team import ALLOWED, team_of
 from surefoot.errors import SurefootError, SurefootWarning
 from surefoot.networks.in_numpy import in_numpy
-from surefoot.networks.model import AbstractModel, News
+from surefoot.networks.model import AbstractModel, PreviousStep
 from surefoot.networks.network import Memory
 from surefoot.networks.player import Player
 
@@ -90,8 +90,8 @@ class Policy:
             return NotImplemented
         ours, theirs = trees.named_arrays(self.model), trees.named_arrays(other.model)
         return (
-            (self.model.spec, self.model.form, self.model.details(), self.deterministic, ours.keys())
-            == (other.model.spec, other.model.form, other.model.details(), other.deterministic, theirs.keys())
+            (self.model.spec, self.model.architecture, self.model.details(), self.deterministic, ours.keys())
+            == (other.model.spec, other.model.architecture, other.model.details(), other.deterministic, theirs.keys())
         ) and all(np.array_equal(array, theirs[name]) for name, array in ours.items())
 
     __hash__ = None  # type: ignore[assignment]
@@ -117,11 +117,11 @@ class Policy:
         mask: np.ndarray | None,
         memory: Memory,
         seeds: np.ndarray | None,
-        news: News | None = None,
+        previous: PreviousStep | None = None,
         hints: np.ndarray | None = None,
     ) -> tuple[list[np.ndarray], Memory]:
         """Each action leaf for a batch of narrowed observations; sampled with a seed for each row, or else greedy."""
-        action, memory = self._decide(self._arrays, (tuple(parts), mask, hints), memory, news, seeds)
+        action, memory = self._decide(self._arrays, (tuple(parts), mask, hints), memory, previous, seeds)
         return self._accepted(action), memory
 
     def _act(
@@ -231,9 +231,11 @@ class Policy:
 def _compiled(structure: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """Functions of a model's flat arrays. Policies of one form share them, and a call need not walk the model."""
 
-    def decide(arrays: list[Array], view: tuple[Any, ...], memory: Any, news: News | None, seeds: Array | None) -> Any:
+    def decide(
+        arrays: list[Array], view: tuple[Any, ...], memory: Any, previous: PreviousStep | None, seeds: Array | None
+    ) -> Any:
         keys = None if seeds is None else jax.vmap(jax.random.key)(seeds)
-        return jax.tree.unflatten(structure, arrays).act(View(*view), memory, news, keys)
+        return jax.tree.unflatten(structure, arrays).act(View(*view), memory, previous, keys)
 
     def appraise(arrays: list[Array], observation: Leaves) -> Array:
         return jax.tree.unflatten(structure, arrays).value(observation)

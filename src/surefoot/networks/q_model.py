@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import equinox as eqx
 import jax
@@ -25,15 +25,15 @@ from surefoot.networks.normaliser import RANGE_SHARE, Normaliser
 
 
 @dataclasses.dataclass(frozen=True)
-class Spread:
+class ActionStd:
     """How an actor samples: with a log spread that it learns, clipped to a range; or else with fixed noise."""
 
     log_std_range: tuple[float, float] | None = None
     std: float = 0.0
 
     @staticmethod
-    def from_json(data: Mapping[str, Any]) -> "Spread":
-        return Spread(data["log_std_range"] and tuple(data["log_std_range"]), data["std"])
+    def from_json(data: Mapping[str, Any]) -> "ActionStd":
+        return ActionStd(data["log_std_range"] and tuple(data["log_std_range"]), data["std"])
 
 
 class BoundedActor(eqx.Module):
@@ -44,25 +44,24 @@ class BoundedActor(eqx.Module):
 
     network: Network = eqx.field(metadata=trees.stored_as(""))
     actions: Space = eqx.field(static=True)
-    spread: Spread = eqx.field(static=True)
+    spread: ActionStd = eqx.field(static=True)
 
     def __init__(
         self,
         spec: EnvSpec,
-        form: Architecture,
-        spread: Spread,
+        architecture: Architecture,
+        spread: ActionStd,
         *,
-        encoder: Any,
         head_gain: float = 0.01,
         key: PRNGKeyArray,
     ) -> None:
         outputs = output_size(spec.actions) * (2 if spread.log_std_range else 1)
-        self.network = Network(spec.observations, form, outputs, encoder=encoder, head_gain=head_gain, key=key)
+        self.network = Network(spec.observations, architecture, outputs, head_gain=head_gain, key=key)
         self.actions, self.spread = spec.actions, spread
 
     def __call__(self, observation: Leaves) -> AbstractBounded:
         outputs, _ = self.network.step(observation, None)
-        if choices := tuple(span for leaf, spans in self._entries() if leaf.is_choice for span in spans):
+        if choices := tuple(span for leaf, spans in self._entries() if leaf.is_discrete for span in spans):
             places = np.concatenate([np.arange(*span) for span in choices])
             allowed = jnp.ones(outputs.shape, bool).at[..., places].set(observation[-1] != 0)
             return Mixed(outputs, allowed, choices, self.spread.std)
@@ -81,7 +80,7 @@ class BoundedActor(eqx.Module):
     def to_env(self, action: Action) -> Leaves:
         def flat(leaf: Leaf, spans: list[tuple[int, int]]) -> Array:
             parts = [action[..., start:stop] for start, stop in spans]
-            return jnp.stack([part.argmax(axis=-1) for part in parts], axis=-1) if leaf.is_choice else parts[0]
+            return jnp.stack([part.argmax(axis=-1) for part in parts], axis=-1) if leaf.is_discrete else parts[0]
 
         return tuple(in_env_units(leaf, flat(leaf, spans)) for leaf, spans in self._entries())
 
@@ -89,7 +88,9 @@ class BoundedActor(eqx.Module):
         """Each leaf, and where in the vector its numbers, or each of its choices, start and stop."""
         start = 0
         for leaf in self.actions.leaves:
-            edges = list(itertools.accumulate(leaf.choices.tolist() if leaf.is_choice else [leaf.size], initial=start))
+            edges = list(
+                itertools.accumulate(leaf.choices.tolist() if leaf.is_discrete else [leaf.size], initial=start)
+            )
             yield leaf, list(itertools.pairwise(edges))
             start = edges[-1]
 
@@ -99,12 +100,12 @@ class ActionCritic(eqx.Module):
 
     network: Network = eqx.field(metadata=trees.stored_as(""))
 
-    def __init__(self, spec: EnvSpec, form: Architecture, outputs: int = 1, *, encoder: Any, key: PRNGKeyArray) -> None:
+    def __init__(self, spec: EnvSpec, architecture: Architecture, outputs: int = 1, *, key: PRNGKeyArray) -> None:
         self.network = Network(
             spec.observations,
-            form,
+            architecture,
             outputs,
-            encoder=encoder,
+            is_critic=True,
             head_gain=0.1,
             extra_inputs=output_size(spec.actions),
             key=key,
@@ -131,15 +132,16 @@ class QModel(AbstractModel):
     state_critic: Network | None
     rewards: Moments
 
+    family: ClassVar[str] = "off-policy"
+
     @staticmethod
     def make(
         spec: EnvSpec,
-        form: Architecture,
-        spread: Spread,
+        architecture: Architecture,
+        spread: ActionStd,
         *,
         critics: int,
         state_critic: bool = False,
-        encoder: Any = None,
         normalise_observations: bool = True,
         least_spread: float | None = None,
         key: PRNGKeyArray,
@@ -149,11 +151,11 @@ class QModel(AbstractModel):
             {"range_share": RANGE_SHARE} if least_spread is None else {"least_spread": least_spread}
         )
         return QModel(
-            **basics(spec, form, encoder, normalise_observations=normalise_observations, **floors),
-            actor=BoundedActor(spec, form, spread, encoder=encoder, key=actor_key),
-            critics=tuple(ActionCritic(spec, form, encoder=encoder, key=own_key) for own_key in critic_keys),
+            **basics(spec, architecture, normalise_observations=normalise_observations, critic=True, **floors),
+            actor=BoundedActor(spec, architecture, spread, key=actor_key),
+            critics=tuple(ActionCritic(spec, architecture, key=own_key) for own_key in critic_keys),
             state_critic=(
-                Network(spec.observations, form, 1, encoder=encoder, head_gain=0.1, key=state_key)
+                Network(spec.observations, architecture, 1, is_critic=True, head_gain=0.1, key=state_key)
                 if state_critic
                 else None
             ),
@@ -168,9 +170,9 @@ class QModel(AbstractModel):
         }
 
     @staticmethod
-    def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "QModel":
+    def from_details(spec: EnvSpec, architecture: Architecture, details: Mapping[str, Any], **common: Any) -> "QModel":
         own = {name: details[name] for name in ("critics", "state_critic")}
-        return QModel.make(spec, form, Spread.from_json(details["spread"]), **own, **common)
+        return QModel.make(spec, architecture, ActionStd.from_json(details["spread"]), **own, **common)
 
     @property
     def has_values(self) -> bool:

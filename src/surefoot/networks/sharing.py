@@ -30,7 +30,7 @@ class SharedNetwork(eqx.Module):
         own = stack if sharing == "none" else first(stack)
         if sharing == "trunk":
             own = eqx.tree_at(lambda network: network.head, own, stack.head)
-        return SharedNetwork(own, len(stack.head.bias), sharing)
+        return SharedNetwork(own, len(jax.tree.leaves(stack)[0]), sharing)
 
     def step(self, observation: Leaves, memory: None, *, extra: Array | None = None) -> tuple[Array, None]:
         if self.sharing == "full":

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Mapping
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import equinox as eqx
 import jax
@@ -20,7 +20,7 @@ from surefoot.networks.actor import output_size
 from surefoot.networks.model import AbstractModel, basics
 from surefoot.networks.network import Architecture
 from surefoot.networks.normaliser import RANGE_SHARE, Normaliser
-from surefoot.networks.q_model import BoundedActor, Spread
+from surefoot.networks.q_model import ActionStd, BoundedActor
 from surefoot.networks.sharing import Sharing, shared
 
 ByGroup = tuple[Leaves, ...]
@@ -135,28 +135,27 @@ class TeamModel(AbstractModel):
     actor: TeamActor
     sharing: Sharing = eqx.field(static=True)
 
+    family: ClassVar[str] = "team"
+
     @staticmethod
     def make(
         spec: EnvSpec,
-        form: Architecture,
-        spread: Spread,
+        architecture: Architecture,
+        spread: ActionStd,
         sharing: Sharing,
         *,
-        encoder: Any = None,
         normalise_observations: bool = True,
         head_gain: float = 0.01,
         key: PRNGKeyArray,
     ) -> "TeamModel":
         def actor(group: Group, key: PRNGKeyArray) -> BoundedActor:
-            each = jax.vmap(
-                lambda own: BoundedActor(group.spec, form, spread, encoder=encoder, head_gain=head_gain, key=own)
-            )
+            each = jax.vmap(lambda own: BoundedActor(group.spec, architecture, spread, head_gain=head_gain, key=own))
             return shared(each(jax.random.split(key, group.size)), sharing)
 
-        common = basics(spec, form, encoder, normalise_observations=False)
+        common = basics(spec, architecture, normalise_observations=False)
         spec, groups = common["spec"], team_of(common["spec"]).groups
         by_group = (
-            basics(group.spec, form, encoder, normalise_observations=normalise_observations, range_share=RANGE_SHARE)
+            basics(group.spec, architecture, normalise_observations=normalise_observations, range_share=RANGE_SHARE)
             for group in groups
         )
         common["normaliser"] = TeamNormaliser(tuple(own["normaliser"] for own in by_group), spec)
@@ -170,8 +169,10 @@ class TeamModel(AbstractModel):
         return {"spread": dataclasses.asdict(self.actor.groups[0].spread), "sharing": self.sharing}
 
     @staticmethod
-    def from_details(spec: EnvSpec, form: Architecture, details: Mapping[str, Any], **common: Any) -> "TeamModel":
-        return TeamModel.make(spec, form, Spread.from_json(details["spread"]), details["sharing"], **common)
+    def from_details(
+        spec: EnvSpec, architecture: Architecture, details: Mapping[str, Any], **common: Any
+    ) -> "TeamModel":
+        return TeamModel.make(spec, architecture, ActionStd.from_json(details["spread"]), details["sharing"], **common)
 
 
 def _joined(parts: list[Action]) -> Action:

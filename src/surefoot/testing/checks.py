@@ -10,16 +10,17 @@ import numpy as np
 
 from surefoot.algorithms.algorithm import Algorithm
 from surefoot.envs.resolve import resolve
+from surefoot.evaluation.evaluate import evaluate
 from surefoot.networks.policy import Policy
-from surefoot.runs.arrays import arrays_of
-from surefoot.runs.evaluation import evaluate
-from surefoot.runs.ledger import Update
-from surefoot.runs.policy_file import load
-from surefoot.runs.trainer import Run
-from surefoot.runs.training import resume, train
+from surefoot.settings import values_of
+from surefoot.storage.arrays import arrays_of
+from surefoot.storage.policy_file import load, own_networks_in
 from surefoot.testing.families import family_of_one
 from surefoot.testing.tasks import Aim, Drift, EverySpace, Gauges, GoalDrift, MaskedChoice, TwoEndings
 from surefoot.testing.teams import AGENT, team_of_one
+from surefoot.training.recorder import Update
+from surefoot.training.train import resume, train
+from surefoot.training.trainer import Run
 
 STEPS = 25_000
 
@@ -138,7 +139,7 @@ def _walk(algorithm: Algorithm) -> Any:
 
 
 def _load(algorithm: Algorithm, folder: Path) -> Policy:
-    return load(folder, encoder=getattr(algorithm, "encoder", None))
+    return load(folder, **own_networks_in(values_of(algorithm)))
 
 
 def _expect(condition: Any, failure: str) -> None:

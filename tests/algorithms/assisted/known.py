@@ -69,8 +69,8 @@ def linear(real, actor, critic, *, encoder=None):
     """A model of one layer each, from (weight, bias)."""
 
     def make():
-        form = Architecture(())
-        model = Model.make(real.spec, form, encoder=encoder, normalise_observations=False, initial_std=0.5, key=KEY)
+        form = Architecture((), encoder=encoder)
+        model = Model.make(real.spec, form, normalise_observations=False, initial_std=0.5, key=KEY)
         heads = [Dense(*(jnp.asarray(part, "float32") for part in head)) for head in (actor, critic)]
         return eqx.tree_at(lambda own: [own.actor.network.head, own.critic.network.head], model, heads)
 

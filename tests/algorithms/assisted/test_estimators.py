@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import surefoot as sf
-from surefoot.algorithms.assisted.imagining import Imagination
+from surefoot.algorithms.assisted.imagining import SimulatedQ
 from surefoot.algorithms.assisted.sigmas import measure_sigmas
 from surefoot.envs.tasks.lqr import LQR
 from tests.algorithms.assisted.known import GAMMA, KEY, UP, Chain, chain_model, each_gradient, episodes, linear, source
@@ -165,7 +165,7 @@ def test_each_styles_quadratic(style, expected):
 
 
 def expansion(model, real, style):
-    expand = functools.partial(Imagination(model, real.copies(1), GAMMA).expansion, style)
+    expand = functools.partial(SimulatedQ(model, real.copies(1), GAMMA).expansion, style)
     return [term.item() for term in jax.jit(expand)((np.float32([2]),), np.float32([-1]), np.float32([0.25]), KEY)]
 
 

@@ -46,7 +46,7 @@ def rounds(**settings):
 
 
 def gradients(states):
-    return np.diff([sum(state.assistance.part_sums) for state in states], axis=0)
+    return np.diff([sum(state.learner.assistance.part_sums) for state in states], axis=0)
 
 
 def actors(states):
@@ -54,17 +54,17 @@ def actors(states):
 
 
 def predictions(states):
-    return np.array([state.learner.actor_optimiser.course.prediction for state in states])
+    return np.array([state.learner.opt_state.course.prediction for state in states])
 
 
 def test_each_step_is_on_the_gradient_less_the_old_prediction_plus_the_new_shortened_one():
     states, logs = rounds(predictor="replay", replay_batches=2, learning_rate=0.5, rate_decay=0.0)
     real, predicted = gradients(states)[1:], predictions(states)[1:]
-    scale = np.sqrt([state.learner.actor_optimiser.course.pace.second for state in states[2:]])
+    scale = np.sqrt([state.learner.opt_state.course.pace.second for state in states[2:]])
     assert_allclose(np.diff(actors(states), axis=0)[1:] * scale / 0.5, real + np.diff(predicted, axis=0), atol=1e-4)
     assert_allclose(logs["prediction_error"][1:], np.linalg.norm(real - predicted[:-1], axis=1), rtol=1e-4)
     assert 0.03 < logs["prediction_kl"].max() < 0.07
-    kept = [state.learner.actor_optimiser.evidence for state in states]
+    kept = [state.learner.opt_state.evidence for state in states]
     assert [evidence.states.valid.sum() for evidence in kept] == [0, 32, 64, 64, 64]
     assert (kept[3].log_prob[:32] == kept[2].log_prob[32:]).all()
 
@@ -82,7 +82,7 @@ def test_where_the_policy_stands_still_the_last_batch_predicts_the_last_gradient
 
 def test_with_no_predictor_adam_takes_no_step_on_its_momentum():
     states, _ = rounds(predictor="none", base_learner="adam", normalise_observations=True, normaliser_steps=32)
-    assert [state.learner.actor_optimiser.course.pace.steps for state in states] == [0, 0, 0, 1, 2]
+    assert [state.learner.opt_state.course.pace.steps for state in states] == [0, 0, 0, 1, 2]
 
 
 def test_the_normaliser_is_set_and_frozen_and_then_the_critic_is_fitted_before_the_actor_moves():
@@ -120,13 +120,13 @@ def test_the_step_follows_a_gradient_that_was_taken_before_anything_was_fitted(c
     @jax.jit
     def one_round():
         state = algorithm.init(envs, 1000, KEY)
-        model, world = state.learner.model, state.assistance.world
+        model, world = state.learner.model, state.learner.assistance.world
         _, rollout = collect(envs.batch(), model, state.stream, 8, KEY)
         learner = state.learner.primed(rollout)
         model = learner.model
-        learner, aid, _ = algorithm.assisted_update(envs, learner, state.assistance, rollout, key=KEY)
-        before = estimator.parts(model, algorithm.read(model, rollout), world.copies(envs.spec, 1, None), KEY)
-        return aid.part_sums, before, ravel_pytree(learner.model.actor)[0] - ravel_pytree(model.actor)[0]
+        learner, _ = algorithm.driver.learn(envs, learner, rollout, key=KEY)
+        before = estimator.parts(model, algorithm.driver.read(model, rollout), world.copies(envs.spec, 1, None), KEY)
+        return learner.assistance.part_sums, before, ravel_pytree(learner.model.actor)[0] - ravel_pytree(model.actor)[0]
 
     used, before, step = jax.device_get(one_round())
     assert_allclose(used, np.array(before) / 32, rtol=1e-3, atol=1e-6)

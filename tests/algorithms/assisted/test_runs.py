@@ -7,8 +7,8 @@ import pytest
 
 import surefoot as sf
 from surefoot.cli.main import main
-from surefoot.runs import placement
-from surefoot.runs.programs.single import Program
+from surefoot.training import placement
+from surefoot.training.programs.single import Program
 from tests.algorithms.assisted.known import TINY, PythonLQR
 from tests.runs.toys import assert_same_run, checkpoint, stop_after, train
 

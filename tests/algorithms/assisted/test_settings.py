@@ -13,7 +13,7 @@ from surefoot.algorithms.on_policy.base import AbstractOnPolicy
 from surefoot.envs.envs import Envs
 from surefoot.envs.tasks.lqr import LQR
 from surefoot.errors import SettingError
-from surefoot.settings import settings_of
+from surefoot.settings import applicable, settings_of
 from tests.algorithms.assisted.known import KEY, TINY, Chain, PythonLQR, source
 
 TASK = "surefoot/LQR"
@@ -86,7 +86,7 @@ def program(algorithm):
 
 usual_program = functools.cache(lambda name: program(USUAL[name]))
 LIGHT = {**TINY, "critic": False, "normalise_observations": False}
-PLAIN = sf.PicCoLO(**LIGHT, base_learner="adagrad")
+PLAIN = applicable(sf.PicCoLO, **LIGHT, base_learner="adagrad")
 USUAL = {
     "plain": PLAIN,
     "natural": dataclasses.replace(PLAIN, base_learner="natural"),

@@ -7,8 +7,8 @@ import pytest
 from gymnasium import spaces
 
 import surefoot as sf
+from surefoot.envs.compiled_source import CompiledSource
 from surefoot.envs.envs import Envs
-from surefoot.envs.sources import CompiledSource
 from surefoot.errors import SettingError
 from surefoot.maths.moments import Moments
 

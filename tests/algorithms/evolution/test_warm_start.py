@@ -16,8 +16,8 @@ from surefoot.networks.evolved import EvolvedModel
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
-from surefoot.networks.q_model import QModel, Spread
-from surefoot.runs.fine_tuning import started_from
+from surefoot.networks.q_model import ActionStd, QModel
+from surefoot.training.fine_tuning import started_from
 
 FORM, REMEMBERING = Architecture((5,), "tanh"), Architecture((5,), "tanh", 4)
 NUMBERS = spaces.Box(np.float32([2, -50]), np.float32([3, 10]))
@@ -40,8 +40,8 @@ def invented(make, *arguments, **options):
     return dataclasses.replace(model, normaliser=positive)
 
 
-def evolved(spec, form, *, normalise_observations=True):
-    return invented(EvolvedModel.make, spec, form, encoder=None, normalise_observations=normalise_observations)
+def evolved(spec, architecture, *, normalise_observations=True):
+    return invented(EvolvedModel.make, spec, architecture, normalise_observations=normalise_observations)
 
 
 def actions(policy):
@@ -53,15 +53,15 @@ def actions(policy):
 SOURCES = {
     "ppo": lambda: invented(Model.make, spec(MIXED), FORM),
     "recurrent, without a critic": lambda: invented(Model.make, spec(), REMEMBERING, critic=False),
-    "td3": lambda: invented(QModel.make, spec(), FORM, Spread(std=0.1), critics=2),
-    "sac": lambda: invented(QModel.make, spec(), FORM, Spread((-5, 2)), critics=2, state_critic=True),
+    "td3": lambda: invented(QModel.make, spec(), FORM, ActionStd(std=0.1), critics=2),
+    "sac": lambda: invented(QModel.make, spec(), FORM, ActionStd((-5, 2)), critics=2, state_critic=True),
 }
 
 
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_warm_start_acts_exactly_as_its_source_and_still_does_once_saved(name, tmp_path):
     source = Policy(SOURCES[name]())
-    fresh = evolved(source.model.spec, source.model.form)
+    fresh = evolved(source.model.spec, source.model.architecture)
     model = started_from(fresh, source)
     np.testing.assert_equal(actions(Policy(model)), actions(source))
 

@@ -15,6 +15,7 @@ from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.spaces import Space
 from surefoot.experience.rollout import Rollout
 from surefoot.maths.moments import Moments
+from surefoot.settings import applicable
 from tests.algorithms.off_policy.learners import run
 from tests.experience.walk import scrambled
 
@@ -56,18 +57,18 @@ PLAIN = {
 def goals_that(end):
     """Goals that end an episode, that do not, or with None that do not say."""
 
-    def referee(achieved, desired, info):
+    def goal_reward_fn(achieved, desired, info):
         there = (achieved == desired)[:, 0].astype(float)
         return jnp.stack([there - 1, 0 * there, there * (np.nan if end is None else end)])
 
-    return Goals(CHOICES, referee)
+    return Goals(CHOICES, goal_reward_fn)
 
 
 GOALS = goals_that(end=True)
 
 
 def htrpo(**settings):
-    return sf.HTRPO(**PLAIN | settings)
+    return applicable(sf.HTRPO, **PLAIN | settings)
 
 
 def learner_for(algorithm, spec=CHOICES):

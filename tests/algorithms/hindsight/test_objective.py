@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from surefoot.algorithms.on_policy.surrogate import Surrogate
 from surefoot.experience.samples import Samples
 from surefoot.networks.network import Inputs
+from surefoot.updates.surrogate import Surrogate
 from tests.algorithms.hindsight import line
 from tests.algorithms.off_policy.learners import slope
 

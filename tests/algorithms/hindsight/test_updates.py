@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from surefoot.algorithms.hindsight.pairs import Relabeller
-from surefoot.algorithms.on_policy.step_rules import TrustRegion
+from surefoot.updates.step_rules import TrustRegion
 from tests.algorithms.hindsight import line
 from tests.algorithms.off_policy.learners import flat, same, slope
 

@@ -15,7 +15,7 @@ from surefoot.envs.family import FIRST_HELD_OUT
 from surefoot.envs.resolve import resolve
 from surefoot.experience.trials import play_trials
 from surefoot.maths.moments import Moments
-from surefoot.settings import settings_of
+from surefoot.settings import applicable, settings_of
 
 KEY = jax.random.key(0)
 TASKS = np.array([[0, 1, 2], [2, 1, 0]], np.int32)
@@ -80,7 +80,7 @@ def _envs_of(env):
 
 
 def varibad(**settings):
-    return sf.VariBAD(**SETTINGS | settings)
+    return applicable(sf.VariBAD, **SETTINGS | settings)
 
 
 def part(cls, **settings):
@@ -124,7 +124,7 @@ def played(model):
 
 @jax.jit
 def beliefs_in(model, trials):
-    return model.inference.beliefs(trials.story(model).steps(model))
+    return model.inference.beliefs(trials.trajectory(model).steps(model))
 
 
 def size_of(tree):

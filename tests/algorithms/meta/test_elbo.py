@@ -11,7 +11,7 @@ import pytest
 
 from surefoot.algorithms.meta.elbo import Elbo, kl_terms
 from surefoot.envs.tasks.grid_goal import GridGoal
-from surefoot.experience.trials import Story
+from surefoot.experience.trials import Trajectory
 from surefoot.maths.distributions import Gaussian
 from surefoot.networks.belief_model import moments_of
 from tests.algorithms.meta.believers import KEY, model_of, part, size_of, with_junk
@@ -29,7 +29,7 @@ def track_story():
 
     valid, hints = np.arange(shape[1]) < np.array(LENGTHS)[:, None], numbers(4)[:, 0]
     hints[:, -1] = 2, 0, 1
-    return Story((numbers(2),), numbers(4), np.round(numbers()), (numbers(2),), numbers() > 0, valid, hints)
+    return Trajectory((numbers(2),), numbers(4), np.round(numbers()), (numbers(2),), numbers() > 0, valid, hints)
 
 
 def grid_story():
@@ -37,7 +37,7 @@ def grid_story():
     cells, hints = random.integers(5, size=(*shape, 2), dtype=np.int32), np.zeros((2, 28), np.float32)
     reward, hints[:, -1] = random.choice(np.float32([1, -0.1]), shape), (7, 24)
     flags = np.zeros(shape, bool), np.ones(shape, bool)
-    return Story((cells,), np.eye(5, dtype=np.float32)[cells[..., 0]], reward, (cells,), *flags, hints)
+    return Trajectory((cells,), np.eye(5, dtype=np.float32)[cells[..., 0]], reward, (cells,), *flags, hints)
 
 
 STORY = track_story()
@@ -45,7 +45,7 @@ STORY = track_story()
 
 @functools.cache
 def loss_of(**settings):
-    return jax.jit(lambda model, story: part(Elbo, **settings)(model, story, KEY))
+    return jax.jit(lambda model, trajectory: part(Elbo, **settings)(model, trajectory, KEY))
 
 
 @pytest.fixture(scope="module")
@@ -107,8 +107,8 @@ def test_a_chained_kl_moves_both_of_its_beliefs():
 )
 def test_the_loss_is_the_formula_and_ignores_padding(exact, by_formula, options):
     loss, expected = loss_of(**WEIGHTS, **options), by_formula(**options)
-    for story in (STORY, with_junk(STORY, STORY.valid)):
-        total, values = jax.device_get(loss(exact, story))
+    for trajectory in (STORY, with_junk(STORY, STORY.valid)):
+        total, values = jax.device_get(loss(exact, trajectory))
         assert values == pytest.approx(expected, rel=1e-4)
         assert total == pytest.approx(np.dot(list(WEIGHTS.values()), list(expected.values())), rel=1e-4)
 
@@ -123,8 +123,8 @@ def test_subsampled_sums_are_unbiased(exact, by_formula, options):
     elbo, draws = part(Elbo, belief_samples=2, step_samples=3, **options), 4000
 
     @jax.jit
-    def estimates(model, story, key):
-        return jax.vmap(lambda key: elbo(model, story, key)[1])(jax.random.split(key, draws))
+    def estimates(model, trajectory, key):
+        return jax.vmap(lambda key: elbo(model, trajectory, key)[1])(jax.random.split(key, draws))
 
     found = jax.device_get(estimates(exact, with_junk(STORY, STORY.valid), KEY))
     for name, expected in by_formula(**options).items():
@@ -143,16 +143,19 @@ def test_zero_logits_on_the_grid():
 
 @pytest.mark.parametrize("kind", ["binary", "softmax"])
 def test_a_head_for_each_state_scores_the_cell_that_was_reached(kind):
-    model, story = model_of(GridGoal, reward_decoder="per-state", reward_loss=kind, task_decoder="index"), grid_story()
+    model, trajectory = (
+        model_of(GridGoal, reward_decoder="per-state", reward_loss=kind, task_decoder="index"),
+        grid_story(),
+    )
     logits = np.linspace(-2, 2, 25, dtype=np.float32)
     model = dataclasses.replace(model, decoders=jax.tree.map(np.zeros_like, model.decoders))
     model = eqx.tree_at(
         lambda m: (m.decoders.reward.of_latent.out.bias, m.decoders.task.network.out.bias), model, (logits, logits)
     )
     softmax = np.exp(logits) / np.exp(logits).sum()
-    chance = (softmax if kind == "softmax" else 1 / (1 + np.exp(-logits)))[story.successor[0] @ [5, 1]]
-    _, values = loss_of()(model, dataclasses.replace(story, observation=(4 - story.observation[0],)))
-    expected = -np.log(np.where(story.reward == 1, chance, 1 - chance)).sum(axis=1).mean()
+    chance = (softmax if kind == "softmax" else 1 / (1 + np.exp(-logits)))[trajectory.successor[0] @ [5, 1]]
+    _, values = loss_of()(model, dataclasses.replace(trajectory, observation=(4 - trajectory.observation[0],)))
+    expected = -np.log(np.where(trajectory.reward == 1, chance, 1 - chance)).sum(axis=1).mean()
     assert values["reward_loss"] == pytest.approx(61 * expected, rel=1e-4)
     assert values["task_loss"] == pytest.approx(-61 * np.log(softmax[[7, 24]]).mean(), rel=1e-4)
 
@@ -177,17 +180,17 @@ PER_STATE = {"env": GridGoal, "reward_decoder": "per-state", "reward_loss": "sof
 
 
 @pytest.mark.parametrize(
-    ("form", "story"),
+    ("form", "trajectory"),
     [
         (SINGLE | {"state_decoder": "gaussian", "task_decoder": "description"}, STORY),
         (PER_STATE | {"state_decoder": "squared", "task_decoder": "index"}, grid_story()),
     ],
     ids=["single", "per-state"],
 )
-def test_reconstruction_alone_trains_every_weight_of_the_decoders_and_the_encoder(form, story):
+def test_reconstruction_alone_trains_every_weight_of_the_decoders_and_the_encoder(form, trajectory):
     model, elbo = model_of(**form), part(Elbo, kl_weight=0.0)
-    loss, gradient = jax.jit(jax.value_and_grad(lambda model: elbo(model, story, KEY)[0]))(model)
+    loss, gradient = jax.jit(jax.value_and_grad(lambda model: elbo(model, trajectory, KEY)[0]))(model)
     assert np.isfinite(loss)
     assert all(0 < size_of(leaf) < np.inf for leaf in jax.tree.leaves((gradient.inference, gradient.decoders)))
     assert size_of(np.asarray(gradient.inference.head.bias)[2:]) > 0, "The variance learns through the sample."
-    assert size_of((gradient.senses, gradient.actor, gradient.critic)) == 0
+    assert size_of((gradient.embedding, gradient.actor, gradient.critic)) == 0

@@ -12,16 +12,17 @@ from gymnasium import spaces
 
 import surefoot as sf
 from surefoot.algorithms.meta.inner import Adapter, Episodes
-from surefoot.algorithms.meta.outer import Evidence, MetaSurrogate
+from surefoot.algorithms.meta.outer import MetaBatch, MetaSurrogate
+from surefoot.envs.compiled_source import CompiledSource
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
-from surefoot.envs.sources import CompiledSource
 from surefoot.envs.spaces import Space
 from surefoot.errors import SettingError
 from surefoot.experience.samples import Samples
 from surefoot.maths.adaptation import adapt
 from surefoot.maths.linear_baseline import advantages
 from surefoot.networks.network import Inputs
+from surefoot.settings import applicable
 from tests.experience.walk import scrambled
 from tests.maths.problems import close, identical
 
@@ -67,7 +68,7 @@ def float64():
 
 
 def maml(**settings):
-    return sf.MAML(**SETTINGS | settings)
+    return applicable(sf.MAML, **SETTINGS | settings)
 
 
 def model_for(algorithm, actions=spaces.Box(-1.0, 1.0, (1,))):  # noqa: B008
@@ -93,7 +94,7 @@ def evidence_of(model, batches):
                 params, directions = path.params[-1], directions + path.directions
             samples = Samples(Inputs((observation,)), (action,), valid, None, None)
             seen.append(Episodes(samples, advantage, model.actor_with(params)(samples.inputs)))
-        return Evidence(seen[:-1], seen[-1], directions)
+        return MetaBatch(seen[:-1], seen[-1], directions)
 
     return jax.jit(jax.vmap(one))(batches)
 
@@ -103,26 +104,26 @@ def study(variant):
     """A variant's outer problem, compiled. `measure` takes one offset from the start."""
     algorithm = maml(**VARIANTS[variant])
     model = model_for(algorithm)
-    evidence = jax.device_get(evidence_of(model, made_up(model.recipe.batches + 1)))
+    batch = jax.device_get(evidence_of(model, made_up(model.recipe.batches + 1)))
 
-    def surrogate(evidence):
-        return MetaSurrogate(model, evidence, algorithm.meta_gradient)
+    def surrogate(batch):
+        return MetaSurrogate(model, batch, algorithm.meta_gradient)
 
-    start = np.asarray(surrogate(evidence).params)
-    measure = jax.jit(lambda meta, evidence: surrogate(evidence).measure(meta))
-    gradient, residual = jax.device_get(jax.jit(lambda evidence: surrogate(evidence).gradient())(evidence))
+    start = np.asarray(surrogate(batch).params)
+    measure = jax.jit(lambda meta, batch: surrogate(batch).measure(meta))
+    gradient, residual = jax.device_get(jax.jit(lambda batch: surrogate(batch).gradient())(batch))
     fisher = jax.jit(
-        lambda evidence, share: jax.vmap(surrogate(evidence).fisher_product(share, KEY))(np.eye(len(start))),
+        lambda batch, share: jax.vmap(surrogate(batch).fisher_product(share, KEY))(np.eye(len(start))),
         static_argnums=1,
     )
     return SimpleNamespace(
         model=model,
-        evidence=evidence,
+        batch=batch,
         gradient=gradient,
         residual=residual,
         axes=np.eye(len(start)),
-        measure=lambda offset, evidence=evidence: np.array(jax.device_get(measure(start + offset, evidence))),
-        fisher=lambda evidence=evidence, share=1.0: np.asarray(fisher(evidence, share)),
+        measure=lambda offset, batch=batch: np.array(jax.device_get(measure(start + offset, batch))),
+        fisher=lambda batch=batch, share=1.0: np.asarray(fisher(batch, share)),
     )
 
 
@@ -181,7 +182,7 @@ def test_the_meta_gradient_matches_finite_differences(variant):
 
 def test_first_order_is_the_query_gradient_at_the_adapted_parameters_and_differs_from_second_order():
     case, expected = study("first-order"), []
-    for task, direction in enumerate(case.evidence.directions[0]):
+    for task, direction in enumerate(case.batch.directions[0]):
         *played, advantage = (part[task][VALID[task]] for part in made_up(2)[1][:3])
 
         def gain(params, played=played, advantage=advantage):
@@ -204,7 +205,7 @@ def test_the_fisher_matrix_is_the_hessian_of_the_adapted_kl(variant):
 
 def test_the_first_order_fisher_matrix_is_that_of_the_adapted_policies():
     case, expected = study("first-order"), []
-    for task, direction in enumerate(case.evidence.directions[0]):
+    for task, direction in enumerate(case.batch.directions[0]):
         played = [part[task][VALID[task]] for part in made_up(2)[1][:2]]
         params = np.asarray(case.model.params) - 0.3 * direction
         jacobian = slope(lambda params, played=played: log_prob(params, *played)[1], params)
@@ -218,7 +219,7 @@ def test_a_share_of_the_rows_takes_valid_ones_first():
         return dataclasses.replace(episodes, samples=samples)
 
     case = study("automatic")
-    sparse = Evidence([halved(case.evidence.support[0])], halved(case.evidence.query), case.evidence.directions)
+    sparse = MetaBatch([halved(case.batch.support[0])], halved(case.batch.query), case.batch.directions)
     close(case.fisher(sparse, 0.5), case.fisher(sparse), 1e-10)
     assert np.abs(case.fisher(share=0.5) - case.fisher()).max() > 1e-2
 
@@ -231,7 +232,7 @@ def test_a_natural_step_on_two_arms():
     chance = 1 / (1 + np.exp(-1.573296))
     pulls, blank, valid = np.array([[1, 1, 1, 0]]), np.zeros((1, 4, 2)), np.ones((1, 4), bool)
     batches = [(blank, pulls[..., None], scale * pulls, valid) for scale in (1.0, chance / 0.75)]
-    gradient = jax.jit(lambda evidence: MetaSurrogate(model, evidence, algorithm.meta_gradient).gradient()[0])
+    gradient = jax.jit(lambda batch: MetaSurrogate(model, batch, algorithm.meta_gradient).gradient()[0])
     close(gradient(evidence_of(model, batches)), [0, 0, 0, 0, -0.140541, 0.140541])
 
 
@@ -243,10 +244,10 @@ def updater(rule):
         "unit": sf.NormalisedGradient(shrink=0.5, tries=10),
     }
     algorithm, case = maml(step_rule=rules[rule]), study("automatic")
-    compiled = jax.jit(lambda decay, evidence: algorithm.update(case.model, None, evidence, decay=decay, key=KEY))
+    compiled = jax.jit(lambda decay, batch: algorithm.update(case.model, None, batch, decay=decay, key=KEY))
 
-    def update(decay=1.0, evidence=case.evidence):
-        model, _, values = jax.device_get(compiled(decay, evidence))
+    def update(decay=1.0, batch=case.batch):
+        model, _, values = jax.device_get(compiled(decay, batch))
         return np.asarray(model.params - case.model.params), model, values
 
     return update
@@ -279,12 +280,12 @@ def test_a_refused_search_leaves_the_model_bit_for_bit():
 @pytest.mark.parametrize("flaw", ["no valid step", "no advantage", "not a number"])
 def test_a_query_that_says_nothing_leaves_the_model_bit_for_bit(rule, flaw):
     case = study("automatic")
-    query = case.evidence.query
+    query = case.batch.query
     if flaw == "no valid step":
         query = dataclasses.replace(query, samples=dataclasses.replace(query.samples, valid=np.zeros_like(VALID)))
     else:
         query = dataclasses.replace(query, advantage=query.advantage * (0 if flaw == "no advantage" else np.nan))
-    _, model, values = updater(rule)(1.0, dataclasses.replace(case.evidence, query=query))
+    _, model, values = updater(rule)(1.0, dataclasses.replace(case.batch, query=query))
     assert not values["accepted"]
     assert identical(model, case.model)
 
@@ -292,7 +293,7 @@ def test_a_query_that_says_nothing_leaves_the_model_bit_for_bit(rule, flaw):
 def test_the_inner_loss_before_and_after_adapting_and_the_size_of_the_change_are_logged():
     case, expected = study("automatic"), []
     start = np.asarray(case.model.params)
-    for task, direction in enumerate(case.evidence.directions[0]):
+    for task, direction in enumerate(case.batch.directions[0]):
         *played, advantage = (part[task][VALID[task]] for part in made_up(2)[0][:3])
         before, after = (log_prob(params, *played)[0] for params in (start, start - 0.3 * direction))
         expected.append(
@@ -338,17 +339,17 @@ def collected():
         )
 
         def collect():
-            _, evidence, played = algorithm.collect(envs, envs.batch().reset(KEY), model, KEY)
-            surrogate = MetaSurrogate(model, evidence, "automatic")
-            return evidence, [batch.notes for batch in played], surrogate.measure(surrogate.params)
+            _, batch, played = algorithm.collect(envs, envs.batch().reset(KEY), model, KEY)
+            surrogate = MetaSurrogate(model, batch, "automatic")
+            return batch, [batch.notes for batch in played], surrogate.measure(surrogate.params)
 
         return jax.device_get(jax.jit(collect)())
 
 
 def test_the_collected_episodes_have_no_gain_and_no_kl_at_the_start(collected):
-    evidence, _, measured = collected
+    batch, _, measured = collected
     close(measured, 0)
-    assert np.ptp(evidence.query.sampler.parts[0].log_std[:, 0]) > 0.01
+    assert np.ptp(batch.query.sampler.parts[0].log_std[:, 0]) > 0.01
 
 
 def test_each_task_is_held_through_all_of_its_batches(collected):
@@ -361,9 +362,9 @@ def test_each_task_is_held_through_all_of_its_batches(collected):
 
 
 def test_each_batch_of_each_task_has_a_baseline_and_a_scale_of_its_own(collected):
-    evidence, played, _ = collected
+    batch, played, _ = collected
     judged = jax.jit(functools.partial(advantages, gamma=0.9, gae_lambda=0.8))
-    for episodes, steps in zip([*evidence.support, evidence.query], played, strict=True):
+    for episodes, steps in zip([*batch.support, batch.query], played, strict=True):
         assert not steps.transition.valid.all()
         seen = (steps.view.observation[0] - 0.3) / np.sqrt(0.3)
         for task in range(3):

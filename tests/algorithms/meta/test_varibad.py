@@ -41,7 +41,7 @@ def trials():
 
 @functools.cache
 def lessons_by(**settings):
-    return jax.jit(part(ActorCritic, **settings).lessons)
+    return jax.jit(part(ActorCritic, **settings).batch)
 
 
 @functools.cache
@@ -62,12 +62,12 @@ def test_the_four_value_losses(kind, expected):
 
 @pytest.mark.parametrize(("learner", "error"), [("ppo", 0.7), ("a2c", 2.25)])
 def test_the_loss_of_each_learner(trials, learner, error):
-    model, lessons = jax.device_get(lessons_by()(model_of(), trials))
-    valid, sign = trials.transition.valid, np.resize(np.float32([1, -1]), lessons.value.shape)
-    lessons = dataclasses.replace(
-        lessons, value=lessons.value - 0.5, target=lessons.value + 1.5, log_prob=lessons.log_prob - 0.5, advantage=sign
+    model, batch = jax.device_get(lessons_by()(model_of(), trials))
+    valid, sign = trials.transition.valid, np.resize(np.float32([1, -1]), batch.value.shape)
+    batch = dataclasses.replace(
+        batch, value=batch.value - 0.5, target=batch.value + 1.5, log_prob=batch.log_prob - 0.5, advantage=sign
     )
-    (total, values), _ = jax.device_get(gradient_by(learner=learner)(model, with_junk(lessons, valid)))
+    (total, values), _ = jax.device_get(gradient_by(learner=learner)(model, with_junk(batch, valid)))
     assert values["value_loss"] == pytest.approx(error, rel=1e-5)
     # Half of the advantages are 1, where the ratio is clipped, and half are −1, where it is not.
     assert values["policy_loss"] == pytest.approx((np.exp(0.5) - 1.1) / 2 if learner == "ppo" else 0, abs=1e-5)
@@ -75,8 +75,8 @@ def test_the_loss_of_each_learner(trials, learner, error):
 
 
 def test_at_a_ratio_of_one_both_learners_move_the_actor_alike(trials):
-    model, lessons = lessons_by()(model_of(), trials)
-    ppo, a2c = (gradient_by(learner=learner)(model, lessons)[1].actor for learner in ("ppo", "a2c"))
+    model, batch = lessons_by()(model_of(), trials)
+    ppo, a2c = (gradient_by(learner=learner)(model, batch)[1].actor for learner in ("ppo", "a2c"))
     assert size_of(ppo) > 0.01
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), ppo, a2c)
 
@@ -89,11 +89,11 @@ def test_returns_run_across_episodes_to_the_end_of_the_trial(trials, settings):
     def final_values(model):
         belief = jax.tree.map(lambda array: array[:, -1], beliefs_in(model, trials))
         successor = model.normaliser((trials.transition.successor[0][:, -1],))
-        inputs = model.sensed(successor, None, np.zeros(6, bool), model.context(belief, None, None))
+        inputs = model.embedded(successor, None, np.zeros(6, bool), model.context(belief, None, None))
         return model.critic.to_values(model.critic.network(inputs))
 
-    model, lessons = jax.device_get(lessons_by(**settings)(model_of(), with_junk(trials, trials.transition.valid)))
-    value, target = (in_reward_units(model.critic, outputs) for outputs in (lessons.value, lessons.target))
+    model, batch = jax.device_get(lessons_by(**settings)(model_of(), with_junk(trials, trials.transition.valid)))
+    value, target = (in_reward_units(model.critic, outputs) for outputs in (batch.value, batch.target))
     # Only task 2 ends at a time limit.
     beyond = np.where(TASKS.ravel() == 2, final_values(model_of()), 0) if settings else np.zeros(6)
     advantage, valid = np.zeros(value.shape), trials.transition.valid
@@ -106,7 +106,7 @@ def test_returns_run_across_episodes_to_the_end_of_the_trial(trials, settings):
     advantage = advantage[valid]
     np.testing.assert_allclose(target[valid], value[valid] + advantage, atol=1e-4)
     scaled = advantage / model.critic.scale if settings else (advantage - advantage.mean()) / advantage.std()
-    np.testing.assert_allclose(lessons.advantage[valid], scaled, atol=1e-4)
+    np.testing.assert_allclose(batch.advantage[valid], scaled, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -117,9 +117,9 @@ def test_returns_run_across_episodes_to_the_end_of_the_trial(trials, settings):
 def test_first_ratios_are_one_and_only_a_joint_loss_reaches_the_encoder(trials, settings):
     if settings.get("sample_latent"):
         trials = dataclasses.replace(trials, noise=np.random.default_rng(0).normal(size=(6, ROOM, 2)).astype("f"))
-    model, lessons = lessons_by()(model_of(**settings), trials)
+    model, batch = lessons_by()(model_of(**settings), trials)
     joint = {"joint": True} if settings else {"learner": "ppo"}
-    (_, values), gradient = jax.device_get(gradient_by(**joint)(model, lessons))
+    (_, values), gradient = jax.device_get(gradient_by(**joint)(model, batch))
     assert values["kl"] == pytest.approx(0, abs=1e-9)
     assert all(0 < size_of(leaf) < np.inf for leaf in jax.tree.leaves(parts_of(gradient)["policy"]))
     assert (size_of(gradient.inference.embeddings) > 0) == (size_of(gradient.inference) > 0) == bool(settings)
@@ -147,11 +147,11 @@ def updating(mode):
 
 def squares_in(learner, name):
     """An optimiser's running mean of its gradient's squared norm."""
-    return sum(leaf.sum() for leaf in jax.tree.leaves(learner.optimisers[name].nu))
+    return sum(leaf.sum() for leaf in jax.tree.leaves(learner.opt_states[name].nu))
 
 
 def steps_of(learner):
-    return [int(learner.optimisers[name].count) for name in LIMITS]
+    return [int(learner.opt_states[name].count) for name in LIMITS]
 
 
 @pytest.mark.parametrize(("joint", "first", "second"), [(False, 9, 13), (True, 11, 17)])
@@ -173,7 +173,7 @@ def test_the_steps_that_ppo_asks_for_through_the_warm_up_and_pretraining(monkeyp
 @pytest.mark.parametrize("mode", MODES)
 def test_the_warm_up_stores_trials_and_trains_nothing(mode):
     learner, _ = updating(mode)(ready=False)
-    assert learner.library.filled == 6
+    assert learner.replay.filled == 6
     for name in ("actor", "inference", "decoders"):
         assert same(getattr(learner.model, name), getattr(model_of(), name))
 
@@ -189,8 +189,8 @@ def test_a2c_takes_one_step_of_each_optimiser_from_the_inputs_that_played():
     learner, values = updating("a2c")()
     for (name, limit), share in zip(LIMITS.items(), (0.01, 0.001, 0.001), strict=True):
         assert squares_in(learner, name) == pytest.approx(share * limit**2, rel=1e-3)
-    assert all(leaf.any() for leaf in jax.tree.leaves(learner.optimisers["decoders"].mu))
-    assert learner.optimisers["encoder"].count == learner.optimisers["decoders"].count == 1
+    assert all(leaf.any() for leaf in jax.tree.leaves(learner.opt_states["decoders"].mu))
+    assert learner.opt_states["encoder"].count == learner.opt_states["decoders"].count == 1
     assert values["kl"] == pytest.approx(0, abs=1e-9)
     moved = learner.model.inference.head.bias - model_of().inference.head.bias
     np.testing.assert_allclose(np.abs(moved), UPDATE["vae_learning_rate"], rtol=0.01)

@@ -62,6 +62,6 @@ def test_what_the_family_cannot_give_is_refused(settings, env, remedy):
 def test_the_baselines_step_with_no_decoders_and_no_buffer(settings, env, learning):
     algorithm, envs = varibad(**settings), envs_of(env)
     state, metrics = jax.eval_shape(lambda: algorithm.step(envs, algorithm.init(envs, 1000, KEY)))
-    assert set(state.learner.optimisers) == learning
+    assert set(state.learner.opt_states) == learning
     assert state.learner.library is None
     assert "belief_kl" not in metrics.values

@@ -47,7 +47,7 @@ def learner_of(algorithm):
     learner = made(algorithm)
     model, cost_critic, targets = scrambled((learner.model, learner.cost_critic, learner.targets), seed=3)
     budget = learner.budget and dataclasses.replace(
-        learner.budget, prices=dataclasses.replace(learner.budget.prices, multipliers=PRICES)
+        learner.budget, lagrange=dataclasses.replace(learner.budget.lagrange, multipliers=PRICES)
     )
     return dataclasses.replace(learner, model=model, cost_critic=cost_critic, targets=targets, budget=budget)
 

@@ -6,6 +6,7 @@ import pytest
 
 import surefoot as sf
 from surefoot.maths.bounded import Jittered
+from surefoot.updates.exploration import Exploration
 from tests.algorithms.off_policy.learners import spec_of
 
 COPIES = 4000
@@ -17,7 +18,9 @@ def act(algorithm, steps, *, noise=NOISE, memory=NOISE[::-1], first=False):
     """The actions of an actor whose greedy one is 0, and what is remembered, after `steps` steps of 1,000."""
     env = types.SimpleNamespace(total_steps=np.int32(steps), first=np.broadcast_to(first, COPIES))
     actor = Jittered(np.zeros_like(noise), 0.2)
-    return jax.device_get(algorithm.exploration(1000.0)(actor, noise, types.SimpleNamespace(env=env, memory=memory)))
+    return jax.device_get(
+        Exploration.of(algorithm, 1000.0)(actor, noise, types.SimpleNamespace(env=env, memory=memory))
+    )
 
 
 def assert_noise(action, expected):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -20,10 +21,18 @@ from tests.experience.walk import scrambled
 
 DRAWS = {"minibatch_size": 10, "top_reward_share": 0.2, "top_return_share": 0.1, "epochs": 2}
 WATCHER = Watcher(hidden_sizes=(2,), gamma=0.5, n_step=2, **DRAWS)
-learn = jax.jit(lambda learner, replay, warm: WATCHER.learn(learner, replay, 3, warm, 1.0, jax.random.key(0)))
 
 
-def round_of(*, warm=True, updates=0):
+@jax.jit
+def learn(learner, replay):
+    driver, key, stream = WATCHER.replay_driver, jax.random.key(0), SimpleNamespace(env=SimpleNamespace(total_steps=0))
+    state = SimpleNamespace(learner=learner, stream=stream, schedule=lambda _: 1.0, keys=(key,))
+    read, summary = driver.draw(replay, 3, key, None)
+    after, values = driver.learn(state, read, 3)
+    return after, values | summary
+
+
+def round_of(*, updates=0):
     """Three minibatches, for a learner whose targets are far from its model and that halves what it sees."""
     learner = scrambled(jax.eval_shape(lambda: WATCHER.init_learner(SPEC, jax.random.key(0))))
     moments = Moments(np.float32(1), np.float32([0, 0]), np.float32([4, 4]))
@@ -31,7 +40,7 @@ def round_of(*, warm=True, updates=0):
     model = dataclasses.replace(learner.model, normaliser=halving)
     replay = filled(["C.......", ""], 16, lambda copy, i: [5.0, 0, 0, 8, 0, 0, 0, 0][i])
     SHOWN.clear()
-    after, values = jax.device_get(learn(dataclasses.replace(learner, model=model, updates=updates), replay, warm))
+    after, values = jax.device_get(learn(dataclasses.replace(learner, model=model, updates=updates), replay))
     jax.effects_barrier()
     return after, values, list(SHOWN)
 
@@ -56,8 +65,11 @@ def test_a_minibatch_has_its_shares_its_n_step_sums_and_normalised_observations(
 
 
 def test_nothing_is_learned_during_the_warm_up():
-    after, _, shown = round_of(warm=False)
-    assert (after.updates, shown) == (0, [])
+    SHOWN.clear()
+    run = train(
+        Watcher(hidden_sizes=(2,), batch_steps=4, warmup_steps=8, minibatch_size=2), "surefoot/Pendulum", steps=12
+    )
+    assert (run.metrics["gradient_steps"].tolist(), len(SHOWN)) == ([0, 0, 4], 4)
 
 
 @pytest.mark.parametrize(("updates", "copied"), [(0, True), (1, False)])

@@ -9,7 +9,7 @@ import pytest
 import surefoot as sf
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
-from surefoot.runs.fine_tuning import started_from
+from surefoot.training.fine_tuning import started_from
 from tests.algorithms.off_policy.learners import BATCH, TINY, made, run, same, spec_of
 from tests.experience.walk import scrambled
 

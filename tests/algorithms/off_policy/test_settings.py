@@ -37,7 +37,7 @@ CHANGES = [
 
 def outcome(algorithm):
     after = updated(algorithm, learner_of(algorithm))[0]
-    return after.model, after.targets, after.actor_moments, after.critic_moments, after.own
+    return after.model, after.targets, after.actor_opt_state, after.critic_opt_state, after.extra_state
 
 
 @pytest.mark.parametrize(("cls", "base", "changes"), CHANGES)
@@ -57,7 +57,7 @@ def test_each_setting_changes_the_update(cls, base, changes):
 )
 def test_a_schedule_that_has_run_out_holds_everything_that_is_learned(algorithm):
     def learned(learner):
-        own = [getattr(learner.own, name, None) for name in ("network", "log_temperature")]
+        own = [getattr(learner.extra_state, name, None) for name in ("network", "log_temperature")]
         return flat((learner.model, learner.cost_critic, own))
 
     before = learner_of(algorithm)

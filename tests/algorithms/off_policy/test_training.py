@@ -7,8 +7,8 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import surefoot as sf
-from surefoot.algorithms.safe.multipliers import ProjectedMultiplier
-from surefoot.runs.arrays import read_arrays
+from surefoot.storage.arrays import read_arrays
+from surefoot.updates.multipliers import ProjectedMultiplier
 from tests.algorithms.off_policy.toys import HIGH, LOW, Diary, train
 
 LENGTH, WARMUP = 7, 20

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.algorithms.off_policy.actualization import actualization_error
 from surefoot.maths.bounded import Jittered, Squashed
+from surefoot.updates.actualization import actualization_error
 from tests.algorithms.off_policy.learners import (
     BATCH,
     NOISE,
@@ -64,11 +64,11 @@ def assert_critics_regress(before, after, next_value, next_action):
         return total
 
     old, new = ((learner.model.critics, learner.cost_critic) for learner in (before, after))
-    assert_descends(loss, old, new, after.critic_moments.mu, 0.05)
+    assert_descends(loss, old, new, after.critic_opt_state.mu, 0.05)
 
 
 def assert_actor_descends(loss, before, after):
-    assert_descends(loss, before.model.actor, after.model.actor, after.actor_moments.mu, 0.02)
+    assert_descends(loss, before.model.actor, after.model.actor, after.actor_opt_state.mu, 0.02)
 
 
 def assert_targets_follow(before, after, *names):
@@ -123,7 +123,7 @@ def test_td3_uses_its_critics_as_its_variant_says(settings, critics, bootstrap, 
 
     def loss(actor):
         action = greedy(actor, S)
-        outcome = 3 * run(after.own.network, S, action)[:, 0] if after.own else 0
+        outcome = 3 * run(after.extra_state.network, S, action)[:, 0] if after.extra_state else 0
         return np.mean(price(after, action) - guide(q(after.model.critics, S, action), 1) - outcome)
 
     assert_actor_descends(loss, before, after)
@@ -144,8 +144,8 @@ def test_modern_sac_bootstraps_from_the_current_actor_and_learns_its_temperature
     assert_actor_descends(loss, before, after)
     assert_targets_follow(before, after, "critics")
     excess = np.mean(sampled(before.model.actor, S, NOISE[1])[1] - 2)
-    own = after.own
-    assert_descends(lambda log: -log * excess, np.log(0.5), own.log_temperature, own.temperature_moments.mu, 0.02)
+    own = after.extra_state
+    assert_descends(lambda log: -log * excess, np.log(0.5), own.log_temperature, own.temperature_opt_state.mu, 0.02)
 
 
 def test_sac_with_a_value_network_bootstraps_from_its_target_and_keeps_its_temperature():
@@ -160,9 +160,11 @@ def test_sac_with_a_value_network_bootstraps_from_its_target_and_keeps_its_tempe
         return np.mean((run(network, S)[:, 0] - soft_value(before.model.actor)) ** 2)
 
     assert_actor_descends(lambda actor: 1e-3 * sampled(actor, S, 0 * S)[2] - soft_value(actor).mean(), before, after)
-    assert_descends(value_loss, before.model.state_critic, after.model.state_critic, after.own.value_moments.mu, 0.05)
+    assert_descends(
+        value_loss, before.model.state_critic, after.model.state_critic, after.extra_state.value_opt_state.mu, 0.05
+    )
     assert_targets_follow(before, after, "state_critic")
-    assert np.exp(after.own.log_temperature) == pytest.approx(0.2)
+    assert np.exp(after.extra_state.log_temperature) == pytest.approx(0.2)
 
 
 def test_deterministic_sac_uses_its_clipped_noisy_action_everywhere_and_no_entropy():
@@ -243,7 +245,7 @@ def test_between_its_steps_the_delayed_actor_does_not_move_even_by_momentum(dela
     actor, actor_target, critic_targets, *critics = movements(
         sf.TD3(**TINY, policy_delay=2, delay_targets=delay_targets),
         4,
-        lambda learner: (learner.model.actor, learner.actor_moments),
+        lambda learner: (learner.model.actor, learner.actor_opt_state),
         lambda learner: learner.targets.actor,
         lambda learner: learner.targets.critics,
         lambda learner: learner.model.critics[0],
@@ -276,12 +278,12 @@ def test_the_actualization_loss_worked_by_hand():
 
 def test_the_actualization_network_learns_only_from_the_returns_of_finished_episodes():
     before, after = stepped(sf.TD3(**TD3, actualization_weight=3, actualization_rate=0.3, actualization_scale=4))
-    over, network = BATCH.finished, before.own.network
+    over, network = BATCH.finished, before.extra_state.network
     target = 0.3 * 4 * BATCH.episode_return + 0.7 * run(network, S, A)[:, 0]
 
     def loss(head):
         changed = eqx.tree_at(lambda found: found.network.head, network, head)
         return np.mean((run(changed, S, A)[:, 0] - target)[over] ** 2)
 
-    heads = (found.network.head for found in (network, after.own.network, after.own.moments.mu))
+    heads = (found.network.head for found in (network, after.extra_state.network, after.extra_state.opt_state.mu))
     assert_descends(loss, *heads, 0.05)

@@ -8,7 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 import surefoot as sf
-from surefoot.algorithms.off_policy.deterministic import AbstractDeterministic
+from surefoot.algorithms.off_policy.base import AbstractOffPolicy
+from surefoot.settings import part_from
 
 LOW, HIGH = np.float32([2, -50]), np.float32([3, 10])
 SHOWN = []
@@ -41,15 +42,13 @@ class Diary(gymnasium.Env):
 
 
 @final
-class Watcher(AbstractDeterministic):
+class Watcher(AbstractOffPolicy):
     """It learns nothing, and adds each update's (minibatch, noise) to SHOWN."""
 
-    @property
-    def num_critics(self):
-        return 1
+    noise_std: float = 0.1
 
-    def init_own(self, model, key):
-        return None
+    def init_learner(self, spec, key):
+        return part_from(self, sf.DDPG).init_learner(spec, key)
 
     def update(self, learner, batch, noise, decay=1.0):
         jax.debug.callback(lambda *shown: SHOWN.append(jax.device_get(shown)), batch, noise)

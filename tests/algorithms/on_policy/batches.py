@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 from surefoot.envs.batch import Episode, Transition, View
 from surefoot.maths.moments import Moments
 from surefoot.parts import Rollout, Samples
+from surefoot.settings import applicable
 from tests.experience.walk import COPIES, scrambled, walk
 
 TINY = {"hidden_sizes": (3,), "memory_size": 2, "sequence_length": 4, "critic_epochs": 1, "minibatch_size": None}
@@ -17,7 +18,7 @@ TIME = 6
 
 
 def tiny(cls, **settings):
-    return cls(**TINY | settings)
+    return applicable(cls, **TINY | settings)
 
 
 def flat(tree):
@@ -36,7 +37,8 @@ def learner_for(algorithm, kind="gaussian"):
     model = jax.tree.map(used, scrambled(learner.model), is_leaf=lambda node: isinstance(node, Moments))
     model = eqx.tree_at(lambda old: old.normaliser.least_spread, model, replace_fn=np.zeros_like)
     critic_state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), learner.critic_state)
-    return type(learner)(model, jax.device_get(jax.jit(algorithm.init_optimiser)(model.actor)), critic_state)
+    opt_state = jax.jit(lambda: algorithm.init_learner(walk(kind), jax.random.key(0)).opt_state)()
+    return type(learner)(model, jax.device_get(opt_state), critic_state)
 
 
 def rollout_for(model, seed=0, spread=1.0):
@@ -47,7 +49,7 @@ def rollout_for(model, seed=0, spread=1.0):
         return rng.normal(0, spread, (*shape, *size)).astype(dtype)
 
     action = tuple(
-        rng.integers(leaf.choices, size=(*shape, leaf.size)) if leaf.is_choice else numbers(leaf.size)
+        rng.integers(leaf.choices, size=(*shape, leaf.size)) if leaf.is_discrete else numbers(leaf.size)
         for leaf in model.spec.actions.leaves
     )
     mask = (action[0] + rng.integers(1, 3, (*shape, 1))) % 3 != np.arange(3) if model.spec.masked else None
@@ -62,7 +64,7 @@ def rollout_for(model, seed=0, spread=1.0):
         valid=np.arange(TIME)[:, None] < [6, 2, 5, 6],
         episode=Episode(numbers(), np.ones(shape, int), numbers(1)),
     )
-    memory = numbers(model.form.memory_size) if model.form.memory_size else None
+    memory = numbers(model.architecture.memory_size) if model.architecture.memory_size else None
     return Rollout(View((numbers(2),), mask), first, memory, action, transition)
 
 

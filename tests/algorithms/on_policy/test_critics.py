@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.algorithms.on_policy.critics import CriticFit, estimate, value_error
+from surefoot.maths.descent import Optimiser
 from surefoot.maths.moments import Moments
 from surefoot.parts import Samples
+from surefoot.updates.critics import CriticFit, estimate, value_error
 from tests.algorithms.on_policy.batches import changed, flat, learner_for, rollout_for, slow_advantages, tiny, values_of
 from tests.experience.walk import COPIES
 from tests.maths.problems import close, identical
@@ -22,8 +23,8 @@ def _fitted(fit, model, rollout, decay):
     return dataclasses.replace(model, critic=critic), found, values
 
 
-def fitted(model, rollout, decay=1.0, **settings):
-    fit = CriticFit(**{"epochs": 1, "minibatch_size": None} | settings)
+def fitted(model, rollout, decay=1.0, optimiser="adam", **settings):
+    fit = CriticFit(Optimiser(1e-3, optimiser), **{"epochs": 1, "minibatch_size": None} | settings)
     return jax.device_get(_fitted(fit, model, rollout, np.array(decay)))
 
 

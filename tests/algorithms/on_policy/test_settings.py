@@ -9,10 +9,11 @@ import pytest
 from jax.interpreters.partial_eval import dce_jaxpr
 
 import surefoot as sf
-from surefoot.algorithms.assisted.settings import AbstractAssistedSettings
+from surefoot.algorithms.assisted.settings import ModelAssistance
 from surefoot.algorithms.on_policy.base import AbstractOnPolicy
-from surefoot.algorithms.schedule import Schedule
+from surefoot.networks.network import OWN_NETWORKS
 from surefoot.settings import settings_of
+from surefoot.updates.schedule import Schedule
 from tests.algorithms.on_policy.batches import flat, rollout_for, tiny
 from tests.experience.walk import walk
 from tests.maths.problems import close, quadratic
@@ -27,6 +28,8 @@ CASES = [
             ("entropy_weight", (0, 0.1), {}),
             ("hidden_sizes", ((3,), (4,)), {}),
             ("activation", ("tanh", "relu"), {}),
+            ("critic_hidden_sizes", (None, (4,)), {}),
+            ("optimiser", ("adam", "sgd"), {}),
             ("recurrent", (False, True), {}),
             ("memory_size", (2, 3), {"recurrent": True}),
             ("sequence_length", (4, 3), {"recurrent": True}),
@@ -47,6 +50,7 @@ CASES = [
     (sf.PPO, "objective", ("clipped", "kl_penalty"), {}),
     (sf.PPO, "clip", (0.2, 0.1), {"objective": "clipped"}),
     (sf.PPO, "early_stop", (False, True), {}),
+    (sf.PPO, "max_kl", (None, 0.1), {}),
     (sf.PPO, "max_kl", (0.01, 0.1), {"early_stop": True}),
     (sf.PPO, "epochs", (10, 2), {}),
     (sf.NPG, "max_kl", (0.01, 0.1), {}),
@@ -55,7 +59,7 @@ CASES = [
     (sf.NPG, "fisher_fraction", (1, 0.5), {}),
     (sf.NPG, "learning_rate", (None, 0.1), {}),
 ]
-TESTED_OTHERWISE = {"batch_steps", "whole_episodes", "schedule", "encoder", "initial_std", "episodic", "step_rule"}
+TESTED_OTHERWISE = {"batch_steps", "whole_episodes", "schedule", *OWN_NETWORKS, "initial_std", "episodic", "step_rule"}
 
 
 def live_program(function, *arguments):
@@ -75,11 +79,11 @@ def program(algorithm):
 def test_a_setting_changes_the_update_or_its_help_says_when(cls, name, values, needs):
     first, second = (program(tiny(cls, **needs, **{name: value})) for value in values)
     assert first != second
-    assert all(needed in settings_of(cls)[name].about.help for needed in needs)
+    assert all(any(needed in only.when for only in settings_of(cls)[name].only) for needed in needs)
 
 
 def test_every_setting_is_accounted_for():
-    assisted = settings_of(AbstractAssistedSettings).keys() - settings_of(AbstractOnPolicy).keys()  # Tested there.
+    assisted = settings_of(ModelAssistance).keys()  # Tested there.
     for cls in (sf.VPG, sf.A2C, sf.PPO, sf.NPG, sf.TRPO):
         assert set(settings_of(cls)) <= TESTED_OTHERWISE | assisted | {case[1] for case in CASES}
 
@@ -131,11 +135,11 @@ def test_schedules(decay, expected):
 
 def test_a_step_reads_the_schedule_at_the_steps_taken_before_it():
     class Listening(AbstractOnPolicy):
-        def init_optimiser(self, actor):
-            return None
+        def init_learner(self, envs, key):
+            return self.make_learner(envs, lambda _: None, key)
 
-        def improve(self, actor, optimiser, samples, advantage, decay, key):
-            return actor, None, {"decay": decay}
+        def update(self, learner, rollout, /, *, decay, key):
+            return learner, {"decay": decay}
 
     algorithm, envs = tiny(Listening, schedule="linear", batch_steps=8), walk("categorical")
     with jax.enable_x64(False):

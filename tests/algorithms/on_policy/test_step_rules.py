@@ -93,10 +93,10 @@ def test_adams_first_direction_is_the_sign_of_the_gradient():
 
 
 def test_adam_refuses_to_go_downhill_but_its_moments_move_on():
-    _, moments, _ = step(sf.AdamDirection())
-    change, moments, values = step(sf.AdamDirection(), moments, gradient=-0.1 * G)
-    close([*change, values["accepted"], moments.count], [0, 0, 0, 2], 0)
-    close(moments.mu, 0.08)
+    _, opt_state, _ = step(sf.AdamDirection())
+    change, opt_state, values = step(sf.AdamDirection(), opt_state, gradient=-0.1 * G)
+    close([*change, values["accepted"], opt_state.count], [0, 0, 0, 2], 0)
+    close(opt_state.mu, 0.08)
 
 
 @pytest.mark.parametrize("nesterov", [False, True])

@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.algorithms.on_policy import surrogate as surrogates
-from surefoot.algorithms.on_policy.surrogate import Surrogate
 from surefoot.networks.network import Inputs
 from surefoot.parts import Samples
+from surefoot.updates.surrogate import Surrogate, TrustRegionSettings
 from tests.algorithms.on_policy.batches import flat, gain_and_kl, learner_for, rollout_for, textbook, tiny
 from tests.maths.problems import CHANCES, PAYOUTS, close
 
@@ -19,8 +18,10 @@ from tests.maths.problems import CHANCES, PAYOUTS, close
 def posed(model, rollout, advantage, fraction=1.0, key=None):
     samples = Samples.of(jax.tree.map(jnp.asarray, rollout), model.normaliser, 4)
     surrogate = Surrogate(model.actor, samples)
-    settings = {"entropy_weight": 0.3, "max_kl": 0.01, "decay": 1.0, "cg_steps": 10, "cg_damping": 0.1}
-    return surrogate, surrogate.problem(samples.arrange(advantage), fisher_fraction=fraction, key=key, **settings)
+    settings = TrustRegionSettings(
+        max_kl=0.01, entropy_weight=0.3, cg_steps=10, cg_damping=0.1, fisher_fraction=fraction
+    )
+    return surrogate, surrogate.problem(samples.arrange(advantage), settings, 1.0, key)
 
 
 def batch(kind, recurrent=False):
@@ -97,7 +98,7 @@ def test_a_subsample_is_whole_valid_rows_drawn_once(recurrent):
 
 @pytest.mark.parametrize("recurrent", [False, True])
 def test_the_explicit_fisher_is_the_mean_outer_product_of_every_valid_steps_score(recurrent, monkeypatch):
-    monkeypatch.setattr(surrogates, "_SCORES_AT_ONCE", 13)
+    monkeypatch.setattr("surefoot.updates.surrogate._SCORES_AT_ONCE", 13)
     model, rollout, advantage = batch("gaussian", recurrent)
 
     @jax.jit

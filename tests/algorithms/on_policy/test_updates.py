@@ -8,8 +8,9 @@ import pytest
 
 import surefoot as sf
 from surefoot import trees
-from surefoot.algorithms.on_policy.proximal import adapted_kl_weight, clipped_objective
-from surefoot.runs.programs.stages import Stages, first_mark
+from surefoot.algorithms.on_policy.ppo import adapted_kl_weight
+from surefoot.training.programs.stages import Stages, first_mark
+from surefoot.updates.policy_gradient import clipped_objective
 from tests.algorithms.on_policy.batches import (
     changed,
     flat,
@@ -58,7 +59,7 @@ def test_the_first_gradient_is_g_and_adam_goes_up_it_once(name):
     learner, rollout = prepared(ALGORITHMS[name])
     gradient = np.asarray(textbook(learner.model, rollout, advantages(learner, rollout), 0.05)[0])
     after, values = update(ALGORITHMS[name], learner, rollout)
-    moments = getattr(after.actor_optimiser, "moments", after.actor_optimiser)
+    moments = getattr(after.opt_state, "opt_state", after.opt_state)
     assert moments.count == 1
     close(-10 * flat(moments.mu), gradient, 1e-10)
     close(movement(learner, after), 0.01 * np.sign(gradient))
@@ -117,14 +118,14 @@ def test_steps_that_are_not_valid_change_nothing(name):
     spoiled = trees.select(valid, rollout, changed(rollout_for(learner.model, seed=1, spread=1e6), valid=valid))
     clean, dirty = (update(algorithm, learner, given) for given in (rollout, spoiled))
     close(
-        flat((dirty[0].model, dirty[0].actor_optimiser, dirty[1])),
-        flat((clean[0].model, clean[0].actor_optimiser, clean[1])),
+        flat((dirty[0].model, dirty[0].opt_state, dirty[1])),
+        flat((clean[0].model, clean[0].opt_state, clean[1])),
         0,
     )
 
     learner = clean[0]  # Now there is momentum.
     after, values = update(algorithm, learner, changed(spoiled, valid=np.zeros_like(valid)))
-    assert identical((after.model, after.actor_optimiser), (learner.model, learner.actor_optimiser))
+    assert identical((after.model, after.opt_state), (learner.model, learner.opt_state))
     assert np.isfinite(flat(values)).all()
 
 
@@ -191,7 +192,7 @@ def test_ppo_holds_the_old_policy_fixed_and_an_early_stop_freezes_the_moments():
     algorithm = tiny(sf.PPO, **COMMON, learning_rate=0.01, epochs=80, early_stop=True, max_kl=0.01)
     learner, rollout = prepared(algorithm)
     after, values = update(algorithm, learner, rollout)
-    assert 1 < values["actor_steps"] == after.actor_optimiser.moments.count < 80
+    assert 1 < values["actor_steps"] == after.opt_state.opt_state.count < 80
     assert 0 < values["kl"] <= 0.012
     assert update(algorithm, learner, rollout, decay=1e-4)[1]["actor_steps"] == 80
 
@@ -210,10 +211,10 @@ def test_the_penalty_holds_the_policy_back_and_adapts_to_the_exact_kl():
     learner, rollout = prepared(MINIBATCHED)
 
     def with_weight(weight, decay):
-        optimiser = dataclasses.replace(learner.actor_optimiser, kl_weight=np.array(weight))
-        after, values = update(MINIBATCHED, dataclasses.replace(learner, actor_optimiser=optimiser), rollout, decay)
+        optimiser = dataclasses.replace(learner.opt_state, kl_weight=np.array(weight))
+        after, values = update(MINIBATCHED, dataclasses.replace(learner, opt_state=optimiser), rollout, decay)
         close(values["kl"], gain_and_kl(learner.model, after.model.actor, rollout, rollout.transition.reward)[1], 1e-12)
-        return values["kl"], after.actor_optimiser.kl_weight
+        return values["kl"], after.opt_state.kl_weight
 
     assert [with_weight(1.0, decay)[1] for decay in (1e-3, 10.0)] == [0.5, 2]
     assert with_weight(1000.0, 1.0)[0] < with_weight(0.001, 1.0)[0] / 3
@@ -254,7 +255,7 @@ def test_a_users_own_rule_drops_into_trpo():
     close(
         [values["gain"], values["kl"]], gain_and_kl(learner.model, after.model.actor, rollout, advantage, 0.05), 1e-12
     )
-    assert after.actor_optimiser == values["calls"] == 1
+    assert after.opt_state == values["calls"] == 1
 
 
 @pytest.mark.parametrize("returns", [lambda at: at, lambda at: (at, None, None), lambda at: (at[1:], None, {})])

@@ -2,8 +2,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from surefoot.algorithms.safe.multipliers import AdamMultiplier, PIDMultiplier, ProjectedMultiplier, SoftplusMultiplier
 from surefoot.errors import SettingError
+from surefoot.updates.multipliers import AdamMultiplier, PIDMultiplier, ProjectedMultiplier, SoftplusMultiplier
 
 LIMIT = jnp.array([25.0])
 RULES = [PIDMultiplier(), ProjectedMultiplier(), AdamMultiplier(), SoftplusMultiplier()]

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.algorithms.safe.base import CostCritic
 from surefoot.envs.batch import Episode
+from surefoot.updates.policy_gradient import CostCritic
 from tests.algorithms.on_policy import batches
 from tests.algorithms.on_policy.batches import changed, flat, slow_advantages, textbook, tiny, update
 from tests.experience.walk import scrambled, walk
@@ -38,7 +38,8 @@ def learner_for(algorithm):
     model = batches.learner_for(tiny(sf.A2C)).model
     critic = dataclasses.replace(model.critic, network=scrambled(model.critic.network, seed=1))
     critics = (CostCritic(critic, blank.cost_critics[0].state),)
-    return dataclasses.replace(blank, model=model, cost_critics=critics, control=algorithm.init_control())
+    control = jax.jit(lambda: algorithm.init_learner(walk(), jax.random.key(0)).control)()
+    return dataclasses.replace(blank, model=model, cost_critics=critics, control=control)
 
 
 @functools.cache
@@ -114,7 +115,7 @@ def test_both_forms_of_ppo_lagrangian_start_along_the_lagrangians_gradient(clip_
     algorithm, known = tiny(sf.PPOLagrangian, **settings, **SHARED), problem()
     after, _ = update(algorithm, learner_for(algorithm), known.rollout)
     # After one step, Adam's first moment is a tenth of the loss's gradient.
-    close(-10 * flat(after.actor_optimiser.moments.mu), (known.g - 2 * known.b / known.cost_unit) / 3, 1e-8)
+    close(-10 * flat(after.opt_state.opt_state.mu), (known.g - 2 * known.b / known.cost_unit) / 3, 1e-8)
 
 
 def test_every_shard_takes_the_step_of_the_whole_batch():

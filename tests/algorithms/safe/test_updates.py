@@ -13,8 +13,8 @@ from jax.flatten_util import ravel_pytree
 import surefoot as sf
 from surefoot.envs.envs import Envs
 from surefoot.envs.resolve import resolve
+from surefoot.experience.episode_cost import EpisodeCost
 from surefoot.experience.rollout import collect
-from surefoot.experience.spending import Spending
 from surefoot.settings import settings_of
 from tests.algorithms.safe.toys import Steady, Throttles
 from tests.experience.walk import Walk
@@ -67,7 +67,9 @@ def test_cpo_shares_the_gap_over_an_episodes_steps_and_adds_the_margin():
 def test_the_margin_integrates_violations_and_is_never_negative():
     algorithm, margins = sf.CPO(cost_limit=25, headroom=0, margin_rate=0.05), [jnp.zeros(1)]
     for cost in (35, 30, 5):
-        margins.append(algorithm.steer(margins[-1], dataclasses.replace(Spending.unknown(1), cost=jnp.array([cost]))))
+        margins.append(
+            algorithm.margins_after(margins[-1], dataclasses.replace(EpisodeCost.unknown(1), cost=jnp.array([cost])))
+        )
     np.testing.assert_allclose(np.ravel(margins[1:]), (0.5, 0.75, 0))
 
 
@@ -90,11 +92,11 @@ def test_spending_counts_whole_episodes_across_batches_and_keeps_its_last_estima
     envs, algorithm = envs_of(Steady), sf.CPO(**SMALL)
     state = jax.jit(partial(algorithm.init, envs, 1))(KEY)
     more = jax.jit(lambda stream: collect(envs.batch(), state.learner.model, stream, 20, KEY))
-    stream, spending, seen = state.stream, Spending.unknown(1), []
+    stream, episode_cost, seen = state.stream, EpisodeCost.unknown(1), []
     for _ in range(4):
         stream, rollout = more(stream)
-        spending = spending.after(rollout)
-        seen.append((spending.cost[0], spending.length, spending.known))
+        episode_cost = episode_cost.after(rollout)
+        seen.append((episode_cost.cost[0], episode_cost.length, episode_cost.known))
     np.testing.assert_allclose(seen, [(4, 20, 0), (8, 40, 0), (10, 50, 1), (10, 50, 1)], rtol=1e-5)
 
 

@@ -11,7 +11,7 @@ import pytest
 import surefoot as sf
 from surefoot.algorithms.teams.breeding import Breeder, Lines, Population
 from surefoot.envs.team import team_of
-from surefoot.networks.q_model import Spread
+from surefoot.networks.q_model import ActionStd
 from tests.algorithms.teams.toys import at, constant, normal, over_keys, randomised, shapes, spec_of
 
 SIZE = 8
@@ -61,7 +61,7 @@ def test_a_migrant_counts_as_selected_if_it_is_an_elite_or_wins(generations):
 
 def population_of(sharing):
     algorithm, spec = sf.MERL(hidden_sizes=(), sharing=sharing, normalise_observations=False), spec_of("unequal")
-    model = shapes(lambda key: algorithm.init_model(spec, Spread(), key))
+    model = shapes(lambda key: algorithm.init_model(spec, ActionStd(), key))
     stack = jax.tree.map(lambda leaf: np.zeros((SIZE, *leaf.shape), leaf.dtype), model.actor)
     return Population.of(randomised(stack), SIZE, by_agent=sharing == "none"), constant(model.normaliser)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import types
 
 import equinox as eqx
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.algorithms.teams.central import JointBatch
+from surefoot.algorithms.teams.base import JointBatch
 from surefoot.envs.batch import Agents
 from surefoot.envs.team import team_of
 from surefoot.experience.replay import Step
@@ -81,8 +82,8 @@ def test_an_update_follows_the_equations(algorithm):
 
     assert values["critic_loss"] == pytest.approx(critic_loss(before.critics), rel=1e-4)
     for loss, old, new, moments, rate in (
-        (critic_loss, before.critics, after.critics, after.critic_moments, 0.05),
-        (actor_loss, before.model.actor, after.model.actor, after.actor_moments, 0.02),
+        (critic_loss, before.critics, after.critics, after.critic_opt_state, 0.05),
+        (actor_loss, before.model.actor, after.model.actor, after.actor_opt_state, 0.02),
     ):
         gradient = slope(loss, old)
         np.testing.assert_allclose(10 * flat(moments.mu), gradient, rtol=2e-3, atol=2e-5)
@@ -152,9 +153,7 @@ def test_who_counts_and_who_bootstraps_as_agents_leave(reward):
     """The rows: both go on; the first terminates; the first is cut off; the second goes on alone; it terminates."""
     present, terminated = [[1, 1]] * 3 + [[0, 1]] * 2, [[0, 0], [1, 0], [0, 0], [0, 0], [0, 1]]
     rows = rows_of("pair", present, [[1, 1]] + [[0, 1]] * 3 + [[0, 0]], terminated, [0, 0, 0, 0, 1])
-    batch = jax.jit(lambda *given: sf.MADDPG(**TINY | {"reward": reward}).joint_batch(*given))(
-        learner_of(MADDPG).model, rows
-    )
+    batch = jax.jit(lambda *given: sf.MADDPG(**TINY | {"reward": reward}).normalise(*given))(learner_of(MADDPG), rows)
     np.testing.assert_array_equal(batch.acted, present)
     np.testing.assert_array_equal(batch.remains, [[1, 1], [0, 1], [1, 1], [0, 1], [0, 0]])
     own = present, 1 - np.array(terminated), rows.agents.reward
@@ -169,7 +168,10 @@ def test_in_an_unequal_team_each_critic_is_asked_about_its_own_agents_entries_an
     @jax.jit
     def asked(model):
         actions = []
-        batch, critics = MADDPG.joint_batch(model, rows), [(lambda _, a, __: actions.append(a[0]) or 0 * a[:, 0],)] * 3
+        batch, critics = (
+            MADDPG.normalise(types.SimpleNamespace(model=model), rows),
+            [(lambda _, a, __: actions.append(a[0]) or 0 * a[:, 0],)] * 3,
+        )
         loss = MADDPG.actor_loss(model.actor, critics, batch, np.float32([[0, 0, -4, 4, -4]]))
         return jnp.stack(actions[:3]), loss, model.actor(batch.observation).groups[1].centre
 

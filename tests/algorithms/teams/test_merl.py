@@ -7,7 +7,7 @@ import pytest
 import surefoot as sf
 from surefoot import trees
 from surefoot.envs.envs import Envs
-from surefoot.runs.arrays import read_arrays
+from surefoot.storage.arrays import read_arrays
 from tests.algorithms.teams.toys import LEAVES_AT, LENGTH, Errand, shapes, source_of
 
 TINY = {

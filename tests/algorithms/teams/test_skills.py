@@ -8,7 +8,7 @@ import pytest
 
 import surefoot as sf
 from surefoot import trees
-from surefoot.algorithms.teams.skills import Skills
+from surefoot.algorithms.teams.gradient_learner import GradientLearner
 from surefoot.envs.team import team_of
 from surefoot.networks.sharing import SharedNetwork
 from tests.algorithms.off_policy.learners import BATCH, NOISE, TINY, flat, same
@@ -24,7 +24,9 @@ def with_weights(like):
 
 
 def learner_of(team, sharing):
-    return with_weights(shapes(lambda key: Skills.make_learner(TD3, team_of(spec_of(team)).groups[0], sharing, key)))
+    return with_weights(
+        shapes(lambda key: GradientLearner.make_learner(TD3, team_of(spec_of(team)).groups[0], sharing, key))
+    )
 
 
 def test_a_team_of_one_takes_the_same_step_as_td3():
@@ -40,8 +42,8 @@ def test_a_team_of_one_takes_the_same_step_as_td3():
 @pytest.mark.parametrize(("sharing", "of_critics"), [("trunk", "full"), ("full", "full"), ("none", "none")])
 def test_critics_are_shared_unless_nothing_is(sharing, of_critics):
     learner = learner_of("pair", sharing)
-    actors = learner.model.actor, learner.targets.actor, learner.actor_moments
-    critics = learner.model.critics, learner.targets.critics, learner.critic_moments
+    actors = learner.model.actor, learner.targets.actor, learner.actor_opt_state
+    critics = learner.model.critics, learner.targets.critics, learner.critic_opt_state
     assert [network.sharing for network in trees.find(actors, SharedNetwork)] == [sharing] * 4
     assert [network.sharing for network in trees.find(critics, SharedNetwork)] == [of_critics] * 8
 
@@ -49,13 +51,13 @@ def test_critics_are_shared_unless_nothing_is(sharing, of_critics):
 @pytest.fixture(scope="module")
 def practise():
     learner = learner_of("pair", "trunk")
-    compiled = jax.jit(lambda skills, count: skills.practised(TD3, lambda seen: seen, count, 1.0, jax.random.key(0)))
-    return learner, lambda replay, count: jax.device_get(compiled(Skills(learner, replay), count))
+    compiled = jax.jit(lambda learners, count: learners.trained(TD3, lambda seen: seen, count, 1.0, jax.random.key(0)))
+    return learner, lambda replay, count: jax.device_get(compiled(GradientLearner(learner, replay), count))
 
 
 def test_every_head_moves_on_every_second_update(practise):
-    before, practised = practise
-    (once, _), (twice, _) = practised(filled(), 1), practised(filled(), 2)
+    before, trained = practise
+    (once, _), (twice, _) = trained(filled(), 1), trained(filled(), 2)
     assert same(before.model.actor, once.learner.model.actor)
     old, new = (one.model.actor.network.network.head.bias for one in (before, twice.learner))
     assert (old != new).all()
@@ -63,11 +65,11 @@ def test_every_head_moves_on_every_second_update(practise):
 
 @pytest.mark.parametrize("count", [0, 64, 131])
 def test_it_takes_exactly_the_updates_that_are_owed(practise, count):
-    skills, values = practise[1](filled(), count)
-    assert (skills.learner.updates, skills.learner.actor_moments.count) == (count, count // 2)
+    learners, values = practise[1](filled(), count)
+    assert (learners.learner.updates, learners.learner.actor_opt_state.count) == (count, count // 2)
     assert (values["critic_loss"] > 0) == (count > 0)
 
 
 def test_an_empty_replay_teaches_nothing(practise):
-    before, practised = practise
-    assert same(practised(blank(), 5)[0].learner, before)
+    before, trained = practise
+    assert same(trained(blank(), 5)[0].learner, before)

@@ -10,8 +10,8 @@ import ray
 from ray import cluster_utils
 
 import surefoot as sf
-from surefoot.cluster.ray import Cluster
 from surefoot.envs.python.launch import Launch
+from surefoot.training.cluster.ray import Cluster
 from tests.cluster.toys import (
     Mortal,
     beyond_loopback,

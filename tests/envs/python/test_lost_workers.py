@@ -76,12 +76,12 @@ def test_the_lost_episode_is_neither_scored_nor_joined_to_the_next():
 
 
 def test_a_copy_that_a_restart_did_not_choose_learns_of_the_loss_at_its_next_step():
-    def story(batch):
+    def trajectory(batch):
         env, _ = play(batch, batch.reset(KEY), 2)
         return play(batch, batch.restart(env, jnp.array([True, False]), KEY), 2)[1]
 
     with Envs(resolve(Walk, {})[1], 2, workers=1, hire=hiring(wire.RESET, 2)) as envs, pytest.warns(match="was lost"):
-        rollout = jax.device_get(jax.jit(lambda: story(envs.batch()))())
+        rollout = jax.device_get(jax.jit(lambda: trajectory(envs.batch()))())
     assert rollout.transition.valid.tolist() == [[True, False], [True, True]]
     assert rollout.view.observation[0][..., 0].tolist() == [[0, 2], [1, 0]]
 

@@ -15,8 +15,8 @@ import surefoot as sf
 from surefoot.envs import sources
 from surefoot.envs.python.pool import PooledCopies
 from surefoot.envs.python.serial import SerialCopies
+from surefoot.envs.python_sources import FactorySource
 from surefoot.envs.resolve import resolve
-from surefoot.envs.sources import FactorySource
 from tests.envs import toys
 from tests.envs.driving import history, opened, source_of, step
 

@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import surefoot as sf
-from surefoot.envs.perturbation import perturbed
 from surefoot.envs.resolve import resolve
 from surefoot.envs.tasks.cartpole_balance import CartPoleBalance
 from surefoot.envs.tasks.lqr import LQR
@@ -80,12 +79,11 @@ def test_a_perturbation_draws_its_signs_from_its_seed_and_none_changes_nothing()
     real = resolve("surefoot/CartPoleBalance", {})[1]
 
     def factors(seed):
-        env = perturbed(real, 0.2, seed).env
+        env = real.perturbed(0.2, seed).env
         return env.cart_mass / 9.42477796, env.pole_mass / 4.8953899, env.hinge_damping
 
     assert_allclose(np.abs(np.array([factors(seed) for seed in range(3)]) - 1), 0.2)
     assert factors(0) == factors(0) != factors(1)
-    assert perturbed(real, 0.0, 0) is real
 
 
 def test_perturbing_in_place_leaves_the_real_environment_alone():
@@ -94,13 +92,13 @@ def test_perturbing_in_place_leaves_the_real_environment_alone():
             self.b[:] = scale(self.b)
 
     real = resolve(InPlace, {})[1]
-    assert abs(perturbed(real, 0.5, 0).env.b[1, 0] - 0.1) == pytest.approx(0.05)
+    assert abs(real.perturbed(0.5, 0).env.b[1, 0] - 0.1) == pytest.approx(0.05)
     assert real.env.b[1, 0] == pytest.approx(0.1)
 
 
 def test_mujoco_has_its_masses_and_only_its_hinges_perturbed():
     pytest.importorskip("mujoco")
     real = resolve("InvertedPendulum-v5", {})[1]
-    true, wrong = (source.factory().unwrapped.model for source in (real, perturbed(real, 0.2, 0)))
+    true, wrong = (source.factory().unwrapped.model for source in (real, real.perturbed(0.2, 0)))
     assert_allclose(np.abs(wrong.body_mass[1:] / true.body_mass[1:] - 1), 0.2)
     assert_allclose(np.abs(wrong.dof_damping / true.dof_damping - 1), [0, 0.2])

@@ -34,21 +34,21 @@ def before(rovers, points=POINTS, field=None, **changes):
     return field._replace(rovers=places, **changes)
 
 
-def sensed(rovers, points, **options):
+def embedded(rovers, points, **options):
     row = np.asarray(jax.jit(Rover(**options).observe)(Rover.placed(np.float32(rovers), np.float32(points)))["rover_0"])
     assert (row.shape, row[0], row[73], row[74]) == ((75,), 0, 0, 0)
     return {i: row[i] for i in range(1, 73) if row[i] != -1}
 
 
 def test_the_sensors_read_the_worked_example():
-    assert sensed([(10, 10), (12, 10)], [(13, 14)]) == pytest.approx({10: 0.25, 40: 0.04})
+    assert embedded([(10, 10), (12, 10)], [(13, 14)]) == pytest.approx({10: 0.25, 40: 0.04})
 
 
 @pytest.mark.parametrize(("sensor", "north"), [("closest", 0.25), ("density", (0.25 + 0.0625) / 2)])
 def test_bearings_run_clockwise_from_north_and_readings_stop_at_one(sensor, north):
     points = [(0, 2), (0, 4), (2, 0), (0, -2), (-2, 0), (-1, 10)]
     expected = {1: 1, 37: north, 46: 0.25, 55: 0.25, 64: 0.25, 72: 1 / 101}
-    assert sensed([(0, 0), (0, 0)], points, sensor=sensor) == pytest.approx(expected)
+    assert embedded([(0, 0), (0, 0)], points, sensor=sensor) == pytest.approx(expected)
 
 
 def test_the_local_reward_is_from_where_a_rover_ends_its_step():

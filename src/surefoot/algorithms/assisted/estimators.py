@@ -13,8 +13,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from surefoot import trees
-from surefoot.algorithms.assisted.imagining import Imagination, Style
-from surefoot.algorithms.on_policy.critics import CriticState, Estimate, estimate
+from surefoot.algorithms.assisted.imagining import SimulatedQ, Style
 from surefoot.envs.batch import View
 from surefoot.envs.compiled import CompiledCopies
 from surefoot.envs.simulator import EnvSpec
@@ -24,7 +23,8 @@ from surefoot.maths import control_variates
 from surefoot.maths.control_variates import Expected, Parts
 from surefoot.maths.distributions import Joint
 from surefoot.networks.model import Model
-from surefoot.settings import About, Settings
+from surefoot.settings import About, Only, Settings
+from surefoot.updates.critics import CriticState, Estimate, estimate
 
 _MOST_EXACT_ACTIONS = 256
 
@@ -65,8 +65,8 @@ class Estimator(Settings):
         rollout, (params, unflatten) = reading.rollout, ravel_pytree(model.actor)
         inputs = model.inputs(rollout.view)
         distribution, pull = jax.vjp(lambda params: unflatten(params)(inputs), params)
-        mind = Imagination(model, simulator, reading.gamma) if simulator else None
-        expected = self.expected(distribution, reading, mind, jax.random.fold_in(key, 0))
+        simulated_q = SimulatedQ(model, simulator, reading.gamma) if simulator else None
+        expected = self.expected(distribution, reading, simulated_q, jax.random.fold_in(key, 0))
         parts = control_variates.gradient_parts(
             distribution,
             lambda cotangent: pull(cotangent)[0],
@@ -76,9 +76,11 @@ class Estimator(Settings):
             expected,
             self.later(expected, reading),
         )
-        return self.completed(parts, reading, mind, jax.random.fold_in(key, 1))
+        return self.completed(parts, reading, simulated_q, jax.random.fold_in(key, 1))
 
-    def expected(self, distribution: Joint, reading: Reading, mind: Imagination | None, key: PRNGKeyArray) -> Expected:
+    def expected(
+        self, distribution: Joint, reading: Reading, simulated_q: SimulatedQ | None, key: PRNGKeyArray
+    ) -> Expected:
         return control_variates.of_state(distribution, self.baseline(reading))
 
     def baseline(self, reading: Reading) -> Array:
@@ -88,7 +90,7 @@ class Estimator(Settings):
         """C."""
         return None
 
-    def completed(self, parts: Parts, reading: Reading, mind: Imagination | None, key: PRNGKeyArray) -> Parts:
+    def completed(self, parts: Parts, reading: Reading, simulated_q: SimulatedQ | None, key: PRNGKeyArray) -> Parts:
         return parts
 
     def refusal(self, spec: EnvSpec) -> str | None:
@@ -123,20 +125,30 @@ class AbstractImagining(Estimator):
         Literal["exact", "sampled", "quadratic"] | None,
         About("How Q̂ is averaged over actions. None is exact for up to 256 choices, and otherwise sampled."),
     ] = None
-    actions: Annotated[int, About("Fresh actions for a sampled expectation.", at_least=2, at_most=10_000)] = 32
-    style: Annotated[Style, About("Where a quadratic Q̂ expands the critic, and with gn its curvature.")] = "next-gn"
+    actions: Annotated[
+        int,
+        About("How many actions are sampled.", at_least=2, at_most=10_000),
+        Only("to a sampled expectation", lambda own: own.expectation in (None, "sampled")),
+    ] = 32
+    style: Annotated[
+        Style,
+        About("Where Q̂ expands the critic; gn adds its Gauss-Newton curvature."),
+        Only("with expectation='quadratic'", lambda own: own.expectation == "quadratic"),
+    ] = "next-gn"
 
-    def expected(self, distribution: Joint, reading: Reading, mind: Imagination | None, key: PRNGKeyArray) -> Expected:
-        assert mind is not None
-        rollout, space, (step_key, key) = reading.rollout, mind.model.spec.actions, jax.random.split(key)
+    def expected(
+        self, distribution: Joint, reading: Reading, simulated_q: SimulatedQ | None, key: PRNGKeyArray
+    ) -> Expected:
+        assert simulated_q is not None
+        rollout, space, (step_key, key) = reading.rollout, simulated_q.model.spec.actions, jax.random.split(key)
         seen, keys = rollout.view.observation, jax.random.split(step_key, rollout.first.shape)
 
         def critic(action: tuple[Array, ...]) -> Array:
-            return jax.vmap(jax.vmap(mind.q))(seen, action, keys)
+            return jax.vmap(jax.vmap(simulated_q.q))(seen, action, keys)
 
         if self.expectation == "quadratic":
             joined = control_variates.as_one_gaussian(distribution)
-            expand = jax.vmap(jax.vmap(partial(mind.expansion, self.style)))
+            expand = jax.vmap(jax.vmap(partial(simulated_q.expansion, self.style)))
             terms = expand(seen, joined.mean, jnp.exp(2 * joined.log_std), keys)
             return control_variates.quadratic(distribution, rollout.action, *terms)
         if self.expectation == "sampled" or not 0 < _count(space) <= _MOST_EXACT_ACTIONS:
@@ -185,12 +197,12 @@ class DoublyRobust(AbstractTrajectoryWise):
     rollout_steps: Annotated[int, About("Their length.", at_least=2, at_most=10_000)] = 30
     rollout_decay: Annotated[float, About("The discount along them.", above=0, at_most=1)] = 0.9
 
-    def completed(self, parts: Parts, reading: Reading, mind: Imagination | None, key: PRNGKeyArray) -> Parts:
-        assert mind is not None
+    def completed(self, parts: Parts, reading: Reading, simulated_q: SimulatedQ | None, key: PRNGKeyArray) -> Parts:
+        assert simulated_q is not None
         rollout = reading.rollout
         steps = View(rollout.view.observation, rollout.view.mask), rollout.action, reading.weight
         view, action, weight = trees.flat(steps)
-        ahead = mind.look_ahead(
+        ahead = simulated_q.look_ahead(
             view, action, weight, rollouts=self.rollouts, steps=self.rollout_steps, decay=self.rollout_decay, key=key
         )
         return parts._replace(look_ahead=ahead)
@@ -198,7 +210,7 @@ class DoublyRobust(AbstractTrajectoryWise):
 
 def _count(actions: Space) -> int:
     """How many actions there are, or 0 if some are numbers."""
-    choices = all(leaf.is_choice for leaf in actions.leaves)
+    choices = all(leaf.is_discrete for leaf in actions.leaves)
     return math.prod(int(count) for leaf in actions.leaves for count in leaf.choices) if choices else 0
 
 

@@ -21,7 +21,7 @@ _ROWS_AT_ONCE = 64
 
 
 @dataclasses.dataclass(frozen=True)
-class Imagination:
+class SimulatedQ:
     """Q̂(s, a) = r̂ + γ·V̂(s′). Unless it says otherwise, a method takes one step's raw observation and sampled action."""
 
     model: Model

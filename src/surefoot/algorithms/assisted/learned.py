@@ -16,7 +16,7 @@ from surefoot.envs.simulator import EnvSpec
 from surefoot.experience.ring import Ring
 from surefoot.experience.rollout import Rollout
 from surefoot.maths.average import Average
-from surefoot.maths.descent import Values, adam_init, adam_step
+from surefoot.maths.descent import Optimiser, Values, adam_init
 from surefoot.networks.actor import Actor
 from surefoot.networks.dynamics import Dynamics, Moves, model_inputs
 
@@ -29,7 +29,7 @@ class LearnedWorld(eqx.Module):
     """The model, the transitions that it is fitted to, and real first observations for it to start from."""
 
     dynamics: Dynamics
-    moments: PyTree
+    opt_state: PyTree = eqx.field(metadata=trees.stored_as("moments"))
     moves: Ring
     starts: Ring
 
@@ -54,14 +54,14 @@ class LearnedWorld(eqx.Module):
             def loss(nets: PyTree) -> tuple[Array, Values]:
                 return dataclasses.replace(dynamics, nets=nets).loss(minibatch, Average(jnp.ones(_MINIBATCH)))
 
-            nets, moments, values = adam_step(loss, *carry, _RATE)
-            return (nets, moments), values
+            nets, opt_state, values = Optimiser(_RATE).step(loss, *carry)
+            return (nets, opt_state), values
 
-        (nets, moments), values = jax.lax.scan(
-            learn, (dynamics.nets, self.moments), moves.sample((updates, _MINIBATCH), key)
+        (nets, opt_state), values = jax.lax.scan(
+            learn, (dynamics.nets, self.opt_state), moves.sample((updates, _MINIBATCH), key)
         )
         starts = self.starts.adding(before, valid & first)
-        return LearnedWorld(dataclasses.replace(dynamics, nets=nets), moments, moves, starts), jax.tree.map(
+        return LearnedWorld(dataclasses.replace(dynamics, nets=nets), opt_state, moves, starts), jax.tree.map(
             jnp.mean, values
         )
 

@@ -1,7 +1,6 @@
 """Predictor-corrector policy optimisation."""
 
 import dataclasses
-import math
 from typing import Annotated, Any, Literal, final
 
 import equinox as eqx
@@ -13,16 +12,15 @@ from jaxtyping import Array, PRNGKeyArray, Scalar
 from surefoot import trees
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.assisted import simulators
-from surefoot.algorithms.assisted.base import AbstractAssisted, Lesson, Simulate
+from surefoot.algorithms.assisted.driver import AssistedDriver, AssistedLearner, GradientBatch
 from surefoot.algorithms.assisted.estimators import Estimator, StateBaseline
 from surefoot.algorithms.assisted.predictions import Scored, States, geometry
-from surefoot.algorithms.assisted.settings import ESTIMATOR
-from surefoot.algorithms.on_policy.base import Learner
+from surefoot.algorithms.assisted.settings import ESTIMATOR, ModelAssistance
+from surefoot.algorithms.on_policy.base import AbstractOnPolicy
 from surefoot.envs.batch import View
 from surefoot.envs.envs import Envs
 from surefoot.envs.masks import mask_size
 from surefoot.errors import SettingError
-from surefoot.experience.rollout import Stream
 from surefoot.maths.average import TINY
 from surefoot.maths.base_learners import AdaGrad, Adam, BaseLearner, Geometry, Natural, Rate
 from surefoot.maths.conjugate_gradient import Vector
@@ -30,12 +28,22 @@ from surefoot.maths.descent import Values
 from surefoot.maths.predictor_corrector import Course, PredictorCorrector, Rule
 from surefoot.networks.actor import Actor
 from surefoot.networks.model import Model
-from surefoot.settings import About
+from surefoot.settings import About, Only, part_from
+from surefoot.updates.policy_gradient import Learner
 
 _RATES = {"adam": 0.005, "adagrad": 0.02, "natural": 0.1, "guarded-natural": 0.1, "trust-region": 0.01}
 _DISTRUST = 0.05
 """The share of `max_prediction_kl` after a prediction that was worse than none. A correction undoes a wrong step only
 as far as the step size and the Fisher matrix have stayed the same, so long wrong steps would add up."""
+
+
+_WITH_CORRECTION = Only(
+    "with rule='piccolo' and a predictor", lambda piccolo: piccolo.rule == "piccolo" and piccolo.source != "none"
+)
+_WITH_FIXED_POINT = Only("with fixed_point_steps", lambda piccolo: piccolo.fixed_point_steps)
+_WITH_FISHER = Only(
+    "with a natural or trust-region base_learner", lambda piccolo: piccolo.base_learner not in ("adam", "adagrad")
+)
 
 
 class PicCoLOState(eqx.Module):
@@ -49,7 +57,7 @@ class PicCoLOState(eqx.Module):
 
 
 @final
-class PicCoLO(AbstractAssisted):
+class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
     """PicCoLO: it steps on a model's predicted gradient, and then on that prediction's error.
 
     Cheng et al. (2019). A good model saves real steps. A bad one costs speed, and does not move the solution.
@@ -66,32 +74,41 @@ class PicCoLO(AbstractAssisted):
     predictor: Annotated[
         Literal["auto", "simulator", "last-gradient", "last-batch", "replay", "adversarial", "none"],
         About("What predicts the gradient. Auto is the simulator if one is given, and otherwise last-batch."),
+        Only("unless rule='model-free'", lambda piccolo: piccolo.rule != "model-free"),
     ] = "auto"
-    replay_batches: Annotated[int, About("The batches that predictor=replay keeps.", at_least=1, at_most=1000)] = 5
+    replay_batches: Annotated[
+        int,
+        About("How many batches are kept.", at_least=1, at_most=1000),
+        Only("with predictor='replay'", lambda piccolo: piccolo.source == "replay"),
+    ] = 5
     predict_first: Annotated[bool, About("Predict at the end of the warm-up, before any correction.")] = False
     max_prediction_kl: Annotated[
-        float | None, About("With rule=piccolo, a prediction is shortened to this mean KL.", above=0)
+        float | None, About("A prediction's step is shortened to this mean KL.", above=0), _WITH_CORRECTION
     ] = 0.05
     shift: Annotated[
-        bool, About("With rule=piccolo, a prediction takes its Fisher matrix at θ̂, on the model's states.")
+        bool, About("A prediction takes its Fisher matrix at θ̂, on the model's states."), _WITH_CORRECTION
     ] = False
     fixed_point_steps: Annotated[
         int, About("Refinements towards the prediction at the point that it leads to.", at_least=0, at_most=1000)
     ] = 0
-    freeze_std: Annotated[bool, About("They leave the actions' spread alone.")] = False
-    lift_advantages: Annotated[bool, About("They shift advantages so that none is negative.")] = False
+    freeze_std: Annotated[
+        bool, About("The refinements leave the actions' standard deviation alone."), _WITH_FIXED_POINT
+    ] = False
+    lift_advantages: Annotated[
+        bool, About("The refinements shift advantages so that none is negative."), _WITH_FIXED_POINT
+    ] = False
 
     base_learner: Annotated[
         Literal["adam", "adagrad", "natural", "guarded-natural", "trust-region"],
-        About("What takes the steps. Adam and AdaGrad read no cg_ settings."),
+        About("The online learner that takes the steps."),
     ] = "guarded-natural"
     learning_rate: Annotated[
         float | None, About("η. None is 0.005 for Adam, 0.02 for AdaGrad, 0.1 if natural, or a KL of 0.01.", above=0)
     ] = None
     rate_decay: Annotated[float, About("c, where the rate is η / (1 + c·√n).", at_least=0)] = 0.01
     weight_power: Annotated[float, About("Round n has weight n to this power.", at_least=0, at_most=4)] = 0.0
-    cg_steps: words.CgSteps = 10
-    cg_damping: words.CgDamping = 0.1
+    cg_steps: Annotated[words.CgSteps, _WITH_FISHER] = 10
+    cg_damping: Annotated[words.CgDamping, _WITH_FISHER] = 0.1
     fisher_fraction: words.FisherFraction = 0.5
 
     def __check_init__(self) -> None:
@@ -108,7 +125,6 @@ class PicCoLO(AbstractAssisted):
                 "fixed_point_steps",
                 "A fixed point needs a gradient that depends on the parameters: simulator, last-batch or replay.",
             ),
-            ((self.freeze_std or self.lift_advantages) and not refines, "fixed_point_steps", "Set fixed_point_steps."),
         ):
             if wrong:
                 raise SettingError(message, setting)
@@ -116,35 +132,35 @@ class PicCoLO(AbstractAssisted):
     @property
     def source(self) -> str:
         """The predictor in force."""
-        if self.rule == "model-free":
-            return "none"
-        if self.predictor != "auto":
-            return self.predictor
-        return "last-batch" if self.simulator is None and not self.perturbation else "simulator"
+        return part_from(self, ModelAssistance).predictor_in_force
 
     @property
-    def plays_in_simulator(self) -> bool:
-        return self.source == "simulator" or super().plays_in_simulator
-
-    def init_optimiser(self, actor: Actor) -> PicCoLOState:
-        params = ravel_pytree(actor)[0]
-        return PicCoLOState(self._method(1.0).init(params), params, None, jnp.zeros(()))
+    def driver(self) -> AssistedDriver:
+        return AssistedDriver(self, self.update)
 
     def init_learner(self, envs: Envs, key: PRNGKeyArray) -> Learner:
-        learner = super().init_learner(envs, key)
-        optimiser = dataclasses.replace(learner.actor_optimiser, evidence=self._no_evidence(envs, learner.model))
-        return dataclasses.replace(learner, actor_optimiser=optimiser)
+        learner = self.make_learner(envs, lambda _: None, key)
+        params, evidence = ravel_pytree(learner.model.actor)[0], self._no_evidence(envs, learner.model)
+        return dataclasses.replace(
+            learner, opt_state=PicCoLOState(self._method(1.0).init(params), params, evidence, jnp.zeros(()))
+        )
 
-    def advance(
-        self, learner: Learner, lesson: Lesson, simulate: Simulate, stream: Stream | None, key: PRNGKeyArray
-    ) -> tuple[Actor, PicCoLOState, Stream | None, Values]:
-        model, state, method = learner.model, learner.actor_optimiser, self._method(lesson.decay)
-        (start, unflatten), real = ravel_pytree(model.actor), self._scored(model, lesson.reading)
+    def update(
+        self, learner: AssistedLearner, batch: GradientBatch, /, *, decay: Any = 1.0, key: PRNGKeyArray
+    ) -> tuple[AssistedLearner, Values]:
+        """The correction, on the real gradient less what was predicted of it; and then the next prediction."""
+        model, state, stream, method = (
+            learner.model,
+            learner.opt_state,
+            learner.assistance.simulated,
+            self._method(decay),
+        )
+        (start, unflatten), real = ravel_pytree(model.actor), self._scored(model, batch.reading)
         places = [(start, real.states)] + ([(state.anchor, state.evidence.states)] if state.evidence else [])
         shape = self._geometry(model, places)
-        corrected = method.correct(state.course, start, lesson.gradient, shape)
-        anchor, course = trees.select(lesson.number >= 0, corrected, (start, state.course))
-        values = _errors(lesson.gradient, state.course.prediction) | {"correction_kl": shape.kl(start, anchor)}
+        corrected = method.correct(state.course, start, batch.gradient, shape)
+        anchor, course = trees.select(batch.number >= 0, corrected, (start, state.course))
+        values = _errors(batch.gradient, state.course.prediction) | {"correction_kl": shape.kl(start, anchor)}
         params, state = anchor, dataclasses.replace(state, course=course, anchor=anchor)
         if self.source != "none":
 
@@ -152,7 +168,7 @@ class PicCoLO(AbstractAssisted):
                 if self.source != "simulator":
                     return state.evidence.followed_by(real), stream
                 there = dataclasses.replace(model, actor=unflatten(params))
-                stream, reading = simulate(there, stream, key)
+                stream, reading = batch.simulate(there, stream, key)
                 return self._scored(there, reading), stream
 
             def refined(params: Vector, step: Array, stream: Any) -> tuple[Vector, Any]:
@@ -160,11 +176,11 @@ class PicCoLO(AbstractAssisted):
                 return evidence.gradient(model, params, self.entropy_weight, lifted=self.lift_advantages), stream
 
             evidence, stream = evidence_at(anchor, jax.random.fold_in(key, 0), stream)
-            predicted, largest = self._prediction(model, state, evidence, lesson.gradient)
+            predicted, largest = self._prediction(model, state, evidence, batch.gradient)
             reuses = self.rule == "piccolo" and not self.shift
             ahead = shape if reuses else self._geometry(model, [(anchor, evidence.states)])
             if self.fixed_point_steps:
-                frozen = self.freeze_std & _is_spread(model.actor)
+                frozen = self.freeze_std & _is_log_std(model.actor)
                 predicted, stream = method.fixed_point(
                     course, anchor, predicted, ahead, refined, stream, steps=self.fixed_point_steps, frozen=frozen
                 )
@@ -172,13 +188,17 @@ class PicCoLO(AbstractAssisted):
                 limit = self.max_prediction_kl * jnp.where(values["relative_error"] > 1, _DISTRUST, 1)
                 predicted = method.within(limit, course, anchor, predicted, ahead)
             moved = method.predict(course, anchor, predicted, ahead)
-            params, course = trees.select(lesson.number >= -self.predict_first, moved, (anchor, course))
+            params, course = trees.select(batch.number >= -self.predict_first, moved, (anchor, course))
             state, values = (
                 PicCoLOState(course, anchor, evidence, largest),
                 values | {"prediction_kl": shape.kl(anchor, params)},
             )
-        values["entropy"] = lesson.samples.average(model.actor(lesson.samples.inputs).entropy())
-        return unflatten(params), state, stream, values
+        values["entropy"] = batch.samples.average(model.actor(batch.samples.inputs).entropy())
+        model, assistance = (
+            dataclasses.replace(model, actor=unflatten(params)),
+            dataclasses.replace(learner.assistance, simulated=stream),
+        )
+        return dataclasses.replace(learner, model=model, opt_state=state, assistance=assistance), values
 
     def _prediction(self, model: Model, state: PicCoLOState, evidence: Scored, real: Vector) -> tuple[Vector, Scalar]:
         """ĝ at θ̂, and the adversary's scale."""
@@ -211,10 +231,11 @@ class PicCoLO(AbstractAssisted):
     def _no_evidence(self, envs: Envs, model: Model) -> Scored | None:
         if self.source == "none":
             return None
-        (steps, room), copies, spec = self.rollout_steps(envs), envs.num_envs, envs.spec
+        (steps, room), copies, spec = self.driver.rollout_steps(envs), envs.num_envs, envs.spec
         if self.source == "simulator":
-            copies = copies if simulators.is_learned(self.chosen_simulator) else envs.batch(simulators.BATCH).size
-            steps = math.ceil((self.simulated_steps or self.batch_steps) / copies)
+            is_learned = simulators.is_learned(part_from(self, ModelAssistance).chosen_simulator)
+            copies = copies if is_learned else envs.batch(simulators.BATCH).size
+            steps, room = self.driver.simulated_steps(envs, copies)
         rows = (steps + room) * copies * (self.replay_batches if self.source == "replay" else 1)
         observation = tuple(jnp.zeros((rows, *leaf.shape), leaf.narrow_dtype) for leaf in spec.observations.leaves)
         mask = jnp.ones((rows, mask_size(spec.actions)), bool) if spec.masked else None
@@ -233,7 +254,7 @@ def _errors(gradient: Vector, predicted: Vector) -> Values:
     }
 
 
-def _is_spread(actor: Actor) -> Array:
+def _is_log_std(actor: Actor) -> Array:
     blank = jax.tree.map(jnp.zeros_like, actor)
     marked = blank if actor.log_std is None else eqx.tree_at(lambda own: own.log_std, blank, replace_fn=jnp.ones_like)
     return ravel_pytree(marked)[0] > 0

@@ -1,17 +1,15 @@
-"""The settings that bring an estimator or a simulator to a policy gradient, and what they need."""
+"""The settings that bring an estimator or a simulator to a policy gradient."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-import equinox as eqx
-
+from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.assisted import simulators
 from surefoot.algorithms.assisted.estimators import ESTIMATORS, Estimator
-from surefoot.algorithms.assisted.sigmas import NO_RESTART
-from surefoot.algorithms.on_policy.base import AbstractOnPolicy, room_to_finish
-from surefoot.envs.envs import Envs
-from surefoot.envs.sources import CompiledSource
+from surefoot.envs.sources import Source
 from surefoot.errors import SettingError
-from surefoot.settings import About, is_data, settings_of
+from surefoot.settings import About, Only, is_data, part_from
 
 ESTIMATOR = About("How the gradient is estimated.", parts=ESTIMATORS)
 DiagnosticTime = Annotated[int, About("The step of an episode whose gradient is diagnosed.", at_least=0)]
@@ -20,80 +18,105 @@ DiagnosticSamples = Annotated[
 ]
 
 
-class AbstractAssistedSettings(AbstractOnPolicy):
-    """Without an estimator, none of these apply."""
+def _only(when: str, holds: Callable[["ModelAssistance"], object]) -> Only:
+    return Only(when, lambda settings: holds(part_from(settings, ModelAssistance)))
 
-    estimator: Annotated[Estimator | None, ESTIMATOR] = None
-    plain_updates: Annotated[int, About("The first updates use the state baseline.", at_least=0)] = 0
+
+_WITH_ESTIMATOR = Only("with an estimator, such as estimator='state'", lambda settings: settings.estimator is not None)
+_WITH_SIMULATION = _only(
+    "where the estimator, the predictor or critic_data uses a simulator", lambda own: own.simulates
+)
+_WITH_LEARNED = _only("with a learned simulator", lambda own: simulators.is_learned(own.chosen_simulator))
+_WITH_DIAGNOSTIC = _only("with diagnose_every", lambda own: own.diagnose_every)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelAssistance:
+    """VPG, NPG and PicCoLO include the annotated settings. The plain fields are settings that they have already."""
+
+    estimator: Estimator | None
+    recurrent: bool
+    rule: str = "model-free"
+    predictor: str = "none"
+
+    plain_updates: Annotated[int, About("The first updates use the state baseline.", at_least=0), _WITH_ESTIMATOR] = 0
     simulator: Annotated[
-        Any | None, About("An environment; or same, learned, or learned-dynamics, with the known reward.")
+        Any | None,
+        About("An environment; or same, learned, or learned-dynamics, with the known reward."),
+        _WITH_ESTIMATOR,
+        _WITH_SIMULATION,
     ] = None
-    simulator_kwargs: Annotated[dict[str, Any], About("Arguments for the simulator.")] = eqx.field(default_factory=dict)
+    simulator_kwargs: Annotated[
+        dict[str, Any],
+        About("Arguments for the simulator."),
+        _only("with a simulator that is named as an environment is", lambda own: simulators.is_named(own.simulator)),
+    ] = dataclasses.field(default_factory=dict)
     perturbation: Annotated[
-        float, About("The simulator's masses and hinge damping are off by this share.", at_least=0, below=1)
+        float,
+        About("The simulator's masses and hinge damping are off by this share.", at_least=0, below=1),
+        _WITH_ESTIMATOR,
+        _WITH_SIMULATION,
+        _only("to a simulator with masses, not a learned one", lambda own: not simulators.is_learned(own.simulator)),
     ] = 0.0
-    perturbation_seed: Annotated[int, About("The signs of the perturbation come from it.", at_least=0)] = 0
+    perturbation_seed: Annotated[
+        int,
+        About("The seed for the signs of the perturbation.", at_least=0),
+        _only("with a perturbation", lambda own: own.perturbation),
+    ] = 0
     simulated_steps: Annotated[
-        int | None, About("Steps in a simulated batch. None is batch_steps.", at_least=1, at_most=2**24)
+        int | None,
+        About("Steps in a simulated batch. None is batch_steps.", at_least=1, at_most=2**24),
+        _only("where the predictor or critic_data plays in a simulator", lambda own: own.plays_in_simulator),
     ] = None
-    critic_data: Annotated[Literal["real", "simulated", "both"], About("What the critic is fitted to.")] = "real"
+    critic_data: Annotated[
+        Literal["real", "simulated", "both"], About("What the critic is fitted to."), _WITH_ESTIMATOR, words.WITH_CRITIC
+    ] = "real"
     model_sizes: Annotated[
-        tuple[int, ...], About("Widths of a learned simulator's hidden layers.", at_least=1, at_most=16_384)
+        tuple[int, ...], About("Widths of the simulator's hidden layers.", at_least=1, at_most=16_384), _WITH_LEARNED
     ] = (64, 64)
-    model_updates: Annotated[int, About("A learned simulator's minibatches a round.", at_least=1, at_most=100_000)] = (
-        256
-    )
+    model_updates: Annotated[
+        int, About("The simulator's minibatches in each update.", at_least=1, at_most=100_000), _WITH_LEARNED
+    ] = 256
     model_replay_size: Annotated[
-        int, About("Real steps that a learned simulator keeps.", at_least=1, at_most=2**26)
+        int, About("Real steps that are kept to fit the simulator.", at_least=1, at_most=2**26), _WITH_LEARNED
     ] = 100_000
     normaliser_steps: Annotated[
-        int | None, About("The first steps only set the normaliser, which is then frozen.", at_least=1)
+        int | None, About("The first steps only set the normaliser, which is then frozen.", at_least=1), _WITH_ESTIMATOR
     ] = None
-    warmup_steps: Annotated[int, About("Steps after those, that only fit the critic and the models.", at_least=0)] = 0
-    diagnose_every: Annotated[int | None, About("Updates between variance diagnostics.", at_least=1)] = None
-    diagnostic_time: DiagnosticTime = 100
-    diagnostic_samples: DiagnosticSamples = (16, 16, 8)
+    warmup_steps: Annotated[
+        int, About("Steps after those, that only fit the critic and the models.", at_least=0), _WITH_ESTIMATOR
+    ] = 0
+    diagnose_every: Annotated[
+        int | None, About("Updates between variance diagnostics.", at_least=1), _WITH_ESTIMATOR
+    ] = None
+    diagnostic_time: Annotated[DiagnosticTime, _WITH_DIAGNOSTIC] = 100
+    diagnostic_samples: Annotated[DiagnosticSamples, _WITH_DIAGNOSTIC] = (16, 16, 8)
 
-    def __check_init__(self) -> None:
-        if self.estimator is None:
-            own = settings_of(AbstractAssistedSettings).keys() - settings_of(AbstractOnPolicy).keys()
-            for name in sorted(own):
-                value, default = getattr(self, name), settings_of(type(self))[name].default
-                if value is not default and (default is None or value != default):
-                    raise SettingError(f"{name} needs an estimator. Add estimator='state', or another.", name)
-            return
-        named = self.chosen_simulator
-        for wrong, setting, message in (
-            (self.recurrent, "recurrent", "An estimator needs a policy without memory. Leave recurrent out."),
-            (
-                named is not None and not self.simulates,
-                "simulator",
-                "Nothing would use the simulator. Choose an estimator that does, or set critic_data.",
-            ),
-            (
-                self.simulator_kwargs and (simulators.is_learned(named) or named is None or named == simulators.SAME),
-                "simulator_kwargs",
-                "simulator_kwargs needs a simulator that is named as an environment is.",
-            ),
-            (
-                not is_data(self.simulator_kwargs),
-                "simulator_kwargs",
+    def __post_init__(self) -> None:
+        if self.estimator is not None and self.recurrent:
+            raise SettingError("An estimator needs a policy without memory. Leave recurrent out.", "recurrent")
+        if not is_data(self.simulator_kwargs):
+            raise SettingError(
                 "simulator_kwargs holds an object, which no run folder can. Make the simulator in a factory instead.",
-            ),
-            (self.perturbation and simulators.is_learned(named), "perturbation", "A learned simulator has no masses."),
-            (self.critic_data != "real" and not self.critic, "critic_data", "critic_data needs a critic."),
-        ):
-            if wrong:
-                raise SettingError(message, setting)
+                "simulator_kwargs",
+            )
+
+    @property
+    def predictor_in_force(self) -> str:
+        if self.rule == "model-free":
+            return "none"
+        if self.predictor != "auto":
+            return self.predictor
+        return "last-batch" if self.simulator is None and not self.perturbation else "simulator"
+
+    @property
+    def plays_in_simulator(self) -> bool:
+        return self.critic_data != "real" or self.predictor_in_force == "simulator"
 
     @property
     def simulates(self) -> bool:
         """Whether anything uses a simulator."""
         return self.plays_in_simulator or (self.estimator is not None and self.estimator.needs_simulator)
-
-    @property
-    def plays_in_simulator(self) -> bool:
-        return self.critic_data != "real"
 
     @property
     def chosen_simulator(self) -> Any:
@@ -102,34 +125,10 @@ class AbstractAssistedSettings(AbstractOnPolicy):
             return self.simulator
         return simulators.SAME if self.perturbation else simulators.LEARNED if self.simulates else None
 
-    def prepare(self, envs: Envs) -> None:
-        if self.estimator is None:
-            return
-        named, refusal = self.chosen_simulator, self.estimator.refusal(envs.spec)
-        if simulators.is_learned(named):
-            simulators.require_learnable(envs.source, named)
-        elif named is not None:
-            given = self.simulator_kwargs, self.perturbation, self.perturbation_seed
-            source = simulators.simulator_source(envs.source, named, *given)
-            refusal = refusal or (simulators.restart_refusal(source) if self.estimator.needs_simulator else None)
-            if self.plays_in_simulator and self.rollout_steps(envs)[1] and not source.can_pause:
-                raise SettingError(
-                    "Whole episodes need copies that can wait for one another, which those of a vector environment "
-                    "cannot. Give the simulator as an id, a class or a factory of single environments.",
-                    "simulator",
-                )
-            if refusal is None:
-                envs.add_batch(simulators.BATCH, source)
-        if refusal:
-            raise SettingError(refusal, "estimator")
-        if self.diagnose_every and not isinstance(envs.source, CompiledSource):
-            raise SettingError(f"The variance diagnostic {NO_RESTART}. Leave diagnose_every out.", "diagnose_every")
-        if self.diagnose_every and (limit := envs.spec.max_episode_steps) and self.diagnostic_time >= limit:
-            raise SettingError(
-                f"Episodes end after {limit} steps, so none reaches diagnostic_time={self.diagnostic_time}. Lower it.",
-                "diagnostic_time",
-            )
-
-    def rollout_steps(self, envs: Envs) -> tuple[int, int]:
-        steps, room = super().rollout_steps(envs)
-        return steps, room_to_finish(envs) if self.estimator and not self.estimator.bootstrap else room
+    def simulator_source(self, real: Source) -> Source | None:
+        """Unless there is no simulator, or it is learned."""
+        if (named := self.chosen_simulator) is None or simulators.is_learned(named):
+            return None
+        return simulators.simulator_source(
+            real, named, self.simulator_kwargs, self.perturbation, self.perturbation_seed
+        )

@@ -7,10 +7,9 @@ from surefoot.algorithms.assisted.learned import Known, LearnedWorld
 from surefoot.envs.batch import Batch
 from surefoot.envs.compiled import CompiledCopies
 from surefoot.envs.envs import Envs
-from surefoot.envs.perturbation import perturbed
 from surefoot.envs.resolve import resolve
 from surefoot.envs.simulator import EnvSpec
-from surefoot.envs.sources import CompiledSource, Source, with_spec
+from surefoot.envs.sources import Source, with_spec
 from surefoot.errors import SettingError
 
 BATCH = "simulator"
@@ -21,9 +20,14 @@ def is_learned(simulator: Any) -> bool:
     return isinstance(simulator, str) and simulator in (LEARNED, LEARNED_DYNAMICS)
 
 
+def is_named(simulator: Any) -> bool:
+    """Whether it is given as an environment is."""
+    return not (simulator is None or is_learned(simulator) or (isinstance(simulator, str) and simulator == SAME))
+
+
 def simulator_source(real: Source, simulator: Any, kwargs: Mapping[str, Any], share: float, seed: int) -> Source:
     """For a simulator that is not learned."""
-    source = real if isinstance(simulator, str) and simulator == SAME else resolve(simulator, kwargs)[1]
+    source = resolve(simulator, kwargs)[1] if is_named(simulator) else real
     if real.shared and (source is real or any(held is simulator for held in vars(real).values())):
         raise SettingError("One instance cannot be its own simulator too. Give its id, class or factory.", "simulator")
     ours, theirs = source.spec, real.spec
@@ -33,7 +37,7 @@ def simulator_source(real: Source, simulator: Any, kwargs: Mapping[str, Any], sh
             "in both, so give them the same.",
             "simulator",
         )
-    return with_spec(perturbed(source, share, seed), origins=theirs.origins)
+    return with_spec(source.perturbed(share, seed) if share else source, origins=theirs.origins)
 
 
 def require_learnable(real: Source, simulator: str) -> None:
@@ -53,8 +57,8 @@ def require_learnable(real: Source, simulator: str) -> None:
 
 
 def known_outcome(real: Source, simulator: str) -> Known | None:
-    wanted = simulator == LEARNED_DYNAMICS and isinstance(real, CompiledSource)
-    known, space = getattr(getattr(real, "env", None), "outcome_of", None) if wanted else None, real.spec.observations
+    wanted = simulator == LEARNED_DYNAMICS and real.compiled
+    known, space = getattr(real.env, "outcome_of", None) if wanted else None, real.spec.observations
 
     def widened(observation: Any) -> Any:
         return space.join(real.spec.widened(space.split(observation)))
@@ -64,7 +68,7 @@ def known_outcome(real: Source, simulator: str) -> Known | None:
 
 def restart_refusal(source: Source) -> str | None:
     """Why a simulator cannot say what another action would have done."""
-    if isinstance(source, CompiledSource) and hasattr(source.env, "state_of"):
+    if source.compiled and hasattr(source.env, "state_of"):
         return None
     return (
         "This estimator asks the simulator about actions that were not taken, so that must be a surefoot.Env with "

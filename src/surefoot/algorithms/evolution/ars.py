@@ -11,13 +11,13 @@ from surefoot import trees
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.algorithm import Metrics
 from surefoot.algorithms.evolution.base import AbstractEvolution
-from surefoot.algorithms.schedule import Schedule
 from surefoot.envs.batch import EnvState
 from surefoot.envs.envs import Envs
 from surefoot.errors import SettingError
 from surefoot.networks.evolved import EvolvedModel
 from surefoot.networks.normaliser import blind
 from surefoot.settings import About
+from surefoot.updates.schedule import Schedule
 
 
 class ARSState(eqx.Module):
@@ -57,7 +57,7 @@ class ARS(AbstractEvolution):
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> ARSState:
         model_key, env_key, key = jax.random.split(key, 3)
-        schedule = Schedule(jnp.float32(horizon), self.schedule)
+        schedule = Schedule(horizon, self.schedule)
         return ARSState(blind(self.init_model(envs.spec, model_key)), envs.batch().reset(env_key), schedule, key)
 
     def step(self, envs: Envs, state: ARSState) -> tuple[ARSState, Metrics]:

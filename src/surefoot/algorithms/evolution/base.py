@@ -12,14 +12,14 @@ from surefoot.algorithms.algorithm import Algorithm
 from surefoot.envs.batch import EnvState
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
-from surefoot.experience.population import MOST_COPIES, Arena, Moment
+from surefoot.experience.population import MOST_COPIES, PopulationRollout, Timestep
 from surefoot.experience.tally import Tally
 from surefoot.maths.average import Average
 from surefoot.networks.evolved import EvolvedModel
 from surefoot.networks.network import Architecture
 from surefoot.networks.normaliser import Normaliser
 from surefoot.networks.policy import Policy
-from surefoot.settings import About
+from surefoot.settings import About, Only
 
 _ENDLESS_STEPS = 10_000
 
@@ -45,11 +45,14 @@ class AbstractEvolution(Algorithm):
     sample_choices: Annotated[bool, About("Draw choices from the softmax, and not the most likely one.")] = False
 
     hidden_sizes: Annotated[
-        tuple[int, ...],
+        words.HiddenSizes,
         About("Widths of the hidden layers. With none, the policy is linear.", at_least=1, at_most=16_384),
     ] = ()
-    activation: words.HiddenActivation = "tanh"
+    activation: Annotated[words.HiddenActivation, Only("with hidden_sizes", lambda settings: settings.hidden_sizes)] = (
+        "tanh"
+    )
     encoder: words.Encoder = None
+    actor_network: words.ActorNetwork = None
     recurrent: Annotated[bool, About("Give the policy a GRU.")] = False
     memory_size: words.MemorySize = 64
     normalise_observations: words.NormaliseObservations = True
@@ -69,11 +72,10 @@ class AbstractEvolution(Algorithm):
         return Policy(state.model, deterministic=not self.sample_choices)
 
     def init_model(self, spec: EnvSpec, key: PRNGKeyArray) -> EvolvedModel:
-        form = Architecture(self.hidden_sizes, self.activation, self.memory_size if self.recurrent else 0)
+        architecture = Architecture.of(self)
         return EvolvedModel.make(
             spec,
-            form,
-            encoder=self.encoder,
+            architecture,
             normalise_observations=self.normalise_observations,
             relative_goals=self.relative_goals,
             key=key,
@@ -92,7 +94,7 @@ class AbstractEvolution(Algorithm):
         key: PRNGKeyArray,
     ) -> Trial:
         """Play each candidate from its `starts`. The normaliser stays as it is until all have played."""
-        arena = Arena(
+        arena = PopulationRollout(
             envs.batch(), self.episode_steps or envs.spec.max_episode_steps or _ENDLESS_STEPS, model.normaliser
         )
         actors = jax.vmap(lambda own: model.with_weights(own).actor)(weights)
@@ -110,7 +112,7 @@ class AbstractEvolution(Algorithm):
         return Trial(fitness, dataclasses.replace(model, normaliser=normaliser), env, played.tally)
 
 
-def _note(seen: Normaliser, now: Moment) -> Normaliser:
+def _note(seen: Normaliser, now: Timestep) -> Normaliser:
     """A normaliser for each copy, of the observations that it acted on."""
     return jax.vmap(lambda own, observation, valid: own.including(observation, Average(valid)))(
         seen, now.view.observation, now.transition.valid

@@ -15,6 +15,7 @@ from surefoot.algorithms.evolution.base import AbstractEvolution
 from surefoot.algorithms.evolution.strategy import Strategy
 from surefoot.envs.batch import EnvState
 from surefoot.envs.envs import Envs
+from surefoot.envs.sources import Source
 from surefoot.errors import SettingError
 from surefoot.experience.store import Store
 from surefoot.networks.evolved import EvolvedModel
@@ -53,6 +54,9 @@ class CMAES(AbstractEvolution):
 
     def candidates(self, weights: int) -> int:
         return self.population or 4 + math.floor(3 * math.log(weights))
+
+    def stays_compiled(self, source: Source) -> bool:
+        return False  # The search is the `cma` package's.
 
     def prepare(self, envs: Envs) -> None:
         super().prepare(envs)

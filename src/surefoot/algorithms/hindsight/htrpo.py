@@ -2,44 +2,48 @@
 
 import dataclasses
 import math
+from functools import partial
 from typing import Annotated, Any, Literal, final
 
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree, Scalar
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, Scalar
 
 from surefoot import trees
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.algorithm import Algorithm, Metrics
 from surefoot.algorithms.hindsight import goal_choice
 from surefoot.algorithms.hindsight.pairs import Pay, Relabeller, Rows, Weighting
-from surefoot.algorithms.on_policy.base import Learner, OnPolicyState
-from surefoot.algorithms.on_policy.critics import CriticFit, Estimate
-from surefoot.algorithms.on_policy.step_rules import StepRuleSetting, TrustRegion
-from surefoot.algorithms.on_policy.surrogate import Divergence, Surrogate
-from surefoot.algorithms.schedule import Schedule
+from surefoot.algorithms.on_policy.driver import OnPolicyState
 from surefoot.envs.envs import Envs
 from surefoot.envs.goals import Goals, goal_refusal
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SettingError
 from surefoot.experience.hindsight import including_goals
-from surefoot.experience.rollout import Rollout, Stream, collect_episodes
+from surefoot.experience.rollout import Rollout, collect_episodes
 from surefoot.experience.samples import Samples
 from surefoot.experience.tally import Tally
 from surefoot.maths.average import TINY
-from surefoot.maths.descent import Values, adam_direction, adam_init
+from surefoot.maths.descent import Optimiser, Values
 from surefoot.maths.side_by_side import side_by_side
-from surefoot.networks.actor import Actor
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture, Inputs
-from surefoot.networks.normaliser import RANGE_SHARE, blind
+from surefoot.networks.normaliser import RANGE_SHARE
 from surefoot.networks.policy import Policy
-from surefoot.settings import About
+from surefoot.settings import About, Only, part_from
+from surefoot.updates.critics import CriticFit, Estimate
+from surefoot.updates.policy_gradient import ActorStep, Learner
+from surefoot.updates.schedule import Schedule
+from surefoot.updates.step_rules import StepRuleSetting, TrustRegion
+from surefoot.updates.surrogate import Divergence, Surrogate, TrustRegionSettings
 
 _ASSUMED_EPISODE_STEPS, _EPISODES = 100, 16
 _RESOLUTION = 0.01
 """As a share of the widest range of any entry of the goals in a batch."""
+_WITH_GOALS = Only("unless goals=0", lambda htrpo: htrpo.goals != 0)
+_WITH_TRUST_REGION = Only("with method='trust-region'", lambda htrpo: htrpo.method == "trust-region")
+_WITH_POLICY_GRADIENT = Only("with method='policy-gradient'", lambda htrpo: htrpo.method == "policy-gradient")
 
 
 @final
@@ -59,27 +63,30 @@ class HTRPO(Algorithm):
     reward: Annotated[Pay, About("Pay for arriving early, for staying at the goal, or what the task pays.")] = "arrival"
 
     goals: Annotated[int | None, About("Hindsight goals an update; none means all.", at_least=0, at_most=2**24)] = 256
-    goal_filter: Annotated[bool, About("Choose goals that are near the real ones and spread out.")] = False
+    goal_filter: Annotated[bool, About("Choose goals that are near the real ones and spread out."), _WITH_GOALS] = False
     goal_resolution: Annotated[
-        float | None, About("Achieved goals closer than this count as one. None is 1% of the goals' range.", at_least=0)
+        float | None,
+        About("Achieved goals closer than this count as one. None is 1% of the goals' range.", at_least=0),
+        _WITH_GOALS,
     ] = None
     keep_original: Annotated[bool, About("Learn from the real goals too.")] = True
-    weighting: Annotated[Weighting, About("How importance weights are formed.")] = "per-decision"
+    weighting: Annotated[Weighting, About("How importance weights are formed."), _WITH_GOALS] = "per-decision"
     sample_steps: Annotated[
-        int | None, About("Relabelled steps that are drawn to learn from; none means all.", at_least=1)
+        int | None, About("Relabelled steps that are drawn to learn from; none means all.", at_least=1), _WITH_GOALS
     ] = 1536
 
     method: Annotated[
         Literal["trust-region", "policy-gradient"],
-        About("policy-gradient takes one Adam step, with no KL or step_rule."),
+        About("A trust-region step, or one step of the optimiser."),
     ] = "trust-region"
-    learning_rate: Annotated[float, About("Adam's rate, with method=policy-gradient.", above=0)] = 1e-3
-    step_rule: StepRuleSetting = TrustRegion(accept="guarded_ratio", shrink=0.5)
-    divergence: Annotated[Divergence, About("How the KL is estimated.")] = "quadratic"
-    max_kl: words.MaxKl = 0.02
-    cg_steps: words.CgSteps = 10
-    cg_damping: words.CgDamping = 0.1
-    fisher_fraction: words.FisherFraction = 0.5
+    optimiser: Annotated[words.ActorOptimiser, _WITH_POLICY_GRADIENT] = "adam"
+    learning_rate: Annotated[words.LearningRate, _WITH_POLICY_GRADIENT] = 1e-3
+    step_rule: Annotated[StepRuleSetting, _WITH_TRUST_REGION] = TrustRegion(accept="guarded_ratio", shrink=0.5)
+    divergence: Annotated[Divergence, About("How the KL is estimated."), _WITH_TRUST_REGION] = "quadratic"
+    max_kl: Annotated[words.MaxKl, _WITH_TRUST_REGION] = 0.02
+    cg_steps: Annotated[words.CgSteps, _WITH_TRUST_REGION] = 10
+    cg_damping: Annotated[words.CgDamping, _WITH_TRUST_REGION] = 0.1
+    fisher_fraction: Annotated[words.FisherFraction, _WITH_TRUST_REGION] = 0.5
     entropy_weight: words.EntropyWeight = 0.0
     # A choice that the policy stops making is in no hindsight goal, so nothing else would ever bring it back.
     barrier_weight: Annotated[float, About("The weight of a log barrier that keeps choices alive.", at_least=0)] = 0.05
@@ -88,14 +95,18 @@ class HTRPO(Algorithm):
     hidden_sizes: words.HiddenSizes = (256,)
     activation: words.HiddenActivation = "relu"
     encoder: words.Encoder = None
+    actor_network: words.ActorNetwork = None
     initial_std: words.InitialStd = 1.0
     bounded_mean: Annotated[bool, About("Keep the mean of continuous actions inside their bounds, by a tanh.")] = True
     normalise_observations: words.NormaliseObservations = True
     relative_goals: words.RelativeGoals = True
     critic: Annotated[bool, About("Without one, the importance weights go inside the returns.")] = True
+    critic_hidden_sizes: words.CriticHiddenSizes = None
+    critic_network: words.CriticNetwork = None
+    critic_optimiser: words.CriticOptimiser = "adam"
     critic_learning_rate: words.CriticLearningRate = 5e-4
     critic_epochs: words.CriticEpochs = 4
-    minibatch_size: words.MinibatchSize = None
+    minibatch_size: Annotated[words.MinibatchSize, words.WITH_CRITIC] = None
 
     def __check_init__(self) -> None:
         if self.goals == 0 and not self.keep_original:
@@ -114,16 +125,12 @@ class HTRPO(Algorithm):
         envs.goals()
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OnPolicyState:
-        model_key, env_key, key = jax.random.split(key, 3)
-        learner = blind(self.init_learner(envs.spec, model_key))
-        stream = Stream.start(envs.batch(), learner.model, env_key)
-        return OnPolicyState(learner, stream, Schedule(jnp.float32(horizon), self.schedule), key)
+        return OnPolicyState.start(envs, partial(self.init_learner, envs.spec), Schedule(horizon, self.schedule), key)
 
     def init_learner(self, spec: EnvSpec, key: PRNGKeyArray) -> Learner:
         model = Model.make(
             spec,
-            Architecture(self.hidden_sizes, self.activation),
-            encoder=self.encoder,
+            Architecture.of(self),
             critic=self.critic,
             normalise_observations=self.normalise_observations,
             initial_std=self.initial_std,
@@ -132,7 +139,9 @@ class HTRPO(Algorithm):
             relative_goals=self.relative_goals,
             key=key,
         )
-        start = self.step_rule.init if self.method == "trust-region" else adam_init
+        start = (
+            self.step_rule.init if self.method == "trust-region" else Optimiser(self.learning_rate, self.optimiser).init
+        )
         critic_state = self._critic_fit.init(model.critic, 1) if model.critic else None
         return Learner(model, start(ravel_pytree(model.actor)[0]), critic_state)
 
@@ -162,11 +171,11 @@ class HTRPO(Algorithm):
             mean, variance = even_samples.average.moments(even_found.advantage[0])  # Before any weighting.
             advantage = (found.advantage[0] - mean) / (jnp.sqrt(variance) + TINY)
         per_pair = for_actor.weight.sum() / jnp.maximum(values["pairs"], 1)
-        (actor, optimiser, actor_values), (critic, critic_state, critic_values) = side_by_side(
-            lambda: self._improve(learner, samples, advantage, per_pair, decay, actor_key),
+        (actor, opt_state, actor_values), (critic, critic_state, critic_values) = side_by_side(
+            lambda: self._step_actor(learner, samples, advantage, per_pair, decay, actor_key),
             lambda: self._critic_fit(model.critic, learner.critic_state, even_samples, even_found, decay, critic_key),
         )
-        improved = Learner(dataclasses.replace(model, actor=actor, critic=critic), optimiser, critic_state)
+        improved = Learner(dataclasses.replace(model, actor=actor, critic=critic), opt_state, critic_state)
         skipped = values["pairs"] == 0
         learner = trees.select(skipped, learner, improved)
         # The normaliser moves last, so that the update saw each observation as the collection did.
@@ -228,32 +237,27 @@ class HTRPO(Algorithm):
             rows, used = goal_choice.at_random(usable, count, key)
         return trees.flat(achieved)[rows], used
 
-    def _improve(
+    def _step_actor(
         self, learner: Learner, samples: Samples, advantage: Array, per_pair: Scalar, decay: Any, key: PRNGKeyArray
-    ) -> tuple[Actor, PyTree, Values]:
+    ) -> ActorStep:
         fisher_key, rule_key = jax.random.split(key)
         surrogate = Surrogate(learner.model.actor, samples, self.divergence, self.barrier_weight)
         if self.method == "policy-gradient":
             gradient = per_pair * surrogate.gradient(advantage, self.entropy_weight)
-            direction, moments = adam_direction(gradient, learner.actor_optimiser)
-            actor = surrogate.unflatten(surrogate.params + decay * self.learning_rate * direction)
-            entropy = surrogate.average(surrogate.old.entropy())
-            return actor, moments, {"entropy": entropy, "gradient_norm": jnp.linalg.norm(gradient)}
-        problem = surrogate.problem(
-            advantage,
-            entropy_weight=self.entropy_weight,
-            max_kl=self.max_kl,
-            decay=decay,
-            cg_steps=self.cg_steps,
-            cg_damping=self.cg_damping,
-            fisher_fraction=self.fisher_fraction,
-            key=fisher_key,
-        )
-        return surrogate.follow(self.step_rule, learner.actor_optimiser, problem, rule_key)
+            optimiser = Optimiser(self.learning_rate, self.optimiser).decayed(decay)
+            params, opt_state = optimiser.apply(-gradient, surrogate.params, learner.opt_state)
+            values = {"entropy": surrogate.average(surrogate.old.entropy()), "gradient_norm": jnp.linalg.norm(gradient)}
+            return surrogate.unflatten(params), opt_state, values
+        problem = surrogate.problem(advantage, part_from(self, TrustRegionSettings), decay, fisher_key)
+        return surrogate.follow(self.step_rule, learner.opt_state, problem, rule_key)
 
     @property
     def _critic_fit(self) -> CriticFit:
-        return CriticFit(rate=self.critic_learning_rate, epochs=self.critic_epochs, minibatch_size=self.minibatch_size)
+        return CriticFit(
+            Optimiser(self.critic_learning_rate, self.critic_optimiser),
+            epochs=self.critic_epochs,
+            minibatch_size=self.minibatch_size,
+        )
 
     def _length(self, spec: EnvSpec) -> int:
         return self.episode_steps or spec.max_episode_steps or _ASSUMED_EPISODE_STEPS

@@ -8,8 +8,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Scalar
 
-from surefoot.algorithms.on_policy.critics import value_error
-from surefoot.algorithms.on_policy.proximal import clipped_objective
 from surefoot.experience.trials import Trials
 from surefoot.maths.average import Average
 from surefoot.maths.descent import Values
@@ -17,12 +15,14 @@ from surefoot.maths.distributions import Gaussian
 from surefoot.maths.returns import gae
 from surefoot.networks.belief_model import BeliefModel, Context
 from surefoot.networks.network import Inputs
+from surefoot.updates.critics import value_error
+from surefoot.updates.policy_gradient import clipped_objective
 
-Learner = Literal["ppo", "a2c"]
+PolicyLearner = Literal["ppo", "a2c"]
 ValueLoss = Literal["clipped-huber", "huber", "clipped", "plain"]
 
 
-class Lessons(eqx.Module):
+class PolicyBatch(eqx.Module):
     """Trials, with what the model that played them made of each step. Values are in the critic's own units."""
 
     trials: Trials
@@ -34,7 +34,7 @@ class Lessons(eqx.Module):
 
 
 def value_loss(kind: ValueLoss, value: Array, old: Array, target: Array, clip: float) -> Array:
-    """PPO's four. Near zero error they are x²/4 for the first, and x²/2 for the others."""
+    """The authors' four value losses. Near an error of zero, clipped-huber is x²/4 and the others are x²/2."""
     return value_error(kind, value, target, old, clip) / (4 if kind == "clipped-huber" else 2)
 
 
@@ -42,7 +42,7 @@ def value_loss(kind: ValueLoss, value: Array, old: Array, target: Array, clip: f
 class ActorCritic:
     """The names are VariBAD's settings."""
 
-    learner: Learner
+    learner: PolicyLearner
     gamma: float
     gae_lambda: float
     bootstrap_trials: bool
@@ -53,7 +53,7 @@ class ActorCritic:
     joint: bool
     truncation: int | None
 
-    def lessons(self, model: BeliefModel, trials: Trials) -> tuple[BeliefModel, Lessons]:
+    def batch(self, model: BeliefModel, trials: Trials) -> tuple[BeliefModel, PolicyBatch]:
         """The model, with its critic rescaled for the new returns, and what there is to learn from."""
         assert model.spec.tasks is not None
         taken, average = trials.transition, Average(trials.transition.valid)
@@ -65,7 +65,7 @@ class ActorCritic:
         last = ~jnp.pad(taken.valid[:, 1:], ((0, 0), (0, 1)))
         over = jnp.cumsum(taken.finished, axis=1) == model.spec.tasks.trial_episodes
         beyond = model.context(after, trials.noise, trials.view.hints)
-        beyond_inputs = model.sensed(model.normaliser(taken.successor), None, jnp.zeros_like(last), beyond)
+        beyond_inputs = model.embedded(model.normaliser(taken.successor), None, jnp.zeros_like(last), beyond)
         next_value = jnp.where(
             last, model.critic.to_values(model.critic.network(beyond_inputs)), jnp.roll(value, -1, 1)
         )
@@ -76,21 +76,21 @@ class ActorCritic:
         critic = model.critic.rescaled_for(target, average)
         scaled = average.standardise(advantage) if self.learner == "ppo" else advantage / critic.scale
         log_prob, old = model.actor(inputs).log_prob(trials.action), critic.network(inputs)[..., 0]
-        lessons = Lessons(trials, context, log_prob, old, critic.to_outputs(target), scaled)
-        return dataclasses.replace(model, critic=critic), lessons
+        batch = PolicyBatch(trials, context, log_prob, old, critic.to_outputs(target), scaled)
+        return dataclasses.replace(model, critic=critic), batch
 
-    def loss(self, model: BeliefModel, lessons: Lessons) -> tuple[Scalar, Values]:
-        trials, context = lessons.trials, lessons.context
+    def loss(self, model: BeliefModel, batch: PolicyBatch) -> tuple[Scalar, Values]:
+        trials, context = batch.trials, batch.context
         if self.joint:
             context = model.context(self._beliefs(model, trials)[0], trials.noise, trials.view.hints)
         inputs, average = _inputs(model, trials, context), Average(trials.transition.valid)
         new, value = model.actor(inputs), model.critic.network(inputs)[..., 0]
-        log_ratio = jnp.where(trials.transition.valid, new.log_prob(trials.action) - lessons.log_prob, 0.0)
+        log_ratio = jnp.where(trials.transition.valid, new.log_prob(trials.action) - batch.log_prob, 0.0)
         if self.learner == "ppo":
-            objective = clipped_objective(jnp.exp(log_ratio), lessons.advantage, self.clip)
-            error = value_loss(self.value_loss, value, lessons.value, lessons.target, self.clip)
+            objective = clipped_objective(jnp.exp(log_ratio), batch.advantage, self.clip)
+            error = value_loss(self.value_loss, value, batch.value, batch.target, self.clip)
         else:
-            objective, error = log_ratio * lessons.advantage, (value - lessons.target) ** 2
+            objective, error = log_ratio * batch.advantage, (value - batch.target) ** 2
         each = {"policy_loss": -objective, "value_loss": error, "entropy": new.entropy()}
         values = jax.tree.map(average, each | {"kl": jnp.expm1(log_ratio) - log_ratio})
         total = (
@@ -102,9 +102,9 @@ class ActorCritic:
         """Those that each step was taken with, and those that it led to."""
         if model.inference is None:
             return None, None
-        beliefs = model.inference.beliefs(trials.story(model).steps(model), self.truncation)
+        beliefs = model.inference.beliefs(trials.trajectory(model).steps(model), self.truncation)
         return jax.tree.map(lambda part: part[:, :-1], beliefs), jax.tree.map(lambda part: part[:, 1:], beliefs)
 
 
 def _inputs(model: BeliefModel, trials: Trials, context: Context) -> Inputs:
-    return model.sensed(model.normaliser(trials.view.observation), trials.view.mask, trials.boundary, context)
+    return model.embedded(model.normaliser(trials.view.observation), trials.view.mask, trials.boundary, context)

@@ -33,6 +33,7 @@ class AbstractMeta(Algorithm):
     hidden_sizes: words.HiddenSizes = (64, 64)
     activation: words.HiddenActivation = "tanh"
     encoder: words.Encoder = None
+    actor_network: words.ActorNetwork = None
     initial_std: words.InitialStd = 1.0
     normalise_observations: words.NormaliseObservations = True
 

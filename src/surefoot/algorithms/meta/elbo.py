@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
-from surefoot.experience.trials import Story
+from surefoot.experience.trials import Trajectory
 from surefoot.maths.descent import Values
 from surefoot.maths.distributions import Gaussian
 from surefoot.networks.belief_model import BeliefModel, moments_of
@@ -45,13 +45,13 @@ class Elbo:
     step_samples: int | None
     truncation: int | None
 
-    def __call__(self, model: BeliefModel, story: Story, key: PRNGKeyArray) -> tuple[Scalar, Values]:
+    def __call__(self, model: BeliefModel, trajectory: Trajectory, key: PRNGKeyArray) -> tuple[Scalar, Values]:
         assert model.inference is not None
         assert model.decoders is not None
         time_key, step_key, noise_key = jax.random.split(key, 3)
-        steps, lengths = story.steps(model), story.valid.sum(axis=1, keepdims=True)
+        steps, lengths = trajectory.steps(model), trajectory.valid.sum(axis=1, keepdims=True)
         beliefs = model.inference.beliefs(steps, self.truncation)
-        kl, room = kl_terms(beliefs, self.prior), story.valid.shape[1]
+        kl, room = kl_terms(beliefs, self.prior), trajectory.valid.shape[1]
         times, weight = _terms(
             lengths + 1, room + 1, self.belief_samples, self.elbo_means in ("beliefs", "both"), time_key
         )
@@ -67,8 +67,8 @@ class Elbo:
             if decoder is not None:
                 terms[name] = jnp.sum(share * decoder(latents, steps, picks), axis=-1)
         if decoders.task is not None:
-            assert story.hints is not None
-            terms["task_loss"] = decoders.task(latents, story.hints)
+            assert trajectory.hints is not None
+            terms["task_loss"] = decoders.task(latents, trajectory.hints)
         values = {name: jnp.sum(weight * term) / len(lengths) for name, term in terms.items()}
         weights = self.kl_weight, self.reward_weight, self.state_weight, self.task_weight
         by_name = dict(zip(("belief_kl", "reward_loss", "state_loss", "task_loss"), weights, strict=True))

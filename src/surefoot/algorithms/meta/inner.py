@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Scalar
 from surefoot import trees
 from surefoot.algorithms.meta.base import episode_room
 from surefoot.envs.batch import Batch, EnvState
-from surefoot.experience.population import Arena, Moment, Played
+from surefoot.experience.population import Played, PopulationRollout, Timestep
 from surefoot.experience.samples import Samples
 from surefoot.maths.adaptation import GradientStep, InnerStep, NaturalStep, adapt
 from surefoot.maths.conjugate_gradient import Vector
@@ -72,19 +72,19 @@ class Adapter:
     ) -> tuple[EnvState, Played]:
         """Sample a batch of episodes in each task, with that task's parameters."""
         model, (start_key, key) = self.model, jax.random.split(key)
-        arena = Arena(batch, episode_room(model.recipe.episode_steps, batch.spec), model.normaliser)
+        arena = PopulationRollout(batch, episode_room(model.recipe.episode_steps, batch.spec), model.normaliser)
         starts = jax.random.split(start_key, (len(tasks), model.recipe.episodes))
         return arena.record(env, jax.vmap(model.actor_with)(params), starts, key, sampling=True, tasks=tasks)
 
     def learn(
-        self, steps: Moment, params: Float[Array, "task parameter"], rate: Array
+        self, steps: Timestep, params: Float[Array, "task parameter"], rate: Array
     ) -> tuple[Episodes, Float[Array, "task parameter"], list[Array]]:
         """Each task's episodes, its parameters after the inner steps on them, and those steps' directions."""
         episodes = jax.vmap(self.episodes)(steps, params)
         path = over_tasks(lambda own, params: adapt(self.steps_on([own]), params, rate), episodes, params)
         return episodes, path.params[-1], path.directions
 
-    def episodes(self, steps: Moment, params: Vector) -> Episodes:
+    def episodes(self, steps: Timestep, params: Vector) -> Episodes:
         """What `params` played, shaped (episode, time), with advantages from a baseline of its own."""
         model, valid = self.model, steps.transition.valid
         seen = model.normaliser(steps.view.observation)

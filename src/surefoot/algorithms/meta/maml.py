@@ -14,9 +14,7 @@ from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.algorithm import Evaluate, Metrics
 from surefoot.algorithms.meta.base import PYTHON_COPIES, AbstractMeta, Tasks, draw_tasks
 from surefoot.algorithms.meta.inner import Adapter, Episodes
-from surefoot.algorithms.meta.outer import Evidence, MetaSurrogate
-from surefoot.algorithms.on_policy.step_rules import StepRuleSetting, TrustRegion, follow
-from surefoot.algorithms.schedule import Schedule
+from surefoot.algorithms.meta.outer import MetaBatch, MetaSurrogate
 from surefoot.envs.batch import EnvState
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
@@ -29,18 +27,21 @@ from surefoot.maths.conjugate_gradient import Vector
 from surefoot.maths.descent import Values
 from surefoot.maths.fisher import damped, hessian_product
 from surefoot.maths.trust_region import LocalProblem
-from surefoot.networks.meta_model import MetaModel, Recipe
+from surefoot.networks.meta_model import AdaptationRecipe, MetaModel
 from surefoot.networks.network import Architecture
 from surefoot.networks.normaliser import blind
 from surefoot.networks.policy import Policy
-from surefoot.settings import About
+from surefoot.settings import About, Only
+from surefoot.updates.schedule import Schedule
+from surefoot.updates.step_rules import StepRuleSetting, TrustRegion, follow
 
 _MOST_COPIES = 4096
+_WITH_NATURAL_STEPS = Only("with inner_step='natural'", lambda maml: maml.inner_step == "natural")
 
 
 class MAMLState(eqx.Module):
     model: MetaModel = eqx.field(metadata=trees.stored_as(""))
-    optimiser: PyTree
+    opt_state: PyTree = eqx.field(metadata=trees.stored_as("optimiser"))
     env: EnvState
     schedule: Schedule
     key: PRNGKeyArray
@@ -60,18 +61,28 @@ class MAML(AbstractMeta):
     activation: words.HiddenActivation = "relu"
 
     inner_steps: Annotated[int, About("Steps that adapt to a task.", at_least=1, at_most=10)] = 1
-    reuse_batch: Annotated[bool, About("Take every inner step on one batch, and not on fresh episodes.")] = False
+    reuse_batch: Annotated[
+        bool,
+        About("Take every inner step on one batch, and not on fresh episodes."),
+        Only("with several inner_steps", lambda maml: maml.inner_steps > 1),
+    ] = False
     inner_step: Annotated[Literal["gradient", "natural"], About("The direction of an inner step.")] = "gradient"
     inner_learning_rate: Annotated[
         float | None, About("What that direction is multiplied by. None is 0.1, or 0.01 if natural.", at_least=0)
     ] = None
     learn_rates: Annotated[bool, About("Learn an inner rate for each parameter.")] = False
     objective: Annotated[
-        Literal["likelihood", "lvc"], About("A gradient step's loss. Natural steps always have low-variance curvature.")
+        Literal["likelihood", "lvc"],
+        About("An inner step's loss: the log-likelihood's, or that of low-variance curvature."),
+        Only("with inner_step='gradient'", lambda maml: maml.inner_step == "gradient"),
     ] = "likelihood"
-    inner_damping: Annotated[float, About("Added to a natural inner step's Fisher matrix.", above=0)] = 0.01
+    inner_damping: Annotated[
+        float, About("Added to a natural inner step's Fisher matrix.", above=0), _WITH_NATURAL_STEPS
+    ] = 0.01
     inner_cg_steps: Annotated[
-        int, About("Iterations for a natural inner step. Its derivative takes twice as many.", at_least=1, at_most=1000)
+        int,
+        About("Iterations for a natural inner step. Its derivative takes twice as many.", at_least=1, at_most=1000),
+        _WITH_NATURAL_STEPS,
     ] = 20
     meta_gradient: Annotated[
         MetaGradient | None, About("How it passes the inner steps. None is exact: automatic, or implicit if natural.")
@@ -98,19 +109,18 @@ class MAML(AbstractMeta):
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> MAMLState:
         model_key, env_key, key = jax.random.split(key, 3)
         model = blind(self.init_model(envs.spec, model_key))
-        optimiser = self.step_rule.init(ravel_pytree((model.actor, model.log_rates))[0])
-        schedule = Schedule(jnp.float32(horizon), self.schedule)
-        return MAMLState(model, optimiser, envs.batch().reset(env_key), schedule, key)
+        opt_state = self.step_rule.init(ravel_pytree((model.actor, model.log_rates))[0])
+        schedule = Schedule(horizon, self.schedule)
+        return MAMLState(model, opt_state, envs.batch().reset(env_key), schedule, key)
 
     def init_model(self, spec: EnvSpec, key: PRNGKeyArray) -> MetaModel:
-        recipe = {field.name: getattr(self, field.name) for field in dataclasses.fields(Recipe)}
+        recipe = {field.name: getattr(self, field.name) for field in dataclasses.fields(AdaptationRecipe)}
         if self.inner_learning_rate is None:
             recipe["inner_learning_rate"] = 0.01 if self.inner_step == "natural" else 0.1
         return MetaModel.make(
             spec,
-            Architecture(self.hidden_sizes, self.activation),
-            Recipe(**recipe),
-            encoder=self.encoder,
+            Architecture.of(self),
+            AdaptationRecipe(**recipe),
             normalise_observations=self.normalise_observations,
             initial_std=self.initial_std,
             key=key,
@@ -119,8 +129,8 @@ class MAML(AbstractMeta):
     def step(self, envs: Envs, state: MAMLState) -> tuple[MAMLState, Metrics]:
         collect_key, update_key, key = jax.random.split(state.key, 3)
         decay = state.schedule(state.env.total_steps)
-        env, evidence, played = self.collect(envs, state.env, state.model, collect_key)
-        model, optimiser, values = self.update(state.model, state.optimiser, evidence, decay=decay, key=update_key)
+        env, meta_batch, played = self.collect(envs, state.env, state.model, collect_key)
+        model, opt_state, values = self.update(state.model, state.opt_state, meta_batch, decay=decay, key=update_key)
         # The normaliser moves last, so that the update saw each observation as the collection did.
         normaliser = model.normaliser
         for batch in played:
@@ -129,11 +139,11 @@ class MAML(AbstractMeta):
         tally = jax.tree.map(lambda *each: sum(each), *(batch.tally for batch in played))
         # Scales that kept moving would change how far an inner step goes, which is the very thing that is learned.
         model = dataclasses.replace(model, normaliser=model.normaliser.where_constant(normaliser))
-        return MAMLState(model, optimiser, env, state.schedule, key), Metrics(tally, {**values})
+        return MAMLState(model, opt_state, env, state.schedule, key), Metrics(tally, {**values})
 
     def collect(
         self, envs: Envs, env: EnvState, model: MetaModel, key: PRNGKeyArray
-    ) -> tuple[EnvState, Evidence, list[Played]]:
+    ) -> tuple[EnvState, MetaBatch, list[Played]]:
         """Draw tasks, and in each: play, adapt, and so on, and last play the adapted policy."""
         adapter, (task_key, *keys) = Adapter(model), jax.random.split(key, model.recipe.batches + 2)
 
@@ -147,15 +157,15 @@ class MAML(AbstractMeta):
             support, directions, played = [*support, episodes], [*directions, *taken], [*played, batch]
         env, batch = adapter.play(envs.batch(), env, params, tasks, keys[-1])
         query = jax.vmap(adapter.episodes)(batch.notes, params)
-        return env, Evidence(support, query, directions), [*played, batch]
+        return env, MetaBatch(support, query, directions), [*played, batch]
 
     def update(
-        self, model: MetaModel, optimiser: PyTree, evidence: Evidence, *, decay: Any = 1.0, key: PRNGKeyArray
+        self, model: MetaModel, opt_state: PyTree, batch: MetaBatch, *, decay: Any = 1.0, key: PRNGKeyArray
     ) -> tuple[MetaModel, PyTree, Values]:
         """The outer step. It is pure, and touches no environment."""
         fisher_key, rule_key = jax.random.split(key)
         kind = self.meta_gradient or ("implicit" if self.inner_step == "natural" else "automatic")
-        surrogate = MetaSurrogate(model, evidence, kind)
+        surrogate = MetaSurrogate(model, batch, kind)
         gradient, residual = surrogate.gradient()
 
         def hessian_times(vector: Vector) -> Vector:
@@ -174,11 +184,11 @@ class MAML(AbstractMeta):
             damping=self.cg_damping,
             decay=decay,
         )
-        meta, optimiser, values = follow(self.step_rule, optimiser, problem, rule_key)
+        meta, opt_state, values = follow(self.step_rule, opt_state, problem, rule_key)
         values |= surrogate.inner_values() | ({"implicit_residual": residual} if kind == "implicit" else {})
-        query = evidence.query
+        query = batch.query
         values["entropy"] = Average(query.samples.valid)(query.sampler.entropy())
-        return surrogate.model_with(meta), optimiser, values
+        return surrogate.model_with(meta), opt_state, values
 
     def policy(self, state: MAMLState) -> Policy:
         return Policy(state.model)

@@ -20,7 +20,7 @@ from surefoot.maths.fisher import gauss_newton_product
 from surefoot.networks.meta_model import MetaModel
 
 
-class Evidence(eqx.Module):
+class MetaBatch(eqx.Module):
     """Every task's episodes, stacked: those that the inner steps took, and those of the adapted policy."""
 
     support: list[Episodes]
@@ -32,8 +32,8 @@ class Evidence(eqx.Module):
 class MetaSurrogate:
     """The flat vector holds the actor, and then the log rates if they are learned."""
 
-    def __init__(self, model: MetaModel, evidence: Evidence, kind: MetaGradient) -> None:
-        self._model, self._adapter, self._evidence, self._kind = model, Adapter(model), evidence, kind
+    def __init__(self, model: MetaModel, batch: MetaBatch, kind: MetaGradient) -> None:
+        self._model, self._adapter, self._batch, self._kind = model, Adapter(model), batch, kind
         self.params, self._unflatten = ravel_pytree(self._learned(model))
 
     def model_with(self, meta: Vector) -> MetaModel:
@@ -43,13 +43,13 @@ class MetaSurrogate:
         """The gradient of the mean gain, and the worst residual of the solves that it took."""
         adapter, model = self._adapter, self._model
 
-        def one(own: Evidence) -> tuple[Vector, Array, Scalar]:
+        def one(own: MetaBatch) -> tuple[Vector, Array, Scalar]:
             def gain(params: Vector) -> Scalar:
                 return own.query.gain(adapter.distribution(own.query, params))
 
             return meta_gradient(adapter.steps_on(own.support), model.params, model.rate, gain, self._kind)
 
-        by_params, by_rate, residual = over_tasks(one, self._evidence)
+        by_params, by_rate, residual = over_tasks(one, self._batch)
         by_log_rate = () if model.log_rates is None else (model.rate * by_rate.mean(axis=0),)
         return jnp.concatenate([by_params.mean(axis=0), *by_log_rate]), residual.max()
 
@@ -57,12 +57,12 @@ class MetaSurrogate:
         """The mean gain and KL of the adapted policies, with the inner steps taken again from `meta`."""
         adapter, model = self._adapter, self.model_with(meta)
 
-        def one(own: Evidence) -> tuple[Scalar, Scalar]:
+        def one(own: MetaBatch) -> tuple[Scalar, Scalar]:
             adapted = adapt(adapter.steps_on(own.support), model.params, model.rate).params[-1]
             query, new = own.query, adapter.distribution(own.query, adapted)
             return query.gain(new), query.samples.average(query.sampler.kl(new))
 
-        gain, kl = over_tasks(one, self._evidence)
+        gain, kl = over_tasks(one, self._batch)
         return gain.mean(), kl.mean()
 
     def fisher_product(self, fraction: float, key: PRNGKeyArray) -> Product:
@@ -70,17 +70,17 @@ class MetaSurrogate:
 
         Where the directions are not differentiated (first order, and natural steps), they count as constants in J.
         """
-        evidence, keys = self._evidence, jax.random.split(key, len(self._evidence.support) + 1)
+        batch, keys = self._batch, jax.random.split(key, len(self._batch.support) + 1)
 
         def thinned(episodes: Episodes, key: PRNGKeyArray) -> Episodes:
             keys = jax.random.split(key, len(episodes.advantage))
             return jax.vmap(lambda own, key: own.thinned(fraction, key))(episodes, keys)
 
-        *support, query = map(thinned, [*evidence.support, evidence.query], keys)
+        *support, query = map(thinned, [*batch.support, batch.query], keys)
         weights = jax.vmap(lambda own: own.samples.average.weight)(query)
 
         def distribution(meta: Vector) -> Joint:
-            return over_tasks(partial(self._adapted, self.model_with(meta)), support, query, evidence.directions)
+            return over_tasks(partial(self._adapted, self.model_with(meta)), support, query, batch.directions)
 
         return gauss_newton_product(distribution, self.params, Average(weights))
 
@@ -88,13 +88,13 @@ class MetaSurrogate:
         """The first batch's loss, in its ratio form, before and after adapting; and how far adapting moved."""
         adapter, model = self._adapter, self._model
 
-        def one(own: Evidence) -> Values:
+        def one(own: MetaBatch) -> Values:
             first, change = own.support[0], model.rate * sum(own.directions)
             before = -first.samples.average(first.advantage)
             after = before - first.gain(adapter.distribution(first, model.params - change))
             return {"inner_loss_before": before, "inner_loss_after": after, "inner_change": jnp.linalg.norm(change)}
 
-        return jax.tree.map(jnp.mean, over_tasks(one, self._evidence))
+        return jax.tree.map(jnp.mean, over_tasks(one, self._batch))
 
     def _adapted(self, model: MetaModel, support: Sequence[Episodes], query: Episodes, taken: list[Array]) -> Joint:
         params, constant = model.params, self._kind == "first-order" or model.recipe.inner_step == "natural"

@@ -6,30 +6,23 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import optax
-from jaxtyping import Array, PyTree, Scalar, ScalarLike
+from jaxtyping import Array, PyTree, Scalar
 
-from surefoot.maths.descent import Values
+from surefoot.maths.descent import Optimiser, Values
 from surefoot.networks.belief_model import BeliefModel
 
 _WHERE: dict[str, Callable[[BeliefModel], Any]] = {
-    "policy": lambda model: (model.senses, model.actor, model.critic.network),
+    "policy": lambda model: (model.embedding, model.actor, model.critic.network),
     "encoder": lambda model: model.inference,
     "decoders": lambda model: model.decoders,
 }
 
 
-class Optimiser(NamedTuple):
-    direction: optax.GradientTransformation
-    rate: ScalarLike
-    max_norm: float | None
-
-
 class Progress(NamedTuple):
-    """Some parts, and their optimisers' moments, by name."""
+    """Some parts, and their optimisers' states, by name."""
 
     params: dict[str, PyTree]
-    moments: dict[str, PyTree]
+    opt_state: dict[str, PyTree]
 
 
 def parts_of(model: BeliefModel) -> dict[str, PyTree]:
@@ -45,7 +38,7 @@ def with_parts(model: BeliefModel, params: Mapping[str, PyTree]) -> BeliefModel:
 def minimise(
     loss: Callable[[BeliefModel, Array], tuple[Scalar, Values]],
     model: BeliefModel,
-    moments: Mapping[str, PyTree],
+    opt_state: Mapping[str, PyTree],
     optimisers: Mapping[str, Optimiser],
     count: Array,
 ) -> tuple[Progress, Values]:
@@ -55,18 +48,14 @@ def minimise(
         return jax.grad(lambda params: loss(with_parts(model, params), step), has_aux=True)(params)
 
     def one(step: Array, carry: tuple[Progress, Values]) -> tuple[Progress, Values]:
-        (params, moments), totals = carry
+        (params, opt_state), totals = carry
         gradients, values = gradient(params, step)
         after = Progress({}, {})
-        for name, (transform, rate, max_norm) in optimisers.items():
-            own = (
-                gradients[name] if max_norm is None else optax.projections.projection_l2_ball(gradients[name], max_norm)
-            )
-            direction, after.moments[name] = transform.update(own, moments[name])
-            after.params[name] = optax.tree.add_scale(params[name], -1 * rate, direction)
+        for name, optimiser in optimisers.items():
+            after.params[name], after.opt_state[name] = optimiser.apply(gradients[name], params[name], opt_state[name])
         return after, jax.tree.map(jnp.add, totals, values)
 
-    start = Progress(*({name: every[name] for name in optimisers} for every in (parts_of(model), moments)))
+    start = Progress(*({name: every[name] for name in optimisers} for every in (parts_of(model), opt_state)))
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(loss, model, count)[1])
     end, totals = jax.lax.fori_loop(0, count, one, (start, zeros))
     return end, {name: total / jnp.maximum(count, 1) for name, total in totals.items()}

@@ -2,44 +2,74 @@
 
 import dataclasses
 import math
-from typing import Any, final
+from typing import Annotated, Any, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree, Scalar
 
 from surefoot import trees
+from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.algorithm import Metrics
-from surefoot.algorithms.meta.actor_critic import ActorCritic, Lessons
-from surefoot.algorithms.meta.base import PYTHON_COPIES, draw_tasks, episode_room
-from surefoot.algorithms.meta.belief_settings import AbstractBeliefSettings
-from surefoot.algorithms.meta.elbo import Elbo
-from surefoot.algorithms.meta.parts import Optimiser, Progress, minimise, parts_of, with_parts
-from surefoot.algorithms.schedule import Schedule
+from surefoot.algorithms.meta.actor_critic import ActorCritic, PolicyBatch, PolicyLearner, ValueLoss
+from surefoot.algorithms.meta.base import PYTHON_COPIES, AbstractMeta, Tasks, draw_tasks, episode_room
+from surefoot.algorithms.meta.elbo import Decoded, Elbo, Means, Prior
+from surefoot.algorithms.meta.parts import Progress, minimise, parts_of, with_parts
 from surefoot.envs.batch import EnvState
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
+from surefoot.errors import SettingError
 from surefoot.experience.ring import Ring
 from surefoot.experience.tally import Tally
 from surefoot.experience.trials import Trials, play_trials
-from surefoot.maths.descent import Values, shuffle
+from surefoot.maths.descent import Optimiser, Values, shuffle
 from surefoot.maths.side_by_side import side_by_side
-from surefoot.networks.belief_model import BeliefForm, BeliefModel
-from surefoot.networks.decoders import DecoderForm
+from surefoot.networks.belief_model import BeliefForm, BeliefModel, Input
+from surefoot.networks.decoders import (
+    DecoderForm,
+    RewardDecoder,
+    RewardInputs,
+    RewardLoss,
+    StateLoss,
+    TaskTarget,
+    num_states,
+)
 from surefoot.networks.network import Architecture
 from surefoot.networks.normaliser import blind
 from surefoot.networks.policy import Policy
-from surefoot.settings import part_from
+from surefoot.settings import About, Only, part_from
+from surefoot.updates.schedule import Schedule
+
+_MOST_STATES = 4096
+_BY_PPO = Only("with learner='ppo'", lambda varibad: varibad.learner == "ppo")
+_INFERS = Only("with 'latent' among the inputs", lambda varibad: "latent" in varibad.inputs)
+_DECODES = Only(
+    "with 'latent' among the inputs, and a decoder",
+    lambda varibad: (
+        _INFERS.holds(varibad) and (varibad.reward_decoder or varibad.state_decoder or varibad.task_decoder)
+    ),
+)
+
+
+def _with(decoder: str) -> Only:
+    return Only(f"with a {decoder}", lambda varibad: getattr(varibad, decoder))
+
+
+def _weight(of: str) -> About:
+    return About(f"The weight of {of}.", at_least=0)
+
+
+def _count(about: str, *, at_least: int = 1, at_most: int = 100_000) -> About:
+    return About(about, at_least=at_least, at_most=at_most)
 
 
 class Learner(eqx.Module):
     """What an update changes."""
 
     model: BeliefModel = eqx.field(metadata=trees.stored_as(""))
-    optimisers: dict[str, PyTree]
-    library: Ring | None
+    opt_states: dict[str, PyTree] = eqx.field(metadata=trees.stored_as("optimisers"))
+    replay: Ring | None = eqx.field(metadata=trees.stored_as("library"))
     updates: Int[Array, ""]
     """Since the warm-up."""
 
@@ -52,12 +82,147 @@ class VariBADState(eqx.Module):
 
 
 @final
-class VariBAD(AbstractBeliefSettings):
+class VariBAD(AbstractMeta):
     """variBAD: a policy that infers its task as it plays, and explores only as far as that pays.
 
     Zintgraf et al. (2020). A recurrent encoder turns the trial so far into a belief, decoders train it as a VAE, and
     the policy sees the state and the belief. RL² and the oracles are other `inputs`.
     """
+
+    tasks: Tasks = 32
+    inputs: Annotated[tuple[Input, ...], About("What the policy sees.")] = ("state", "latent")
+    input_embedding: Annotated[int, _count("Width of a tanh layer on each input. 0 is none.", at_least=0)] = 32
+    normalise_inputs: Annotated[bool, About("Standardise the latent, belief and task by running moments.")] = True
+    sample_latent: Annotated[bool, About("The policy sees a sample, and not the mean and log variance."), _INFERS] = (
+        False
+    )
+    latent_relu: Annotated[bool, About("The latent goes through a ReLU, as in RL²."), _INFERS] = False
+
+    critic_hidden_sizes: words.CriticHiddenSizes = None
+    critic_network: words.CriticNetwork = None
+    learner: Annotated[PolicyLearner, About("How the policy learns.")] = "ppo"
+    optimiser: words.ActorOptimiser = "adam"
+    gamma: words.Gamma = 0.97
+    gae_lambda: words.GaeLambda = 0.95
+    bootstrap_trials: Annotated[bool, About("Treat a time limit at a trial's end as one, and not as the end.")] = False
+    learning_rate: Annotated[
+        words.LearningRate,
+        About("The actor's and the critic's learning rate, or an Optax schedule.", above=0, code=True),
+    ] = 2e-3
+    schedule: words.ScheduleDecay = "linear"
+    epochs: Annotated[words.Epochs, _BY_PPO] = 4
+    minibatch_size: Annotated[words.MinibatchSize, _BY_PPO] = 480
+    clip: Annotated[
+        float, About("How far from 1 a ratio may go, and how far a clipped value may move.", above=0), _BY_PPO
+    ] = 0.2
+    value_loss: Annotated[ValueLoss, About("The critic's loss."), _BY_PPO] = "clipped-huber"
+    value_weight: Annotated[float, _weight("the critic's loss")] = 0.5
+    entropy_weight: words.EntropyWeight = 0.05
+    max_gradient_norm: words.MaxGradientNorm = 0.5
+    joint: Annotated[bool, About("The policy's loss trains the encoder too, in one step with the VAE's.")] = False
+    vae_weight: Annotated[
+        float, _weight("the VAE's loss"), _DECODES, Only("with joint=True", lambda varibad: varibad.joint)
+    ] = 1.0
+
+    latent_size: Annotated[int, _count("Dimensions of the belief.", at_most=4096), _INFERS] = 5
+    memory_size: Annotated[int, _count("The width of the encoder's GRU.", at_most=4096), _INFERS] = 64
+    embedding_sizes: Annotated[
+        tuple[int, int, int],
+        _count("Widths for the action, state and reward. 0 hides one.", at_least=0, at_most=4096),
+        _INFERS,
+    ] = (8, 16, 8)
+    truncation: Annotated[int | None, _count("The encoder's gradients stop after every so many steps."), _INFERS] = None
+    max_encoder_norm: Annotated[float | None, About("The limit on the encoder's gradient.", above=0), _INFERS] = None
+
+    reward_decoder: Annotated[
+        RewardDecoder | None,
+        About("Features of the latent times features of the step; one network; or a head a state."),
+        _INFERS,
+    ] = "factored"
+    reward_inputs: Annotated[
+        RewardInputs, About("What it reads. Per state, it is the next state."), _DECODES, _with("reward_decoder")
+    ] = "transition"
+    reward_loss: Annotated[
+        RewardLoss,
+        About("Squared error; or cross-entropy for a reward of 1, with sigmoids or a softmax over states."),
+        _INFERS,
+    ] = "squared"
+    state_decoder: Annotated[StateLoss | None, About("The loss of a decoder of the next state."), _INFERS] = None
+    task_decoder: Annotated[TaskTarget | None, About("What a decoder of the task itself predicts."), _INFERS] = None
+    decoder_sizes: Annotated[tuple[int, ...], _count("Widths of each decoder's layers.", at_most=4096), _DECODES] = (
+        32,
+        32,
+    )
+    max_decoder_norm: Annotated[float | None, About("The limit on the decoders' gradient.", above=0), _DECODES] = None
+
+    kl_weight: Annotated[float, _weight("each belief's KL from its prior"), _DECODES] = 0.1
+    reward_weight: Annotated[float, _weight("the reward decoder's loss"), _DECODES, _with("reward_decoder")] = 1.0
+    state_weight: Annotated[float, _weight("the state decoder's loss"), _DECODES, _with("state_decoder")] = 1.0
+    task_weight: Annotated[float, _weight("the task decoder's loss"), _DECODES, _with("task_decoder")] = 1.0
+    prior: Annotated[Prior, About("A belief's prior is the one before it, or N(0, I)."), _DECODES] = "chained"
+    decode: Annotated[Decoded, About("What each belief must predict."), _DECODES] = "trial"
+    sample_beliefs: Annotated[bool, About("Decoders get a sample, and not the mean and log variance."), _DECODES] = True
+    elbo_means: Annotated[Means | None, About("Which of the loss's sums are means instead."), _DECODES] = None
+    belief_samples: Annotated[int | None, _count("Beliefs drawn from a trial that has more."), _DECODES] = 64
+    step_samples: Annotated[
+        int | None, _count("Steps drawn for each belief, from a trial that has more."), _DECODES
+    ] = None
+    vae_learning_rate: Annotated[float, About("Adam's rate for the encoder and the decoders.", above=0), _INFERS] = 1e-3
+    vae_updates: Annotated[
+        int,
+        _count("Their steps in each update."),
+        _DECODES,
+        Only("without joint=True", lambda varibad: not varibad.joint),
+    ] = 3
+    vae_trials: Annotated[int, _count("Stored trials in each of those steps."), _DECODES] = 25
+    pretraining_updates: Annotated[int, _count("Further steps, once the warm-up ends.", at_least=0), _DECODES] = 0
+    replay_size: Annotated[words.ReplaySize, _DECODES] = 2**18
+    warmup_steps: Annotated[words.WarmupSteps, _DECODES] = 5000
+
+    def __check_init__(self) -> None:
+        infers, decodes = "latent" in self.inputs, self.reward_decoder or self.state_decoder or self.task_decoder
+        for wrong, setting, message in (
+            (not self.inputs, "inputs", "The policy needs at least one input, such as inputs=('state', 'latent')."),
+            (not any(self.embedding_sizes), "embedding_sizes", "The encoder would see nothing. Widen an embedding."),
+            (not self.decoder_sizes, "decoder_sizes", "decoder_sizes needs at least one layer, such as (32,)."),
+            (self.joint and not infers, "joint", "joint trains the encoder, which needs 'latent' among the inputs."),
+            (
+                infers and not (decodes or self.joint),
+                "joint",
+                "With no decoder, nothing would train the encoder. Set joint=True, as RL² does.",
+            ),
+            (
+                self.reward_loss == "softmax" and self.reward_decoder != "per-state",
+                "reward_loss",
+                "A softmax over states needs reward_decoder='per-state'.",
+            ),
+        ):
+            if wrong:
+                raise SettingError(message, setting)
+
+    def prepare(self, envs: Envs) -> None:
+        tasks, infers = envs.spec.tasks, "latent" in self.inputs
+        assert tasks is not None
+        super().prepare(envs)
+        target = self.task_decoder if infers else None
+        for wanted, given, setting, methods in (
+            ("task" in self.inputs, tasks.task_size, "inputs", "describe_task(task)"),
+            ("belief" in self.inputs, tasks.belief_size, "inputs", "prior_belief and update_belief"),
+            (target == "description", tasks.task_size, "task_decoder", "describe_task(task)"),
+            (target == "index", tasks.num_tasks, "task_decoder", "num_tasks and task_index(task)"),
+        ):
+            if wanted and not given:
+                raise SettingError(
+                    f"{setting}={getattr(self, setting)!r} needs the family to have {methods}. Add that, or change "
+                    "the setting.",
+                    setting,
+                )
+        if infers and self.reward_decoder == "per-state" and not 0 < num_states(envs.spec.observations) <= _MOST_STATES:
+            raise SettingError(
+                f"A head for each state needs discrete observations, {_MOST_STATES:,} at most, but these are "
+                f"{envs.spec.observations}. Use reward_decoder='factored'.",
+                "reward_decoder",
+            )
 
     def default_num_envs(self, spec: EnvSpec) -> int:
         most = self.tasks if spec.tasks and spec.tasks.compiled else PYTHON_COPIES
@@ -67,14 +232,13 @@ class VariBAD(AbstractBeliefSettings):
         model_key, env_key, key = jax.random.split(key, 3)
         model, env = blind(self.init_model(envs.spec, model_key)), envs.batch().reset(env_key)
         learner = self.init_learner(model, jax.eval_shape(lambda: self.collect(envs, model, env, key)[1]))
-        return VariBADState(learner, env, Schedule(jnp.float32(horizon), self.schedule), key)
+        return VariBADState(learner, env, Schedule(horizon, self.schedule), key)
 
     def init_model(self, spec: EnvSpec, key: PRNGKeyArray) -> BeliefModel:
         return BeliefModel.make(
             spec,
-            Architecture(self.hidden_sizes, self.activation),
+            Architecture.of(self),
             part_from(self, BeliefForm, decoders=part_from(self, DecoderForm)),
-            encoder=self.encoder,
             normalise_observations=self.normalise_observations,
             initial_std=self.initial_std,
             key=key,
@@ -83,15 +247,15 @@ class VariBAD(AbstractBeliefSettings):
     def init_learner(self, model: BeliefModel, like: Trials) -> Learner:
         """For updates on trials shaped like these."""
         optimisers, (count, length) = self._optimisers(1.0), like.boundary.shape
-        moments = {name: optimisers[name].direction.init(part) for name, part in parts_of(model).items()}
-        story, capacity = jax.eval_shape(Trials.story, like, model), max(count, self.replay_size // length)
-        return Learner(model, moments, Ring.empty(story, capacity) if model.decoders else None, jnp.int32(0))
+        opt_state = {name: optimisers[name].init(part) for name, part in parts_of(model).items()}
+        trajectory, capacity = jax.eval_shape(Trials.trajectory, like, model), max(count, self.replay_size // length)
+        return Learner(model, opt_state, Ring.empty(trajectory, capacity) if model.decoders else None, jnp.int32(0))
 
     def step(self, envs: Envs, state: VariBADState) -> tuple[VariBADState, Metrics]:
         collect_key, update_key, key = jax.random.split(state.key, 3)
         decay = state.schedule(state.env.total_steps)
         env, trials = self.collect(envs, state.learner.model, state.env, collect_key)
-        ready = env.total_steps >= (0 if state.learner.library is None else self.warmup_steps)
+        ready = env.total_steps >= (0 if state.learner.replay is None else self.warmup_steps)
         learner = dataclasses.replace(
             state.learner, model=state.learner.model.primed(trials.view.observation, trials.transition)
         )
@@ -120,15 +284,15 @@ class VariBAD(AbstractBeliefSettings):
     ) -> tuple[Learner, Values]:
         """Learn from trials of `learner.model`. It is pure. Until it is `ready`, it only stores them."""
         policy_key, vae_key = jax.random.split(key)
-        model, lessons = part_from(self, ActorCritic).lessons(learner.model, trials)
-        library = learner.library and learner.library.adding(trials.story(model))
-        learner = dataclasses.replace(learner, model=model, library=library)
+        model, batch = part_from(self, ActorCritic).batch(learner.model, trials)
+        replay = learner.replay and learner.replay.adding(trials.trajectory(model))
+        learner = dataclasses.replace(learner, model=model, replay=replay)
         pretraining = self.pretraining_updates * (learner.updates == 0)
 
         def policy_job() -> tuple[Progress, Values]:
-            return self._improve_policy(learner, lessons, ready, decay, policy_key)
+            return self._improve_policy(learner, batch, ready, decay, policy_key)
 
-        if library is None:
+        if replay is None:
             results = [policy_job()]
         elif self.joint:
             if self.pretraining_updates:
@@ -141,17 +305,17 @@ class VariBAD(AbstractBeliefSettings):
         for progress, own_values in results:
             learner, values = _advanced(learner, progress), values | own_values
         # The moments move last, so that the first ratios were 1, and the old values the centre of their clip.
-        model = learner.model.including(trials.view.observation, lessons.context, trials.transition)
+        model = learner.model.including(trials.view.observation, batch.context, trials.transition)
         return dataclasses.replace(learner, model=model, updates=learner.updates + ready), values
 
     def policy(self, state: VariBADState) -> Policy:
         return Policy(state.learner.model)
 
     def _improve_policy(
-        self, learner: Learner, lessons: Lessons, ready: Any, decay: Any, key: PRNGKeyArray
+        self, learner: Learner, batch: PolicyBatch, ready: Any, decay: Any, key: PRNGKeyArray
     ) -> tuple[Progress, Values]:
         order_key, vae_key = jax.random.split(key)
-        count, length = lessons.value.shape
+        count, length = batch.value.shape
         epochs, size = 1, count
         if self.learner == "ppo":
             epochs, size = self.epochs, min(count, max(1, (self.minibatch_size or count * length) // length))
@@ -160,38 +324,36 @@ class VariBAD(AbstractBeliefSettings):
         order = shuffle(jnp.ones(count, bool), epochs, order_key)[:, : count - count % size].reshape(-1, size)
 
         def loss(model: BeliefModel, step: Array) -> tuple[Scalar, Values]:
-            total, values = part_from(self, ActorCritic).loss(model, jax.tree.map(lambda x: x[order[step]], lessons))
-            if self.joint and learner.library is not None:
-                vae_loss, vae_values = self._vae_loss(model, learner.library, jax.random.fold_in(vae_key, step))
+            total, values = part_from(self, ActorCritic).loss(model, jax.tree.map(lambda x: x[order[step]], batch))
+            if self.joint and learner.replay is not None:
+                vae_loss, vae_values = self._vae_loss(model, learner.replay, jax.random.fold_in(vae_key, step))
                 total, values = total + self.vae_weight * vae_loss, values | vae_values
             return total, values
 
         names = parts_of(learner.model) if self.joint else ("policy",)
         optimisers = {name: self._optimisers(decay)[name] for name in names}
-        return minimise(loss, learner.model, learner.optimisers, optimisers, jnp.int32(ready * len(order)))
+        return minimise(loss, learner.model, learner.opt_states, optimisers, jnp.int32(ready * len(order)))
 
     def _fit_vae(self, learner: Learner, steps: Array, key: PRNGKeyArray) -> tuple[Progress, Values]:
         def loss(model: BeliefModel, step: Array) -> tuple[Scalar, Values]:
-            assert learner.library is not None
-            return self._vae_loss(model, learner.library, jax.random.fold_in(key, step))
+            assert learner.replay is not None
+            return self._vae_loss(model, learner.replay, jax.random.fold_in(key, step))
 
         optimisers = {name: self._optimisers(1.0)[name] for name in ("encoder", "decoders")}
-        return minimise(loss, learner.model, learner.optimisers, optimisers, steps)
+        return minimise(loss, learner.model, learner.opt_states, optimisers, steps)
 
-    def _vae_loss(self, model: BeliefModel, library: Ring, key: PRNGKeyArray) -> tuple[Scalar, Values]:
+    def _vae_loss(self, model: BeliefModel, replay: Ring, key: PRNGKeyArray) -> tuple[Scalar, Values]:
         sample_key, key = jax.random.split(key)
-        return part_from(self, Elbo)(model, library.sample((self.vae_trials,), sample_key), key)
+        return part_from(self, Elbo)(model, replay.sample((self.vae_trials,), sample_key), key)
 
     def _optimisers(self, decay: Any) -> dict[str, Optimiser]:
-        adam = optax.scale_by_adam()
-        own = adam if self.optimiser == "adam" else optax.scale_by_rms(0.99, eps_in_sqrt=False)
         return {
-            "policy": Optimiser(own, decay * self.learning_rate, self.max_gradient_norm),
-            "encoder": Optimiser(adam, decay * self.vae_learning_rate, self.max_encoder_norm),
-            "decoders": Optimiser(adam, decay * self.vae_learning_rate, self.max_decoder_norm),
+            "policy": Optimiser(self.learning_rate, self.optimiser, self.max_gradient_norm).decayed(decay),
+            "encoder": Optimiser(self.vae_learning_rate, max_norm=self.max_encoder_norm).decayed(decay),
+            "decoders": Optimiser(self.vae_learning_rate, max_norm=self.max_decoder_norm).decayed(decay),
         }
 
 
 def _advanced(learner: Learner, progress: Progress) -> Learner:
     model = with_parts(learner.model, progress.params)
-    return dataclasses.replace(learner, model=model, optimisers=learner.optimisers | progress.moments)
+    return dataclasses.replace(learner, model=model, opt_states=learner.opt_states | progress.opt_state)

@@ -1,67 +1,55 @@
-"""What every off-policy algorithm does around its own update."""
+"""The settings of DDPG, TD3 and SAC, and how they draw minibatches and keep their scales."""
 
 import abc
 import dataclasses
-from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree, Scalar
 
 from surefoot import trees
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.algorithm import Metrics
-from surefoot.algorithms.off_policy.exploration import Exploration
-from surefoot.algorithms.off_policy.learner import Budget, Learner, Targets
-from surefoot.algorithms.off_policy.rounds import Round, checked, if_warm
-from surefoot.algorithms.safe.limits import AbstractLimited, by_cost
-from surefoot.algorithms.safe.multipliers import MultiplierSetting, PIDMultiplier, Prices
-from surefoot.algorithms.schedule import Decay, Schedule
+from surefoot.algorithms.algorithm import Algorithm, Metrics
+from surefoot.algorithms.off_policy.driver import OffPolicyState, Read, ReplayDriver
 from surefoot.envs.envs import Envs
 from surefoot.envs.goals import Goals, goal_refusal
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SettingError
 from surefoot.experience import top_decile
+from surefoot.experience.episode_cost import EpisodeCost
 from surefoot.experience.hindsight import Strategy, including_goals, relabel, rewards_on_arrival
 from surefoot.experience.replay import Minibatch, Replay
-from surefoot.experience.rollout import Rollout, Stream, collect
-from surefoot.experience.spending import Spending
-from surefoot.experience.tally import Tally
+from surefoot.experience.rollout import Rollout
 from surefoot.experience.verdict import check_limits
-from surefoot.maths.descent import Values, adam_init
+from surefoot.maths.descent import Optimiser, Values
 from surefoot.maths.moments import Moments
 from surefoot.networks.network import Architecture
-from surefoot.networks.normaliser import blind
 from surefoot.networks.policy import Policy
-from surefoot.networks.q_model import ActionCritic, QModel
-from surefoot.settings import About
+from surefoot.networks.q_model import ActionCritic, ActionStd, QModel
+from surefoot.settings import About, Only, part_from
+from surefoot.updates.limits import Limits, by_cost
+from surefoot.updates.multipliers import LagrangeState, MultiplierSetting, PIDMultiplier
+from surefoot.updates.q_learning import CostState, Learner, Targets
+from surefoot.updates.schedule import Decay
 
 _PRICING_SHARE, _MOST_PRICING_STEPS = 0.02, 2000
-"""Prices move once in this share of the steps so far, so that their gains do not depend on an episode's length."""
+"""Multipliers move once in this share of the steps so far, so that their gains do not depend on an episode's length."""
 
 Noise = Float[Array, "2 row action"]
 """An update's standard normal draws: for the action at each successor, and for a fresh one at each observation."""
-Read = Callable[[Array], Minibatch]
-"""Gives one of a round's minibatches by its number, with raw observations."""
 
 
-class OffPolicyState(eqx.Module):
-    learner: Learner = eqx.field(metadata=trees.stored_as(""))
-    replay: Replay
-    stream: Stream = eqx.field(metadata=trees.stored_as(""))
-    schedule: Schedule
-    key: PRNGKeyArray
-
-
-class AbstractOffPolicy(AbstractLimited):
-    """Learn from the replay, then collect a little more for it. An algorithm supplies its networks and `update`."""
+class AbstractOffPolicy(Algorithm):
+    """An algorithm supplies `init_learner` and `update`. A `ReplayDriver` takes its steps."""
 
     gamma: words.Gamma = 0.99
     n_step: words.NStep = 1
     tau: words.Tau = 0.005
+    optimiser: words.ActorOptimiser = "adam"
     learning_rate: words.LearningRate = 1e-3
+    critic_optimiser: words.CriticOptimiser = "adam"
     critic_learning_rate: words.CriticLearningRate = 1e-3
     schedule: Annotated[
         Decay | None,
@@ -80,29 +68,32 @@ class AbstractOffPolicy(AbstractLimited):
     hindsight: Annotated[
         Strategy | None, About("In a goal environment, where a replayed step's new goal comes from. None is off.")
     ] = None
-    hindsight_ratio: Annotated[float, About("With hindsight, relabelled steps for each real one.", above=0)] = 4.0
+    hindsight_ratio: Annotated[
+        float,
+        About("Relabelled steps for each real one.", above=0),
+        Only("with hindsight", lambda settings: settings.hindsight),
+    ] = 4.0
 
     hidden_sizes: words.HiddenSizes = (128, 128)
     activation: words.HiddenActivation = "relu"
+    critic_hidden_sizes: words.CriticHiddenSizes = None
     encoder: words.Encoder = None
+    actor_network: words.ActorNetwork = None
+    critic_network: words.CriticNetwork = None
     normalise_observations: words.NormaliseObservations = True
     least_spread: Annotated[
         float | None,
         About("The least that normalising divides an observation by. None goes by its range.", at_least=0),
+        Only("with normalise_observations", lambda settings: settings.normalise_observations),
     ] = None
 
-    multiplier: MultiplierSetting = PIDMultiplier()
+    cost_limit: words.CostLimit | None = None
+    headroom: words.Headroom = None
+    verdict_episodes: words.VerdictEpisodes = None
+    multiplier: Annotated[MultiplierSetting, words.WITH_COST_LIMIT] = PIDMultiplier()
 
     @abc.abstractmethod
-    def init_model(self, spec: EnvSpec, form: Architecture, key: PRNGKeyArray) -> QModel: ...
-
-    @abc.abstractmethod
-    def init_own(self, model: QModel, key: PRNGKeyArray) -> PyTree:
-        """Whatever the algorithm learns beside its model."""
-
-    @abc.abstractmethod
-    def targets_of(self, model: QModel) -> Targets:
-        """The networks that have slow copies."""
+    def init_learner(self, spec: EnvSpec, key: PRNGKeyArray) -> Learner: ...
 
     @abc.abstractmethod
     def update(
@@ -110,10 +101,8 @@ class AbstractOffPolicy(AbstractLimited):
     ) -> tuple[Learner, Values]:
         """One gradient step, on normalised observations. It is pure. `learner.updates` counts this one already."""
 
-    @abc.abstractmethod
-    def exploration(self, horizon: Scalar) -> Exploration: ...
-
     def __check_init__(self) -> None:
+        self.limits.check()
         if self.top_reward_share + self.top_return_share > 1:
             raise SettingError(
                 "top_reward_share and top_return_share come to more than a whole minibatch. Lower one of them.",
@@ -121,9 +110,13 @@ class AbstractOffPolicy(AbstractLimited):
             )
 
     @property
-    def inputs(self) -> dict[str, Any]:
-        """How the model reads observations, as arguments of `QModel.make`."""
-        return {name: getattr(self, name) for name in ("encoder", "normalise_observations", "least_spread")}
+    def limits(self) -> Limits:
+        return part_from(self, Limits)
+
+    @property
+    def replay_driver(self) -> ReplayDriver:
+        decay = self.schedule or ("linear" if self.limits.costs else "constant")
+        return ReplayDriver(self, decay, self.epochs, self.hindsight is not None)
 
     @property
     def target_steps(self) -> int:
@@ -133,97 +126,66 @@ class AbstractOffPolicy(AbstractLimited):
     @classmethod
     def refusal(cls, spec: EnvSpec) -> str | None:
         for leaf in spec.actions.leaves:
-            if leaf.is_choice:
-                return f"needs continuous actions, but the {leaf.name('action')} is {leaf}, a choice."
+            if leaf.is_discrete:
+                return f"needs continuous actions, but the {leaf.name('action')} is {leaf}, which is discrete."
         return bounds_refusal(spec)
 
     def default_num_envs(self, spec: EnvSpec) -> int:
         return 1
 
     def prepare(self, envs: Envs) -> None:
-        self.round(envs).check(self.warmup_steps, envs.planned_steps)
+        self.replay_driver.prepare(envs)
         if self.hindsight:
             if reason := goal_refusal(envs.spec.observations):
                 raise SettingError(f"With hindsight={self.hindsight}, {type(self).__name__} {reason}", "hindsight")
             envs.goals()
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OffPolicyState:
-        learner_key, env_key, key = jax.random.split(key, 3)
-        sizes = {"size": self.replay_size, "copies": envs.num_envs, "block": self.round(envs).block}
-        replay = Replay.blank(envs.spec, **sizes, hindsight=self.hindsight is not None)
-        stream = Stream(envs.batch().reset(env_key), jnp.zeros((envs.num_envs, envs.spec.actions.size)))
-        schedule = Schedule(jnp.float32(horizon), self.schedule or ("linear" if self.limits.costs else "constant"))
-        return OffPolicyState(blind(self.init_learner(envs.spec, learner_key)), replay, stream, schedule, key)
-
-    def init_learner(self, spec: EnvSpec, key: PRNGKeyArray) -> Learner:
-        model_key, cost_key, own_key = jax.random.split(key, 3)
-        model = self.init_model(spec, Architecture(self.hidden_sizes, self.activation), model_key)
-        cost_critic, budget = None, None
-        if self.limits.costs:
-            check_limits(self.limits.costs, spec.num_costs)
-            cost_critic = ActionCritic(spec, model.form, spec.num_costs, encoder=self.encoder, key=cost_key)
-            budget = Budget(
-                Spending.unknown(spec.num_costs),
-                Prices.start(self.multiplier, spec.num_costs),
-                Moments.empty((spec.num_costs,)),
-            )
-        targets = dataclasses.replace(self.targets_of(model), cost_critic=cost_critic)
-        moments = adam_init(model.actor), adam_init((model.critics, cost_critic))
-        return Learner(model, cost_critic, targets, *moments, budget, self.init_own(model, own_key), jnp.int32(0))
+        return self.replay_driver.init(envs, horizon, key)
 
     def step(self, envs: Envs, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
-        # Learning comes first, so that a step only reads its replay: the loop writes the new rows in between.
-        learn_key, collect_key, _ = jax.random.split(state.key, 3)
-        (warm, decay), goals, round_ = self.stage(state), self.goals(envs), self.round(envs)
-        learner, values = self.learn(state.learner, state.replay, round_.minibatches, warm, decay, learn_key, goals)
-        behaviour = self.exploration(state.schedule.horizon)
-        collected = collect(envs.batch(), learner.model, state.stream, round_.block, collect_key, behaviour=behaviour)
-        after, metrics = self.after_round(envs, state, learner, values, *collected)
-        return dataclasses.replace(after, replay=state.replay.adding(collected[1])), metrics
+        return self.replay_driver.step(envs, state)
 
-    def stage(self, state: OffPolicyState) -> tuple[Array, Scalar]:
-        """Whether the warm-up is over, and the schedule's factor."""
-        steps = state.stream.env.total_steps
-        return steps >= max(1, self.warmup_steps), state.schedule(steps)
+    def policy(self, state: OffPolicyState) -> Policy:
+        return Policy(state.learner.model, deterministic=not self.limits.costs, cost_limits=self.limits.costs)
 
-    def goals(self, envs: Envs) -> Goals | None:
-        return envs.goals() if self.hindsight else None
+    def optimisers(self, decay: ArrayLike = 1.0) -> tuple[Optimiser, Optimiser]:
+        return actor_and_critic_optimisers(self, decay)
 
-    def after_round(
-        self, envs: Envs, state: OffPolicyState, learner: Learner, values: Values, stream: Stream, rollout: Rollout
-    ) -> tuple[OffPolicyState, Metrics]:
-        """The next state, but for its replay, from what was learned and what was collected."""
-        (warm, decay), key = self.stage(state), jax.random.split(state.key, 3)[2]
-        learner = self._having_seen(learner, rollout, self.goals(envs), decay)
-        blank: dict[str, ArrayLike] = dict.fromkeys(values, ~warm)
-        values = values | {"gradient_steps": learner.updates}
-        if learner.budget:
-            values |= by_cost(multiplier=learner.budget.prices.multipliers, aim=self.aims(learner.budget.spending))
-        after = OffPolicyState(learner, state.replay, checked(stream, rollout, envs.spec), state.schedule, key)
-        return after, Metrics(Tally.of(rollout.transition), {**values}, blank=blank, warming_up=~warm)
+    def make_model(
+        self, spec: EnvSpec, std: ActionStd, key: PRNGKeyArray, *, critics: int, state_critic: bool = False
+    ) -> QModel:
+        return QModel.make(
+            spec,
+            Architecture.of(self),
+            std,
+            critics=critics,
+            state_critic=state_critic,
+            normalise_observations=self.normalise_observations,
+            least_spread=self.least_spread,
+            key=key,
+        )
 
-    def learn(
-        self,
-        learner: Learner,
-        replay: Replay,
-        minibatches: int,
-        warm: ArrayLike,
-        decay: ArrayLike,
-        key: PRNGKeyArray,
-        goals: Goals | None = None,
-    ) -> tuple[Learner, Values]:
-        """Update on that many minibatches, if `warm`; and the mean of what the updates report, or else zeros."""
+    def make_learner(
+        self, spec: EnvSpec, model: QModel, targets: Targets, key: PRNGKeyArray, extra_state: PyTree = None
+    ) -> Learner:
+        """With a critic and multipliers for the costs, if there are limits."""
+        start, count = (
+            partial(Learner.start, model, targets, self.optimisers(), extra_state=extra_state),
+            spec.num_costs,
+        )
+        if not self.limits.costs:
+            return start()
+        check_limits(self.limits.costs, count)
+        budget = CostState(
+            EpisodeCost.unknown(count), LagrangeState.start(self.multiplier, count), Moments.empty((count,))
+        )
+        return start(cost_critic=ActionCritic(spec, Architecture.of(self), count, key=key), budget=budget)
 
-        def learn() -> tuple[Learner, Values]:
-            read, summary = self.draw(replay, minibatches, key, goals)
-            after, values = self.learn_from(learner, read, minibatches, decay, key)
-            return after, values | summary
-
-        return if_warm(warm, learn, learner)
-
-    def draw(self, replay: Replay, minibatches: int, key: PRNGKeyArray, goals: Goals | None) -> tuple[Read, Values]:
-        """Choose the rows of that many minibatches; and what there is to log about the choice."""
-        shape, draw_key = (minibatches, self.minibatch_size), jax.random.split(key)[0]
+    def draw(
+        self, replay: Replay, shape: tuple[int, int], key: PRNGKeyArray, goals: Goals | None
+    ) -> tuple[Read, Values]:
+        draw_key = jax.random.split(key)[0]
         picks, summary = top_decile.draw(
             replay, shape, by_reward=self.top_reward_share, by_return=self.top_return_share, key=draw_key
         )
@@ -242,31 +204,11 @@ class AbstractOffPolicy(AbstractLimited):
 
         return read, summary
 
-    def learn_from(
-        self, learner: Learner, read: Read, minibatches: int, decay: ArrayLike, key: PRNGKeyArray
-    ) -> tuple[Learner, Values]:
-        count, scales = minibatches * self.epochs, (learner.model.normaliser, learner.reward_unit)
-        shape = count, 2, self.minibatch_size, learner.model.spec.actions.size
-        noise = jax.random.normal(jax.random.split(key)[1], shape)
+    def normalise(self, learner: Learner, batch: Minibatch) -> Minibatch:
+        return batch.normalised(learner.model.normaliser, learner.reward_unit)
 
-        def one(learner: Learner, i: Any) -> tuple[Learner, Values]:
-            batch = read(i // self.epochs).normalised(*scales)
-            return self.update(dataclasses.replace(learner, updates=learner.updates + 1), batch, noise[i], decay)
-
-        # Targets start as exact copies, also of networks that `start_from` has put in since `init`.
-        copied = learner.move_targets(actor=1.0, critics=1.0).targets
-        learner = dataclasses.replace(learner, targets=trees.select(learner.updates == 0, copied, learner.targets))
-        learner, values = jax.lax.scan(one, learner, jnp.arange(count))
-        return learner, {name: column.mean() for name, column in values.items()}
-
-    def policy(self, state: OffPolicyState) -> Policy:
-        return Policy(state.learner.model, deterministic=not self.limits.costs, cost_limits=self.limits.costs)
-
-    def round(self, envs: Envs) -> Round:
-        return Round(self.batch_steps, envs.num_envs, self.updates_per_step)
-
-    def _having_seen(self, learner: Learner, rollout: Rollout, goals: Goals | None, decay: Scalar) -> Learner:
-        """Move the normaliser and the unit of reward; and the prices, if a learning policy has finished episodes."""
+    def observe(self, learner: Learner, rollout: Rollout, goals: Goals | None, decay: Scalar) -> tuple[Learner, Values]:
+        """Move the normaliser and the unit of reward; and the multipliers, once a learning policy ends episodes."""
         old, seen = learner.model.normaliser, rollout.view.observation
         normaliser = including_goals(old, rollout, goals) if goals else old.including(seen, rollout.average)
         learner = dataclasses.replace(learner, model=dataclasses.replace(learner.model, normaliser=normaliser))
@@ -274,24 +216,29 @@ class AbstractOffPolicy(AbstractLimited):
         if goals:  # Real goals may never have paid.
             learner = learner.including_rewards(rewards_on_arrival(rollout, goals), rollout.average)
         if learner.budget is None:
-            return learner
+            return learner, {}
         learner = learner.including_costs(rollout.transition.costs, rollout.average)
         budget = learner.budget
         assert budget
-        spending = budget.spending.after(
-            rollout, jnp.minimum(_PRICING_SHARE * budget.spending.steps, _MOST_PRICING_STEPS)
+        episode_cost = budget.episode_cost.after(
+            rollout, jnp.minimum(_PRICING_SHARE * budget.episode_cost.steps, _MOST_PRICING_STEPS)
         )
-        moved = budget.prices.after(self.multiplier, spending, self.aims(spending), self.limits.costs, decay)
-        news = (spending.pending_steps == 0) & spending.known & (learner.updates > 0)
-        return dataclasses.replace(
-            learner, budget=Budget(spending, trees.select(news, moved, budget.prices), budget.costs)
-        )
+        aims = self.limits.aims(episode_cost)
+        moved = budget.lagrange.after(self.multiplier, episode_cost, aims, self.limits.costs, decay)
+        due = (episode_cost.pending_steps == 0) & episode_cost.known & (learner.updates > 0)
+        budget = CostState(episode_cost, trees.select(due, moved, budget.lagrange), budget.costs)
+        return dataclasses.replace(learner, budget=budget), by_cost(multiplier=budget.lagrange.multipliers, aim=aims)
+
+
+def actor_and_critic_optimisers(settings: Any, decay: ArrayLike) -> tuple[Optimiser, Optimiser]:
+    actor = Optimiser(settings.learning_rate, settings.optimiser)
+    return actor.decayed(decay), Optimiser(settings.critic_learning_rate, settings.critic_optimiser).decayed(decay)
 
 
 def bounds_refusal(spec: EnvSpec) -> str | None:
-    """Why an actor that squashes its numbers cannot serve these actions, or None if it can."""
+    """Why a tanh-squashed actor cannot serve these actions, or None if it can."""
     for leaf in spec.actions.leaves:
-        if not (leaf.is_choice or leaf.bounded.all()):
+        if not (leaf.is_discrete or leaf.bounded.all()):
             return (
                 f"needs actions with both bounds, but the {leaf.name('action')} is {leaf}. Give it finite bounds, or "
                 "choose another method."

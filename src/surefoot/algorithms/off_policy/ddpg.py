@@ -2,44 +2,50 @@
 
 from typing import final
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike, PRNGKeyArray, Scalar
 
-from surefoot.algorithms.off_policy.base import Noise
-from surefoot.algorithms.off_policy.deterministic import AbstractDeterministic
-from surefoot.algorithms.off_policy.learner import Learner
+from surefoot.algorithms import vocabulary as words
+from surefoot.algorithms.off_policy.base import AbstractOffPolicy, Noise
+from surefoot.envs.simulator import EnvSpec
 from surefoot.experience.replay import Minibatch
 from surefoot.maths.descent import Values
-from surefoot.networks.q_model import BoundedActor, QModel, each_value
+from surefoot.networks.q_model import ActionStd, BoundedActor, each_value
+from surefoot.updates.q_learning import Learner, Targets
 
 
 @final
-class DDPG(AbstractDeterministic):
+class DDPG(AbstractOffPolicy):
     """Deep deterministic policy gradient: the actor climbs one critic. It is simple, and prone to overestimate.
 
     Lillicrap et al. (2016).
     """
 
-    @property
-    def num_critics(self) -> int:
-        return 1
+    noise: words.NoiseKind = "gaussian"
+    noise_std: words.NoiseStd = 0.1
+    noise_theta: words.NoiseTheta = 0.15
+    explore_fraction: words.ExploreFraction = 1.0
 
-    def init_own(self, model: QModel, key: PRNGKeyArray) -> None:
-        return None
+    def init_learner(self, spec: EnvSpec, key: PRNGKeyArray) -> Learner:
+        model_key, cost_key = jax.random.split(key)
+        model = self.make_model(spec, ActionStd(std=self.noise_std), model_key, critics=1)
+        return self.make_learner(spec, model, Targets(actor=model.actor, critics=model.critics), cost_key)
 
     def update(
         self, learner: Learner, batch: Minibatch, noise: Noise, decay: ArrayLike = 1.0
     ) -> tuple[Learner, Values]:
+        actor_optimiser, critic_optimiser = self.optimisers(decay)
         targets = learner.targets
         assert targets.actor and targets.critics
         next_action = targets.actor(batch.successor).mode()
         next_value = each_value(targets.critics, batch.successor, next_action)[:, 0]
-        fitted, values = learner.fit_critics(batch, next_value, next_action, decay * self.critic_learning_rate)
+        fitted, values = learner.fit_critics(batch, next_value, next_action, critic_optimiser)
 
         def actor_loss(actor: BoundedActor) -> tuple[Scalar, Values]:
             action = actor(batch.observation).mode()
             q = each_value(fitted.model.critics, batch.observation, action)[:, 0]
             return jnp.mean(fitted.penalty(batch.observation, action) - q), {}
 
-        improved, _ = fitted.fit_actor(actor_loss, decay * self.learning_rate)
+        improved, _ = fitted.fit_actor(actor_loss, actor_optimiser)
         return improved.move_targets(actor=self.tau, critics=self.tau), values

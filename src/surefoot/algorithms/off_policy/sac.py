@@ -5,35 +5,36 @@ import math
 from typing import Annotated, final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree, Scalar
 
+from surefoot import trees
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.off_policy.base import AbstractOffPolicy, Noise
-from surefoot.algorithms.off_policy.exploration import Exploration
-from surefoot.algorithms.off_policy.learner import Learner, Targets
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SettingError
 from surefoot.experience.replay import Minibatch
 from surefoot.maths.bounded import AbstractBounded, Action, Jittered, Squashed
-from surefoot.maths.descent import Values, adam_init, adam_step
-from surefoot.networks.network import Architecture, Network
-from surefoot.networks.q_model import BoundedActor, QModel, Spread, each_value
-from surefoot.settings import About
+from surefoot.maths.descent import Optimiser, Values
+from surefoot.networks.network import Network
+from surefoot.networks.q_model import ActionStd, BoundedActor, each_value
+from surefoot.settings import About, Only
+from surefoot.updates.q_learning import Learner, Targets
 
 _FIXED_TEMPERATURE = 0.2
 _REGULARISER = 1e-3
 
 
-class Soft(eqx.Module):
-    """The temperature, with Adam's moments where it is learned; and the moments of a value network."""
+class SoftState(eqx.Module):
+    """The temperature, with its optimiser's state where it is learned; and the state of a value network's optimiser."""
 
     log_temperature: Scalar
-    temperature_moments: PyTree
-    value_moments: PyTree
+    temperature_opt_state: PyTree = eqx.field(metadata=trees.stored_as("temperature_moments"))
+    value_opt_state: PyTree = eqx.field(metadata=trees.stored_as("value_moments"))
 
-    def times(self, factor: Array) -> "Soft":
-        if self.temperature_moments is None:  # One that is not learned stays a multiple of the unit.
+    def times(self, factor: Array) -> "SoftState":
+        if self.temperature_opt_state is None:  # One that is not learned stays a multiple of the unit.
             return self
         return dataclasses.replace(self, log_temperature=self.log_temperature + jnp.log(factor))
 
@@ -56,25 +57,21 @@ class SAC(AbstractOffPolicy):
     form: words.SACForm = "modern"
     temperature: Annotated[
         float | None,
-        About("A fixed price of entropy, in reward units. None learns it in the modern form.", above=0),
+        About("A fixed entropy coefficient α, in reward units. None learns it in the modern form.", above=0),
+        Only("to a form with entropy, not the deterministic one", lambda sac: sac.form != "deterministic"),
     ] = None
     initial_temperature: words.InitialTemperature = 1.0
     target_entropy: Annotated[
-        float | None, About("What a learned temperature aims at. None is minus the number of action entries.")
+        float | None,
+        About("What a learned temperature aims at. None is minus the number of action entries."),
+        words.WITH_LEARNED_TEMPERATURE,
     ] = None
     target_update_interval: Annotated[
         int, About("Gradient steps between moves of the targets.", at_least=1, at_most=10**6)
     ] = 1
-    noise_std: Annotated[float, About("The spread of the deterministic form's noise.", at_least=0)] = 0.4
-
-    def __check_init__(self) -> None:
-        if self.form == "deterministic" and self.temperature is not None:
-            raise SettingError("The deterministic form has no entropy to price. Leave temperature out.", "temperature")
-        if self.target_entropy is not None and not self.learns_temperature:
-            raise SettingError(
-                "target_entropy steers a learned temperature. Leave it out, or use form=modern with no temperature.",
-                "target_entropy",
-            )
+    noise_std: Annotated[words.NoiseStd, Only("with form='deterministic'", lambda sac: sac.form == "deterministic")] = (
+        0.4
+    )
 
     @property
     def target_steps(self) -> int:
@@ -84,55 +81,43 @@ class SAC(AbstractOffPolicy):
     def learns_temperature(self) -> bool:
         return self.form == "modern" and self.temperature is None
 
-    def init_model(self, spec: EnvSpec, form: Architecture, key: PRNGKeyArray) -> QModel:
+    def init_learner(self, spec: EnvSpec, key: PRNGKeyArray) -> Learner:
         if self.target_entropy is not None and self.target_entropy >= (most := spec.actions.size * math.log(2)):
             raise SettingError(
                 f"No policy within these bounds has an entropy of {self.target_entropy:g}, so the temperature would "
                 f"rise for ever. Set target_entropy below {most:.3g}.",
                 "target_entropy",
             )
-        spreads = {
-            "modern": Spread((-20.0, 2.0)),
-            "value-network": Spread((-10.0, 5.0)),
-            "deterministic": Spread(std=self.noise_std),
+        stds = {
+            "modern": ActionStd((-20.0, 2.0)),
+            "value-network": ActionStd((-10.0, 5.0)),
+            "deterministic": ActionStd(std=self.noise_std),
         }
-        return QModel.make(
-            spec,
-            form,
-            spreads[self.form],
-            critics=2,
-            state_critic=self.form == "value-network",
-            key=key,
-            **self.inputs,
-        )
-
-    def init_own(self, model: QModel, key: PRNGKeyArray) -> Soft:
+        model_key, cost_key = jax.random.split(key)
+        model = self.make_model(spec, stds[self.form], model_key, critics=2, state_critic=self.form == "value-network")
         first = self.initial_temperature if self.learns_temperature else _FIXED_TEMPERATURE
         log_temperature = jnp.full((), math.log(first), float)
-        return Soft(
+        soft = SoftState(
             log_temperature,
-            adam_init(log_temperature) if self.learns_temperature else None,
-            adam_init(model.state_critic) if model.state_critic else None,
+            Optimiser(self.learning_rate).init(log_temperature) if self.learns_temperature else None,
+            self.optimisers()[1].init(model.state_critic) if model.state_critic else None,
         )
-
-    def targets_of(self, model: QModel) -> Targets:
-        return Targets(state_critic=model.state_critic) if model.state_critic else Targets(critics=model.critics)
-
-    def exploration(self, horizon: Scalar) -> Exploration:
-        return Exploration(self.warmup_steps if self.random_warmup else 0)
+        targets = Targets(state_critic=model.state_critic) if model.state_critic else Targets(critics=model.critics)
+        return self.make_learner(spec, model, targets, cost_key, soft)
 
     def update(
         self, learner: Learner, batch: Minibatch, noise: Noise, decay: ArrayLike = 1.0
     ) -> tuple[Learner, Values]:
+        actor_optimiser, critic_optimiser = self.optimisers(decay)
         targets, seen, unit = learner.targets, batch.observation, learner.reward_unit
-        alpha = jnp.exp(learner.own.log_temperature) if self.temperature is None else self.temperature / unit
+        alpha = jnp.exp(learner.extra_state.log_temperature) if self.temperature is None else self.temperature / unit
         next_action, next_log_prob = _draw(learner.model.actor(batch.successor), noise[0])
         if targets.critics:
             next_value = each_value(targets.critics, batch.successor, next_action).min(axis=-1) - alpha * next_log_prob
         else:
             assert targets.state_critic
             next_value = targets.state_critic.step(batch.successor, None)[0][:, 0]
-        fitted, values = learner.fit_critics(batch, next_value, next_action, decay * self.critic_learning_rate)
+        fitted, values = learner.fit_critics(batch, next_value, next_action, critic_optimiser)
 
         def actor_loss(actor: BoundedActor) -> tuple[Scalar, Values]:
             distribution = actor(seen)
@@ -141,13 +126,15 @@ class SAC(AbstractOffPolicy):
             loss = jnp.mean(fitted.penalty(seen, action) - soft_value) + self.regulariser(distribution)
             return loss, {"soft_value": soft_value, "entropy": -log_prob.mean()}
 
-        learner, found = fitted.fit_actor(actor_loss, decay * self.learning_rate)
+        learner, found = fitted.fit_actor(actor_loss, actor_optimiser)
         if self.form != "deterministic":
             values |= {"entropy": found["entropy"], "temperature": unit * alpha}
         if self.learns_temperature:
             learner = self._fit_temperature(learner, found["entropy"], decay)
         if self.form == "value-network":
-            learner, values["value_loss"] = self._fit_state_critic(learner, batch, found["soft_value"], decay)
+            learner, values["value_loss"] = self._fit_state_critic(
+                learner, batch, found["soft_value"], critic_optimiser
+            )
         due = learner.updates % self.target_update_interval == 0
         return learner.move_targets(critics=jnp.where(due, self.tau, 0.0)), values
 
@@ -160,30 +147,33 @@ class SAC(AbstractOffPolicy):
         return 0.0
 
     def _fit_temperature(self, learner: Learner, entropy: Scalar, decay: ArrayLike) -> Learner:
-        own: Soft = learner.own
+        own: SoftState = learner.extra_state
         wanted = -learner.model.spec.actions.size if self.target_entropy is None else self.target_entropy
-        log_temperature, moments, _ = adam_step(
-            lambda log_alpha: (log_alpha * (entropy - wanted), {}),
-            own.log_temperature,
-            own.temperature_moments,
-            decay * self.learning_rate,
+        log_temperature, opt_state, _ = (
+            Optimiser(self.learning_rate)
+            .decayed(decay)
+            .step(
+                lambda log_alpha: (log_alpha * (entropy - wanted), {}),
+                own.log_temperature,
+                own.temperature_opt_state,
+            )
         )
-        return dataclasses.replace(learner, own=Soft(log_temperature, moments, own.value_moments))
+        return dataclasses.replace(learner, extra_state=SoftState(log_temperature, opt_state, own.value_opt_state))
 
     def _fit_state_critic(
-        self, learner: Learner, batch: Minibatch, target: Float[Array, " row"], decay: ArrayLike
+        self, learner: Learner, batch: Minibatch, target: Float[Array, " row"], optimiser: Optimiser
     ) -> tuple[Learner, Scalar]:
         def loss(network: Network) -> tuple[Scalar, Values]:
             error = jnp.mean((network.step(batch.observation, None)[0][:, 0] - target) ** 2)
             return error, {"loss": error}
 
         assert learner.model.state_critic
-        network, moments, values = adam_step(
-            loss, learner.model.state_critic, learner.own.value_moments, decay * self.critic_learning_rate
+        network, opt_state, values = optimiser.step(
+            loss, learner.model.state_critic, learner.extra_state.value_opt_state
         )
         model = dataclasses.replace(learner.model, state_critic=network)
-        own = dataclasses.replace(learner.own, value_moments=moments)
-        return dataclasses.replace(learner, model=model, own=own), learner.reward_unit**2 * values["loss"]
+        own = dataclasses.replace(learner.extra_state, value_opt_state=opt_state)
+        return dataclasses.replace(learner, model=model, extra_state=own), learner.reward_unit**2 * values["loss"]
 
 
 def _draw(distribution: AbstractBounded, noise: Action) -> tuple[Action, Float[Array, " row"]]:

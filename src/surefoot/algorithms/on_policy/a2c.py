@@ -1,13 +1,21 @@
 """Advantage actor-critic."""
 
-from typing import final
+from functools import partial
+from typing import Any, final
+
+import jax
+from jaxtyping import PRNGKeyArray
 
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.on_policy.gradient import AbstractPolicyGradient
+from surefoot.algorithms.on_policy.base import AbstractOnPolicy, MaxGradientNorm, MinibatchSize
+from surefoot.envs.envs import Envs
+from surefoot.experience.rollout import Rollout
+from surefoot.maths.descent import Optimiser, Values
+from surefoot.updates.policy_gradient import Learner, policy_gradient_step
 
 
 @final
-class A2C(AbstractPolicyGradient):
+class A2C(AbstractOnPolicy):
     """Advantage actor-critic: one step for the actor and one for the critic, on each short batch.
 
     The synchronous form of Mnih et al. (2016), with n-step returns, and Adam in place of RMSProp.
@@ -15,7 +23,24 @@ class A2C(AbstractPolicyGradient):
 
     batch_steps: words.BatchSteps = 256
     gae_lambda: words.GaeLambda = 1.0
+    optimiser: words.ActorOptimiser = "adam"
     learning_rate: words.LearningRate = 7e-4
     critic_epochs: words.CriticEpochs = 1
-    minibatch_size: words.MinibatchSize = None
-    max_gradient_norm: words.MaxGradientNorm = 0.5
+    minibatch_size: MinibatchSize = None
+    max_gradient_norm: MaxGradientNorm = 0.5
+
+    @property
+    def actor_optimiser(self) -> Optimiser:
+        return Optimiser(self.learning_rate, self.optimiser, self.max_gradient_norm)
+
+    def init_learner(self, envs: Envs, key: PRNGKeyArray) -> Learner:
+        return self.make_learner(envs, self.actor_optimiser.init, key)
+
+    def update(
+        self, learner: Learner, rollout: Rollout, /, *, decay: Any = 1.0, key: PRNGKeyArray
+    ) -> tuple[Learner, Values]:
+        actor_key, critic_key = jax.random.split(key)
+        batch = self.estimate_advantages(learner, rollout)
+        optimiser = self.actor_optimiser.decayed(decay)
+        step_actor = partial(policy_gradient_step, learner, batch, optimiser, self.entropy_weight, actor_key)
+        return self.step_actor_and_critics(learner, batch, step_actor, decay, critic_key)

@@ -1,16 +1,126 @@
 """Proximal policy optimisation."""
 
-from typing import final
+from functools import partial
+from typing import Any, final
 
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray, PyTree, Scalar
+
+from surefoot import trees
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.on_policy.proximal import AbstractProximal
+from surefoot.algorithms.on_policy.base import AbstractOnPolicy, MaxGradientNorm
+from surefoot.envs.envs import Envs
+from surefoot.experience.rollout import Rollout
+from surefoot.experience.samples import Samples
+from surefoot.maths.average import Average
+from surefoot.maths.descent import Optimiser, Values, descend
+from surefoot.maths.distributions import Joint
+from surefoot.networks.actor import Actor
+from surefoot.updates.policy_gradient import ActorStep, Learner, clipped_objective
+
+_DEFAULT_KL = 0.01
+_PENALTY_RANGE = 1e-4, 1e4
+"""Unbounded, the weight would underflow to zero, where doubling cannot bring it back."""
+
+
+class ProximalState(eqx.Module):
+    opt_state: PyTree = eqx.field(metadata=trees.stored_as("moments"))
+    kl_weight: Scalar
 
 
 @final
-class PPO(AbstractProximal):
+class PPO(AbstractOnPolicy):
     """Proximal policy optimisation: several epochs on each batch, held near the old policy by a clip or a penalty.
 
     Schulman et al. (2017).
     """
 
     gamma: words.Gamma = 0.995
+    objective: words.ProximalObjective = "clipped"
+    clip: words.Clip = 0.2
+    max_kl: words.TargetKl = None
+    early_stop: words.EarlyStop = None
+    epochs: words.Epochs = 10
+    optimiser: words.ActorOptimiser = "adam"
+    learning_rate: words.LearningRate = 3e-4
+    schedule: words.ScheduleDecay = "linear"
+    max_gradient_norm: MaxGradientNorm = 0.5
+
+    @property
+    def actor_optimiser(self) -> Optimiser:
+        return Optimiser(self.learning_rate, self.optimiser, self.max_gradient_norm)
+
+    def init_learner(self, envs: Envs, key: PRNGKeyArray) -> Learner:
+        return self.make_learner(envs, lambda actor: ProximalState(self.actor_optimiser.init(actor), jnp.ones(())), key)
+
+    def update(
+        self, learner: Learner, rollout: Rollout, /, *, decay: Any = 1.0, key: PRNGKeyArray
+    ) -> tuple[Learner, Values]:
+        actor_key, critic_key = jax.random.split(key)
+        batch = self.estimate_advantages(learner, rollout)
+        step_actor = partial(self.step_actor, learner, batch.samples, batch.advantage, decay, actor_key)
+        return self.step_actor_and_critics(learner, batch, step_actor, decay, critic_key)
+
+    def step_actor(
+        self,
+        learner: Learner,
+        samples: Samples,
+        advantage: Array,
+        decay: Any,
+        key: PRNGKeyArray,
+        unclipped: Array | None = None,
+    ) -> ActorStep:
+        """`unclipped` is a second advantage, whose surrogate is added to the objective as it is."""
+        actor, kl_weight, target_kl = learner.model.actor, learner.opt_state.kl_weight, self.max_kl or _DEFAULT_KL
+        old, penalised = actor(samples.inputs), self.objective == "kl_penalty"
+        stops_early = (self.max_kl is not None and not penalised) if self.early_stop is None else self.early_stop
+        # With nothing to gain the penalty rests: its gradient at θ_old is rounding, which Adam would make a step of.
+        driven = self.entropy_weight > 0 or unclipped is not None or samples.average(jnp.abs(advantage)) > 0
+
+        def loss(actor: Actor, data: PyTree, average: Average) -> tuple[Scalar, Values]:
+            old: Joint
+            taken, old, old_log_prob, advantage, unclipped = data
+            new = actor(taken.inputs)
+            log_ratio = jnp.where(taken.valid, new.log_prob(taken.action) - old_log_prob, 0.0)
+            ratio, entropy = jnp.exp(log_ratio), new.entropy()
+            if penalised:
+                objective = ratio * advantage - driven * kl_weight * old.kl(new)  # Equation 8.
+            else:
+                objective = clipped_objective(ratio, advantage, self.clip)  # Equation 7.
+            if unclipped is not None:
+                objective += ratio * unclipped
+            values = {
+                "policy_loss": -objective,
+                "entropy": entropy,
+                "kl": jnp.expm1(log_ratio) - log_ratio,  # An estimate that is never negative.
+                "clip_fraction": jnp.abs(ratio - 1) > self.clip,
+            }
+            shares = {name: average.share(value) for name, value in values.items()}
+            return shares["policy_loss"] - self.entropy_weight * shares["entropy"], shares
+
+        actor, opt_state, steps, values = descend(
+            loss,
+            actor,
+            learner.opt_state.opt_state,
+            (samples, old, old.log_prob(samples.action), advantage, unclipped),
+            samples.valid,
+            optimiser=self.actor_optimiser.decayed(decay),
+            epochs=self.epochs,
+            minibatch_size=self.minibatch_size,
+            stop=(lambda values: values["kl"] > 1.2 * target_kl) if stops_early else None,
+            axis_name=samples.axis_name,
+            key=key,
+        )
+        values["actor_steps"] = steps
+        if penalised:
+            values["kl"] = samples.average(old.kl(actor(samples.inputs)))
+            kl_weight = jnp.where(driven, adapted_kl_weight(kl_weight, values["kl"], target_kl), kl_weight)
+            values["kl_weight"] = kl_weight
+        return actor, ProximalState(opt_state, kl_weight), values
+
+
+def adapted_kl_weight(weight: Scalar, kl: Scalar, max_kl: float) -> Scalar:
+    """Section 4 of the paper: double the penalty after too long a step, and halve it after too short a one."""
+    return jnp.clip(weight * jnp.where(kl > 1.5 * max_kl, 2.0, jnp.where(kl < max_kl / 1.5, 0.5, 1.0)), *_PENALTY_RANGE)

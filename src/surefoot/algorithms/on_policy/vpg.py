@@ -1,35 +1,69 @@
 """Vanilla policy gradient."""
 
-from typing import final
+from functools import partial
+from typing import Annotated, Any, final
 
+import jax
 import jax.numpy as jnp
-import optax
 from jax.flatten_util import ravel_pytree
-from jaxtyping import PRNGKeyArray, PyTree
+from jaxtyping import PRNGKeyArray
 
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.assisted.base import AbstractAssisted, Lesson
-from surefoot.algorithms.on_policy.gradient import AbstractPolicyGradient
+from surefoot.algorithms.assisted.driver import AssistedDriver, GradientBatch
+from surefoot.algorithms.assisted.estimators import Estimator
+from surefoot.algorithms.assisted.settings import ESTIMATOR, ModelAssistance
+from surefoot.algorithms.on_policy.base import AbstractOnPolicy
+from surefoot.algorithms.on_policy.driver import Driver, RolloutDriver
+from surefoot.envs.envs import Envs
+from surefoot.experience.rollout import Rollout
 from surefoot.maths.average import TINY
-from surefoot.maths.descent import Values, adam_update
-from surefoot.networks.actor import Actor
+from surefoot.maths.descent import Optimiser, Values
+from surefoot.updates.policy_gradient import Learner, policy_gradient_step
 
 
 @final
-class VPG(AbstractPolicyGradient, AbstractAssisted):
+class VPG(AbstractOnPolicy, including=ModelAssistance):
     """Vanilla policy gradient: one step for each large batch, against a well-fitted baseline.
 
     With `gae_lambda=1` it is REINFORCE with a baseline (Williams, 1992), and with `critic=False`, without one.
     """
 
     gae_lambda: words.GaeLambda = 0.97
+    optimiser: words.ActorOptimiser = "adam"
+    learning_rate: words.LearningRate = 3e-3
+    estimator: Annotated[Estimator | None, ESTIMATOR] = None
 
-    def ascend(
-        self, actor: Actor, optimiser: PyTree, lesson: Lesson, key: PRNGKeyArray
-    ) -> tuple[Actor, PyTree, Values]:
-        # An estimator's gradient is in reward units, and Adam's constants suit one of standardised advantages.
-        unit = jnp.sqrt(lesson.reading.rollout.average(lesson.reading.found.advantage**2)) + TINY
-        downhill, rate = ravel_pytree(actor)[1](-lesson.gradient / unit), self.learning_rate * lesson.decay
-        entropy = lesson.samples.average(actor(lesson.samples.inputs).entropy())
-        values = {"gradient_norm": optax.tree.norm(lesson.gradient), "entropy": entropy}
-        return *adam_update(downhill, actor, optimiser, rate, self.max_gradient_norm), values
+    @property
+    def driver(self) -> Driver:
+        return AssistedDriver(self, self.follow_estimate) if self.estimator else RolloutDriver(self)
+
+    @property
+    def actor_optimiser(self) -> Optimiser:
+        return Optimiser(self.learning_rate, self.optimiser, self.max_gradient_norm)
+
+    def init_learner(self, envs: Envs, key: PRNGKeyArray) -> Learner:
+        return self.make_learner(envs, self.actor_optimiser.init, key)
+
+    def update(
+        self, learner: Learner, rollout: Rollout, /, *, decay: Any = 1.0, key: PRNGKeyArray
+    ) -> tuple[Learner, Values]:
+        actor_key, critic_key = jax.random.split(key)
+        batch = self.estimate_advantages(learner, rollout)
+        optimiser = self.actor_optimiser.decayed(decay)
+        step_actor = partial(policy_gradient_step, learner, batch, optimiser, self.entropy_weight, actor_key)
+        return self.step_actor_and_critics(learner, batch, step_actor, decay, critic_key)
+
+    def follow_estimate(
+        self, learner: Learner, batch: GradientBatch, /, *, decay: Any, key: PRNGKeyArray
+    ) -> tuple[Learner, Values]:
+        """The same step, on an estimator's gradient."""
+        # That gradient is in reward units, and an optimiser's constants suit one of standardised advantages.
+        unit = jnp.sqrt(batch.reading.rollout.average(batch.reading.found.advantage**2)) + TINY
+        actor = learner.model.actor
+        downhill = ravel_pytree(actor)[1](-batch.gradient / unit)
+        stepped = self.actor_optimiser.decayed(decay).apply(downhill, actor, learner.opt_state)
+        entropy = batch.samples.average(actor(batch.samples.inputs).entropy())
+        return batch.after_warmup(learner, *stepped), {
+            "gradient_norm": jnp.linalg.norm(batch.gradient),
+            "entropy": entropy,
+        }

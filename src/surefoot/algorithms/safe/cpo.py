@@ -1,35 +1,42 @@
 """Constrained policy optimisation."""
 
-from typing import Annotated, final
+import dataclasses
+from functools import partial
+from typing import Annotated, Any, final
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray, Scalar
 
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.on_policy.step_rules import Shrink, Tries
-from surefoot.algorithms.on_policy.surrogate import Surrogate
-from surefoot.algorithms.safe.base import AbstractConstrained, Advantages, SafeLearner
-from surefoot.algorithms.safe.limits import by_cost
-from surefoot.experience.samples import Samples
-from surefoot.experience.spending import Spending
+from surefoot.algorithms.on_policy.base import AbstractOnPolicy
+from surefoot.algorithms.safe.costs import SafeLearner, with_cost_advantages, with_costs
+from surefoot.envs.envs import Envs
+from surefoot.experience.episode_cost import EpisodeCost
+from surefoot.experience.rollout import Rollout
 from surefoot.maths.conjugate_gradient import Vector, conjugate_gradient
 from surefoot.maths.constrained import PerCost, constrained_search, constrained_step
 from surefoot.maths.descent import Values
 from surefoot.maths.fisher import damped
-from surefoot.networks.actor import Actor
 from surefoot.settings import About
+from surefoot.updates.limits import by_cost
+from surefoot.updates.policy_gradient import ActorStep, AdvantageBatch
+from surefoot.updates.step_rules import Shrink, Tries
+from surefoot.updates.surrogate import Surrogate
 
 
 @final
-class CPO(AbstractConstrained):
+class CPO(AbstractOnPolicy):
     """Constrained policy optimisation: each step is the best that the trust region and the cost limits allow.
 
     Achiam et al. (2017). It stays near its limits throughout training, and has no multiplier to tune.
     """
 
-    gamma: words.Gamma = 0.99
-    gae_lambda: words.GaeLambda = 0.95
+    cost_limit: words.CostLimit = 25.0
+    headroom: words.Headroom = None
+    verdict_episodes: words.VerdictEpisodes = None
+    cost_gamma: words.CostGamma = None
+    cost_gae_lambda: words.CostGaeLambda = None
     batch_steps: words.BatchSteps = 4096
     initial_std: words.InitialStd = 0.6
     schedule: words.ScheduleDecay = "linear"
@@ -46,29 +53,39 @@ class CPO(AbstractConstrained):
         float, About("How far past its slack the line search lets an episode's cost rise.", at_least=0)
     ] = 0.0
 
-    def init_optimiser(self, actor: Actor) -> None:
-        return None
+    def init_learner(self, envs: Envs, key: PRNGKeyArray) -> SafeLearner:
+        margins = jnp.zeros(len(self.limits.costs))
+        return with_costs(self, self.make_learner(envs, lambda _: None, key), envs, margins, key)
 
-    def init_control(self) -> PerCost:
-        """The margins."""
-        return jnp.zeros(len(self.limits.costs))
+    def update(
+        self, learner: SafeLearner, rollout: Rollout, /, *, decay: Any = 1.0, key: PRNGKeyArray
+    ) -> tuple[SafeLearner, Values]:
+        actor_key, critic_key = jax.random.split(key)
+        episode_cost = learner.episode_cost.after(rollout)  # J_C(π)
+        margins = jnp.where(episode_cost.known, self.margins_after(learner.control, episode_cost), learner.control)
+        learner = dataclasses.replace(learner, episode_cost=episode_cost, control=margins)
+        batch = self.estimate_advantages(learner, rollout)
+        batch = with_cost_advantages(self, learner, batch, self.cost_gamma, self.cost_gae_lambda)
+        step_actor = partial(self.step_actor, learner, batch, decay, actor_key)
+        return self.step_actor_and_critics(learner, batch, step_actor, decay, critic_key)
 
-    def steer(self, control: PerCost, spending: Spending) -> PerCost:
-        aims = self.aims(spending)  # No cost is below an aim of 0, so there a margin could never shrink again.
-        return jnp.maximum(0.0, control + self.margin_rate * (spending.cost - aims)) * (aims != 0)
+    def margins_after(self, margins: PerCost, episode_cost: EpisodeCost) -> PerCost:
+        aims = self.limits.aims(
+            episode_cost
+        )  # No cost is below an aim of 0, so there a margin could never shrink again.
+        return jnp.maximum(0.0, margins + self.margin_rate * (episode_cost.cost - aims)) * (aims != 0)
 
-    def improve_within(
-        self, learner: SafeLearner, samples: Samples, advantages: Advantages, decay: Scalar, key: PRNGKeyArray
-    ) -> tuple[Actor, None, Values]:
-        surrogate, spending, max_kl = Surrogate(learner.model.actor, samples), learner.spending, decay * self.max_kl
-        # The surrogates are means per step and the limits are sums per episode, so the gap is shared over the steps.
-        aims = self.aims(spending)
-        gap = (spending.cost - aims + learner.control) / spending.length
-        gap = jnp.where((spending.cost == 0) & (aims >= 0), jnp.minimum(gap, 0), gap)  # No margin can ask for less.
+    def step_actor(self, learner: SafeLearner, batch: AdvantageBatch, decay: Any, key: PRNGKeyArray) -> ActorStep:
+        """Maximise gᵀx, subject to c + bᵀx ≤ 0 for each cost and ½·xᵀFx ≤ δ (equation 11); then backtrack."""
+        surrogate, episode_cost = Surrogate(learner.model.actor, batch.samples), learner.episode_cost
+        aims, max_kl = self.limits.aims(episode_cost), decay * self.max_kl
+        # The surrogates are means per step and the limits are sums per episode, so the gap c is shared over the steps.
+        gap = (episode_cost.cost - aims + learner.control) / episode_cost.length
+        gap = jnp.where((episode_cost.cost == 0) & (aims >= 0), jnp.minimum(gap, 0), gap)  # No margin can ask for less.
         gap *= jnp.sqrt(decay)  # The whole step shrinks, so the last policy does not rest on one noisy estimate.
 
-        gradient = surrogate.gradient(advantages.reward, self.entropy_weight)
-        gradients = jnp.stack([gradient, *map(surrogate.gradient, advantages.costs)])
+        gradient = surrogate.gradient(batch.advantage, self.entropy_weight)
+        gradients = jnp.stack([gradient, *map(surrogate.gradient, batch.cost_advantages)])
         product = damped(surrogate.fisher_product(self.fisher_fraction, jax.random.split(key)[0]), self.cg_damping)
         solved = jax.lax.map(lambda target: conjugate_gradient(product, target, steps=self.cg_steps), gradients)
         reward, costs = jax.tree.map(lambda rows: rows[0], solved), jax.tree.map(lambda rows: rows[1:], solved)
@@ -76,11 +93,11 @@ class CPO(AbstractConstrained):
 
         def measure(params: Vector) -> tuple[Scalar, Scalar, PerCost]:
             new = surrogate.distribution(params)
-            gain = surrogate.gain_share(new, advantages.reward, self.entropy_weight)
-            rise = jnp.stack([surrogate.gain_share(new, cost) for cost in advantages.costs])
+            gain = surrogate.gain_share(new, batch.advantage, self.entropy_weight)
+            rise = jnp.stack([surrogate.gain_share(new, cost) for cost in batch.cost_advantages])
             return surrogate.average.total(gain), surrogate.kl(new), surrogate.average.total(rise)
 
-        tolerance = self.cost_tolerance / spending.length
+        tolerance = self.cost_tolerance / episode_cost.length
         search = constrained_search(
             surrogate.params, proposal, measure, gap, max_kl, tolerance=tolerance, shrink=self.shrink, tries=self.tries
         )
@@ -100,12 +117,13 @@ class CPO(AbstractConstrained):
         }
         values |= by_cost(
             multiplier=proposal.cost_multipliers,
+            aim=aims,
             margin=learner.control,
             gap=gap,
             r=proposal.r,
             s=proposal.s,
             A=proposal.spare_gain,
             B=proposal.spare_kl,
-            expected_cost_rise=rise * spending.length,
+            expected_cost_rise=rise * episode_cost.length,
         )
         return surrogate.unflatten(search.params), None, values

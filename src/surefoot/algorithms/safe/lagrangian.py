@@ -1,29 +1,29 @@
-"""The update that Lagrangian methods share: price each cost, and take an unconstrained step."""
+"""What Lagrangian methods share: they move a multiplier for each cost, and mix its advantage into the reward's."""
 
-from typing import Annotated, Literal
+import dataclasses
+from typing import Literal
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Scalar
+from jaxtyping import Array, PRNGKeyArray
 
 from surefoot import trees
-from surefoot.algorithms.safe.base import AbstractConstrained, Advantages, SafeLearner
-from surefoot.algorithms.safe.limits import by_cost
-from surefoot.algorithms.safe.multipliers import MultiplierSetting, PIDMultiplier, Prices
+from surefoot.algorithms.on_policy.base import AbstractOnPolicy
+from surefoot.algorithms.safe.costs import SafeLearner, with_cost_advantages, with_costs
+from surefoot.envs.envs import Envs
 from surefoot.experience.rollout import Rollout
-from surefoot.experience.samples import Samples
-from surefoot.experience.spending import Spending
 from surefoot.maths.constrained import PerCost
 from surefoot.maths.descent import Values
 from surefoot.maths.moments import Moments
-from surefoot.networks.actor import Actor
-from surefoot.settings import About
+from surefoot.updates.limits import by_cost
+from surefoot.updates.multipliers import LagrangeState, Multiplier
+from surefoot.updates.policy_gradient import AdvantageBatch, Learner
 
 _UNIT_RATE = 0.05
 
 
 class Pricing(eqx.Module):
-    prices: Prices = eqx.field(metadata=trees.stored_as(""))
+    lagrange: LagrangeState = eqx.field(metadata=trees.stored_as(""))
     squared_units: PerCost
     """The running mean square of each cost's signal over the reward's; 0 until there has been a cost."""
 
@@ -31,55 +31,57 @@ class Pricing(eqx.Module):
     def rates(self) -> PerCost:
         """What a unit of each cost is charged. At ν = 1 it weighs as much as the reward."""
         known = self.squared_units > 0
-        return known * self.prices.multipliers / jnp.sqrt(jnp.where(known, self.squared_units, 1.0))
+        return known * self.lagrange.multipliers / jnp.sqrt(jnp.where(known, self.squared_units, 1.0))
 
 
-class AbstractLagrangian(AbstractConstrained):
-    """The actor raises (L_r − ν·L_c)/(1 + Σν), with ν moved once a batch and then held (Ray et al., 2019)."""
+@dataclasses.dataclass(frozen=True)
+class Lagrangian:
+    """The actor raises (L_r − ν·L_c)/(1 + Σν), with ν moved once a batch and then held (Ray et al., 2019).
 
-    multiplier: MultiplierSetting = PIDMultiplier()
-    penalty: Annotated[
-        Literal["objective", "reward"],
-        About("Where the price goes. In the reward it needs no cost critic, but the critic's targets drift with it."),
-    ] = "objective"
+    The other fields are the algorithm's settings of those names.
+    """
 
-    def init_control(self) -> Pricing:
-        return Pricing(Prices.start(self.multiplier, len(self.limits.costs)), jnp.zeros(len(self.limits.costs)))
+    algorithm: AbstractOnPolicy
+    multiplier: Multiplier
+    penalty: Literal["objective", "reward"]
+    cost_gamma: float | None
+    cost_gae_lambda: float | None
 
-    def steer(self, control: Pricing, spending: Spending) -> Pricing:
-        prices = control.prices.after(self.multiplier, spending, self.aims(spending), self.limits.costs)
-        return Pricing(prices, control.squared_units)
+    def init_learner(self, learner: Learner, envs: Envs, key: PRNGKeyArray) -> SafeLearner:
+        count = len(self.algorithm.limits.costs)
+        pricing = Pricing(LagrangeState.start(self.multiplier, count), jnp.zeros(count))
+        return with_costs(self.algorithm, learner, envs, pricing, key, critics=self.penalty == "objective")
 
-    def having_seen(self, control: Pricing, rollout: Rollout, samples: Samples, advantages: Advantages) -> Pricing:
-        old, step_costs = control.squared_units, rollout.average(rollout.transition.costs**2)
-        if self.learns_costs:
-            new = samples.average(jnp.stack(advantages.costs, axis=-1) ** 2)
+    def step_multipliers(self, learner: SafeLearner, rollout: Rollout) -> tuple[SafeLearner, Values]:
+        """Estimate the episode costs J_C, and move ν by how far they are from their aims."""
+        episode_cost, limits, pricing = learner.episode_cost.after(rollout), self.algorithm.limits, learner.control
+        aims = limits.aims(episode_cost)
+        moved = pricing.lagrange.after(self.multiplier, episode_cost, aims, limits.costs)
+        pricing = Pricing(trees.select(episode_cost.known, moved, pricing.lagrange), pricing.squared_units)
+        values = by_cost(multiplier=pricing.lagrange.multipliers, aim=aims)
+        return dataclasses.replace(learner, episode_cost=episode_cost, control=pricing), values
+
+    def estimate_advantages(self, learner: SafeLearner, rollout: Rollout) -> tuple[SafeLearner, AdvantageBatch]:
+        """The batch's advantages; and the learner, once its units of cost have seen them."""
+        taken, old = rollout.transition, learner.control.squared_units
+        step_costs = rollout.average(taken.costs**2)
+        if self.penalty == "objective":
+            batch = self.algorithm.estimate_advantages(learner, rollout)
+            batch = with_cost_advantages(self.algorithm, learner, batch, self.cost_gamma, self.cost_gae_lambda)
+            new = batch.samples.average(jnp.stack(batch.cost_advantages, axis=-1) ** 2)
         else:
-            new = step_costs / Moments.empty().including(rollout.transition.reward, rollout.average).magnitude ** 2
-        moved = jnp.where(old > 0, old + _UNIT_RATE * (new - old), new)
-        return Pricing(control.prices, jnp.where(step_costs > 0, moved, old))
+            batch = self.algorithm.estimate_advantages(
+                learner, rollout, taken.reward - taken.costs @ learner.control.rates
+            )
+            new = step_costs / Moments.empty().including(taken.reward, rollout.average).magnitude ** 2
+        moved = jnp.where(step_costs > 0, jnp.where(old > 0, old + _UNIT_RATE * (new - old), new), old)
+        return dataclasses.replace(learner, control=Pricing(learner.control.lagrange, moved)), batch
 
-    @property
-    def learns_costs(self) -> bool:
-        return self.penalty == "objective"
 
-    def reward_to_learn(self, control: Pricing, rollout: Rollout) -> Float[Array, "time copy"]:
-        taken = rollout.transition
-        return taken.reward if self.learns_costs else taken.reward - taken.costs @ control.rates
-
-    def improve_within(
-        self, learner: SafeLearner, samples: Samples, advantages: Advantages, decay: Scalar, key: PRNGKeyArray
-    ) -> tuple[Actor, PyTree, Values]:
-        multipliers, reward, penalty = learner.control.prices.multipliers, advantages.reward, jnp.zeros(())
-        if self.learns_costs:
-            costs = jnp.stack(advantages.costs, axis=-1)
-            share = 1 / (1 + multipliers.sum(where=samples.average(jnp.abs(costs)) > 0))
-            reward, penalty = share * reward, costs @ (share * learner.control.rates)
-        actor, optimiser, values = self.improve_priced(learner, samples, reward, penalty, decay, key)
-        return actor, optimiser, values | by_cost(multiplier=multipliers)
-
-    def improve_priced(
-        self, learner: SafeLearner, samples: Samples, reward: Array, penalty: Array, decay: Scalar, key: PRNGKeyArray
-    ) -> tuple[Actor, PyTree, Values]:
-        """The unconstrained step on the mixed advantage, `reward − penalty`."""
-        return self.improve(learner.model.actor, learner.actor_optimiser, samples, reward - penalty, decay, key)
+def objective_terms(pricing: Pricing, batch: AdvantageBatch) -> tuple[Array, Array]:
+    """A_r/(1 + Σν) and ν·A_c/(1 + Σν), whose difference the actor raises."""
+    if not batch.cost_advantages:
+        return batch.advantage, jnp.zeros(())
+    costs = jnp.stack(batch.cost_advantages, axis=-1)
+    share = 1 / (1 + pricing.lagrange.multipliers.sum(where=batch.samples.average(jnp.abs(costs)) > 0))
+    return share * batch.advantage, costs @ (share * pricing.rates)

@@ -1,58 +1,259 @@
-"""What every method for teams has: a multi-headed actor, and learning from a replay."""
+"""What MADDPG and MATD3 share: each agent acts on what it sees, and learns from critics that see everyone."""
 
-from typing import Annotated, Any, ClassVar
+import abc
+import dataclasses
+from typing import Annotated, ClassVar, Literal
 
-from jaxtyping import PRNGKeyArray
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Scalar
 
+from surefoot import trees
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.algorithm import Algorithm
-from surefoot.algorithms.off_policy.base import bounds_refusal
+from surefoot.algorithms.algorithm import Algorithm, Metrics
+from surefoot.algorithms.off_policy.base import actor_and_critic_optimisers, bounds_refusal
+from surefoot.algorithms.off_policy.driver import OffPolicyState, Read, ReplayDriver
+from surefoot.envs.batch import Transition
+from surefoot.envs.envs import Envs
+from surefoot.envs.goals import Goals
 from surefoot.envs.simulator import EnvSpec
+from surefoot.envs.team import team_of
+from surefoot.experience.replay import Replay, Step
+from surefoot.experience.rollout import Rollout
+from surefoot.maths.average import Average
+from surefoot.maths.bounded import Action
+from surefoot.maths.descent import Values
+from surefoot.maths.moments import Moments
+from surefoot.networks.central_critic import CentralCritic
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
-from surefoot.networks.q_model import Spread
-from surefoot.networks.sharing import Sharing
-from surefoot.networks.team import TeamModel
+from surefoot.networks.q_model import ActionStd
+from surefoot.networks.team import ByGroup, TeamActor, TeamModel, presence, split_action
 from surefoot.settings import About
+
+Critics = tuple[tuple[CentralCritic, ...], ...]
+"""One critic per agent, or two in MATD3."""
+
+
+class JointBatch(eqx.Module):
+    """Steps of the whole team, with normalised observations."""
+
+    observation: ByGroup
+    action: Action
+    acted: Bool[Array, "row agent"]
+    reward: Float[Array, "row agent"]
+    successor: ByGroup
+    remains: Bool[Array, "row agent"]
+    """Who is present at the successor, or was only cut off there."""
+    counts: Bool[Array, "row agent"]
+    """Whose critic learns from the row."""
+    continues: Bool[Array, "row agent"]
+    """Whose critic bootstraps."""
+
+
+class CentralLearner(eqx.Module):
+    model: TeamModel = eqx.field(metadata=trees.stored_as(""))
+    critics: Critics
+    target_actor: TeamActor
+    target_critics: Critics
+    actor_opt_state: PyTree = eqx.field(metadata=trees.stored_as("actor_moments"))
+    critic_opt_state: PyTree = eqx.field(metadata=trees.stored_as("critic_moments"))
+    rewards: Moments
+    """Each agent's critics answer in units of its rewards' magnitude."""
+    updates: Int[Array, ""]
+
+    def including_rewards(self, rewards: Float[Array, "*batch agent"], average: Average) -> "CentralLearner":
+        """With units that have seen these rewards. What the critics learned keeps its worth."""
+        moments = self.rewards.including(rewards, average)
+        factors = jnp.where(self.updates > 0, self.rewards.conversion_to(moments), 1.0)
+        critics, targets = (
+            tuple(tuple(critic.times(factor) for critic in own) for own, factor in zip(each, factors, strict=True))
+            for each in (self.critics, self.target_critics)
+        )
+        return dataclasses.replace(self, critics=critics, target_critics=targets, rewards=moments)
+
+    def with_targets_copied(self) -> "CentralLearner":
+        return self.move_targets(1.0)
+
+    def move_targets(self, tau: ArrayLike) -> "CentralLearner":
+        actor, critics = optax.incremental_update(
+            (self.model.actor, self.critics), (self.target_actor, self.target_critics), tau
+        )
+        return dataclasses.replace(self, target_actor=actor, target_critics=critics)
 
 
 class AbstractTeam(Algorithm):
+    """Every agent takes its step at once, on the same rows, so none comes last and each target moves once."""
+
     for_teams: ClassVar[bool] = True
+    num_critics: ClassVar[int]
 
     gamma: words.Gamma = 0.95
     tau: words.Tau = 0.01
+    optimiser: words.ActorOptimiser = "adam"
     learning_rate: words.LearningRate = 1e-3
+    critic_optimiser: words.CriticOptimiser = "adam"
     critic_learning_rate: words.CriticLearningRate = 1e-3
     schedule: words.ScheduleDecay = "constant"
+
+    batch_steps: words.BatchSteps = 400
     updates_per_step: words.UpdatesPerStep = 0.125
     minibatch_size: words.ReplayMinibatchSize = 256
-    warmup_steps: words.WarmupSteps = 5000
     replay_size: words.ReplaySize = 1_000_000
+    warmup_steps: words.WarmupSteps = 5000
     noise_std: words.NoiseStd = 0.2
+    random_warmup: words.RandomWarmup = True
+    reward: Annotated[
+        Literal["own", "team"], About("What an agent learns from: its own reward, or the team's score.")
+    ] = "own"
+    gumbel_temperature: Annotated[float, About("The Gumbel-softmax temperature, for discrete actions.", above=0)] = 1.0
 
-    sharing: Annotated[
-        Sharing, About("What agents with the same spaces share of their actor: all but a head each, all, or none.")
-    ] = "trunk"
+    sharing: words.ActorSharing = "trunk"
     hidden_sizes: words.HiddenSizes = (64, 64)
     activation: words.HiddenActivation = "relu"
+    critic_hidden_sizes: words.CriticHiddenSizes = None
     encoder: words.Encoder = None
+    actor_network: words.ActorNetwork = None
+    critic_network: words.CriticNetwork = None
     normalise_observations: words.NormaliseObservations = True
+
+    @abc.abstractmethod
+    def update(
+        self, learner: CentralLearner, batch: JointBatch, noise: Float[Array, "2 row entry"], decay: ArrayLike = 1.0
+    ) -> tuple[CentralLearner, Values]:
+        """One gradient step. It is pure. `learner.updates` counts this one already."""
+
+    def default_num_envs(self, spec: EnvSpec) -> int:
+        return 8
 
     @classmethod
     def refusal(cls, spec: EnvSpec) -> str | None:
         return bounds_refusal(spec)
 
-    def policy(self, state: Any) -> Policy:
-        return Policy(state.model)
+    @property
+    def replay_driver(self) -> ReplayDriver:
+        return ReplayDriver(self, self.schedule)
 
-    def init_model(self, spec: EnvSpec, spread: Spread, key: PRNGKeyArray, head_gain: float = 0.01) -> TeamModel:
-        return TeamModel.make(
+    def prepare(self, envs: Envs) -> None:
+        self.replay_driver.prepare(envs)
+
+    def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OffPolicyState:
+        return self.replay_driver.init(envs, horizon, key)
+
+    def step(self, envs: Envs, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
+        return self.replay_driver.step(envs, state)
+
+    def policy(self, state: OffPolicyState) -> Policy:
+        return Policy(state.learner.model)
+
+    def init_learner(self, spec: EnvSpec, key: PRNGKeyArray) -> CentralLearner:
+        (model_key, critic_key), architecture = jax.random.split(key), Architecture.of(self)
+        model = TeamModel.make(
             spec,
-            Architecture(self.hidden_sizes, self.activation),
-            spread,
+            architecture,
+            ActionStd(std=self.noise_std),
             self.sharing,
-            encoder=self.encoder,
             normalise_observations=self.normalise_observations,
-            head_gain=head_gain,
-            key=key,
+            key=model_key,
         )
+        make = jax.jit(lambda own: CentralCritic(model.spec, architecture, key=own))
+        critics = tuple(
+            tuple(map(make, own)) for own in jax.random.split(critic_key, (len(spec.agents), self.num_critics))
+        )
+        actor_optimiser, critic_optimiser = actor_and_critic_optimisers(self, 1.0)
+        opt_states = actor_optimiser.init(model.actor), critic_optimiser.init(critics)
+        return CentralLearner(
+            model, critics, model.actor, critics, *opt_states, Moments.empty((len(critics),)), jnp.int32(0)
+        )
+
+    def draw(
+        self, replay: Replay, shape: tuple[int, int], key: PRNGKeyArray, goals: Goals | None
+    ) -> tuple[Read, Values]:
+        picks = replay.uniform(shape, jax.random.split(key)[0])
+        return lambda index: replay.read(jax.tree.map(lambda rows: rows[index], picks))[0], {}
+
+    def observe(
+        self, learner: CentralLearner, rollout: Rollout, goals: Goals | None, decay: Scalar
+    ) -> tuple[CentralLearner, Values]:
+        """Move the normaliser and the units of reward."""
+        normaliser = learner.model.normaliser.including(rollout.view.observation, rollout.transition.valid)
+        learner = dataclasses.replace(learner, model=dataclasses.replace(learner.model, normaliser=normaliser))
+        return learner.including_rewards(self._rewards(rollout.transition), rollout.average), {}
+
+    def normalise(self, learner: CentralLearner, rows: Step) -> JointBatch:
+        model = learner.model
+        assert rows.agents
+        team = team_of(model.spec)
+        acted = presence(team, rows.observation)
+        remains = presence(team, rows.successor) | (acted & ~rows.agents.terminated)
+        reward, counts, continues = self._rewards(rows), acted, ~rows.agents.terminated
+        if self.reward == "team":
+            # An agent that leaves is still credited with what follows, so its critic goes on until the team ends.
+            counts = jnp.ones_like(acted)
+            continues = counts & ~rows.terminated[:, None]
+        observation, successor = model.normaliser(rows.observation), model.normaliser(rows.successor)
+        return JointBatch(observation, rows.action, acted, reward, successor, remains, counts, continues)
+
+    def fit_critics(
+        self, learner: CentralLearner, batch: JointBatch, next_action: Action, decay: ArrayLike
+    ) -> tuple[CentralLearner, Values]:
+        """Each agent's critics step towards y = r + γ·(1 − d)·(the least of its target critics)."""
+        next_value = _values(learner.target_critics, batch.successor, next_action, batch.remains).min(axis=0)
+        unit = learner.rewards.magnitude
+        target = batch.reward / unit + self.gamma * jnp.where(batch.continues, next_value, 0.0)
+
+        def loss(critics: Critics) -> tuple[Scalar, Values]:
+            q = _values(critics, batch.observation, batch.action, batch.acted)
+            errors = jnp.sum(jnp.where(batch.counts, q - target, 0.0) ** 2, axis=0)
+            values = {"critic_loss": unit**2 * errors, "q": unit * q.mean(axis=0)}
+            return _mean(errors, batch.counts), {name: _mean(value, batch.counts) for name, value in values.items()}
+
+        critics, opt_state, values = actor_and_critic_optimisers(self, decay)[1].step(
+            loss, learner.critics, learner.critic_opt_state
+        )
+        return dataclasses.replace(learner, critics=critics, critic_opt_state=opt_state), values
+
+    def actor_loss(self, actor: TeamActor, critics: Critics, batch: JointBatch, noise: Action) -> Scalar:
+        """−Qᵢ(x, a), where only agent i's action is its actor's. The others' are the replayed ones."""
+        distribution, team = actor(batch.observation), team_of(actor.spec)
+        fresh = distribution.each(lambda own, part: own.choosing(own.mode(), part, self.gumbel_temperature), noise)
+        losses, start = {}, 0
+        for group, own, actions in zip(team.groups, distribution.groups, split_action(team, fresh), strict=True):
+            for i, slot in enumerate(group.slots):
+
+                def worth(action: Action, slot: int = slot, start: int = start) -> Array:
+                    joint = jnp.asarray(batch.action).at[:, start : start + action.shape[1]].set(action)
+                    return critics[slot][0](batch.observation, joint, batch.acted)
+
+                losses[slot] = own.regulariser()[:, i] - own.appraised(worth, actions[:, i])
+                start += actions.shape[-1]
+        return _mean(jnp.stack([losses[slot] for slot in sorted(losses)], axis=1), batch.acted)
+
+    def improve_actor(
+        self, learner: CentralLearner, batch: JointBatch, noise: Action, decay: ArrayLike
+    ) -> CentralLearner:
+        """One step of the actor, and then of every target."""
+        actor, opt_state, _ = actor_and_critic_optimisers(self, decay)[0].step(
+            lambda actor: (self.actor_loss(actor, learner.critics, batch, noise), {}),
+            learner.model.actor,
+            learner.actor_opt_state,
+        )
+        model = dataclasses.replace(learner.model, actor=actor)
+        return dataclasses.replace(learner, model=model, actor_opt_state=opt_state).move_targets(self.tau)
+
+    def _rewards(self, steps: Step | Transition) -> Float[Array, "*batch agent"]:
+        """What each agent learns from."""
+        assert steps.agents
+        own = steps.agents.reward
+        return own if self.reward == "own" else jnp.broadcast_to(steps.reward[..., None], own.shape)
+
+
+def _values(critics: Critics, observation: ByGroup, action: Action, present: Array) -> Float[Array, "twin row agent"]:
+    return jnp.stack([jnp.stack([critic(observation, action, present) for critic in own]) for own in critics], axis=-1)
+
+
+def _mean(values: Float[Array, "row agent"], counts: Bool[Array, "row agent"]) -> Scalar:
+    """Over each agent's own rows, and then over the agents."""
+    return jnp.mean(jnp.sum(values, axis=0, where=counts) / jnp.maximum(counts.sum(axis=0), 1))

@@ -13,7 +13,7 @@ from surefoot import trees
 from surefoot.algorithms.teams import selection
 from surefoot.algorithms.teams.variation import crossover, mutate
 from surefoot.envs.team import team_of
-from surefoot.experience.population import Moment
+from surefoot.experience.population import Timestep
 from surefoot.maths.average import Average
 from surefoot.networks.team import TeamActor, TeamNormaliser, of_members, presence, split_action
 
@@ -106,7 +106,7 @@ class Population(eqx.Module):
         fitness = combine(jnp.take_along_axis(scores.reshape(-1, size, 1), team, axis=1), axis=0)
         return dataclasses.replace(self, lines=self.lines.scored(fitness.T))
 
-    def compared(self, normalise: TeamNormaliser, steps: Moment, key: PRNGKeyArray) -> "Population":
+    def compared(self, normalise: TeamNormaliser, steps: Timestep, key: PRNGKeyArray) -> "Population":
         """With the differences between members' actions, on a sample of the observations in `steps`."""
         team, valid = team_of(self.actors.spec), steps.transition.valid
         rows = jnp.unravel_index(

@@ -1,23 +1,21 @@
 """Multi-agent DDPG."""
 
-from typing import final
+from typing import ClassVar, final
 
 from jaxtyping import Array, ArrayLike
 
-from surefoot.algorithms.teams.central import AbstractCentral, CentralLearner, JointBatch
+from surefoot.algorithms.teams.base import AbstractTeam, CentralLearner, JointBatch
 from surefoot.maths.descent import Values
 
 
 @final
-class MADDPG(AbstractCentral):
+class MADDPG(AbstractTeam):
     """Multi-agent DDPG: for agents that cooperate or compete, each climbs a critic of its own that sees everyone.
 
     Lowe et al. (2017).
     """
 
-    @property
-    def num_critics(self) -> int:
-        return 1
+    num_critics: ClassVar[int] = 1
 
     def update(
         self, learner: CentralLearner, batch: JointBatch, noise: Array, decay: ArrayLike = 1.0

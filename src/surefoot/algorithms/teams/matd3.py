@@ -1,17 +1,17 @@
 """Multi-agent TD3."""
 
-from typing import final
+from typing import ClassVar, final
 
 import jax
 from jaxtyping import Array, ArrayLike
 
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.teams.central import AbstractCentral, CentralLearner, JointBatch
+from surefoot.algorithms.teams.base import AbstractTeam, CentralLearner, JointBatch
 from surefoot.maths.descent import Values
 
 
 @final
-class MATD3(AbstractCentral):
+class MATD3(AbstractTeam):
     """Multi-agent TD3: MADDPG with two critics for each agent, a smoothed target and a slower actor.
 
     Ackermann et al. (2019).
@@ -21,9 +21,7 @@ class MATD3(AbstractCentral):
     target_noise_clip: words.TargetNoiseClip = 0.5
     policy_delay: words.PolicyDelay = 2
 
-    @property
-    def num_critics(self) -> int:
-        return 2
+    num_critics: ClassVar[int] = 2
 
     def update(
         self, learner: CentralLearner, batch: JointBatch, noise: Array, decay: ArrayLike = 1.0

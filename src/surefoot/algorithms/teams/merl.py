@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Annotated, Any, Literal, final
+from typing import Annotated, Any, ClassVar, Literal, final
 
 import equinox as eqx
 import jax
@@ -12,36 +12,41 @@ from jaxtyping import Array, Int, PRNGKeyArray, Scalar
 
 from surefoot import trees
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.algorithm import Metrics
-from surefoot.algorithms.off_policy.base import AbstractOffPolicy
+from surefoot.algorithms.algorithm import Algorithm, Metrics
+from surefoot.algorithms.off_policy.base import AbstractOffPolicy, bounds_refusal
 from surefoot.algorithms.off_policy.sac import SAC
 from surefoot.algorithms.off_policy.td3 import TD3
-from surefoot.algorithms.schedule import Schedule
-from surefoot.algorithms.teams.base import AbstractTeam
 from surefoot.algorithms.teams.breeding import Breeder, Population
-from surefoot.algorithms.teams.skills import Skills
+from surefoot.algorithms.teams.gradient_learner import GradientLearner
 from surefoot.envs.batch import EnvState
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.team import team_of
 from surefoot.errors import SettingError
 from surefoot.experience.agent_replay import AgentReplay
-from surefoot.experience.population import MOST_COPIES, Arena, Played
+from surefoot.experience.population import MOST_COPIES, Played, PopulationRollout
+from surefoot.networks.network import Architecture
 from surefoot.networks.normaliser import blind
-from surefoot.networks.q_model import Spread
+from surefoot.networks.policy import Policy
+from surefoot.networks.q_model import ActionStd
 from surefoot.networks.team import TeamActor, TeamModel
-from surefoot.settings import About, settings_of
+from surefoot.settings import About, Only, part_from
+from surefoot.updates.schedule import Schedule
 
 _ASSUMED_EPISODE_STEPS = 1000
 _MEMBERS_HEAD_GAIN = 0.5
 _COMBINED: dict[str, Any] = {"max": jnp.max, "mean": jnp.mean, "min": jnp.min}
+_EVOLVES = Only("with a population", lambda merl: merl.population)
+_LEARNS = Only("with a learner", lambda merl: merl.learner)
+_BY_TD3 = Only("with learner='td3'", lambda merl: merl.learner == "td3")
+_BY_SAC = Only("with learner='sac'", lambda merl: merl.learner == "sac")
 
 
 class MERLState(eqx.Module):
     model: TeamModel = eqx.field(metadata=trees.stored_as(""))
     """The champion, or with no population the learner's actor; and the normaliser that everyone uses."""
     population: Population | None
-    skills: tuple[Skills, ...]
+    learners: tuple[GradientLearner, ...] = eqx.field(metadata=trees.stored_as("skills"))
     owed: Scalar
     """Gradient steps that the latest episodes have paid for."""
     generation: Int[Array, ""]
@@ -52,19 +57,28 @@ class MERLState(eqx.Module):
 
 
 @final
-class MERL(AbstractTeam):
+class MERL(Algorithm):
     """MERL: evolution pursues a sparse team reward, while a gradient learner feeds it skills from the agents' own.
 
     Khadka, Majumdar et al. (2020).
     """
 
-    population: Annotated[int, About("Members. 0 leaves the learner alone.", at_least=0, at_most=10_000)] = 10
+    for_teams: ClassVar[bool] = True
+
+    population: Annotated[
+        int, About("The population's size. 0 leaves the learner alone.", at_least=0, at_most=10_000)
+    ] = 10
     episodes: Annotated[int, About("Episodes that each member plays in a generation.", at_least=1, at_most=10_000)] = 10
     episode_steps: Annotated[
         int | None, About("Episodes are cut here. None is the time limit, or else 1,000.", at_least=1, at_most=2**24)
     ] = None
-    elites: Annotated[int, About("The fittest members, which are kept unchanged.", at_least=1)] = 4
-    lineage: Annotated[bool, About("Keep as many again for the fitness of their ancestors.")] = True
+    elites: Annotated[int, About("The fittest members, which are kept unchanged.", at_least=1), _EVOLVES] = 4
+    lineage: Annotated[
+        bool,
+        About("Keep as many again for the fitness of their ancestors."),
+        _EVOLVES,
+        Only("without anchors", lambda merl: not merl.anchors),
+    ] = True
     anchors: Annotated[
         int,
         About(
@@ -72,10 +86,16 @@ class MERL(AbstractTeam):
             at_least=0,
             at_most=100,
         ),
+        _EVOLVES,
     ] = 0
-    mutation_probability: Annotated[float, About("The chance that a member is mutated.", at_least=0, at_most=1)] = 0.9
+    mutation_probability: Annotated[
+        float, About("The chance that a member is mutated.", at_least=0, at_most=1), _EVOLVES
+    ] = 0.9
     team_fitness: Annotated[
-        Literal["max", "mean", "min"], About("With sharing=none, a member's fitness from those of its teams.")
+        Literal["max", "mean", "min"],
+        About("A member's fitness, from those of its teams."),
+        _EVOLVES,
+        Only("with sharing='none'", lambda merl: merl.sharing == "none"),
     ] = "max"
     champion_every: Annotated[int, About("Generations between tests of the champion. 0 is never.", at_least=0)] = 5
 
@@ -83,26 +103,45 @@ class MERL(AbstractTeam):
         "td3"
     )
     learner_episodes: Annotated[
-        int, About("Noisy episodes that the learner plays in a generation.", at_least=1, at_most=10_000)
+        int, About("Noisy episodes that the learner plays in a generation.", at_least=1, at_most=10_000), _LEARNS
     ] = 50
-    gamma: words.Gamma = 0.8
-    n_step: words.NStep = 2
-    updates_per_step: words.UpdatesPerStep = 0.06
+    gamma: Annotated[words.Gamma, _LEARNS] = 0.8
+    n_step: Annotated[words.NStep, _LEARNS] = 2
+    tau: Annotated[words.Tau, _LEARNS] = 0.01
+    optimiser: Annotated[words.ActorOptimiser, _LEARNS] = "adam"
+    learning_rate: Annotated[words.LearningRate, _LEARNS] = 1e-3
+    critic_optimiser: Annotated[words.CriticOptimiser, _LEARNS] = "adam"
+    critic_learning_rate: Annotated[words.CriticLearningRate, _LEARNS] = 1e-3
     schedule: words.ScheduleDecay = "linear"
-    minibatch_size: Annotated[int, About("Each agent's steps in a minibatch.", at_least=1, at_most=2**20)] = 32
-    replay_size: Annotated[int, About("Steps that are kept for each agent.", at_least=1, at_most=2**30)] = 100_000
-    top_reward_share: words.TopRewardShare = 0.0
-    top_return_share: words.TopReturnShare = 0.0
-    noise_std: words.NoiseStd = 0.4
-    variant: words.TD3Variant = "standard"
-    target_noise: words.TargetNoise = 0.2
-    target_noise_clip: words.TargetNoiseClip = 0.5
-    policy_delay: words.PolicyDelay = 2
-    action_penalty: words.ActionPenalty = 0.05
-    actualization_weight: words.ActualizationWeight = 0.0
-    form: words.SACForm = "modern"
-    initial_temperature: words.InitialTemperature = 1.0
+    updates_per_step: Annotated[words.UpdatesPerStep, _LEARNS] = 0.06
+    warmup_steps: Annotated[words.WarmupSteps, _LEARNS] = 5000
+    minibatch_size: Annotated[int, About("Each agent's steps in a minibatch.", at_least=1, at_most=2**20), _LEARNS] = 32
+    replay_size: Annotated[int, About("Steps that are kept for each agent.", at_least=1, at_most=2**30), _LEARNS] = (
+        100_000
+    )
+    top_reward_share: Annotated[words.TopRewardShare, _LEARNS] = 0.0
+    top_return_share: Annotated[words.TopReturnShare, _LEARNS] = 0.0
+    noise_std: Annotated[
+        words.NoiseStd,
+        Only("to a deterministic actor", lambda merl: merl.learner != "sac" or merl.form == "deterministic"),
+    ] = 0.4
+    variant: Annotated[words.TD3Variant, _BY_TD3] = "standard"
+    target_noise: Annotated[words.TargetNoise, _BY_TD3] = 0.2
+    target_noise_clip: Annotated[words.TargetNoiseClip, _BY_TD3] = 0.5
+    policy_delay: Annotated[words.PolicyDelay, _BY_TD3] = 2
+    action_penalty: Annotated[words.ActionPenalty, _BY_TD3] = 0.05
+    actualization_weight: Annotated[words.ActualizationWeight, _BY_TD3] = 0.0
+    form: Annotated[words.SACForm, _BY_SAC] = "modern"
+    initial_temperature: Annotated[words.InitialTemperature, _BY_SAC] = 1.0
+
+    sharing: words.ActorSharing = "trunk"
     hidden_sizes: words.HiddenSizes = (100, 100)
+    activation: words.HiddenActivation = "relu"
+    critic_hidden_sizes: Annotated[words.CriticHiddenSizes, _LEARNS] = None
+    encoder: words.Encoder = None
+    actor_network: words.ActorNetwork = None
+    critic_network: Annotated[words.CriticNetwork, _LEARNS] = None
+    normalise_observations: words.NormaliseObservations = True
 
     def __check_init__(self) -> None:
         if not (self.population or self.learner):
@@ -114,58 +153,66 @@ class MERL(AbstractTeam):
                 f"population={self.population} for anything new. Raise it to {kept + 1}, or lower elites.",
                 "population",
             )
-        own = settings_of(MERL)
-        for name in sorted(own.keys() & (settings_of(TD3).keys() ^ settings_of(SAC).keys())):
-            if getattr(self, name) != own[name].default and not hasattr(self.method, name):
-                raise SettingError(f"learner={self.learner} has no use for {name}. Leave it out.", name)
         _ = self.method  # It checks its own settings.
 
     @property
     def method(self) -> AbstractOffPolicy:
         """The algorithm whose update the learner takes, with every setting that has the same name here."""
-        cls = SAC if self.learner == "sac" else TD3
-        return cls(**{name: getattr(self, name) for name in settings_of(cls).keys() & settings_of(MERL).keys()})
+        return part_from(self, SAC if self.learner == "sac" else TD3)
+
+    @classmethod
+    def refusal(cls, spec: EnvSpec) -> str | None:
+        return bounds_refusal(spec)
+
+    def policy(self, state: MERLState) -> Policy:
+        return Policy(state.model)
+
+    def init_model(self, spec: EnvSpec, std: ActionStd, key: PRNGKeyArray, head_gain: float = 0.01) -> TeamModel:
+        options: dict[str, Any] = {"normalise_observations": self.normalise_observations, "head_gain": head_gain}
+        return TeamModel.make(spec, Architecture.of(self), std, self.sharing, **options, key=key)
 
     def default_num_envs(self, spec: EnvSpec) -> int:
         return min(sum(self._turns) * self._seats, MOST_COPIES)
 
     def prepare(self, envs: Envs) -> None:
-        if self.learner == "sac" and any(leaf.is_choice for leaf in envs.spec.actions.leaves):
-            raise SettingError("MERL's SAC learner needs continuous actions. Use learner=td3 for choices.", "learner")
+        if self.learner == "sac" and any(leaf.is_discrete for leaf in envs.spec.actions.leaves):
+            raise SettingError(
+                "MERL's SAC learner needs continuous actions. Use learner=td3 for discrete ones.", "learner"
+            )
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> MERLState:
-        model_key, members_key, skills_key, env_key, key = jax.random.split(key, 5)
+        model_key, members_key, learners_key, env_key, key = jax.random.split(key, 5)
         groups = team_of(envs.spec).groups if self.learner else ()
-        skills = tuple(
-            Skills(
-                Skills.make_learner(self.method, group, self.sharing, jax.random.fold_in(skills_key, i)),
+        learners = tuple(
+            GradientLearner(
+                GradientLearner.make_learner(self.method, group, self.sharing, jax.random.fold_in(learners_key, i)),
                 AgentReplay.blank(
                     group, size=self.replay_size, episodes=sum(self._turns[:2]) * self._seats, length=self._limit(envs)
                 ),
             )
             for i, group in enumerate(groups)
         )
-        spread = skills[0].learner.model.actor.spread if skills else Spread(std=self.noise_std)
+        spread = learners[0].learner.model.actor.spread if learners else ActionStd(std=self.noise_std)
         model, population = self.init_model(envs.spec, spread, model_key), None
         if self.population:
             # Mutation is in proportion to a weight, so members start with heads that are large enough to differ.
             member = jax.vmap(lambda own: self.init_model(envs.spec, spread, own, head_gain=_MEMBERS_HEAD_GAIN).actor)
             actors = member(jax.random.split(members_key, self.population))
             population = Population.of(actors, self.population, by_agent=self.sharing == "none")
-        zero, env, schedule = jnp.zeros(()), envs.batch().reset(env_key), Schedule(jnp.float32(horizon), self.schedule)
-        return MERLState(blind(model), population, skills, zero, jnp.int32(0), zero, env, schedule, key)
+        zero, env, schedule = jnp.zeros(()), envs.batch().reset(env_key), Schedule(horizon, self.schedule)
+        return MERLState(blind(model), population, learners, zero, jnp.int32(0), zero, env, schedule, key)
 
     def step(self, envs: Envs, state: MERLState) -> tuple[MERLState, Metrics]:
         # A step only reads its replays, so it begins with what the paper's generation ends with: learning and breeding.
         learn_key, breed_key, play_key, compare_key, key = jax.random.split(state.key, 5)
         state, first = self._seeded(state), state.generation == 0
-        skills, updates, values = self._learned(state, learn_key)
+        learners, updates, values = self._learned(state, learn_key)
         warming_up = updates == 0
         blank: dict[str, Any] = dict.fromkeys(values, warming_up)
-        if skills:
-            values["gradient_steps"] = skills[0].learner.updates
+        if learners:
+            values["gradient_steps"] = learners[0].learner.updates
         model, population = state.model, state.population
-        learner = TeamActor(tuple(own.learner.model.actor for own in skills), model.spec) if skills else None
+        learner = TeamActor(tuple(own.learner.model.actor for own in learners), model.spec) if learners else None
         if population:
             bred, selected = population.bred(self.breeder, learner, state.generation, breed_key)
             population = trees.select(first, population, bred)
@@ -176,7 +223,7 @@ class MERL(AbstractTeam):
         env, played, tested, population = self._played(envs, state, population, learner, due, play_key)
         steps, scores = trees.flat((played.notes, played.returns))
         team = team_of(model.spec)
-        skills = tuple(own.adding(team, i, steps, scores) for i, own in enumerate(skills))
+        learners = tuple(own.adding(team, i, steps, scores) for i, own in enumerate(learners))
         if population:
             fitness = population.lines.history[..., 0]
             values |= {"best_fitness": fitness.max(), "mean_fitness": fitness.mean()}
@@ -197,7 +244,7 @@ class MERL(AbstractTeam):
         after = MERLState(
             model,
             population,
-            skills,
+            learners,
             state.owed - updates + earned,
             state.generation + 1,
             total,
@@ -214,21 +261,24 @@ class MERL(AbstractTeam):
     def _seeded(self, state: MERLState) -> MERLState:
         """At first, the learner and one member are the model's actor, which `start_from` may have replaced."""
         actor, first, population = state.model.actor, state.generation == 0, state.population
-        pairs = zip(state.skills, actor.groups, strict=False)
-        skills = (
-            Skills(trees.select(first, own.starting_from(new).learner, own.learner), own.replay) for own, new in pairs
+        pairs = zip(state.learners, actor.groups, strict=False)
+        learners = (
+            GradientLearner(trees.select(first, own.starting_from(new).learner, own.learner), own.replay)
+            for own, new in pairs
         )
         if population:
             actors = trees.select(first & (jnp.arange(self.population) == 0), actor, population.actors)
             population = dataclasses.replace(population, actors=actors)
-        return dataclasses.replace(state, skills=tuple(skills), population=population)
+        return dataclasses.replace(state, learners=tuple(learners), population=population)
 
-    def _learned(self, state: MERLState, key: PRNGKeyArray) -> tuple[tuple[Skills, ...], Array, dict[str, Array]]:
-        """Each group's skills, the number of updates, and the mean over groups of what those reported."""
+    def _learned(
+        self, state: MERLState, key: PRNGKeyArray
+    ) -> tuple[tuple[GradientLearner, ...], Array, dict[str, Array]]:
+        """Each group's learner, the number of updates, and the mean over groups of what those reported."""
         updates, decay = jnp.floor(state.owed + 1e-3).astype(int), state.schedule(state.steps)
         results = [
-            own.practised(self.method, normalise, updates, decay, jax.random.fold_in(key, i))
-            for i, (own, normalise) in enumerate(zip(state.skills, state.model.normaliser.groups, strict=False))
+            own.trained(self.method, normalise, updates, decay, jax.random.fold_in(key, i))
+            for i, (own, normalise) in enumerate(zip(state.learners, state.model.normaliser.groups, strict=False))
         ]
         values = jax.tree.map(lambda *each: sum(each) / len(each), *[own for _, own in results]) if results else {}
         return tuple(own for own, _ in results), updates, values
@@ -253,7 +303,7 @@ class MERL(AbstractTeam):
         turn, trained = np.arange(sum(self._turns)), teams + learners
         layout = np.where(turn < teams, turn // max(self.population, 1), turn)
         starts = jax.random.split(start_key, (len(turn), self._seats))[layout]
-        env, played = Arena(envs.batch(), self._limit(envs), state.model.normaliser).record(
+        env, played = PopulationRollout(envs.batch(), self._limit(envs), state.model.normaliser).record(
             state.env,
             actors,
             starts,

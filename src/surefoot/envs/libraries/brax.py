@@ -18,10 +18,11 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from surefoot.envs.compiled_source import CompiledSource
 from surefoot.envs.env import Env, Outcome
 from surefoot.envs.python.arguments import as_meant, examples_in
 from surefoot.envs.python.making import refused_argument, unknown_argument, unknown_name
-from surefoot.envs.sources import CompiledSource, Source
+from surefoot.envs.sources import Source
 from surefoot.errors import SurefootError, import_extra
 from surefoot.withholding import withheld
 

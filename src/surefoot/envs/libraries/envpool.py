@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from surefoot.envs.python.arguments import as_meant
+from surefoot.envs.python.goal_rewards import GoalRewardFn, no_reward_function
 from surefoot.envs.python.making import refused_argument, unknown_argument, unknown_name
-from surefoot.envs.python.referee import Referee, no_reward_function
 from surefoot.envs.python.vector import VectorCopies
 from surefoot.envs.python.vector_probe import probe_vector, unordered_rows
 from surefoot.envs.simulator import Simulator
@@ -54,8 +54,7 @@ def adopt(pool: Any, log_info: tuple[str, ...]) -> Source:
     return PoolSource(make, log_info, pool.num_envs)
 
 
-class PoolSource:
-    shared = False
+class PoolSource(Source):
     can_pause = False
 
     def __init__(self, make: MakePool, log_info: tuple[str, ...], fixed_size: int | None = None) -> None:
@@ -67,7 +66,7 @@ class PoolSource:
         # A task without a limit has the largest int32.
         self.spec = dataclasses.replace(spec, max_episode_steps=limit if limit < 2**31 - 1 else None)
 
-    def referee(self) -> Referee:
+    def goal_reward_fn(self) -> GoalRewardFn:
         raise no_reward_function("An EnvPool environment")
 
     def open(self, need: Need) -> Simulator:

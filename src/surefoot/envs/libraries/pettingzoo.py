@@ -9,7 +9,8 @@ from typing import Any
 
 from surefoot.envs.python.arguments import as_meant, examples_in
 from surefoot.envs.python.making import refused_argument
-from surefoot.envs.sources import FactorySource, Source
+from surefoot.envs.python_sources import FactorySource
+from surefoot.envs.sources import Source
 from surefoot.errors import SurefootError, import_extra, nearest
 
 _PACKAGES = ("mpe2", "pettingzoo")

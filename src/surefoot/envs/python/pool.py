@@ -127,8 +127,8 @@ class PooledCopies:
         return worker.receive()
 
 
-class RemoteReferee:
-    """A `LocalReferee` in a worker of its own."""
+class RemoteGoalRewardFn:
+    """A `LocalGoalRewardFn` in a worker of its own."""
 
     def __init__(self, launch: Launch, reward_info: tuple[str, ...]) -> None:
         self._worker = launch.start("The worker that computes rewards")

@@ -144,7 +144,7 @@ def mild_action(actions: Space, mask: Any) -> list[np.ndarray]:
     allowed = np.ones(mask_size(actions), bool) if mask is None else flatten_mask(mask, actions)
     parts, start = [], 0
     for leaf in actions.leaves:
-        if not leaf.is_choice:
+        if not leaf.is_discrete:
             parts.append(np.clip(np.zeros(leaf.shape), leaf.low, leaf.high)[None])
             continue
         firsts = []
@@ -164,7 +164,7 @@ def random_action(spec: EnvSpec, records: Records, random: np.random.Generator) 
     """For each copy, an action that the space and its mask allow."""
     rows, parts, start = len(records.table), [], 0
     for leaf in spec.actions.leaves:
-        if not leaf.is_choice:
+        if not leaf.is_discrete:
             low, high = np.where(leaf.bounded, leaf.low, -1.0), np.where(leaf.bounded, leaf.high, 1.0)
             parts.append(np.clip(random.uniform(low, high, (rows, *leaf.shape)), leaf.low, leaf.high))
             continue

@@ -19,8 +19,8 @@ import numpy as np
 
 from surefoot.envs.python import module_state, wire
 from surefoot.envs.python.contract import close_env
+from surefoot.envs.python.goal_rewards import LocalGoalRewardFn
 from surefoot.envs.python.probe import probe
-from surefoot.envs.python.referee import LocalReferee
 from surefoot.envs.python.serial import SerialCopies, make_copies
 from surefoot.envs.python.wrappers import layers
 from surefoot.envs.simulator import EnvSpec
@@ -49,7 +49,7 @@ class Share:
 
     role: Any
     _copies: SerialCopies
-    _referee: LocalReferee
+    _referee: LocalGoalRewardFn
     _orders: np.ndarray
     _actions: list[np.ndarray]
 
@@ -84,7 +84,7 @@ class Share:
                 spec, seconds = probe(self._envs[0], request["log_info"])
                 return json.dumps([spec.to_json(), seconds]).encode()
             if kind == wire.APPOINT:
-                self._referee = LocalReferee(self._envs.pop(), request["reward_info"], owned=True)
+                self._referee = LocalGoalRewardFn(self._envs.pop(), request["reward_info"], owned=True)
                 self._envs.append(self._referee)
                 return b""
             spec = EnvSpec.from_json(request["spec"])

@@ -14,7 +14,7 @@ TASKS = {
     "surefoot/SparsePoint-v0": "surefoot.envs.tasks.points:SparsePoint",
     "surefoot/CartPoleBalance-v0": "surefoot.envs.tasks.cartpole_balance:CartPoleBalance",
     "surefoot/LQR-v0": "surefoot.envs.tasks.lqr:LQR",
-    "surefoot/GraphWalk-v0": "surefoot.envs.graphs.walk:GraphWalk",
+    "surefoot/GraphWalk-v0": "surefoot.graph.env.walk:GraphWalk",
     "surefoot/HalfCheetahDirection-v0": "surefoot.envs.tasks.cheetah:HalfCheetahDirection",
     "surefoot/HalfCheetahTargetSpeed-v0": "surefoot.envs.tasks.cheetah:HalfCheetahTargetSpeed",
     "surefoot/HopperVelocity-v0": "surefoot.envs.tasks.velocity:hopper",

@@ -1,0 +1,252 @@
+"""The on-policy step around a gradient estimator, which PicCoLO takes, and VPG and NPG when they are given one."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
+
+from surefoot import trees
+from surefoot.algorithms.algorithm import Metrics
+from surefoot.algorithms.assisted import simulators
+from surefoot.algorithms.assisted.estimators import Reading, StateBaseline
+from surefoot.algorithms.assisted.learned import LearnedWorld
+from surefoot.algorithms.assisted.settings import ModelAssistance
+from surefoot.algorithms.assisted.sigmas import NO_RESTART, measure_sigmas
+from surefoot.algorithms.on_policy.base import AbstractOnPolicy
+from surefoot.algorithms.on_policy.driver import OnPolicyState, RolloutDriver, room_to_finish
+from surefoot.envs.batch import Batch
+from surefoot.envs.envs import Envs
+from surefoot.envs.sources import Source
+from surefoot.errors import SettingError
+from surefoot.experience.rollout import Rollout, Stream, collect
+from surefoot.experience.samples import Samples
+from surefoot.experience.tally import Tally
+from surefoot.maths.conjugate_gradient import Vector
+from surefoot.maths.control_variates import Parts
+from surefoot.maths.descent import Values
+from surefoot.networks.actor import Actor
+from surefoot.networks.model import Model
+from surefoot.settings import part_from
+from surefoot.updates.policy_gradient import Learner
+
+
+class Assistance(eqx.Module):
+    simulated: Stream | None
+    world: LearnedWorld | None
+    part_sums: Parts
+    rounds: Int[Array, ""]
+
+
+class AssistedLearner(Learner):
+    assistance: Assistance = eqx.field(kw_only=True)
+
+
+class GradientBatch(NamedTuple):
+    """What a real batch says of the actor that played it."""
+
+    reading: Reading
+    samples: Samples
+    gradient: Vector
+    """A mean over the steps."""
+    number: Int[Array, ""]
+    """Updates of the actor before this one. It is negative during the warm-up."""
+    simulate: Callable[[Model, Any, PRNGKeyArray], tuple[Stream, Reading]]
+    """Plays a batch in the simulator, from where a stream stands."""
+
+    def after_warmup(self, learner: Learner, actor: Actor, opt_state: PyTree) -> Learner:
+        """The learner with this actor and optimiser state, once the warm-up is over."""
+        actor, opt_state = trees.select(self.number >= 0, (actor, opt_state), (learner.model.actor, learner.opt_state))
+        return dataclasses.replace(learner, model=dataclasses.replace(learner.model, actor=actor), opt_state=opt_state)
+
+
+class AssistedDriver:
+    """Nothing is fitted to a real batch until that batch's gradient has been taken. Then `update` follows it."""
+
+    splittable = None
+
+    def __init__(self, algorithm: AbstractOnPolicy, update: Callable[..., tuple[Any, Values]]) -> None:
+        self._algorithm, self._update, self._settings = algorithm, update, part_from(algorithm, ModelAssistance)
+        assert self._settings.estimator is not None
+        self._estimator = self._settings.estimator
+
+    def stays_compiled(self, source: Source) -> bool:
+        return source.compiled and (self._settings.simulator_source(source) or source).compiled
+
+    def prepare(self, envs: Envs) -> None:
+        settings, refusal = self._settings, self._estimator.refusal(envs.spec)
+        if simulators.is_learned(settings.chosen_simulator):
+            simulators.require_learnable(envs.source, settings.chosen_simulator)
+        elif source := settings.simulator_source(envs.source):
+            refusal = refusal or (simulators.restart_refusal(source) if self._estimator.needs_simulator else None)
+            if settings.plays_in_simulator and self.rollout_steps(envs)[1] and not source.can_pause:
+                raise SettingError(
+                    "Whole episodes need environments that can wait for one another, which those of a vector "
+                    "environment cannot. Give the simulator as an id, a class or a factory of single environments.",
+                    "simulator",
+                )
+            if refusal is None:
+                envs.add_batch(simulators.BATCH, source)
+        if refusal:
+            raise SettingError(refusal, "estimator")
+        if settings.diagnose_every and not envs.source.compiled:
+            raise SettingError(f"The variance diagnostic {NO_RESTART}. Leave diagnose_every out.", "diagnose_every")
+        if settings.diagnose_every and (limit := envs.spec.max_episode_steps) and settings.diagnostic_time >= limit:
+            raise SettingError(
+                f"Episodes end after {limit} steps, before diagnostic_time={settings.diagnostic_time}. Lower it.",
+                "diagnostic_time",
+            )
+
+    def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OnPolicyState:
+        state, settings = RolloutDriver(self._algorithm).init(envs, horizon, key), self._settings
+        world_key, stream_key = jax.random.split(jax.random.fold_in(state.key, 1))
+        model, world, stream = state.learner.model, None, None
+        if simulators.is_learned(settings.chosen_simulator):
+            world = LearnedWorld.make(envs.spec, settings.model_sizes, settings.model_replay_size, world_key)
+            first = state.stream.env.view.observation[0].reshape(envs.num_envs, -1)
+            world = dataclasses.replace(world, starts=world.starts.adding(first, jnp.ones(envs.num_envs, bool)))
+        if settings.plays_in_simulator:
+            stream = Stream.start(simulators.simulator_batch(envs, settings.chosen_simulator, world), model, stream_key)
+        assistance = Assistance(stream, world, Parts(*[jnp.zeros_like(ravel_pytree(model.actor)[0])] * 4), jnp.int32(0))
+        learner = AssistedLearner(model, state.learner.opt_state, state.learner.critic_state, assistance=assistance)
+        return dataclasses.replace(state, learner=learner)
+
+    def step(self, envs: Envs, state: OnPolicyState) -> tuple[OnPolicyState, Metrics]:
+        collect_key, update_key, diagnostic_key, key = jax.random.split(state.key, 4)
+        (steps, room), before = self.rollout_steps(envs), cast(AssistedLearner, state.learner)
+        decay, rounds = state.schedule(state.stream.env.total_steps), before.assistance.rounds
+        stream, rollout = collect(envs.batch(), before.model, state.stream, steps, collect_key, finish_within=room)
+        learner, values = self.learn(envs, before.primed(rollout), rollout, decay=decay, key=update_key)
+        diagnosis, blank = self._diagnosis(envs, before.model, rounds, diagnostic_key)
+        tally, warming_up = Tally.of(rollout.transition), rounds < self._warmup_rounds
+        metrics = Metrics(tally, {**values, **diagnosis}, blank=blank, warming_up=warming_up)
+        return OnPolicyState(learner, stream, state.schedule, key), metrics
+
+    def learn(
+        self, envs: Envs, learner: AssistedLearner, rollout: Rollout, *, decay: Any = 1.0, key: PRNGKeyArray
+    ) -> tuple[AssistedLearner, Values]:
+        """Learn from a real rollout of `learner.model`. Of the environments, it touches only the simulator."""
+        keys, aid, settings = iter(jax.random.split(key, 6)), learner.assistance, self._settings
+        stream, world, values = aid.simulated, aid.world, Values()
+        fitting, number = aid.rounds >= self._rounds(settings.normaliser_steps), aid.rounds - self._warmup_rounds
+
+        def simulate(model: Model, stream: Any, key: PRNGKeyArray) -> tuple[Stream, Reading]:
+            batch = simulators.simulator_batch(envs, settings.chosen_simulator, world)
+            steps, room = self.simulated_steps(envs, batch.size)
+            stream, played = collect(batch, model, stream, steps, key, finish_within=room)
+            return stream, self.read(model, played)
+
+        if settings.critic_data != "real":
+            stream, imagined = simulate(learner.model, stream, next(keys))
+            learner, values = self._fitted(learner, imagined, fitting, decay, next(keys))
+        reading, samples = self.read(learner.model, rollout), Samples.of(rollout, learner.model.normaliser)
+        simulator = simulators.simulator_batch(envs, settings.chosen_simulator, world) if settings.simulates else None
+        parts = self._parts(learner.model, reading, simulator, number, next(keys))
+        gradient = parts.total + self._entropy_gradient(learner.model.actor, samples)
+
+        if settings.critic_data != "simulated":
+            learner, values = self._fitted(learner, reading, fitting, decay, next(keys))
+        if world is not None:
+            world, model_values = world.fitted(rollout, learner.model.actor, settings.model_updates, next(keys))
+            values |= model_values
+        sums = jax.tree.map(jnp.add, aid.part_sums, parts)
+        learner = dataclasses.replace(learner, assistance=Assistance(stream, world, sums, aid.rounds + 1))
+        batch = GradientBatch(reading, samples, gradient, number, simulate)
+        learner, actor_values = self._update(learner, batch, decay=decay, key=next(keys))
+
+        # The normaliser moves last, and only by real data: it is part of the policy.
+        normaliser = learner.model.normaliser.including(rollout.view.observation, rollout.average)
+        frozen = fitting & (settings.normaliser_steps is not None)
+        model = dataclasses.replace(
+            learner.model, normaliser=trees.select(frozen, learner.model.normaliser, normaliser)
+        )
+        for name, part, total in zip(Parts._fields, parts, sums, strict=True):
+            values[f"{name}_norm"] = jnp.linalg.norm(part)
+            values[f"{name}_mean_norm"] = jnp.linalg.norm(total) / (aid.rounds + 1)
+        if learner.assistance.simulated is not None:
+            values["simulated_steps"] = learner.assistance.simulated.env.total_steps
+        return dataclasses.replace(learner, model=model), values | actor_values
+
+    def rollout_steps(self, envs: Envs) -> tuple[int, int]:
+        steps, room = self._algorithm.rollout_steps(envs)
+        return steps, room if self._estimator.bootstrap else room_to_finish(envs)
+
+    def simulated_steps(self, envs: Envs, num_envs: int) -> tuple[int, int]:
+        """The same, for so many environments of the simulator."""
+        steps = self._settings.simulated_steps or self._algorithm.batch_steps
+        return math.ceil(steps / num_envs), self.rollout_steps(envs)[1]
+
+    def read(self, model: Model, rollout: Rollout) -> Reading:
+        return self._estimator.read(model, rollout, self._algorithm.gamma, self._algorithm.advantage_lambda)
+
+    def _entropy_gradient(self, actor: Actor, samples: Samples) -> Vector | float:
+        if not self._algorithm.entropy_weight:
+            return 0.0
+        gradient = jax.grad(lambda actor: samples.average.share(actor(samples.inputs).entropy()))(actor)
+        return self._algorithm.entropy_weight * samples.average.total(ravel_pytree(gradient)[0])
+
+    def _parts(
+        self, model: Model, reading: Reading, simulator: Batch | None, number: Array, key: PRNGKeyArray
+    ) -> Parts:
+        estimator, average = self._estimator, reading.rollout.average
+        if isinstance(estimator, StateBaseline) and not self._algorithm.centres_advantages:
+            estimator = StateBaseline(centre=False)
+
+        def chosen() -> Parts:
+            return estimator.parts(model, reading, simulators.restartable(simulator), key)
+
+        def plain() -> Parts:
+            return StateBaseline(centre=False).parts(model, reading, None, key)
+
+        sums = (
+            jax.lax.cond(number < self._settings.plain_updates, plain, chosen)
+            if self._settings.plain_updates
+            else chosen()
+        )
+        return jax.tree.map(lambda part: average.total(part) / jnp.maximum(average.count, 1), sums)
+
+    def _fitted(
+        self, learner: AssistedLearner, reading: Reading, wanted: Bool[Array, ""], decay: Any, key: PRNGKeyArray
+    ) -> tuple[AssistedLearner, Values]:
+        model, samples = learner.model, Samples.of(reading.rollout, learner.model.normaliser)
+        before = model.critic, learner.critic_state
+        critic, critic_state, values = self._algorithm.critic_fit(*before, samples, reading.found, decay, key)
+        critic, critic_state = trees.select(wanted, (critic, critic_state), before)
+        return dataclasses.replace(
+            learner, model=dataclasses.replace(model, critic=critic), critic_state=critic_state
+        ), values
+
+    def _diagnosis(self, envs: Envs, model: Model, rounds: Array, key: PRNGKeyArray) -> tuple[Values, dict[str, Any]]:
+        """Its columns, and which of them are blank."""
+        copies = simulators.restartable(envs.batch())
+        if self._settings.diagnose_every is None or copies is None:
+            return {}, {}
+
+        def measure() -> Values:
+            found = measure_sigmas(
+                copies,
+                model,
+                self._algorithm.gamma,
+                self._settings.diagnostic_time,
+                self._settings.diagnostic_samples,
+                key,
+            )
+            sigmas = {f"sigma_{name}": sigma for name, sigma in found.by_name.items()}
+            return sigmas | {"diagnostic_survivors": found.survivors, "diagnostic_steps": found.steps}
+
+        due = rounds % self._settings.diagnose_every == 0
+        values = jax.lax.cond(due, measure, lambda: jax.tree.map(jnp.zeros_like, jax.eval_shape(measure)))
+        unmeasured = values["diagnostic_survivors"] == 0
+        return values, {name: unmeasured if name.startswith("sigma") else ~due for name in values}
+
+    def _rounds(self, steps: int | None) -> int:
+        return math.ceil((steps or 0) / self._algorithm.batch_steps)
+
+    @property
+    def _warmup_rounds(self) -> int:
+        return self._rounds(self._settings.normaliser_steps) + self._rounds(self._settings.warmup_steps)

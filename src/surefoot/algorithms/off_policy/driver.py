@@ -1,0 +1,158 @@
+"""The off-policy step, for one agent or a team: learn from the replay buffer, then collect a little more for it."""
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from surefoot import trees
+from surefoot.algorithms.algorithm import Metrics
+from surefoot.envs.envs import Envs
+from surefoot.envs.goals import Goals
+from surefoot.envs.simulator import EnvSpec
+from surefoot.errors import SettingError, SurefootWarning
+from surefoot.experience.replay import Replay
+from surefoot.experience.rollout import Rollout, Stream, collect
+from surefoot.experience.tally import Tally
+from surefoot.maths.descent import Values
+from surefoot.networks.actor import output_size
+from surefoot.networks.normaliser import blind
+from surefoot.updates.exploration import Exploration
+from surefoot.updates.gradient_steps import gradient_steps
+from surefoot.updates.schedule import Decay, Schedule
+
+if TYPE_CHECKING:
+    from surefoot.algorithms.off_policy.base import AbstractOffPolicy
+    from surefoot.algorithms.teams.base import AbstractTeam
+
+_MOST_ROUNDING = 0.1
+
+Read = Callable[[Array], Any]
+"""Gives one of a round's minibatches by its number, with raw observations."""
+
+
+class OffPolicyState(eqx.Module):
+    learner: Any = eqx.field(metadata=trees.stored_as(""))
+    replay: Replay
+    stream: Stream = eqx.field(metadata=trees.stored_as(""))
+    schedule: Schedule
+    key: PRNGKeyArray
+
+    @property
+    def keys(self) -> tuple[PRNGKeyArray, ...]:
+        """For learning, for collecting, and for the next state."""
+        return tuple(jax.random.split(self.key, 3))
+
+
+@dataclasses.dataclass(frozen=True)
+class ReplayDriver:
+    """It has the algorithm `draw` minibatches, `normalise` each, `update` on it, and `observe` what is collected."""
+
+    algorithm: "AbstractOffPolicy | AbstractTeam"
+    decay: Decay
+    epochs: int = 1
+    hindsight: bool = False
+
+    def block(self, envs: Envs) -> int:
+        """The steps that each environment takes in a round."""
+        return math.ceil(self.algorithm.batch_steps / envs.num_envs)
+
+    def minibatches(self, envs: Envs) -> int:
+        return max(1, round(self.algorithm.updates_per_step * self.block(envs) * envs.num_envs))
+
+    def goals(self, envs: Envs) -> Goals | None:
+        return envs.goals() if self.hindsight else None
+
+    def prepare(self, envs: Envs) -> None:
+        steps, ratio, warmup_steps = (
+            self.block(envs) * envs.num_envs,
+            self.algorithm.updates_per_step,
+            self.algorithm.warmup_steps,
+        )
+        if abs(self.minibatches(envs) / (ratio * steps) - 1) > _MOST_ROUNDING:
+            raise SettingError(
+                f"updates_per_step={ratio:g} comes to {ratio * steps:g} gradient steps for each batch of {steps}, "
+                "which is far from a whole number. Raise batch_steps.",
+                "updates_per_step",
+            )
+        if 0 < envs.planned_steps <= warmup_steps:
+            advice = f"Nothing is learned in the first {warmup_steps:,} steps. Raise steps, or lower warmup_steps."
+            warnings.warn(advice, SurefootWarning, stacklevel=7)
+
+    def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OffPolicyState:
+        learner_key, env_key, key = jax.random.split(key, 3)
+        sizes = {"size": self.algorithm.replay_size, "copies": envs.num_envs, "block": self.block(envs)}
+        replay = Replay.blank(envs.spec, **sizes, hindsight=self.hindsight)
+        stream = Stream(envs.batch().reset(env_key), jnp.zeros((envs.num_envs, output_size(envs.spec.actions))))
+        learner = blind(self.algorithm.init_learner(envs.spec, learner_key))
+        return OffPolicyState(learner, replay, stream, Schedule(horizon, self.decay), key)
+
+    def step(self, envs: Envs, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
+        # Learning comes first, so that a step only reads its replay: the loop writes the new rows in between.
+        (learn_key, collect_key, _), minibatches = state.keys, self.minibatches(envs)
+
+        @jax.jit
+        def learn() -> tuple[Any, Values]:
+            read, summary = self.draw(state.replay, minibatches, learn_key, self.goals(envs))
+            learner, values = self.learn(state, read, minibatches)
+            return learner, values | summary
+
+        def wait() -> tuple[Any, Values]:
+            return state.learner, jax.tree.map(jnp.zeros_like, learn.eval_shape()[1])
+
+        learner, values = jax.lax.cond(self.is_warm(state), learn, wait)
+        behaviour = Exploration.of(self.algorithm, state.schedule.horizon)
+        stream, rollout = collect(
+            envs.batch(), learner.model, state.stream, self.block(envs), collect_key, behaviour=behaviour
+        )
+        after, metrics = self.after_round(envs, state, learner, values, stream, rollout)
+        return dataclasses.replace(after, replay=state.replay.adding(rollout)), metrics
+
+    def is_warm(self, state: OffPolicyState) -> Array:
+        return state.stream.env.total_steps >= max(1, self.algorithm.warmup_steps)
+
+    def draw(self, replay: Replay, minibatches: int, key: PRNGKeyArray, goals: Goals | None) -> tuple[Read, Values]:
+        """Choose the rows of that many minibatches; and what there is to log about the choice."""
+        return self.algorithm.draw(replay, (minibatches, self.algorithm.minibatch_size), key, goals)
+
+    def learn(self, state: OffPolicyState, read: Read, minibatches: int) -> tuple[Any, Values]:
+        algorithm, learner, count = self.algorithm, state.learner, minibatches * self.epochs
+        shape = count, 2, algorithm.minibatch_size, output_size(learner.model.spec.actions)
+        drawn = jnp.arange(count) // self.epochs, jax.random.normal(jax.random.split(state.keys[0])[1], shape)
+        # Targets start as exact copies, also of networks that `start_from` has put in since `init`.
+        learner = trees.select(learner.updates == 0, learner.with_targets_copied(), learner)
+
+        def minibatch(learner: Any, index: Array) -> Any:
+            return algorithm.normalise(learner, read(index))
+
+        decay = state.schedule(state.stream.env.total_steps)
+        return gradient_steps(algorithm.update, learner, lambda _: drawn, minibatch, count, decay)
+
+    def after_round(
+        self, envs: Envs, state: OffPolicyState, learner: Any, values: Values, stream: Stream, rollout: Rollout
+    ) -> tuple[OffPolicyState, Metrics]:
+        """The next state, but for its replay, from what was learned and what was collected."""
+        decay, waiting = state.schedule(state.stream.env.total_steps), ~self.is_warm(state)
+        learner, observed = self.algorithm.observe(learner, rollout, self.goals(envs), decay)
+        after = OffPolicyState(
+            learner, state.replay, _checked(stream, rollout, envs.spec), state.schedule, state.keys[2]
+        )
+        logged: dict[str, ArrayLike] = {**values, **observed, "gradient_steps": learner.updates}
+        return after, Metrics(
+            Tally.of(rollout.transition), logged, blank=dict.fromkeys(values, waiting), warming_up=waiting
+        )
+
+
+def _checked(stream: Stream, rollout: Rollout, spec: EnvSpec) -> Stream:
+    """With a fault where an observation would be altered by the dtype that the replay keeps it in."""
+    seen = zip(rollout.view.observation, rollout.transition.successor, strict=True)
+    faults = stream.env.faults.after(
+        spec, stream.env.steps, stored=[jnp.concatenate(pair).swapaxes(0, 1) for pair in seen]
+    )
+    return eqx.tree_at(lambda old: old.env.faults, stream, faults)

@@ -1,0 +1,73 @@
+"""What CPO and the Lagrangian methods add to an on-policy update: a critic and advantages for each cost."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray, PyTree
+
+from surefoot import trees
+from surefoot.algorithms.on_policy.base import AbstractOnPolicy
+from surefoot.envs.envs import Envs
+from surefoot.experience.episode_cost import EpisodeCost
+from surefoot.networks.critic import Critic
+from surefoot.networks.network import Architecture
+from surefoot.updates.critics import estimate
+from surefoot.updates.policy_gradient import AdvantageBatch, CostCritic, Learner
+
+
+class SafeLearner(Learner):
+    episode_cost: EpisodeCost = eqx.field(kw_only=True, metadata=trees.stored_as("spending"))
+    control: PyTree = eqx.field(kw_only=True)
+    """What steers the policy towards its limits: CPO's margins, or the Lagrange multipliers."""
+
+
+def with_costs(
+    algorithm: AbstractOnPolicy,
+    learner: Learner,
+    envs: Envs,
+    control: PyTree,
+    key: PRNGKeyArray,
+    *,
+    critics: bool = True,
+) -> SafeLearner:
+    """A first learner, with the `control` and, unless the costs go into the reward, their `critics`."""
+
+    def cost_critic(index: int) -> CostCritic:
+        if not algorithm.critic:
+            return CostCritic(None, None)
+        critic = Critic.make(envs.spec.observations, Architecture.of(algorithm), key=jax.random.fold_in(key, 2 + index))
+        return CostCritic(critic, algorithm.critic_fit.init(critic, envs.num_envs))
+
+    count = envs.spec.num_costs
+    cost_critics = tuple(map(cost_critic, range(count if critics else 0)))
+    return SafeLearner(
+        learner.model,
+        learner.opt_state,
+        learner.critic_state,
+        cost_critics,
+        episode_cost=EpisodeCost.unknown(count),
+        control=control,
+    )
+
+
+def with_cost_advantages(
+    algorithm: AbstractOnPolicy,
+    learner: SafeLearner,
+    batch: AdvantageBatch,
+    gamma: float | None,
+    gae_lambda: float | None,
+) -> AdvantageBatch:
+    """GAE for each cost that has a place among the learner's critics. None stands for the reward's γ or λ."""
+    rollout, samples, costs = batch.rollout, batch.samples, batch.rollout.transition.costs
+    gamma = algorithm.gamma if gamma is None else gamma
+    gae_lambda = algorithm.advantage_lambda if gae_lambda is None else gae_lambda
+    found = [
+        estimate(each.critic, each.state, learner.model.normaliser, rollout, costs[..., i], gamma, gae_lambda)
+        for i, each in enumerate(learner.cost_critics)
+    ]
+    # Under a limit of 0 there is no slack, so the critic's errors would rule a batch that in truth cost nothing.
+    aims = algorithm.limits.aims(learner.episode_cost)
+    counts = (aims != 0) | (learner.episode_cost.cost != 0) | (rollout.average(jnp.abs(costs)) > 0)
+    advantages = samples.arrange([each.advantage for each in found])
+    centred = tuple(counts[i] * (advantage - samples.average(advantage)) for i, advantage in enumerate(advantages))
+    return batch._replace(estimates=(*batch.estimates, *found), cost_advantages=centred)

@@ -1,0 +1,1 @@
+"""Scoring a policy: episodes, verdicts, adaptation, traces and videos."""

@@ -1,0 +1,108 @@
+"""Who picks the actions in an evaluation: a policy, or the user's function."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from surefoot import own_code
+from surefoot.envs.python.probe import mild_action
+from surefoot.envs.simulator import Agent, EnvSpec, Records
+from surefoot.envs.spaces import Leaf
+from surefoot.envs.team import AGENTS, ALLOWED, PRESENT, team_of
+from surefoot.errors import SurefootError
+from surefoot.networks.model import PreviousStep
+from surefoot.networks.policy import Policy
+
+Choose = Callable[[Records], list[np.ndarray]]
+"""What the copies show → a batch of each action leaf."""
+
+
+@dataclasses.dataclass
+class PolicyChooser:
+    """Asks a policy for every copy's action: greedy, or sampled from a seed for each copy."""
+
+    policy: Policy
+    masked: bool
+    seeds: np.ndarray | None
+    memory: Any = None
+
+    def __call__(self, records: Records) -> list[np.ndarray]:
+        if self.seeds is not None:
+            self.seeds = self.seeds + np.uint32(0x9E3779B9)  # An odd stride visits every seed before it repeats one.
+        mask = records.mask.copy() if self.masked else None
+        previous = None if self.memory is None else self._previous_step(records)
+        hints = records.hints.astype(np.float32) if self.policy.model.hints_read else None
+        observation = self.policy.model.spec.narrowed(records.observation)
+        action, self.memory = self.policy._decide_rows(observation, mask, self.memory, self.seeds, previous, hints)
+        return action
+
+    def _previous_step(self, records: Records) -> PreviousStep:
+        successor = self.policy.model.spec.narrowed(records.successor)
+        return PreviousStep(records.reward.astype(np.float32), successor, records.terminated | records.truncated)
+
+
+class FunctionChooser:
+    """Asks a function for the first copy's action. Other copies, of a vector environment, are given a harmless one.
+
+    It serves one episode or trial, and begins by resetting a controller that has state.
+    """
+
+    def __init__(self, function: Callable[..., Any], spec: EnvSpec) -> None:
+        self._function, self._spec, self._wants_mask = function, spec, False
+        _reset(function)
+        with contextlib.suppress(ValueError):  # Some built-in functions have no signature.
+            self._wants_mask = "action_mask" in inspect.signature(function).parameters
+
+    def __call__(self, records: Records) -> list[np.ndarray]:
+        spec = self._spec
+        pairs = zip(spec.observations.leaves, records.observation, strict=True)
+        parts = [batch[0].item() if leaf.kind == "Discrete" else batch[0].copy() for leaf, batch in pairs]
+        observation, mask = spec.observations.join(parts), records.mask[0].copy() if spec.masked else None
+        chosen = self._ask_for_team(observation) if spec.agents else self._ask(observation, mask)
+        rows = [[_action_leaf(*pair) for pair in zip(spec.actions.leaves, spec.actions.split(chosen), strict=True)]]
+        rows += [mild_action(spec.actions, mask if spec.masked else None) for mask in records.mask[1:]]
+        return [np.concatenate(column) for column in zip(*rows, strict=True)]
+
+    def _ask(self, observation: Any, mask: Any) -> Any:
+        return self._function(observation, **{"action_mask": mask} if self._wants_mask else {})
+
+    def _ask_for_team(self, joint: Any) -> dict[Agent, Any]:
+        """The function sees and answers for the agents that are present."""
+        spec = self._spec
+        seen = {agent: joint[AGENTS][agent] for agent, there in zip(spec.agents, joint[PRESENT], strict=True) if there}
+        masks = {agent: mask.astype(bool) for agent, mask in joint.get(ALLOWED, {}).items() if agent in seen}
+        # An agent that joins later may bring the only masks, which the spec cannot know of.
+        chosen = self._ask(seen, masks if spec.masked or not all(mask.all() for mask in masks.values()) else None)
+        team_of(spec).require_dict(chosen, "action")
+        if missing := [agent for agent in seen if agent not in chosen]:
+            raise SurefootError(
+                f"The function returned no action for {missing}. Return one for each agent it is shown."
+            )
+        return spec.actions.rows(mild_action(spec.actions, None))[0] | {agent: chosen[agent] for agent in seen}
+
+
+def _reset(controller: Any) -> None:
+    while isinstance(controller, functools.partial):
+        controller = controller.func
+    owner = controller if hasattr(controller, "reset") else getattr(controller, "__self__", None)
+    is_environment = hasattr(owner, "observation_space") and hasattr(owner, "step")  # Which may have an expert method.
+    if callable(reset := getattr(owner, "reset", None)) and not is_environment and own_code.takes(reset):
+        reset()
+
+
+def _action_leaf(leaf: Leaf, given: Any) -> np.ndarray:
+    """A function's action as a batch of one. Numbers are clipped to their bounds, as a policy's are."""
+    try:
+        part = None if given is None else np.asarray(given, float).reshape(1, *leaf.shape)
+    except (TypeError, ValueError):
+        part = None
+    if part is None or (leaf.is_discrete and not np.all((leaf.low <= part) & (part <= leaf.high) & (part % 1 == 0))):
+        raise SurefootError(f"The function returned {given!r} as the {leaf.name('action')}, which must be in {leaf}.")
+    if leaf.is_discrete:
+        return part.astype(leaf.dtype)
+    return np.where(np.isfinite(part), np.clip(part, leaf.low, leaf.high), part)  # Clipping would hide an infinity.

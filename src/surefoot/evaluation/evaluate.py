@@ -1,0 +1,317 @@
+"""Playing fresh episodes with a policy, or with any function of the observation."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import itertools
+import os
+import warnings
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from surefoot.envs.family import ANY_TASK, held_out_numbers, seed_with_task
+from surefoot.envs.faults import fault_codes, fault_error
+from surefoot.envs.python.costed import CostFunction
+from surefoot.envs.resolve import resolve
+from surefoot.envs.simulator import EnvSpec, Records, Simulator
+from surefoot.envs.sources import Need, Source, with_task
+from surefoot.errors import SurefootError, SurefootWarning
+from surefoot.evaluation.adapting import Adaptations
+from surefoot.evaluation.choosers import Choose, FunctionChooser, PolicyChooser
+from surefoot.evaluation.judging import Budget, Play, settled
+from surefoot.evaluation.trace import Trace
+from surefoot.evaluation.video import VideoRecorder
+from surefoot.experience.score import Score
+from surefoot.experience.verdict import ENOUGH_EPISODES, Evidence, Finding, as_limits, check_limits
+from surefoot.networks.meta_model import MetaModel
+from surefoot.networks.policy import Policy
+from surefoot.options import EvalOptions
+from surefoot.paths import Location
+from surefoot.settings import changed, from_arguments
+from surefoot.storage.outputs import output_file
+from surefoot.storage.policy_file import check_hints, check_spaces, load
+
+Controller = Policy | Callable[..., Any]
+
+_PYTHON_COPIES, _COMPILED_COPIES = 16, 128
+_ENDLESS_STEPS = 10_000
+_VERDICT_EPISODES, _VERDICT_STEPS = 1000, 500_000
+
+
+def evaluate(
+    policy: Controller | Location,
+    env: Any,
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    deterministic: bool | None = None,
+    trace: Location | None = None,
+    video: Location | None = None,
+    max_steps: int | None = None,
+    workers: int | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    env_python: Location | None = None,
+    cost: CostFunction | None = None,
+    task: Any = None,
+    cost_limit: float | Sequence[float] | None = None,
+    verdict_episodes: int | None = None,
+    episode_seed: int | None = None,
+    action_seed: int | None = None,
+) -> Score:
+    """Score a policy on fresh episodes. Each has a seed of its own, so more episodes extend the same list.
+
+    Args:
+        policy: A policy, the path of one, or a function from an observation to an action. A function plays its
+            episodes one after another, and is given the flat mask, or None, if it has a parameter `action_mask`.
+            If it has a method `reset()`, or is a method of an object that has, that is called before each episode.
+            For a team, all three are dicts by agent, of whoever is present.
+        env: An environment, in any form that `train` takes.
+        episodes: How many to play. In a task family these are whole trials, each of a held-out task.
+        seed: Where the episodes' seeds come from.
+        deterministic: Act greedily, or sample. None is the policy's own mode.
+        trace: A CSV file to write, with a row for every step.
+        video: An MP4 or GIF file to write, of the first episode. The environment must be able to draw.
+        max_steps: Where to cut an episode. None is 10,000, unless the environment states a limit.
+        workers: Processes for a Python environment. 0 keeps it in this one, and None chooses by timing it.
+        env_kwargs: Arguments for the environment.
+        env_python: Another interpreter for the workers.
+        cost: A function (observation, action, next_observation, info) that gives each step's cost, or costs.
+        task: In a task family, the one task to play, as `set_task` takes it.
+        cost_limit: The most that an episode may cost on average, or one for each cost. The score then has a `verdict`,
+            for which more episodes are played until it is decided.
+        verdict_episodes: The most that the verdict may play. None is 1,000, or up to 10,000 short ones.
+        episode_seed: Play only the episode that has this seed, from a score's `seeds` or a verdict's `worst_episode`.
+        action_seed: With that, the seed of its actions, for a policy that samples.
+    """
+    options = from_arguments(EvalOptions, locals())
+    trace = None if trace is None else output_file(trace, "trace", signature=b"episode,step,")
+    video = None if video is None else output_file(video, "video")
+    controller = load(policy) if isinstance(policy, str | os.PathLike) else policy
+    if not (isinstance(controller, Policy) or callable(controller)):
+        raise SurefootError(f"evaluate takes a policy, such as run.policy, or a function, not {type(policy).__name__}.")
+    is_policy = isinstance(controller, Policy)
+    _, source = resolve(
+        env, options.env_kwargs, python=options.env_python, cost=options.cost, raw_observations=is_policy
+    )
+    if isinstance(controller, Policy):
+        check_spaces(controller.model.spec, source.spec, "The policy")
+    if options.cost_limit is not None:
+        check_limits(as_limits(options.cost_limit), source.spec.num_costs)
+    with contextlib.ExitStack() as stack:
+        if video is not None:
+            recorder = VideoRecorder(video, env, source, options.env_kwargs, raw_observations=is_policy)
+            with recorder, Evaluator(with_task(recorder.source, task), changed(options, workers=None)) as evaluator:
+                evaluator.play(controller, range(1), trace=recorder)
+        log = None if trace is None else stack.enter_context(Trace(trace, source.spec))
+        evaluator = stack.enter_context(Evaluator(with_task(source, task), options))
+        score = evaluator.play(controller, range(evaluator.episodes), trace=log)
+        if options.cost_limit is None:
+            return score
+        limits = as_limits(options.cost_limit)
+        finding = Finding(score, limits, Evidence() if options.cost else _evidence_kept_by(controller, limits))
+        budget = Budget(options.verdict_episodes, _VERDICT_STEPS, fewest=_VERDICT_EPISODES)
+        return dataclasses.replace(score, verdict=settled(finding, evaluator.for_verdict(controller), budget))
+
+
+def _evidence_kept_by(controller: Controller, limits: tuple[float, ...]) -> Evidence:
+    """The worst costs of its training, but not their count: this may be another plant."""
+    if isinstance(controller, Policy) and controller.verdict and len(controller.cost_limits) == len(limits):
+        return Evidence(np.array(controller.verdict["sampling"]["worst_seen"]))
+    return Evidence()
+
+
+class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
+    """Plays episodes in waves, one to a copy, so that short episodes are not favoured.
+
+    Evaluators with different `stream`s play different episodes from the same seed.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        options: EvalOptions,
+        *,
+        pulse: Callable[[], None] = lambda: None,
+        stream: str = "",
+        watched: bool = False,
+    ) -> None:
+        self.source, self._options, self._pulse, self._stream = source, options, pulse, stream
+        self.episodes, self._watched = options.episodes if options.episode_seed is None else 1, watched
+        self._simulators: dict[int, Simulator] = {}
+        self._cap = options.max_steps or max(source.spec.max_episode_steps or 0, _ENDLESS_STEPS)
+        self._adaptations = Adaptations(source, options.workers, pulse)
+
+    def __call__(self, policy: Controller) -> Score:
+        return self.play(policy, range(self.episodes))
+
+    def for_verdict(self, policy: Controller, stream: str = "") -> Play:
+        return functools.partial(self.play, policy, stream=stream, expected=ENOUGH_EPISODES)
+
+    def play(
+        self,
+        policy: Controller,
+        episodes: range,
+        *,
+        stream: str = "",
+        trace: Trace | VideoRecorder | None = None,
+        expected: int = 0,
+    ) -> Score:
+        """Those episodes of a `stream`'s list. `expected` is how many may be asked for in all."""
+        count, side_by_side = len(episodes), isinstance(policy, Policy)
+        simulator = self._simulator(max(count, expected), side_by_side=side_by_side)
+        size = len(simulator.records.table)
+        seeds, action_seeds = (each[episodes.start :] for each in self._seeds(episodes.stop + size, stream))
+        samples = isinstance(policy, Policy) and not self._is_greedy(policy)
+        score, cut, width = _blank_score(count, self.source.spec), 0, size if side_by_side else 1
+        for first in range(0, count, width):
+            choose = self._chooser(policy, action_seeds[first : first + size] if samples else None)
+            simulator.reset(seeds[first : first + size].tolist())
+            wave = _Wave(range(first, min(first + width, count)), size, self.source.spec, self._cap)
+            self._play(wave, simulator, choose, score, trace)
+            cut += wave.cut
+        if cut and self._options.max_steps is None:
+            warnings.warn(
+                f"{cut} of {count} evaluation episodes had not ended after {self._cap:,} steps, and were cut there. "
+                "Give the environment a time limit, or pass max_steps (eval_max_steps in train).",
+                SurefootWarning,
+                stacklevel=3,
+            )
+        return dataclasses.replace(
+            score, cut=cut, seeds=seeds[:count], action_seeds=action_seeds[:count] if samples else None
+        )
+
+    def adapted(self, policy: Policy) -> Score:
+        model, tasks, entropy = MetaModel.of(policy.model), self.source.spec.tasks, self._entropy("")
+        assert tasks is not None
+        numbers = held_out_numbers(tasks, self._options.episodes, entropy)
+        return self._adaptations(model, numbers, model.recipe.batches, entropy).scores[-1]
+
+    def with_seed(self, seed: int) -> Self:
+        """Another seed's evaluator, which borrows this one's environments."""
+        other = copy.copy(self)
+        other._options = changed(self._options, seed=seed)
+        return other
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._adaptations:
+            while self._simulators:
+                self._simulators.popitem()[1].close()
+
+    def _entropy(self, stream: str) -> list[int]:
+        return [self._options.seed, zlib.crc32(f"{self._stream}/{stream}".encode())]
+
+    def _seeds(self, count: int, stream: str) -> tuple[np.ndarray, np.ndarray]:
+        """For each episode, one that fixes its task and its environment's randomness; and one for its actions."""
+        if self._options.episode_seed is not None:
+            return np.full(count, self._options.episode_seed), np.full(count, self._options.action_seed or 0, np.uint32)
+        entropy, tasks = self._entropy(stream), self.source.spec.tasks
+        numbers = held_out_numbers(tasks, count, entropy) if tasks else np.full(count, ANY_TASK)
+        seeds, action_seeds = np.random.default_rng(entropy).integers(2**31, size=(count, 2), dtype=np.uint32).T
+        return np.array(list(map(seed_with_task, seeds, numbers))), action_seeds
+
+    def _is_greedy(self, policy: Policy) -> bool:
+        return policy.deterministic if self._options.deterministic is None else self._options.deterministic
+
+    def _simulator(self, episodes: int, *, side_by_side: bool) -> Simulator:
+        source = self.source
+        most = _COMPILED_COPIES if source.compiled else _PYTHON_COPIES
+        size = source.fixed_size or (min(episodes, most) if side_by_side else 1)
+        if size not in self._simulators:
+            steps = episodes * (source.spec.max_episode_steps or 1000)
+            need = Need(
+                size, self._options.workers, steps, True, self._pulse, None, tuple(self._entropy("")), self._watched
+            )
+            self._simulators[size] = source.open(need)
+        return self._simulators[size]
+
+    def _chooser(self, policy: Controller, seeds: np.ndarray | None) -> Choose:
+        if not isinstance(policy, Policy):
+            return FunctionChooser(policy, self.source.spec)
+        check_hints(policy.model, self.source.spec)
+        return PolicyChooser(policy, self.source.spec.masked, seeds)
+
+    def _play(
+        self, wave: "_Wave", simulator: Simulator, choose: Choose, score: Score, trace: Trace | VideoRecorder | None
+    ) -> None:
+        """Play until every episode of the wave has ended or reached the cap, adding to `score`."""
+        records, masked = simulator.records, self.source.spec.masked
+        for step in itertools.count(1):
+            self._pulse()
+            wave.check(step - 1, observation=records.observation, mask=records.mask if masked else None)
+            action = choose(records)
+            wave.check(step, action=action)
+            acted_on = [part.copy() for part in records.observation] if trace else []
+            simulator.step(action, wave.playing)
+            if trace:
+                trace.add(wave.episodes, step, wave.playing, acted_on, action, records, cut=wave.at_cap)
+            wave.check(step, reward=records.reward + records.agents[:, 0].sum(axis=1), costs=records.costs)
+            wave.count(records, score)
+            if not wave.playing.any():
+                break
+        if trace:
+            trace.end_wave()
+
+
+class _Wave:
+    """Episodes or trials that are played side by side, one in each of a simulator's first copies."""
+
+    def __init__(self, episodes: range, copies: int, spec: EnvSpec, cap: int) -> None:
+        self.episodes, self._spec, self._cap, self.cut = episodes, spec, cap, 0
+        self.playing = np.arange(copies) < len(episodes)
+        self._in_trial = spec.tasks.trial_episodes if spec.tasks else 1
+        self._finished, self._elapsed, self._lives = np.zeros((3, copies), int)
+        self._earned = np.zeros(copies)
+
+    @property
+    def at_cap(self) -> np.ndarray:
+        """Whether the step under way is the last that each copy's episode may take. A trial that is cut ends there."""
+        return self._elapsed + 1 == self._cap
+
+    def check(self, step: int, **seen: Any) -> None:
+        """Raise the first fault in what was `seen` of the episodes under way."""
+        codes = np.where(self.playing, fault_codes(self._spec, np, **seen), 0)
+        if codes.any():
+            copy = np.flatnonzero(codes)[0]
+            raise fault_error(self._spec, codes[copy], f"evaluation episode {self.episodes[copy]} at its step {step}")
+
+    def count(self, records: Records, score: Score) -> None:
+        """Add a step to the score, and note which episodes it ended."""
+        copies, ended = np.flatnonzero(self.playing), records.terminated | records.truncated
+        episodes, own = (
+            self.episodes.start + copies,
+            np.stack([self._earned + records.reward, self._elapsed + 1], axis=1),
+        )
+        # An environment that keeps its own score has the last word, and says when a game of several lives is over.
+        over = ended & (records.game[:, 1] != 0)
+        corrections = np.where(over[:, None] & ~np.isnan(records.game), records.game - own, 0)
+        reward = records.reward + corrections[:, 0]
+        score.returns[episodes] += reward[copies]
+        score.costs[episodes] += records.costs[copies]
+        if score.episode_returns is not None:
+            score.episode_returns[episodes, self._finished[copies]] += reward[copies]
+        for slot, returns in enumerate(score.agent_returns.values()):
+            returns[episodes] += records.agents[copies, 0, slot]
+        score.lengths[episodes] += 1 + corrections[copies, 1].astype(int)
+        score.successes[episodes] = records.extras[copies, 0]
+        cut = self.playing & self.at_cap & ~over
+        self._finished, self._lives = self._finished + over, self._lives + (ended | cut)
+        self._earned, self._elapsed = np.where(over, 0, own[:, 0]), np.where(over, 0, self._elapsed + 1)
+        done = self.playing & (cut | (self._finished == self._in_trial))
+        self.playing &= ~done
+        self.cut += int(cut.sum())
+        # A cost is a mean over the episodes that were played.
+        score.costs[self.episodes.start + np.flatnonzero(done)] /= self._lives[done, None]
+
+
+def _blank_score(episodes: int, spec: EnvSpec) -> Score:
+    blanks = np.zeros(episodes), np.zeros(episodes, int), np.zeros((episodes, spec.num_costs)), np.zeros(episodes)
+    if spec.tasks:
+        return Score(*blanks, episode_returns=np.zeros((episodes, spec.tasks.trial_episodes)), unit="trial")
+    return Score(*blanks, agent_returns={agent: np.zeros(episodes) for agent in spec.agents})

@@ -1,0 +1,81 @@
+"""A CSV file with a row for every step of an evaluation."""
+
+import collections
+import contextlib
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from surefoot.envs.simulator import EnvSpec, Records
+from surefoot.envs.spaces import Leaf
+from surefoot.envs.team import team_of
+from surefoot.experience.score import per_cost
+from surefoot.storage.files import make_parent, writing
+
+
+class Trace(contextlib.AbstractContextManager["Trace"]):
+    """Each row has the observation that was acted on, the action and what came of it. Images are left out.
+
+    In a team, an absent agent's observation and action are empty.
+    """
+
+    def __init__(self, path: Path, spec: EnvSpec) -> None:
+        self._path, self._spec = path.absolute(), spec
+        self._waiting: dict[int, list[list[Any]]] = collections.defaultdict(list)
+
+    def add(
+        self,
+        episodes: range,
+        step: int,
+        playing: np.ndarray,
+        observation: Sequence[np.ndarray],
+        action: Sequence[np.ndarray],
+        records: Records,
+        *,
+        cut: np.ndarray,
+    ) -> None:
+        """Note a step of the copies that are `playing`. The evaluation ends those that are `cut` here."""
+        spec = self._spec
+        seen = [pair for pair in zip(spec.observations.leaves, observation, strict=True) if not pair[0].is_image]
+        # Each part, after the piece of its path that in a team names its agent.
+        parts = [(leaf.path[1:2], part) for leaf, part in seen]
+        parts += [(leaf.path[:1], part) for leaf, part in zip(spec.actions.leaves, action, strict=True)]
+        parts += [((), part) for part in (records.reward, records.agents[:, 0], records.costs)]
+        for copy in np.flatnonzero(playing):
+            present = observation[team_of(spec).present_leaf][copy] if spec.agents else ()
+            absent = {(agent,) for agent, there in zip(spec.agents, present, strict=True) if not there}
+            cells = ["" if owner in absent else str(number) for owner, part in parts for number in part[copy].flat]
+            flags = (
+                int(records.terminated[copy]),
+                int(records.truncated[copy] or (cut[copy] and not records.terminated[copy])),
+            )
+            self._waiting[episodes[copy]].append([episodes[copy], step - 1, *cells, *flags])
+
+    def end_wave(self) -> None:
+        """Write the episodes that were played side by side, one after another."""
+        self._write([row for episode in sorted(self._waiting) for row in self._waiting.pop(episode)])
+
+    def __enter__(self) -> Self:
+        spec = self._spec
+        seen = [name for leaf in spec.observations.leaves if not leaf.is_image for name in _names(leaf, "observation")]
+        done = [name for leaf in spec.actions.leaves for name in _names(leaf, "action")]
+        outcome = ["reward", *(f"reward.{agent}" for agent in spec.agents)]
+        outcome += [*per_cost("cost", spec.num_costs), "terminated", "truncated"]
+        make_parent(self._path)
+        self._write([["episode", "step", *seen, *done, *outcome]], "w")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end_wave()  # After a failure, the steps that led to it are the ones worth having.
+
+    def _write(self, rows: Sequence[Sequence[Any]], mode: str = "a") -> None:
+        with writing(self._path), self._path.open(mode, encoding="utf-8", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows(rows)
+
+
+def _names(leaf: Leaf, root: str) -> list[str]:
+    # A user's key never begins a cell, so a spreadsheet cannot take it for a formula.
+    return [".".join([leaf.name(root), *map(str, index)]) for index in np.ndindex(leaf.shape)]

@@ -1,0 +1,51 @@
+"""The scorer's loss: binary cross-entropy of each distinct (head, relation) against every entity."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PRNGKeyArray, Scalar
+
+from surefoot.graph.env.graph import Graph, forward
+from surefoot.graph.networks.fact_scorer import FactScorer
+
+_CONFIDENCE, _RIVALS = 0.9, 1024
+
+
+def scorer_loss(
+    scorer: FactScorer,
+    graph: Graph,
+    fact: Int[Array, " row"],
+    backwards: Int[Array, " row"],
+    rate: float,
+    key: PRNGKeyArray,
+    *,
+    rivals: int = _RIVALS,
+) -> Scalar:
+    """An unbiased estimate of it, from facts that are asked forwards or `backwards`. `rate` is the dropout.
+
+    With targets 0.9·label + 1/N, a question's loss is Σₑ [softplus(lₑ) − lₑ/N] − 0.9·Σ l over its k answers. So each
+    fact takes its own term and 1/k of the first sum, and no labels need be looked up.
+    """
+    (dropout_key, rival_key), entities = jax.random.split(key), graph.shape.entities
+    head, relation, tail = graph.facts[fact].T
+    head, tail = jnp.where(backwards, tail, head), jnp.where(backwards, head, tail)
+    features = scorer.features(head, forward(relation) + backwards, rate, dropout_key)
+    own = jax.vmap(scorer.logits)(features, tail)
+
+    def pressure(logits: Array) -> Array:
+        return jax.nn.softplus(logits) - logits / max(entities, 10)  # No target may pass 1.
+
+    if entities <= rivals:
+        everyone = pressure(scorer.logits(features)).sum(axis=1)
+    else:
+        drawn, weight = _rivals(graph, rivals, rival_key)
+        everyone = (
+            pressure(own) + jnp.where(drawn == tail[:, None], 0, pressure(scorer.logits(features, drawn))) @ weight
+        )
+    return jnp.mean(everyone / graph.counts[fact, backwards] - _CONFIDENCE * own)
+
+
+def _rivals(graph: Graph, count: int, key: PRNGKeyArray) -> tuple[Array, Array]:
+    """Entities drawn by their numbers of edges, staying included, and weights that make their sum stand for all."""
+    edges = graph.offsets[-1]
+    drawn = jnp.searchsorted(graph.offsets, jax.random.randint(key, (count,), 0, edges), side="right") - 1
+    return drawn, edges / (count * (graph.offsets[drawn + 1] - graph.offsets[drawn]))

@@ -1,1 +1,0 @@
-"""What `surefoot.graph` does: train, evaluate, ask and adapt."""

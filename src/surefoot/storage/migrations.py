@@ -1,0 +1,85 @@
+"""Bringing the files of earlier releases up to today's format, so that they act as they did and resume."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from surefoot import trees
+from surefoot.envs.spaces import Space
+from surefoot.settings import applicable, describe, settings_of, values_of
+from surefoot.updates.multipliers import PIDMultiplier
+
+Settings = TypeVar("Settings")
+
+_LIMITED = {"headroom": 0.2, "verdict_episodes": 32}
+_PROXIMAL = {"max_kl": 0.01, "early_stop": False}
+_PRICED = {"multiplier": PIDMultiplier(p_smoothing=0.95), **_LIMITED}
+_REPLAYING = {"schedule": "constant", **_PRICED}
+_FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "sac": {"n_step": 5, **_REPLAYING},
+    **dict.fromkeys(("ddpg", "td3"), _REPLAYING),
+    "trpo-lagrangian": _PRICED,
+    "ppo-lagrangian": {**_PROXIMAL, **_PRICED},
+    "ppo": _PROXIMAL,
+    "cpo": {"gamma": 0.995, "gae_lambda": 0.97, **_LIMITED},
+    "htrpo": {"goal_resolution": 0.01},
+    "maml": {"normalise_observations": False},
+}
+_NEW_IN_VERSION_2 = {
+    # Images were not stretched, and no divisor went by a range.
+    r"extents\.\d+\.lowest|least_spread|range_share": 0,
+    r"extents\.\d+\.highest": 255,
+    # Small images were divided by 255, which so large a count keeps so.
+    r"normaliser[\d.]+count": 1e12,
+    r"normaliser[\d.]+mean": 0,
+    r"normaliser[\d.]+variance": 255**2,
+    # Rewards and costs were taken as they came, which is a unit of 1.
+    r"(rewards|budget\.costs)\.(count|variance)|squared_units": 1,
+    r"largest_reward": -1,
+    r"(rewards|budget\.costs)\.mean": 0,
+    r"spending\.(recent\.\w+|episodes|steps|pending\.\w+|pending_steps|extent\.\w+)": 0,
+    r"laps|excess\.\w+|statistics\.counts|(has_)?info": 0,
+    r"statistics\.maxima": np.finfo(np.float32).min,
+}
+
+
+def upgraded_header(header: dict[str, Any]) -> dict[str, Any]:
+    """Its `format_version` stays, to say what its arrays need."""
+    if header["format_version"] > 1:
+        return header
+    if header["kind"] == "checkpoint":
+        return header | {"measured": {"origins": [], "episode_room": None}}
+    # This flag says whether there are moments, and images had none.
+    boxes = [leaf for leaf in Space.from_json(header["spec"]["observations"]).leaves if leaf.kind == "Box"]
+    return header | {"normalise_observations": True} if boxes and all(leaf.is_image for leaf in boxes) else header
+
+
+def upgraded_arrays(arrays: dict[str, np.ndarray], version: int, skeleton: Any) -> dict[str, np.ndarray]:
+    """With those arrays of `skeleton` that a file of that version lacks."""
+    if version > 1:
+        return arrays
+    added: dict[str, np.ndarray] = {}
+    for name, like in trees.named_arrays(skeleton).items():
+        if name not in arrays:
+            for ending, value in _NEW_IN_VERSION_2.items():
+                if re.search(rf"(^|\.)({ending})$", name):
+                    added[name] = np.full(like.shape, value, like.dtype)
+        elif re.search(r"normaliser\.[\d.]+variance$", name):  # Every divisor had 1e-8 added.
+            added[name] = np.where(arrays[name] < 1e-6, (np.sqrt(arrays[name]) + 1e-8) ** 2, arrays[name])
+    return arrays | added
+
+
+def with_former_defaults(algorithm: Settings, record: Mapping[str, Any]) -> Settings:
+    """So that the program that began a run also resumes it: what it left at a default that has since changed."""
+    cls, values = type(algorithm), values_of(algorithm)
+    known, former = settings_of(cls), _FORMER_DEFAULTS.get(record["algorithm"], {})
+    kept = {
+        name: value
+        for name, value in former.items()
+        if name in known
+        and getattr(algorithm, name) == known[name].default
+        and record.get(name) == describe(applicable(cls, **values | {name: value}))[name]
+    }
+    return applicable(cls, **values | kept) if kept else algorithm

@@ -1,0 +1,1 @@
+"""Measuring the noise of a policy gradient."""

@@ -1,0 +1,184 @@
+"""`diagnose`: where a policy gradient's noise comes from, and how much of it each estimator leaves."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from surefoot.algorithms.assisted import simulators
+from surefoot.algorithms.assisted.estimators import ESTIMATORS, Estimator, StateBaseline
+from surefoot.algorithms.assisted.learned import LearnedWorld
+from surefoot.algorithms.assisted.sigmas import NO_RESTART, measure_sigmas
+from surefoot.envs.compiled import CompiledCopies
+from surefoot.envs.envs import Envs
+from surefoot.envs.resolve import resolve
+from surefoot.envs.sources import Source, with_spec
+from surefoot.errors import SettingError, SurefootError
+from surefoot.networks.model import Model
+from surefoot.networks.policy import Policy
+from surefoot.options import DiagnoseOptions
+from surefoot.paths import Location
+from surefoot.settings import About, Setting, from_arguments
+from surefoot.storage.arrays import filled
+from surefoot.storage.folder import RunFolder
+from surefoot.storage.policy_file import check_spaces, load
+from surefoot.tools.diagnosis.comparison import compare
+from surefoot.tools.diagnosis.plot import draw, require_plotting
+
+_COPIES, _WORLD = 50, "assistance.world."
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Diagnosis:
+    """The noise of one policy's gradient. Variances are summed over the parameters."""
+
+    sigmas: dict[str, float] | None
+    """The spread of one step's z·G that is due to the "state", the "action" and the later "trajectory"; if measured."""
+    survivors: int
+    """How many of the sampled episodes lasted until that step."""
+    errors: dict[str, float]
+    """For each estimator, the mean over episodes of ‖g − g_ref‖²."""
+    standard_errors: dict[str, float]
+    notes: tuple[str, ...]
+    """Why something was not measured."""
+
+    @property
+    def reductions(self) -> dict[str, float]:
+        """The share of each other estimator's error that the last one takes out."""
+        *others, last = self.errors
+        return {name: 1 - self.errors[last] / self.errors[name] for name in others if self.errors[name]}
+
+
+def diagnose(
+    run: Policy | Location,
+    env: Any,
+    *,
+    episodes: int = 200,
+    reference_episodes: int = 2000,
+    estimators: Mapping[str, Any] | None = None,
+    simulator: Any = None,
+    simulator_kwargs: Mapping[str, Any] | None = None,
+    perturbation: float = 0.0,
+    gamma: float | None = None,
+    time: int = 100,
+    samples: tuple[int, int, int] = (30, 30, 30),
+    seed: int = 0,
+    plot: Location | None = None,
+    workers: int | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    env_python: Location | None = None,
+    **own_networks: Any,
+) -> Diagnosis:
+    """Split the variance of a frozen policy's gradient by its causes, and compare estimators on the same episodes.
+
+    Args:
+        run: A run folder, a policy file or a policy, from an on-policy method without memory.
+        env: The real environment, in any form that `train` takes.
+        episodes: Episodes on which the estimators are compared.
+        reference_episodes: Other episodes, over which the state baseline's mean is the reference gradient.
+        estimators: Those to compare, by any names. None is all five, with their defaults.
+        simulator: As in training. None is the one that the run learned, if it did, and otherwise the same environment.
+        simulator_kwargs: Arguments for the simulator.
+        perturbation: The share by which its masses are off.
+        gamma: The discount. None is the run's, or else 0.99.
+        time: The step of an episode whose gradient is split.
+        samples: States, actions in each, and continuations of each, for that split.
+        seed: Where all randomness starts.
+        plot: A PNG, SVG or PDF file to draw both in. It needs the `report` extra.
+        workers: Processes for a Python environment. 0 keeps it in this one, and None chooses by timing it.
+        env_kwargs: Arguments for the environment.
+        env_python: Another interpreter for the workers.
+        own_networks: For a saved policy, any `encoder`, `actor_network` or `critic_network` of your own, again.
+    """
+    options = from_arguments(DiagnoseOptions, locals())
+    if options.plot:
+        require_plotting(Path(options.plot))
+    model, (record, arrays) = _model(run, own_networks), _saved(run)
+    _, real = resolve(env, options.env_kwargs, python=options.env_python)
+    check_spaces(model.spec, real.spec, "The policy")
+    real = with_spec(real, origins=model.spec.origins)
+    gamma = record.get("gamma", 0.99) if options.gamma is None else options.gamma
+    copies, reason = _simulator(real, options, record, arrays)
+    chosen, notes = _estimators(estimators, real, reason)
+    sigma_key, key = jax.random.split(jax.random.key(options.seed))
+    sigmas, survivors = None, 0
+    if real.compiled:
+        found = jax.jit(partial(measure_sigmas, real.copies(1), model, gamma, options.time, options.samples))(sigma_key)
+        survivors = int(found.survivors)
+        sigmas = {name: float(found.by_name[name]) for name in found.variances._fields} if survivors else None
+        notes += [] if survivors else [f"No episode lasted until step {options.time}. Choose an earlier time."]
+    else:
+        notes.append(f"Splitting the variance {NO_RESTART}.")
+    with Envs(real, real.fixed_size or min(options.episodes, _COPIES), workers=options.workers) as envs:
+        envs.require_pausing("diagnose")
+        errors = compare(envs, model, chosen, copies, gamma, (options.episodes, options.reference_episodes), key)
+    means = {name: float(each.mean()) for name, each in errors.items()}
+    spreads = {name: float(each.std(ddof=1) / np.sqrt(len(each))) for name, each in errors.items()}
+    if options.plot:
+        draw(Path(options.plot), sigmas, options.time, means, spreads)
+    return Diagnosis(sigmas, survivors, means, spreads, tuple(notes))
+
+
+def _model(run: Any, own_networks: Mapping[str, Any]) -> Model:
+    policy = run if isinstance(run, Policy) else load(run, **own_networks)
+    if not isinstance(policy.model, Model) or policy.recurrent:
+        raise SurefootError("diagnose measures a policy gradient, so it needs an on-policy method's, without memory.")
+    return policy.model
+
+
+def _saved(run: Any) -> tuple[Mapping[str, Any], dict[str, np.ndarray]]:
+    """A run folder's settings, and the arrays of the simulator that it learned."""
+    if not isinstance(run, str | os.PathLike) or not RunFolder(run).has_checkpoint:
+        return {}, {}
+    header, arrays = RunFolder(run).read_checkpoint()
+    return header["record"], {name.removeprefix(_WORLD): own for name, own in arrays.items() if name.startswith(_WORLD)}
+
+
+def _simulator(
+    real: Source, options: DiagnoseOptions, record: Mapping[str, Any], arrays: dict[str, np.ndarray]
+) -> tuple[CompiledCopies | None, str | None]:
+    """One that can be asked about other actions, or else the reason why there is none."""
+    named = options.simulator
+    if named is None:
+        named = record["simulator"] or simulators.LEARNED if arrays and not options.perturbation else simulators.SAME
+    if options.simulator_kwargs and not simulators.is_named(named):
+        raise SettingError("simulator_kwargs needs a simulator that is named as an environment is.", "simulator_kwargs")
+    if simulators.is_learned(named):
+        if options.perturbation:
+            raise SettingError("A learned simulator has no masses.", "perturbation")
+        if not arrays:
+            raise SettingError("This is not the folder of a run that learned a simulator. Name another.", "simulator")
+        simulators.require_learnable(real, named)
+        form = real.spec, tuple(record["model_sizes"]), record["model_replay_size"]
+        like = jax.eval_shape(partial(LearnedWorld.make, *form), jax.random.key(0))
+        world = filled(like, arrays, "The checkpoint", "Use the environment that the run trained on.")
+        return world.copies(real.spec, 1, simulators.known_outcome(real, named)), None
+    if options.simulator is None and real.shared:
+        return None, simulators.restart_refusal(real)
+    source = simulators.simulator_source(real, named, options.simulator_kwargs, options.perturbation, options.seed)
+    reason = simulators.restart_refusal(source)
+    return source.copies(1) if source.compiled and not reason else None, reason
+
+
+def _estimators(
+    given: Mapping[str, Any] | None, real: Source, reason: str | None
+) -> tuple[dict[str, Estimator], list[str]]:
+    if given is None:
+        # On a single episode, centring would take out the very thing that is estimated.
+        every = {name: cls() for name, cls in ESTIMATORS.items()} | {"state": StateBaseline(centre=False)}
+        able = {name: one for name, one in every.items() if not (reason and one.needs_simulator)}
+        return able, [f"{', '.join(name for name in every if name not in able)}: {reason}"] if reason else []
+    if not isinstance(given, Mapping) or not given:
+        raise SettingError("estimators must be a dict from names of your choice to estimators.", "estimators")
+    setting, chosen = Setting("estimators", Estimator, None, About(parts=ESTIMATORS)), {}
+    for name, one in given.items():
+        estimator = setting.convert(one)
+        if refusal := estimator.refusal(real.spec) or (estimator.needs_simulator and reason):
+            raise SettingError(refusal, "estimators")
+        chosen[str(name)] = dataclasses.replace(estimator, centre=False) if hasattr(estimator, "centre") else estimator
+    return chosen, []

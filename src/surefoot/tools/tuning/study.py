@@ -1,0 +1,126 @@
+"""A search over settings, kept in a folder so that it can be carried on."""
+
+import json
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from surefoot.algorithms import registry
+from surefoot.algorithms.algorithm import Algorithm
+from surefoot.errors import SettingError, SurefootError, SurefootWarning, import_extra
+from surefoot.settings import changed, describe, is_data, plain
+from surefoot.storage.files import replace_file
+from surefoot.storage.folder import RunFolder
+from surefoot.storage.records import differences, to_toml
+from surefoot.tools.tuning.spaces import drawn, space_of
+from surefoot.tools.tuning.trial import Result, attempt
+from surefoot.withholding import withheld
+
+BEST, JOURNAL = "best.toml", "study.jsonl"
+_NOT_SETTINGS = ("progress", "ray", "workers")
+_STARTUP_TRIALS = 5
+
+
+class Tried(NamedTuple):
+    number: int
+    settings: dict[str, Any]
+    """Those that were drawn. The first trial has none: it is the algorithm as it was given."""
+    result: Result
+
+
+def tune(
+    algorithm: Algorithm,
+    fixed: Collection[str],
+    arguments: Mapping[str, Any],
+    *,
+    seeds: Sequence[int],
+    trials: int,
+    out: Path,
+    tell: Callable[[Tried], None],
+) -> list[Tried]:
+    """Every trial of the study in `out`, once it has that many. `arguments` are those of `train`."""
+    optuna, space = import_extra("optuna", extra="tune", needed_by="Tuning"), space_of(algorithm, fixed)
+    if not space:
+        raise SurefootError(
+            f"Every setting of {type(algorithm).__name__} that could be searched is given. Leave some out."
+        )
+    options = {
+        name: value if is_data(value) else plain(value)
+        for name, value in withheld(arguments).items()
+        if name not in _NOT_SETTINGS
+    }
+    record = {"algorithm": registry.name_of(algorithm), **options}
+    with RunFolder(out) as folder:
+        folder.claim(create=True)
+        # A run takes any of the user's own code as its environment again. A study must be given the same name.
+        question = {"environment": record["env"], "seeds": list(seeds), "searched": list(space)}
+        study = _open(optuna, folder.root, withheld(plain(record) | describe(algorithm) | question))
+        tried = [_tried(trial) for trial in study.trials if "result" in trial.user_attrs]
+        while True:
+            if best := best_of(tried):
+                replace_file(
+                    folder.root / BEST,
+                    to_toml(withheld(record | describe(changed(algorithm, **best.settings)))).encode(),
+                )
+            if len(tried) >= trials:
+                return tried
+            # Seeded by its number, a trial is the same whether or not the study was interrupted before it.
+            study.sampler = optuna.samplers.TPESampler(seed=len(tried), n_startup_trials=_STARTUP_TRIALS)
+            trial = study.ask()
+            settings = drawn(space, trial) if tried else {}
+            try:
+                result = attempt(changed(algorithm, **settings), seeds, arguments, trial)
+            except SettingError as error:
+                if not tried:
+                    raise
+                warnings.warn(
+                    f"Trial {len(tried)} drew settings that cannot be used. {error}", SurefootWarning, stacklevel=1
+                )
+                result = Result.failed()
+            trial.set_user_attr("result", [len(tried), settings, list(result)])
+            ending = (
+                {"state": optuna.trial.TrialState.PRUNED} if result.status == "pruned" else {"values": result.merit}
+            )
+            study.tell(trial, **ending)
+            tried.append(Tried(len(tried), settings, result))
+            tell(tried[-1])
+
+
+def best_of(tried: Sequence[Tried]) -> Tried | None:
+    return max(
+        (each for each in tried if each.result.status == "scored"), key=lambda each: each.result.merit, default=None
+    )
+
+
+def _tried(trial: Any) -> Tried:
+    number, settings, result = trial.user_attrs["result"]
+    return Tried(number, settings, Result(*result))
+
+
+def _open(optuna: Any, root: Path, question: dict[str, Any]) -> Any:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    journal, path = optuna.storages.journal, root / JOURNAL
+    # The folder's lock is held, so a lock file of Optuna's was left by a kill; and so was any unfinished line.
+    Path(f"{path}.lock").unlink(missing_ok=True)
+    if path.exists() and not (content := path.read_bytes()).endswith(b"\n"):
+        replace_file(path, content[: content.rfind(b"\n") + 1])
+    lock = journal.JournalFileOpenLock(str(path))  # The default is a symbolic link, which Windows often forbids.
+    study = optuna.create_study(
+        study_name="surefoot",
+        storage=journal.JournalStorage(journal.JournalFileBackend(str(path), lock)),
+        direction="maximize",
+        pruner=optuna.pruners.MedianPruner(n_startup_trials=3),
+        load_if_exists=True,
+    )
+    question = json.loads(json.dumps(question))
+    if any("result" in trial.user_attrs for trial in study.trials):
+        asked = dict.fromkeys(question) | withheld(study.user_attrs["question"])
+        if other := list(differences(asked, question)):
+            raise SurefootError(
+                f"The study in {root} is of other settings: {'; '.join(other[:5])}. Choose another --out."
+            )
+    study.set_user_attr("question", question)
+    for trial in study.get_trials(states=[optuna.trial.TrialState.RUNNING]):
+        study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
+    return study

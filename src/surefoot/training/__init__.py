@@ -1,0 +1,1 @@
+"""`train` and `resume`: the loop, and the ways to execute it."""

@@ -1,0 +1,79 @@
+"""Starting a run from a trained policy."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from surefoot.envs.simulator import EnvSpec
+from surefoot.errors import SurefootError
+from surefoot.networks.model import AbstractModel
+from surefoot.networks.network import Architecture
+from surefoot.networks.policy import Policy
+from surefoot.paths import Location
+from surefoot.settings import plain
+from surefoot.storage.arrays import FORMAT_VERSION, arrays_of, filled
+from surefoot.storage.migrations import upgraded_arrays
+from surefoot.storage.policy_file import architecture_in, check_spaces, read_policy
+
+_MUST_MATCH = {"relative_goals": False, "bounded_mean": False, "sharing": None, "design": None}
+"""Settings that change what weights mean, and their values in a policy that does not say."""
+_SHAPE = ("hidden_sizes", "activation", "memory_size")
+_OPTIONAL = ("critic.", "critics.1.", "state_critic.", "log_rates.")
+"""Parts that `start_from` carries over only where both policies have them."""
+
+
+class Contents(NamedTuple):
+    """What can be known of a policy without the user's code."""
+
+    family: str
+    spec: EnvSpec
+    architecture: Architecture
+    arrays: dict[str, np.ndarray]
+    details: Mapping[str, Any]
+
+
+def contents(policy: Policy | Location) -> Contents:
+    if isinstance(policy, Policy):
+        model = policy.model
+        return Contents(model.family, model.spec, model.architecture, arrays_of(model), model.details())
+    header, arrays = read_policy(policy)
+    return Contents(header["family"], EnvSpec.from_json(header["spec"]), architecture_in(header), arrays, header)
+
+
+def started_from(fresh: AbstractModel, start: Policy | Location) -> AbstractModel:
+    """`fresh`, with the weights and the normaliser of another policy."""
+    family, spec, architecture, arrays, details = contents(start)
+    check_spaces(spec, fresh.spec, "start_from")
+    if spec.agents != fresh.spec.agents:
+        raise SurefootError(f"start_from has its agents in the order {list(spec.agents)}. List possible_agents so too.")
+    if family != fresh.family:
+        if (adopted := fresh.adopting(arrays, family)) is None:
+            raise SurefootError(
+                f"start_from is a policy of the {family} family, whose networks do not fit this algorithm's "
+                f"({fresh.family}). Fine-tune it with an algorithm of its own family."
+            )
+        arrays = adopted
+    for setting, absent in _MUST_MATCH.items():
+        if (theirs := plain(details.get(setting, absent))) != plain(fresh.details().get(setting, absent)):
+            raise SurefootError(f"start_from has {setting}={theirs!r}, which its weights rest on. Train with that too.")
+    if details.get("graph") != fresh.details().get("graph"):
+        raise SurefootError("start_from walks a graph with other names or training facts. Train afresh on these.")
+    if any(getattr(architecture, name) != getattr(fresh.architecture, name) for name in _SHAPE):
+        memory = f", recurrent=True, memory_size={architecture.memory_size}" if architecture.memory_size else ""
+        memory = memory or (", recurrent=False" if fresh.architecture.memory_size else "")
+        raise SurefootError(
+            f"start_from has a network of another shape. Train with hidden_sizes={architecture.hidden_sizes}, "
+            f"activation={architecture.activation!r}{memory}."
+        )
+    own = arrays_of(fresh)
+    if details.get("normalise_observations", fresh.normaliser.enabled) == fresh.normaliser.enabled:
+        arrays = upgraded_arrays(arrays, details.get("format_version", FORMAT_VERSION), fresh)
+    for part in _OPTIONAL:
+        if not all(any(name.startswith(part) for name in names) for names in (own, arrays)):
+            arrays = {name: array for name, array in arrays.items() if not name.startswith(part)}
+            arrays |= {name: array for name, array in own.items() if name.startswith(part)}
+    remedy = (
+        "Train with the kind of actor, the encoder, the critic_hidden_sizes and the normalise_observations that it had."
+    )
+    return filled(fresh, arrays, "start_from", remedy)

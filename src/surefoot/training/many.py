@@ -1,0 +1,143 @@
+"""`train_many`."""
+
+import contextlib
+import dataclasses
+import inspect
+import itertools
+import sys
+import time
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from surefoot.algorithms.algorithm import Algorithm
+from surefoot.envs.sources import module_changes
+from surefoot.errors import SettingError, SurefootError, SurefootWarning, nearest
+from surefoot.options import RayOptions, RunOptions
+from surefoot.paths import Location
+from surefoot.settings import changed
+from surefoot.storage.folder import RunFolder, seed_folder
+from surefoot.training.cluster.ray import Cluster
+from surefoot.training.progress import Display
+from surefoot.training.seed_jobs import Job, Supervisor
+from surefoot.training.spec import RunSpec
+from surefoot.training.train import spec_from, train
+from surefoot.training.trainer import Run, Trainer
+
+MOST_SEEDS = 512
+"""Each holds a file open."""
+
+
+class Many(NamedTuple):
+    runs: list[Run]
+    at_once: int
+    """How many of them trained at the same time."""
+    seconds: float = 0.0
+
+    def reported(self) -> "Many":
+        """These, once the user has heard of any that failed."""
+        failed = [run for run in self.runs if run.failure]
+        if len(failed) == len(self.runs):
+            raise SurefootError(f"Every seed failed. Seed {failed[0].seed}: {failed[0].failure}")
+        for run in failed:
+            warnings.warn(
+                f"Seed {run.seed} failed, and the others went on. {run.failure}", SurefootWarning, stacklevel=3
+            )
+        return self
+
+
+def train_many(
+    algorithm: Algorithm | type[Algorithm] | str,
+    env: Any,
+    *,
+    seeds: Iterable[int],
+    out: Location | None = None,
+    **options: Any,
+) -> list[Run]:
+    """Train several seeds at once: vectorised on a compiled environment, and otherwise in processes.
+
+    A seed that diverges ends with a warning and a `failure`, and the others go on. If all do, that is raised.
+
+    Args:
+        algorithm: As in `train`.
+        env: As in `train`, but not an instance of a Python environment.
+        seeds: Such as `range(16)`. The runs come back in this order.
+        out: Where the run folders go: seed-0, seed-1 and so on. None writes nothing.
+        options: Those of `train`, for each seed. The callback is called here, for one update at a time. With `ray`,
+            it is the seeds that go to the cluster.
+    """
+    return train_seeds(algorithm, env, seeds=seeds, out=out, **options).reported().runs
+
+
+def train_seeds(algorithm: Any, env: Any, *, seeds: Iterable[int], **options: Any) -> Many:
+    given = _all_arguments(algorithm, env, options)
+    first, parent = spec_from(given), None if given["out"] is None else RunFolder(given["out"]).path
+    specs = [dataclasses.replace(first, options=changed(first.options, seed=n)) for n in _checked(seeds)]
+    started = time.monotonic()
+    try:
+        many = _train(specs, parent, given)._replace(seconds=time.monotonic() - started)
+    except KeyboardInterrupt:
+        if parent and parent.exists():
+            advice = "To carry on, repeat this with resume_if_exists (--resume-if-exists)."
+            print(f"The seeds that had begun are saved in {parent}. {advice}", file=sys.stderr)
+        raise
+    return many
+
+
+def _train(specs: list[RunSpec], parent: Path | None, given: Mapping[str, Any]) -> Many:
+    ray, resume, overwrite = RayOptions(ray=given["ray"]).ray, given["resume_if_exists"], given["overwrite"]
+    with contextlib.ExitStack() as stack:
+        opened = []
+        for spec in specs:
+            folder = stack.enter_context(RunFolder(seed_folder(parent, spec.options.seed))) if parent else None
+            opened.append(spec.in_folder(folder, resume=resume, overwrite=overwrite))
+        first = opened[0].settled()
+        if ray is None and (len(specs) == 1 or first.algorithm.stays_compiled(first.environments.source)):
+            runs = Trainer(opened, overwrite=overwrite).train(given["callback"], bool(given["progress"]))
+            return Many(runs, len(runs))
+        if first.environments.source.shared or first.environments.eval_source.shared:
+            raise SettingError("Each seed needs an environment of its own. Pass an id, a class or a factory.", "env")
+        for each in opened[1:]:
+            each.settled(like=first)
+        done = sum(each.saved[0]["totals"]["steps"] for each in opened if each.saved)
+        for folder in filter(None, (each.folder for each in opened)):
+            folder.claim(create=True)
+    calls_back, outs = given["callback"] is not None, [each.out for each in opened]
+    changes = module_changes(first.environments.source)
+    jobs = [
+        Job(spec, each.folder.root if each.folder else None, resume, overwrite, calls_back, changes)
+        for spec, each in zip(specs, opened, strict=True)
+    ]
+    total, limits = len(jobs) * first.options.steps, first.algorithm.limits.by_column
+    del opened, first  # Their checkpoints may be large.
+    with contextlib.nullcontext() if ray is None else Cluster(ray) as cluster:
+        supervisor = Supervisor(jobs, cluster, given["callback"])
+        with Display(total, done, limits=limits, enabled=given["progress"]) as display:
+            runs = supervisor.run(display)
+    return Many([dataclasses.replace(run, out=out) for run, out in zip(runs, outs, strict=True)], supervisor.at_once)
+
+
+def _all_arguments(algorithm: Any, env: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    signature = inspect.signature(train)
+    for name in options.keys() - signature.parameters.keys():
+        raise SettingError(f"train_many has no argument {name!r}. {nearest(name, signature.parameters)}", name)
+    if "seed" in options:
+        raise SettingError("seed and seeds contradict each other. Leave seed out.", "seed")
+    for name in ("devices", "collectors"):
+        if options.get(name) is not None:
+            raise SettingError(f"{name} spreads one run out, and seeds spread many. Leave one of them out.", name)
+    arguments = signature.bind(algorithm, env, **options)
+    arguments.apply_defaults()
+    return arguments.arguments
+
+
+def _checked(seeds: Iterable[int]) -> list[int]:
+    if not isinstance(seeds, Iterable) or isinstance(seeds, str):
+        raise SettingError(f"seeds must be several numbers, such as range(16), but it is {seeds!r}.", "seeds")
+    found = [RunOptions(seed=seed).seed for seed in itertools.islice(seeds, MOST_SEEDS + 1)]
+    if not 0 < len(found) <= MOST_SEEDS:
+        raise SettingError(f"seeds must hold from 1 to {MOST_SEEDS} numbers. Train more in several goes.", "seeds")
+    for seed in (seed for seed in found if found.count(seed) > 1):
+        raise SettingError(f"seeds holds {seed} twice, which would be the same run. Give each once.", "seeds")
+    return found

@@ -1,0 +1,180 @@
+"""The one description of a run, checked against its environments and its checkpoint before anything is written."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from surefoot.algorithms import registry
+from surefoot.algorithms.algorithm import Algorithm
+from surefoot.algorithms.registry import require_fit
+from surefoot.envs.family import no_tasks
+from surefoot.envs.random_play import with_episode_room
+from surefoot.envs.resolve import resolve
+from surefoot.envs.sources import Source, with_spec
+from surefoot.errors import SettingError, SurefootError
+from surefoot.networks.policy import Policy
+from surefoot.options import RunOptions
+from surefoot.settings import changed, describe, idle, is_data, plain
+from surefoot.storage.folder import RunFolder, Saved
+from surefoot.storage.migrations import with_former_defaults
+from surefoot.storage.policy_file import check_spaces
+from surefoot.storage.records import KWARGS, differences, places_of, versions
+from surefoot.training.fine_tuning import contents
+from surefoot.withholding import withheld
+
+IN_MEMORY = "a policy in memory"
+"""What a run records as `start_from`, where that had no path."""
+
+_FREE_TO_CHANGE = {
+    *("steps", "horizon", "workers", "devices", "env_python", "checkpoint_seconds", "keep_every"),
+    *("eval_every", "eval_episodes", "eval_max_steps"),
+}
+
+
+class Environments(NamedTuple):
+    """Where a run trains and evaluates, and the names under which it records them."""
+
+    name: str
+    source: Source
+    eval_name: str | None
+    eval_source: Source
+
+
+@dataclasses.dataclass(frozen=True)
+class RunSpec:
+    """One seed's run as the user asked for it; its folder, and any checkpoint that it carries on from."""
+
+    algorithm: Algorithm
+    env: Any
+    options: RunOptions
+    eval_env: Any = None
+    start_from: Any = None
+    folder: RunFolder | None = None
+    saved: Saved | None = None
+    found: Environments | None = None
+    """None until it is `settled`."""
+
+    def in_folder(self, folder: RunFolder | None, *, resume: bool, overwrite: bool) -> "RunSpec":
+        saved = folder.open_for_training(resume=resume, overwrite=overwrite) if folder else None
+        return dataclasses.replace(self, folder=folder, saved=saved)
+
+    def settled(self, *, like: "RunSpec | None" = None, parts: int = 1) -> "RunSpec":
+        """With its environments found and its open choices made.
+
+        `like` is another seed's, whose environments it shares. They will be dealt out in `parts` equal shares.
+        """
+        options, found = self.options, like.found if like else None
+        if found is None:
+            name, source = resolve(self.env, options.env_kwargs, options.log_info, options.env_python, options.cost)
+            require_fit(self.algorithm, source.spec)
+            found = Environments(name, source, *_evaluation_source(self, source))
+        source = _measured(found.source, self)
+        run = dataclasses.replace(_with_choices(self, source, parts), found=found._replace(source=source))
+        if self.saved:
+            _require_same_settings(run, self.saved[0]["record"])
+        return run
+
+    @property
+    def environments(self) -> Environments:
+        assert self.found is not None
+        return self.found
+
+    @property
+    def out(self) -> Path | None:
+        return self.folder.path if self.folder else None
+
+    @functools.cached_property
+    def header(self) -> dict[str, Any]:
+        """That of its checkpoints. The record has every setting as plain data, under a settings file's names."""
+        found, start = self.environments, self.start_from
+        tables = withheld({name: getattr(self.options, name) for name in KWARGS})  # First, so no array becomes a list.
+        names = {"algorithm": registry.name_of(self.algorithm), "env": found.name, "eval_env": found.eval_name}
+        arguments = tables | withheld({"simulator_kwargs": getattr(self.algorithm, "simulator_kwargs", {})})
+        start_name = IN_MEMORY if isinstance(start, Policy) else plain(start)
+        return {
+            "record": withheld({**names, **describe(changed(self.options, **tables)), **describe(self.algorithm)}),
+            "not_recorded": [name for name, table in tables.items() if not is_data(table)],
+            # A record makes tuples lists, which compare differently.
+            "tuples": list(places_of(arguments, [], lambda value: isinstance(value, tuple))),
+            "start_from": self.saved[0]["start_from"] if self.saved else start_name,
+            "versions": versions(),
+            "measured": {"origins": found.source.spec.origins, "episode_room": found.source.spec.episode_room},
+        }
+
+
+def _evaluation_source(run: RunSpec, training: Source) -> tuple[str | None, Source]:
+    options, name, source = run.options, None, training
+    if options.eval_every and not options.eval_episodes:
+        raise SettingError("eval_every needs eval_episodes to be at least 1.", "eval_episodes")
+    if run.eval_env is not None:
+        name, source = resolve(run.eval_env, options.eval_env_kwargs, python=options.env_python, cost=options.cost)
+    elif options.eval_env_kwargs:
+        kwargs = options.env_kwargs | options.eval_env_kwargs
+        _, source = resolve(run.env, kwargs, python=options.env_python, cost=options.cost)
+    if options.eval_every and training.shared and (source is training or run.eval_env is run.env):
+        raise SettingError(
+            "Evaluating during training would disturb the one instance that was given. Pass a second as eval_env, "
+            "or pass the environment's class or id.",
+            "eval_every",
+        )
+    check_spaces(training.spec, source.spec, "With eval_env, the policy")
+    if source.spec.num_costs != training.spec.num_costs:
+        raise SurefootError(
+            f"The environment has {training.spec.num_costs} cost(s) but eval_env has {source.spec.num_costs}. Give "
+            "them the same ones."
+        )
+    if run.algorithm.for_tasks and source.spec.tasks is None:
+        raise no_tasks(f"For eval_env, {type(run.algorithm).__name__}")
+    return name, source
+
+
+def _measured(source: Source, run: RunSpec) -> Source:
+    """With the origins and the room for an episode that the run's weights and arrays rest on."""
+    algorithm = run.algorithm
+    if run.saved:
+        measured = run.saved[0]["measured"]
+        return with_spec(source, origins=tuple(map(tuple, measured["origins"])), episode_room=measured["episode_room"])
+    if run.start_from is not None:
+        spec = contents(run.start_from).spec
+        check_spaces(spec, source.spec, "start_from")
+        source = with_spec(source, origins=spec.origins)
+    elif not getattr(algorithm, "normalise_observations", True):
+        source = with_spec(source, origins=())
+    return with_episode_room(source) if algorithm.for_tasks and not getattr(algorithm, "episode_steps", 1) else source
+
+
+def _with_choices(run: RunSpec, source: Source, parts: int) -> RunSpec:
+    """With the number of environments, the horizon and the steps. A saved run keeps what it chose at first."""
+    saved = run.saved[0] if run.saved else None
+    options, before = run.options, saved["record"] if saved else {}
+    copies = (
+        options.num_envs
+        or before.get("num_envs")
+        or source.fixed_size
+        or parts * math.ceil(run.algorithm.default_num_envs(source.spec) / parts)
+    )
+    if copies % parts:
+        raise SettingError(
+            f"{copies} environments cannot be dealt out evenly to {parts} devices or collectors. Make "
+            "num_envs a multiple of their number.",
+            "num_envs",
+        )
+    chosen: dict[str, Any] = {"num_envs": copies, "horizon": options.horizon or before.get("horizon") or options.steps}
+    if saved:
+        # A run cannot be shortened to less than it has done, so its record goes on saying how it got there.
+        chosen["steps"] = max(options.steps, min(before["steps"], saved["totals"]["steps"]))
+        run = dataclasses.replace(run, algorithm=with_former_defaults(run.algorithm, before))
+    return dataclasses.replace(run, options=dataclasses.replace(options, **chosen))
+
+
+def _require_same_settings(run: RunSpec, before: Mapping[str, Any]) -> None:
+    free = _FREE_TO_CHANGE | idle(run.algorithm).keys()
+    fixed = {name: value for name, value in withheld(before).items() if name not in free}
+    if changed := list(differences(fixed, run.header["record"])):
+        raise SurefootError(
+            f"The run in {run.out} has other settings: {'; '.join(changed[:5])}. Resume it as it was, or train in "
+            "another folder with start_from to keep its weights."
+        )

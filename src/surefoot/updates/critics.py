@@ -1,0 +1,156 @@
+"""Advantages from a critic, and fitting the critic to them."""
+
+import dataclasses
+from typing import Literal
+
+import equinox as eqx
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Scalar
+
+from surefoot import trees
+from surefoot.experience.rollout import Rollout
+from surefoot.experience.samples import Samples
+from surefoot.maths.average import Average
+from surefoot.maths.descent import Optimiser, Values, descend
+from surefoot.maths.lbfgs import minimise_with_rollback
+from surefoot.maths.returns import gae
+from surefoot.networks.critic import Critic
+from surefoot.networks.network import Inputs, Memory, Network
+from surefoot.networks.normaliser import Normaliser
+
+
+class CriticState(eqx.Module):
+    """The optimiser's state, and what the critic remembers of each environment's episode."""
+
+    opt_state: PyTree = eqx.field(metadata=trees.stored_as("moments"))
+    memory: Memory
+
+
+class Estimate(eqx.Module):
+    """A critic's reading of a rollout, in reward units."""
+
+    advantage: Float[Array, "time copy"]
+    value: Float[Array, "time copy"]
+    memories: Memory = None
+    """The critic's memory before each step, and after the last."""
+
+
+def estimate(
+    critic: Critic | None,
+    state: CriticState | None,
+    normaliser: Normaliser,
+    rollout: Rollout,
+    signal: Float[Array, "time copy"],
+    gamma: float,
+    gae_lambda: float,
+) -> Estimate:
+    """The advantages of `signal`, a reward or a cost. With no critic every value is zero."""
+    transition, memories = rollout.transition, None
+    value = next_value = jnp.zeros_like(signal)
+    if critic is not None and state is not None:
+        outputs, after = critic.network.unroll(normaliser(rollout.view.observation), state.memory, rollout.first)
+        # The successor is read with this episode's memory, even where the next step belongs to another episode.
+        next_outputs, _ = critic.network.step(normaliser(transition.successor), after)
+        value, next_value = critic.to_values(outputs), critic.to_values(next_outputs)
+        if after is not None and state.memory is not None:
+            memories = jnp.concatenate([state.memory[None], after])
+    # A step that is not valid becomes an ending worth nothing, so none of it reaches the step before.
+    signal, value = jnp.where(transition.valid, signal, 0.0), jnp.where(transition.valid, value, 0.0)
+    ended = transition.terminated | ~transition.valid
+    advantage = gae(signal, value, next_value, ended, transition.truncated, gamma=gamma, gae_lambda=gae_lambda)
+    return Estimate(advantage, value, memories)
+
+
+def value_error(
+    kind: Literal["plain", "huber", "clipped", "clipped-huber"],
+    output: Array,
+    target: Array,
+    before: Array,
+    clip: float,
+) -> Array:
+    """Each sample's loss. A clipped one gains nothing from moving further than `clip` from `before`."""
+
+    def error(guess: Array) -> Array:
+        # Huber's is doubled, to be the squared error where that is small.
+        return 2 * optax.huber_loss(guess, target) if "huber" in kind else (guess - target) ** 2
+
+    if "clipped" in kind:
+        return jnp.maximum(error(output), error(before + jnp.clip(output - before, -clip, clip)))
+    return error(output)
+
+
+@dataclasses.dataclass(frozen=True)
+class CriticFit:
+    """How a critic is fitted to its targets, advantage + value. For L-BFGS an epoch is an iteration."""
+
+    optimiser: Optimiser
+    """Its kind may also be "lbfgs"."""
+    epochs: int = 10
+    minibatch_size: int | None = 128
+    loss: Literal["plain", "huber", "clipped"] = "plain"
+    clip: float = 0.2
+    penalty: float = 0.0
+    normalise: bool = True
+
+    def init(self, critic: Critic, copies: int) -> CriticState:
+        opt_state = None if self.optimiser.kind == "lbfgs" else self.optimiser.init(critic.network)
+        return CriticState(opt_state, critic.network.blank_memory(copies))
+
+    def __call__(
+        self,
+        critic: Critic | None,
+        state: CriticState | None,
+        samples: Samples,
+        found: Estimate,
+        decay: Scalar,
+        key: PRNGKeyArray,
+    ) -> tuple[Critic | None, CriticState | None, Values]:
+        if critic is None or state is None:
+            return None, None, {}
+        average, memory = samples.average, None
+        advantage, value = samples.arrange((found.advantage, found.value))
+        target, before = value + advantage, critic.to_outputs(value)
+        if self.normalise:
+            # The first rescaling keeps the network's outputs, and later ones keep its values.
+            fitted, critic = critic.targets.count > 0, critic.rescaled_for(target, average)
+            before = jnp.where(fitted, critic.to_outputs(value), before)
+        if found.memories is not None:
+            samples, memory = samples.remembering(found.memories[:-1]), found.memories[-1]
+        data = dataclasses.replace(samples.inputs, mask=None), critic.to_outputs(target), before
+        if self.optimiser.kind == "lbfgs":
+            best = minimise_with_rollback(
+                lambda network: self._loss(network, data, average)[0],
+                critic.network,
+                iterations=self.epochs,
+                axis_name=samples.axis_name,
+            )
+            network, opt_state, values = (
+                best.params,
+                None,
+                {"value_loss": best.loss, "critic_rollbacks": best.rollbacks},
+            )
+        else:
+            network, opt_state, _, values = descend(
+                self._loss,
+                critic.network,
+                state.opt_state,
+                data,
+                samples.counts,
+                optimiser=self.optimiser.decayed(decay),
+                epochs=self.epochs,
+                minibatch_size=self.minibatch_size,
+                axis_name=samples.axis_name,
+                key=key,
+            )
+        unexplained, total = average.moments(advantage)[1], average.moments(target)[1]
+        values["explained_variance"] = jnp.where(total > 0, 1 - unexplained / jnp.where(total > 0, total, 1.0), 0.0)
+        return Critic(network, critic.targets), CriticState(opt_state, memory), values
+
+    def _loss(self, network: Network, data: tuple[Inputs, Array, Array], average: Average) -> tuple[Scalar, Values]:
+        inputs, target, before = data
+        error = value_error(self.loss, network(inputs)[..., 0], target, before, self.clip)
+        if self.penalty:
+            error += self.penalty * optax.tree.norm(network, squared=True)
+        loss = average.share(error)
+        return loss, {"value_loss": loss}

@@ -1,0 +1,152 @@
+"""What an off-policy update changes, and the steps that every such update is made of."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree, Scalar
+
+from surefoot import trees
+from surefoot.envs.batch import Leaves
+from surefoot.experience.episode_cost import EpisodeCost
+from surefoot.experience.replay import Minibatch
+from surefoot.maths.average import Average
+from surefoot.maths.bounded import Action
+from surefoot.maths.descent import Optimiser, Values
+from surefoot.maths.moments import Moments
+from surefoot.networks.network import Network
+from surefoot.networks.q_model import ActionCritic, BoundedActor, QModel, each_value
+from surefoot.updates.multipliers import LagrangeState
+
+
+class Targets(eqx.Module):
+    """Slow copies. An algorithm keeps those that it bootstraps from, and the rest are None."""
+
+    actor: BoundedActor | None = None
+    critics: tuple[ActionCritic, ...] | None = None
+    state_critic: Network | None = None
+    cost_critic: ActionCritic | None = None
+
+
+class CostState(eqx.Module):
+    """With cost limits: what episodes have been costing, and the price that is put on each cost."""
+
+    episode_cost: EpisodeCost = eqx.field(metadata=trees.stored_as("spending"))
+    lagrange: LagrangeState = eqx.field(metadata=trees.stored_as("prices"))
+    costs: Moments
+    """Of single steps. The costs' critic answers in units of their magnitude."""
+
+
+class Learner(eqx.Module):
+    model: QModel = eqx.field(metadata=trees.stored_as(""))
+    cost_critic: ActionCritic | None
+    targets: Targets
+    actor_opt_state: PyTree = eqx.field(metadata=trees.stored_as("actor_moments"))
+    critic_opt_state: PyTree = eqx.field(metadata=trees.stored_as("critic_moments"))
+    budget: CostState | None
+    extra_state: PyTree = eqx.field(metadata=trees.stored_as("own"))
+    """Whatever else the algorithm learns, or None. Its `times(factor)` converts it to another unit of reward."""
+    updates: Int[Array, ""]
+
+    @staticmethod
+    def start(
+        model: QModel,
+        targets: Targets,
+        optimisers: tuple[Optimiser, Optimiser],
+        *,
+        extra_state: PyTree = None,
+        cost_critic: ActionCritic | None = None,
+        budget: CostState | None = None,
+    ) -> "Learner":
+        """`optimisers` are the actor's and the critics'."""
+        targets = dataclasses.replace(targets, cost_critic=cost_critic)
+        opt_states = optimisers[0].init(model.actor), optimisers[1].init((model.critics, cost_critic))
+        return Learner(model, cost_critic, targets, *opt_states, budget, extra_state, jnp.int32(0))
+
+    @property
+    def reward_unit(self) -> Scalar:
+        """What a critic's output of 1 stands for."""
+        return self.model.rewards.magnitude
+
+    def including_rewards(self, rewards: Float[Array, "*batch"], average: Average) -> Self:
+        """With a unit that has seen these rewards. What was learned keeps its worth (van Hasselt et al., 2016)."""
+        model, moments = self.model, self.model.rewards.including(rewards, average)
+        factor = model.rewards.conversion_to(moments)
+
+        def converted(holder: Any) -> Any:
+            both = holder.critics, holder.state_critic
+            critics, state_critic = trees.replace(both, Network, lambda network: network.times(factor))
+            return dataclasses.replace(holder, critics=critics, state_critic=state_critic)
+
+        model = dataclasses.replace(converted(model), rewards=moments)
+        own = self.extra_state and self.extra_state.times(
+            jnp.where(self.updates > 0, factor, 1.0)
+        )  # No policy file brings this.
+        return dataclasses.replace(self, model=model, targets=converted(self.targets), extra_state=own)
+
+    def including_costs(self, costs: Float[Array, "*batch cost"], average: Average) -> Self:
+        """Likewise, for a learner that has a budget."""
+        assert self.budget
+        budget = dataclasses.replace(self.budget, costs=self.budget.costs.including(costs, average))
+        factors, both = self.budget.costs.conversion_to(budget.costs), (self.cost_critic, self.targets.cost_critic)
+        critic, target = trees.replace(both, Network, lambda network: network.times(factors))
+        targets = dataclasses.replace(self.targets, cost_critic=target)
+        return dataclasses.replace(self, cost_critic=critic, targets=targets, budget=budget)
+
+    def fit_critics(
+        self, batch: Minibatch, next_value: Float[Array, " row"], next_action: Action, optimiser: Optimiser
+    ) -> tuple[Self, Values]:
+        """One step of every critic towards reward + discount·`next_value`; and of the costs' critic likewise."""
+        target = batch.reward + batch.discount * next_value
+
+        def loss(networks: tuple[tuple[ActionCritic, ...], ActionCritic | None]) -> tuple[Scalar, Values]:
+            critics, cost_critic = networks
+            q = each_value(critics, batch.observation, batch.action)
+            total = jnp.mean((q - target[:, None]) ** 2, axis=0).sum()
+            values = {"critic_loss": self.reward_unit**2 * total, "q": self.reward_unit * q.mean()}
+            if cost_critic is None or self.targets.cost_critic is None or self.budget is None:
+                return total, values
+            units, later = self.budget.costs.magnitude, self.targets.cost_critic(batch.successor, next_action)
+            cost_target = batch.costs / units + batch.discount[:, None] * later
+            errors = jnp.mean((cost_critic(batch.observation, batch.action) - cost_target) ** 2, axis=0)
+            return total + errors.sum(), values | {"cost_critic_loss": errors @ units**2}
+
+        (critics, cost_critic), opt_state, values = optimiser.step(
+            loss, (self.model.critics, self.cost_critic), self.critic_opt_state
+        )
+        model = dataclasses.replace(self.model, critics=critics)
+        return dataclasses.replace(self, model=model, cost_critic=cost_critic, critic_opt_state=opt_state), values
+
+    def fit_actor(
+        self, loss: Callable[[BoundedActor], tuple[Scalar, Values]], optimiser: Optimiser
+    ) -> tuple[Self, Values]:
+        actor, opt_state, values = optimiser.step(loss, self.model.actor, self.actor_opt_state)
+        model = dataclasses.replace(self.model, actor=actor)
+        return dataclasses.replace(self, model=model, actor_opt_state=opt_state), values
+
+    def penalty(self, observation: Leaves, action: Action) -> Float[Array, " row"] | float:
+        """ν·Q_cost: the price of the costs that an action leads to."""
+        if self.cost_critic is None or self.budget is None:
+            return 0.0
+        return (self.cost_critic(observation, action) * self.budget.lagrange.multipliers).sum(axis=-1)
+
+    def with_targets_copied(self) -> Self:
+        return self.move_targets(actor=1.0, critics=1.0)
+
+    def move_targets(self, *, actor: ArrayLike | None = None, critics: ArrayLike | None = None) -> Self:
+        """Soft updates, each by its share τ of the way to the network that is being trained."""
+        model, old = self.model, self.targets
+
+        def moved(target: PyTree, online: PyTree, tau: ArrayLike | None) -> PyTree:
+            return target if target is None or tau is None else optax.incremental_update(online, target, tau)
+
+        targets = Targets(
+            moved(old.actor, model.actor, actor),
+            moved(old.critics, model.critics, critics),
+            moved(old.state_critic, model.state_critic, critics),
+            moved(old.cost_critic, self.cost_critic, critics),
+        )
+        return dataclasses.replace(self, targets=targets)

@@ -1,0 +1,27 @@
+"""Step sizes that fall over a run."""
+
+from typing import Any, Literal
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Scalar
+
+Decay = Literal["constant", "linear", "cosine"]
+
+
+class Schedule(eqx.Module):
+    """A factor that goes from 1 to 0 over `horizon` steps, or stays at 1.
+
+    It lives in the state, so that a resumed run keeps its horizon, and so that the loop can see when it has run out.
+    """
+
+    horizon: Any = eqx.field(converter=lambda steps: jnp.asarray(steps, jnp.float32))
+    decay: Decay = eqx.field(static=True)
+
+    def __call__(self, steps: Scalar) -> Scalar:
+        progress = jnp.minimum(steps / self.horizon, 1.0)
+        return {
+            "constant": jnp.ones_like(progress),
+            "linear": 1 - progress,
+            "cosine": (1 + jnp.cos(jnp.pi * progress)) / 2,
+        }[self.decay]
