@@ -14,8 +14,8 @@ from surefoot.settings import settings_of
 
 SEEN = spaces.Box(-1, 1, (2,))
 ACTIONS = {
-    "Choices": spaces.Discrete(3),
-    "Bounded numbers": spaces.Box(-1, 1, (1,)),
+    "Discrete": spaces.Discrete(3),
+    "Continuous": spaces.Box(-1, 1, (1,)),
     "Unbounded": spaces.Box(-float("inf"), float("inf"), (1,)),
 }
 

@@ -1,11 +1,14 @@
 import functools
 import math
 import sys
+from functools import partial
 
 import numpy as np
+import optax
 import pytest
 
 from surefoot import SurefootError, own_code
+from surefoot.training.reopen import command_line
 
 
 @pytest.fixture(autouse=True)
@@ -75,3 +78,12 @@ def test_an_error_inside_the_users_module_is_their_own(here, reference):
     with pytest.raises(ModuleNotFoundError, match="a_missing_package"):
         own_code.load(reference)
     assert "failing" not in sys.modules
+
+
+def test_a_partial_or_an_optimiser_is_named_by_its_values_too_and_a_command_does_not_offer_that_name():
+    things = [optax.adam(1e-3), optax.adam(1e-2), optax.sgd(1e-3), partial(optax.adamw, weight_decay=0.1), optax.adamw]
+    names = list(map(own_code.name_of, things))
+    assert len(set(names)) == len(things)
+    assert names[0] == own_code.name_of(optax.adam(1e-3))
+    assert own_code.last_name(names[3]) == own_code.last_name(names[4]) == "adamw"
+    assert command_line(["resume"], {"optimiser": names[3]}) == "surefoot resume --optimiser FILE.py:NAME"

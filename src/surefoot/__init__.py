@@ -111,7 +111,7 @@ _HOMES = {
     "evaluation.adaptation": ["Adaptation", "adapt"],
     "tools.diagnosis.diagnose": ["Diagnosis", "diagnose"],
     "evaluation.evaluate": ["evaluate"],
-    "runs.export.onnx_file": ["export"],
+    "tools.export.onnx_file": ["export"],
     "training.recorder": ["Update"],
     "training.many": ["train_many"],
     "storage.policy_file": ["load", "save"],

@@ -7,10 +7,12 @@ import functools
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
 import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from surefoot.errors import SurefootError, nearest
@@ -33,6 +35,37 @@ def reference_to(thing: Any) -> str:
     if file.endswith(".py") and not getattr(module, "__package__", None):
         return f"{Path(file).resolve()}:{named.__qualname__}"
     return f"{home}:{named.__qualname__}"
+
+
+def name_of(thing: Any) -> str:
+    """`reference_to`; but a partial, a closure or an Optax optimiser also gets a `<digest>` of the values in it.
+
+    That tells two of them apart, and shows that the name alone would not load the same thing.
+    """
+    if isinstance(thing, functools.partial | tuple) or getattr(thing, "__closure__", None):
+        return f"{reference_to(thing)}<{zlib.crc32(repr(list(_values_in(thing))).encode()):08x}>"
+    return reference_to(thing)
+
+
+def last_name(reference: object) -> str:
+    """What stays the same when the user's code moves or is edited."""
+    return re.sub(r"<[0-9a-f]{8}>$", "", str(reference).rpartition(":")[2])
+
+
+def _values_in(thing: Any, depth: int = 8) -> Iterator[Any]:
+    inner: Iterable[Any] = ()
+    if isinstance(thing, functools.partial):
+        inner = thing.func, thing.args, thing.keywords
+    elif isinstance(thing, FunctionType):
+        inner = [thing.__qualname__, thing.__defaults__, *(cell.cell_contents for cell in thing.__closure__ or ())]
+    elif isinstance(thing, tuple | list | dict):
+        inner = thing.items() if isinstance(thing, dict) else thing
+    elif hasattr(thing, "tobytes") and not isinstance(thing, type):
+        yield zlib.crc32(thing.tobytes())
+    else:
+        yield thing if isinstance(thing, int | float | str | None) else reference_to(thing).rpartition(":")[2]
+    for item in inner if depth else ():
+        yield from _values_in(item, depth - 1)
 
 
 def load(reference: str) -> Any:

@@ -151,8 +151,7 @@ def describe(settings: Any) -> dict[str, Any]:
             label = shipped.get(type(value)) or own_code.reference_to(value)
             described[name] = {"name": label, **describe(value)}
         else:
-            # An Optax optimiser is a tuple of functions, and goes by the name of one.
-            described[name] = plain(getattr(value, "update", value) if setting.about.code else value)
+            described[name] = own_code.name_of(value) if setting.about.code and _is_code(value) else plain(value)
     return described
 
 
@@ -224,6 +223,10 @@ def _changed_in_vain(settings: Any) -> dict[str, Only]:
     return {
         name: only for name, only in idle(settings).items() if not _is_default(getattr(settings, name), known[name])
     }
+
+
+def _is_code(value: Any) -> bool:
+    return callable(value) or hasattr(value, "update")  # An Optax optimiser is a tuple of functions.
 
 
 def _is_default(value: Any, setting: Setting) -> bool:

@@ -11,9 +11,10 @@ import surefoot as sf
 from surefoot.algorithms import registry
 from surefoot.cli.plan import plan
 from surefoot.cli.settings_file import SHIPPED
-from surefoot.settings import changed, settings_of
+from surefoot.settings import changed, describe, settings_of
 from surefoot.tools.tuning import trial
 from surefoot.tools.tuning.spaces import Span, space_of
+from surefoot.tools.tuning.study import _differences
 
 
 @pytest.fixture
@@ -99,3 +100,10 @@ def test_an_unknown_name_gets_the_nearest(surefoot):
 def test_a_study_is_not_carried_on_in_another_environment(surefoot, trained):
     assert surefoot("tune trpo tests.runs.toys:Walk --trials 1 --out study").status == 0
     assert "is now tests.runs.toys:Drift" in surefoot("tune trpo tests.runs.toys:Drift --trials 2 --out study").error
+
+
+def test_a_study_from_before_a_setting_existed_is_carried_on():
+    question = describe(sf.TD3()) | {"searched": ["gamma"]}
+    asked = {name: value for name, value in question.items() if name != "optimiser"} | {"headroom": 0.2}
+    assert _differences(asked, question, sf.TD3()) == []
+    assert _differences(asked, question | {"optimiser": "sgd"}, sf.TD3()) == ["optimiser was 'adam' and is now 'sgd'"]

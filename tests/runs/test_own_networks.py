@@ -17,6 +17,7 @@ from surefoot.envs.resolve import resolve
 from surefoot.networks.layers import Activation
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
+from surefoot.networks.own import OwnNetwork
 
 
 class Gain(eqx.Module):
@@ -118,9 +119,28 @@ def test_every_activation_exports(activation, tmp_path):
         ({"critic_network": lambda size, _, key: Gain(size, 2, key=key)}, "critic_network must return .* out_size=1"),
         ({"optimiser": ADAMW, "learning_rate": 0.1}, "learning_rate does nothing here"),
         ({**OWN, "hidden_sizes": (3,)}, "hidden_sizes does nothing here"),
+        ({"learning_rate": lambda progress_remaining: 3e-4 * progress_remaining}, "number of gradient steps"),
         ({"optimiser": "adm"}, "one of adam, rmsprop, sgd"),
     ],
 )
 def test_a_mistake_is_named(settings, message):
     with pytest.raises(sf.SurefootError, match=message):
         sf.train(sf.A2C(**settings), "surefoot/Pendulum", steps=1, **QUIET)
+
+
+def test_a_factory_that_makes_a_new_lambda_each_time_makes_networks_of_one_structure():
+    def made(slope):
+        def factory(in_size, out_size, key):
+            return eqx.nn.MLP(in_size, out_size, 2, 1, activation=lambda x: jax.nn.leaky_relu(x, slope), key=key)
+
+        return jax.tree.structure(OwnNetwork(factory, "actor_network", 2, 1, key=jax.random.key(0)))
+
+    assert made(0.2) == made(0.2) != made(0.3)
+
+
+def test_another_family_fine_tunes_an_own_actor_whatever_its_default_layers():
+    first = sf.train(sf.A2C(actor_network=Gain), "surefoot/Pendulum", steps=1, **QUIET).policy
+    ars = sf.ARS(actor_network=Gain, directions=1, learning_rate=1e-9)
+    second = sf.train(ars, "surefoot/Pendulum", steps=1, start_from=first, **QUIET).policy
+    ours, theirs = (policy.model.actor.network.own.weights.matrix for policy in (first, second))
+    np.testing.assert_allclose(ours, theirs, atol=1e-6)

@@ -10,7 +10,7 @@ import optax
 from surefoot.maths.descent import OptimiserName
 from surefoot.networks.layers import Activation
 from surefoot.networks.sharing import Sharing
-from surefoot.settings import About, Only
+from surefoot.settings import About, Only, settings_of
 from surefoot.updates.schedule import Decay
 
 OptimiserKind: TypeAlias = OptimiserName | Callable[..., optax.GradientTransformation] | optax.GradientTransformation
@@ -19,13 +19,14 @@ _OPTIMISERS = "It may also be an Optax optimiser, or a function from a learning 
 
 
 def _has_critic(settings: Any) -> bool:
-    return getattr(settings, "critic", hasattr(settings, "critic_network"))
+    return getattr(settings, "critic", hasattr(settings, "critic_network") and getattr(settings, "learner", True))
 
 
 def _uses_rate_of(setting: str) -> Only:
     def holds(settings: Any) -> bool:
         kind = getattr(settings, setting, "adam")
-        return callable(kind) or kind in typing.get_args(OptimiserName)
+        for_temperature = setting == "optimiser" and getattr(settings, "learns_temperature", False)
+        return callable(kind) or kind in typing.get_args(OptimiserName) or for_temperature
 
     return Only(f"where the {setting} takes a learning rate", holds)
 
@@ -44,6 +45,19 @@ def _has_hidden_layers(settings: Any, *, of_hidden_sizes: bool) -> bool:
     )
 
 
+def _has_something_to_decay(settings: Any) -> bool:
+    rates = (each for name, each in settings_of(type(settings)).items() if name.endswith("learning_rate"))
+    numbers = (each for each in rates if not callable(getattr(settings, each.name)))
+    has_trust_region, has_multipliers = (
+        hasattr(settings, "cg_steps"),
+        hasattr(settings, "tau") and settings.limits.costs,
+    )
+    return (
+        has_trust_region or has_multipliers or any(all(only.holds(settings) for only in each.only) for each in numbers)
+    )
+
+
+WITH_DECAY = Only("to a trust region, or to a learning rate that is a number", _has_something_to_decay)
 WITH_CRITIC = Only("with a critic", lambda settings: getattr(settings, "critic", True))
 WITH_COST_LIMIT = Only("with a cost_limit", lambda settings: settings.cost_limit is not None)
 WITH_MEMORY = Only("with recurrent=True", lambda settings: settings.recurrent)
@@ -99,7 +113,9 @@ CriticLearningRate = Annotated[
     WITH_CRITIC,
     _uses_rate_of("critic_optimiser"),
 ]
-ScheduleDecay = Annotated[Decay, About("How learning rates and a trust region fall to zero over the horizon.")]
+ScheduleDecay = Annotated[
+    Decay, About("How learning rates and a trust region fall to zero over the horizon."), WITH_DECAY
+]
 MaxGradientNorm = Annotated[float | None, About("Gradients are clipped to this norm.", above=0)]
 CriticEpochs = Annotated[int, About("Passes over each batch to fit the critic.", at_least=1, at_most=1000), WITH_CRITIC]
 
@@ -238,5 +254,8 @@ InitialTemperature = Annotated[
 
 # Teams
 ActorSharing = Annotated[
-    Sharing, About("What agents with the same spaces share of their actor: all but a head each, all, or none.")
+    Sharing,
+    About(
+        "What like agents share of their actor: all but the head, all, or none. An actor_network has no separate head."
+    ),
 ]

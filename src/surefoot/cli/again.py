@@ -33,5 +33,5 @@ def with_objects(recorded: Mapping[str, Any], typed: Mapping[str, Any], *, has_o
 def is_same(recorded: object, typed: object) -> bool:
     """Whether two names mean one thing. The user's own code may move, so only its last name is compared."""
     if own_code.is_reference(recorded) and own_code.is_reference(typed):
-        return str(recorded).rpartition(":")[2] == str(typed).rpartition(":")[2]
+        return own_code.last_name(recorded) == own_code.last_name(typed)
     return recorded == typed

@@ -10,6 +10,7 @@ import optax
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, PyTree, Scalar, Shaped
 
 from surefoot import trees
+from surefoot.errors import SettingError
 from surefoot.maths.average import Average
 
 Params = TypeVar("Params")
@@ -44,6 +45,14 @@ class Optimiser:
         return self if callable(self.rate) else dataclasses.replace(self, rate=decay * self.rate)
 
     def init(self, params: PyTree) -> PyTree:
+        with jax.ensure_compile_time_eval():
+            if callable(self.rate) and not 0 <= self.rate(jnp.int32(10**9)) <= 1:
+                raise SettingError(
+                    "A learning rate that is a function is called with the number of gradient steps so far, as in "
+                    "Optax, and this one runs away. For a rate that falls with the progress remaining, as in "
+                    'Stable-Baselines3, give a number and set schedule="linear".',
+                    "learning_rate",
+                )
         return self._transformation()[0].init(params)
 
     def apply(self, gradient: Params, params: Params, opt_state: PyTree) -> tuple[Params, PyTree]:

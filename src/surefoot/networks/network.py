@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from surefoot import trees
+from surefoot import own_code, trees
 from surefoot.envs.batch import Leaves
 from surefoot.envs.spaces import Space
 from surefoot.networks.encoders import OwnEncoder, StandardEncoder, feature_size, make_encoder
 from surefoot.networks.layers import GRU, MLP, Activation, Dense
 from surefoot.networks.own import OwnNetwork
-from surefoot.settings import part_from, plain
+from surefoot.settings import part_from
 
 Memory = Float[Array, "*batch memory"] | None
 
@@ -46,7 +46,10 @@ class Architecture:
 
     def recorded(self, *, critic: bool) -> "Architecture":
         """As a model keeps it: with names in place of the user's code, and nothing of a `critic` that it lacks."""
-        named = dataclasses.replace(self, **plain(self.own_networks))
+        names: dict[str, Any] = {
+            name: own if isinstance(own, str) else own_code.name_of(own) for name, own in self.own_networks.items()
+        }
+        named = dataclasses.replace(self, **names)
         return named if critic else dataclasses.replace(named, critic_hidden_sizes=None, critic_network=None)
 
 

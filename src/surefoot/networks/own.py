@@ -1,6 +1,8 @@
 """The user's own Equinox networks, as parts of ours."""
 
 import dataclasses
+import functools
+from types import FunctionType
 from typing import Any
 
 import equinox as eqx
@@ -19,7 +21,17 @@ class Fixed:
     tree: PyTree
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Fixed) and bool(eqx.tree_equal(self.tree, other.tree))
+        return isinstance(other, Fixed) and bool(eqx.tree_equal(self._comparable, other._comparable))
+
+    @property
+    def _comparable(self) -> PyTree:
+        """A factory makes a new lambda or partial on each call, so those go by their code and the values in them."""
+
+        def described(leaf: Any) -> Any:
+            is_made = isinstance(leaf, FunctionType | functools.partial)
+            return (getattr(leaf, "__code__", None), own_code.name_of(leaf)) if is_made else leaf
+
+        return jax.tree.map(described, self.tree)
 
     def __hash__(self) -> int:
         return len(jax.tree.leaves(self.tree))

@@ -72,7 +72,7 @@ def differences(recorded: Mapping[str, Any], given: Mapping[str, Any], prefix: s
         elif own_code.is_reference(before) and own_code.is_reference(now):
             if not prefix and name in ENVIRONMENTS:
                 continue  # A class, its factory and its instance are all the same environment.
-            if before.rpartition(":")[2] != str(now).rpartition(":")[2]:
+            if own_code.last_name(before) != own_code.last_name(now):
                 yield f"{prefix}{name} was {before} and is now {now}"
         elif before != now and repr(before) != repr(now):
             yield f"{prefix}{name} was {before!r} and is now {now!r}"

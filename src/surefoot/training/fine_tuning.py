@@ -1,6 +1,6 @@
 """Starting a run from a trained policy."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,6 @@ from surefoot.storage.policy_file import architecture_in, check_spaces, read_pol
 
 _MUST_MATCH = {"relative_goals": False, "bounded_mean": False, "sharing": None, "design": None}
 """Settings that change what weights mean, and their values in a policy that does not say."""
-_SHAPE = ("hidden_sizes", "activation", "memory_size")
 _OPTIONAL = ("critic.", "critics.1.", "state_critic.", "log_rates.")
 """Parts that `start_from` carries over only where both policies have them."""
 
@@ -41,8 +40,8 @@ def contents(policy: Policy | Location) -> Contents:
     return Contents(header["family"], EnvSpec.from_json(header["spec"]), architecture_in(header), arrays, header)
 
 
-def started_from(fresh: AbstractModel, start: Policy | Location) -> AbstractModel:
-    """`fresh`, with the weights and the normaliser of another policy."""
+def started_from(fresh: AbstractModel, start: Policy | Location, idle: Collection[str] = ()) -> AbstractModel:
+    """`fresh`, with the weights and the normaliser of another policy. Settings that are `idle` need not match."""
     family, spec, architecture, arrays, details = contents(start)
     check_spaces(spec, fresh.spec, "start_from")
     if spec.agents != fresh.spec.agents:
@@ -55,11 +54,14 @@ def started_from(fresh: AbstractModel, start: Policy | Location) -> AbstractMode
             )
         arrays = adopted
     for setting, absent in _MUST_MATCH.items():
-        if (theirs := plain(details.get(setting, absent))) != plain(fresh.details().get(setting, absent)):
+        if (theirs := _without(idle, details.get(setting, absent))) != _without(
+            idle, fresh.details().get(setting, absent)
+        ):
             raise SurefootError(f"start_from has {setting}={theirs!r}, which its weights rest on. Train with that too.")
     if details.get("graph") != fresh.details().get("graph"):
         raise SurefootError("start_from walks a graph with other names or training facts. Train afresh on these.")
-    if any(getattr(architecture, name) != getattr(fresh.architecture, name) for name in _SHAPE):
+    shape = ["memory_size", *({"hidden_sizes", "activation"} - set(idle))]
+    if any(getattr(architecture, name) != getattr(fresh.architecture, name) for name in shape):
         memory = f", recurrent=True, memory_size={architecture.memory_size}" if architecture.memory_size else ""
         memory = memory or (", recurrent=False" if fresh.architecture.memory_size else "")
         raise SurefootError(
@@ -77,3 +79,9 @@ def started_from(fresh: AbstractModel, start: Policy | Location) -> AbstractMode
         "Train with the kind of actor, the encoder, the critic_hidden_sizes and the normalise_observations that it had."
     )
     return filled(fresh, arrays, "start_from", remedy)
+
+
+def _without(names: Collection[str], value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _without(names, item) for name, item in value.items() if name not in names}
+    return plain(value)

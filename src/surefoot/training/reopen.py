@@ -1,5 +1,6 @@
 """Rebuilding a run's spec from its record, with the user's own code given again."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -33,6 +34,7 @@ def command_line(command: Sequence[str], needed: Mapping[str, Any]) -> str:
     words = ["surefoot", *command]
     for name, value in sorted(needed.items()):
         values = [f"{key}={item}" for key, item in value.items()] if isinstance(value, Mapping) else [str(value)]
+        values = ["FILE.py:NAME" if re.fullmatch(r"[^=]*:.*<.*", each) else each for each in values]  # It has no name.
         words += [f"--{name.replace('_', '-')}", *values]
     return shlex.join(map(scrubbed_word, words))
 

@@ -21,6 +21,7 @@ from surefoot.experience.verdict import Verdict
 from surefoot.networks.model import AbstractModel
 from surefoot.networks.policy import Policy
 from surefoot.options import EvalOptions, RayOptions, RunOptions
+from surefoot.settings import idle
 from surefoot.storage.arrays import filled
 from surefoot.storage.folder import Totals
 from surefoot.storage.migrations import upgraded_arrays
@@ -167,7 +168,8 @@ def _concluded(recorder: RunRecorder, rate: float) -> Run:
 def _first_state(program: AbstractProgram, spec: RunSpec) -> tuple[Any, Totals]:
     options = spec.options
     assert options.horizon is not None
-    _check_horizon(program.skeleton, options.steps, options.horizon)
+    if "schedule" not in idle(spec.algorithm):
+        _check_horizon(program.skeleton, options.steps, options.horizon)
     if not spec.saved:
         return _with_horizon(_fresh(program, spec), options.horizon), Totals()
     state, totals = _restored(program, *spec.saved, options, spec.out)
@@ -203,7 +205,11 @@ def _fresh(program: AbstractProgram, spec: RunSpec) -> Any:
         return state
     if not trees.find(state, AbstractModel):
         raise SettingError("start_from needs an algorithm whose state holds a surefoot.parts.Model.", "start_from")
-    return trees.replace(state, type(spec.algorithm.policy(state).model), lambda fresh: started_from(fresh, start_from))
+    return trees.replace(
+        state,
+        type(spec.algorithm.policy(state).model),
+        lambda fresh: started_from(fresh, start_from, idle(spec.algorithm)),
+    )
 
 
 def _restored(

@@ -245,9 +245,9 @@ class HTRPO(Algorithm):
         if self.method == "policy-gradient":
             gradient = per_pair * surrogate.gradient(advantage, self.entropy_weight)
             optimiser = Optimiser(self.learning_rate, self.optimiser).decayed(decay)
-            params, opt_state = optimiser.apply(-gradient, surrogate.params, learner.opt_state)
+            negated, opt_state = optimiser.apply(gradient, -surrogate.params, learner.opt_state)  # −θ down is θ up.
             values = {"entropy": surrogate.average(surrogate.old.entropy()), "gradient_norm": jnp.linalg.norm(gradient)}
-            return surrogate.unflatten(params), opt_state, values
+            return surrogate.unflatten(-negated), opt_state, values
         problem = surrogate.problem(advantage, part_from(self, TrustRegionSettings), decay, fisher_key)
         return surrogate.follow(self.step_rule, learner.opt_state, problem, rule_key)
 

@@ -140,7 +140,13 @@ class VariBAD(AbstractMeta):
         _INFERS,
     ] = "factored"
     reward_inputs: Annotated[
-        RewardInputs, About("What it reads. Per state, it is the next state."), _DECODES, _with("reward_decoder")
+        RewardInputs,
+        About("What the reward decoder reads."),
+        _DECODES,
+        Only(
+            "with a reward_decoder other than 'per-state'",
+            lambda varibad: varibad.reward_decoder not in (None, "per-state"),
+        ),
     ] = "transition"
     reward_loss: Annotated[
         RewardLoss,

@@ -54,6 +54,7 @@ class AbstractOffPolicy(Algorithm):
     schedule: Annotated[
         Decay | None,
         About("How learning rates fall to zero over the horizon. None is constant, or with a cost_limit linear."),
+        words.WITH_DECAY,
     ] = None
 
     batch_steps: words.BatchSteps = 64

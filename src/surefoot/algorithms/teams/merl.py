@@ -160,6 +160,10 @@ class MERL(Algorithm):
         """The algorithm whose update the learner takes, with every setting that has the same name here."""
         return part_from(self, SAC if self.learner == "sac" else TD3)
 
+    @property
+    def learns_temperature(self) -> bool:
+        return self.learner == "sac" and self.form == "modern"
+
     @classmethod
     def refusal(cls, spec: EnvSpec) -> str | None:
         return bounds_refusal(spec)

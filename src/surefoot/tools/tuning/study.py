@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from surefoot.algorithms import registry
 from surefoot.algorithms.algorithm import Algorithm
 from surefoot.errors import SettingError, SurefootError, SurefootWarning, import_extra
-from surefoot.settings import changed, describe, is_data, plain
+from surefoot.settings import changed, describe, idle, is_data, plain, settings_of
 from surefoot.storage.files import replace_file
 from surefoot.storage.folder import RunFolder
+from surefoot.storage.migrations import with_former_defaults
 from surefoot.storage.records import differences, to_toml
 from surefoot.tools.tuning.spaces import drawn, space_of
 from surefoot.tools.tuning.trial import Result, attempt
@@ -53,9 +54,19 @@ def tune(
     record = {"algorithm": registry.name_of(algorithm), **options}
     with RunFolder(out) as folder:
         folder.claim(create=True)
+        study = _open(optuna, folder.root)
+        asked = (
+            withheld(study.user_attrs["question"]) if any("result" in one.user_attrs for one in study.trials) else {}
+        )
+        algorithm = with_former_defaults(algorithm, asked) if asked else algorithm
         # A run takes any of the user's own code as its environment again. A study must be given the same name.
         question = {"environment": record["env"], "seeds": list(seeds), "searched": list(space)}
-        study = _open(optuna, folder.root, withheld(plain(record) | describe(algorithm) | question))
+        question = json.loads(json.dumps(withheld(plain(record) | describe(algorithm) | question)))
+        if asked and (other := _differences(asked, question, algorithm)):
+            raise SurefootError(
+                f"The study in {folder.root} is of other settings: {'; '.join(other[:5])}. Choose another --out."
+            )
+        study.set_user_attr("question", question)
         tried = [_tried(trial) for trial in study.trials if "result" in trial.user_attrs]
         while True:
             if best := best_of(tried):
@@ -98,7 +109,18 @@ def _tried(trial: Any) -> Tried:
     return Tried(number, settings, Result(*result))
 
 
-def _open(optuna: Any, root: Path, question: dict[str, Any]) -> Any:
+def _differences(asked: dict[str, Any], question: dict[str, Any], algorithm: Algorithm) -> list[str]:
+    """A setting that a study does not list is newer than the study, and had its default."""
+    unused, defaults = (
+        idle(algorithm),
+        {name: plain(each.default) for name, each in settings_of(type(algorithm)).items()},
+    )
+    before = {name: defaults.get(name) for name in question} | asked
+    before["searched"] = [name for name in asked["searched"] if name not in unused]
+    return list(differences({name: value for name, value in before.items() if name not in unused}, question))
+
+
+def _open(optuna: Any, root: Path) -> Any:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     journal, path = optuna.storages.journal, root / JOURNAL
     # The folder's lock is held, so a lock file of Optuna's was left by a kill; and so was any unfinished line.
@@ -113,14 +135,6 @@ def _open(optuna: Any, root: Path, question: dict[str, Any]) -> Any:
         pruner=optuna.pruners.MedianPruner(n_startup_trials=3),
         load_if_exists=True,
     )
-    question = json.loads(json.dumps(question))
-    if any("result" in trial.user_attrs for trial in study.trials):
-        asked = dict.fromkeys(question) | withheld(study.user_attrs["question"])
-        if other := list(differences(asked, question)):
-            raise SurefootError(
-                f"The study in {root} is of other settings: {'; '.join(other[:5])}. Choose another --out."
-            )
-    study.set_user_attr("question", question)
     for trial in study.get_trials(states=[optuna.trial.TrialState.RUNNING]):
         study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
     return study
