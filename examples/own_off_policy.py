@@ -28,6 +28,10 @@ class Averaged(sf.Algorithm):
     learning_rate: float = 1e-3
     warmup_steps: int = 1000
 
+    @classmethod
+    def refusal(cls, spec):
+        return sf.DDPG.refusal(spec)  # Its actor needs continuous actions with bounds.
+
     def default_num_envs(self, spec):
         return 1
 

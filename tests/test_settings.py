@@ -92,9 +92,9 @@ def test_settings_are_frozen_and_checked_again_when_replaced():
         dataclasses.replace(Sample(), count=0)
 
 
-def test_a_function_as_a_learning_rate_points_to_schedule():
+def test_a_function_for_a_rate_that_must_be_a_number_points_to_schedule():
     with pytest.raises(SettingError, match='schedule="linear"'):
-        sf.PPO(learning_rate=lambda progress: 3e-4 * progress)
+        sf.NPG(learning_rate=lambda progress: 3e-4 * progress)
 
 
 def test_names_that_are_wrong_or_missing():
@@ -141,7 +141,7 @@ def test_a_reference_is_never_loaded_by_a_setting():
 @pytest.mark.parametrize("name", registry.ALGORITHMS)
 def test_every_algorithm_is_described_in_full(name):
     cls = registry.shipped(name)
-    required = {key: 1 for key, setting in settings_of(cls).items() if setting.default is dataclasses.MISSING}
+    required = {"cost_limit": 1} if "cost_limit" in settings_of(cls) else {}
     algorithms = [cls(**required)]
     for key, setting in settings_of(cls).items():
         assert setting.about.help, key

@@ -96,7 +96,7 @@ def test_a_list_of_few_shot_relations_is_recorded_by_its_whole_path(surefoot, he
     def stop(*_, env_kwargs, **__):
         raise LookupError(*env_kwargs["few_shot"])
 
-    monkeypatch.setattr(training.training, "train", stop)
+    monkeypatch.setattr(training, "train_policy", stop)
     Path("few.txt").write_text("spouse\n")
     with pytest.raises(LookupError) as stopped:
         surefoot("graph train none --few-shot few.txt")

@@ -54,7 +54,7 @@ def test_once_jax_has_begun_the_shards_take_turns_with_their_own_memories():
     [
         (sf.SAC(), "Pendulum-v1", {"devices": 2}, "SAC cannot split an update.*train_many"),
         (sf.NPG(estimator="state"), "Pendulum-v1", {"devices": 2}, "without an estimator"),
-        (sf.PPO(), "CartPole-v1", {"devices": 2, "num_envs": 5}, "5 copies.*evenly to 2"),
+        (sf.PPO(), "CartPole-v1", {"devices": 2, "num_envs": 5}, "5 environments.*evenly to 2"),
         (sf.SAC(), "Pendulum-v1", {"collectors": 2}, "--ray local"),
         (sf.PPO(), "CartPole-v1", {"ray": "local", "collectors": 2}, "ask for workers instead"),
         (sf.SAC(), "Pendulum-v1", {"ray": "local", "collectors": 2, "workers": 2}, "leave workers out"),

@@ -51,7 +51,12 @@ def test_an_agents_gradient_reaches_the_trunk_and_no_other_head():
 
 def test_in_an_unequal_team_an_agents_observation_changes_its_own_action_alone():
     spec = spec_of("unequal")
-    form = {"form": Architecture((3,)), "spread": ActionStd(), "sharing": "trunk", "normalise_observations": False}
+    form = {
+        "architecture": Architecture((3,)),
+        "spread": ActionStd(),
+        "sharing": "trunk",
+        "normalise_observations": False,
+    }
     model = randomised(shapes(lambda key: TeamModel.make(spec, **form, key=key)))
     # Row 0 is the same for everyone, and each later row differs in one agent's observation.
     rows = np.eye(4, dtype="f")[:, 1:]

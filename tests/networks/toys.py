@@ -11,12 +11,12 @@ from surefoot.networks.network import Architecture
 VECTOR = spaces.Box(-10.0, 10.0, (3,))
 
 
-def model_for(observations=VECTOR, actions=VECTOR, *, masked=False, memory=0, **options):
+def model_for(observations=VECTOR, actions=VECTOR, *, masked=False, memory=0, encoder=None, **options):
     """A small model with every weight away from its tidy start, so that outputs depend on inputs."""
     spec = EnvSpec(Space.of(observations, "observation"), Space.of(actions, "action"), masked)
 
     def make(key):
-        model = Model.make(spec, Architecture((8,), "tanh", memory), key=key, **options)
+        model = Model.make(spec, Architecture((8,), "tanh", memory, encoder=encoder), key=key, **options)
         networks = jax.tree.map(
             lambda x: x + 0.3 * jnp.sin(jnp.arange(x.size) + 1.0).reshape(x.shape), networks_of(model)
         )

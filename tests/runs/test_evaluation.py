@@ -157,10 +157,10 @@ def test_a_bad_action_is_named(env, action, message):
 
 
 def test_wrong_spaces_are_refused_before_an_old_trace_is_replaced(run, tmp_path):
-    (tmp_path / "trace.csv").write_text("old")
+    (tmp_path / "trace.csv").write_text("episode,step,old")
     with pytest.raises(sf.SurefootError, match=r"The policy is for observations .* but the environment has"):
         sf.evaluate(run.policy, Walk, trace=tmp_path / "trace.csv")
-    assert (tmp_path / "trace.csv").read_text() == "old"
+    assert (tmp_path / "trace.csv").read_text() == "episode,step,old"
 
 
 def test_other_mistakes_are_named(run):

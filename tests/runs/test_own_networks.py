@@ -18,6 +18,7 @@ from surefoot.networks.layers import Activation
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
 from surefoot.networks.own import OwnNetwork
+from surefoot.training.programs.base import RUN_FAST
 
 
 class Gain(eqx.Module):
@@ -39,6 +40,12 @@ OWN = {"actor_network": Gain, "critic_network": MLP}
 STEPS = {"optimiser": ADAMW, "critic_optimiser": optax.lion, "critic_learning_rate": FALLING}
 REPLAY = {"batch_steps": 32, "warmup_steps": 32, "minibatch_size": 8, "replay_size": 200}
 QUIET = {"eval_episodes": 0, "progress": False}
+
+
+@pytest.fixture(autouse=True)
+def _optimised(monkeypatch):
+    """With the flags of tests/conftest.py and no optimisation at all, XLA 0.10 miscompiles a rescaled Q critic."""
+    monkeypatch.setitem(RUN_FAST, "xla_backend_optimization_level", 1)
 
 
 @pytest.mark.parametrize(

@@ -83,8 +83,9 @@ def test_a_policy_that_did_not_normalise_is_not_given_a_made_up_normaliser():
 
 
 @pytest.mark.parametrize("name", FOLDERS)
-def test_its_config_is_still_read_although_it_lists_settings_that_do_nothing(name, tmp_path):
-    found, recorded = plan(["--config", str(FOLDERS[name])]).algorithm, settings_in(FOLDERS[name])
+def test_its_config_is_still_read_although_it_lists_settings_that_do_nothing(name):
+    recorded = settings_in(FOLDERS[name])
+    found = plan(["--config", str(FOLDERS[name]), "--env", recorded["env"]]).algorithm
     applying = describe(found).keys() & recorded.keys() - idle(found).keys()
     assert len(applying) > 5
     assert all(describe(found)[key] in (recorded[key], None) for key in applying if not isinstance(recorded[key], dict))
@@ -93,7 +94,7 @@ def test_its_config_is_still_read_although_it_lists_settings_that_do_nothing(nam
 def test_an_old_ppo_run_that_set_max_kl_in_vain_does_not_begin_to_stop_early(tmp_path):
     config = tmp_path / "config.toml"
     config.write_text((FOLDERS["ppo"] / "config.toml").read_text().replace("max_kl = 0.01", "max_kl = 0.05"))
-    found = plan(["--config", str(config)]).algorithm
+    found = plan(["--config", str(config), "--env", "CartPole-v1"]).algorithm
     assert (found.early_stop, found.max_kl) == (False, None)
     with pytest.raises(sf.SurefootError, match="max_kl does nothing here"):
-        plan(["--config", str(config), "--max-kl", "0.02"])
+        plan(["--config", str(config), "--env", "CartPole-v1", "--max-kl", "0.02"])

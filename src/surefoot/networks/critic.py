@@ -10,7 +10,6 @@ from surefoot import trees
 from surefoot.envs.spaces import Space
 from surefoot.maths.average import TINY, Average
 from surefoot.maths.moments import Moments
-from surefoot.networks.layers import Dense
 from surefoot.networks.network import Architecture, Network
 
 
@@ -47,5 +46,5 @@ class Critic(eqx.Module):
         """
         new = dataclasses.replace(self, targets=self.targets.including(targets, average))
         head, ratio = self.network.head, self.scale / new.scale
-        kept = Dense(ratio * head.weight, ratio * head.bias + new.to_outputs(self.targets.mean))
+        kept = type(head)(ratio * head.weight, ratio * head.bias + new.to_outputs(self.targets.mean))
         return eqx.tree_at(lambda critic: critic.network.head, new, trees.select(self.targets.count > 0, kept, head))

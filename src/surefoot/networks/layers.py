@@ -34,9 +34,6 @@ class Dense(eqx.Module):
     def make(inputs: int, outputs: int, *, gain: float = 1.0, key: PRNGKeyArray) -> "Dense":
         return Dense(initial_weight((inputs, outputs), gain, key), jnp.zeros(outputs))
 
-    def times(self, factor: Array) -> "Dense":
-        return Dense(factor * self.weight, factor * self.bias)
-
     def __call__(self, x: Float[Array, "*batch in"]) -> Float[Array, "*batch out"]:
         inputs, outputs = self.weight.shape[-2:]
         product = _narrow_product if 1 < outputs < min(inputs, _NARROW) else jnp.matmul

@@ -13,7 +13,7 @@ from surefoot.envs.batch import Leaves
 from surefoot.envs.spaces import Space
 from surefoot.networks.encoders import OwnEncoder, StandardEncoder, feature_size, make_encoder
 from surefoot.networks.layers import GRU, MLP, Activation, Dense
-from surefoot.networks.own import OwnNetwork
+from surefoot.networks.own import OwnNetwork, Rescaling
 from surefoot.settings import part_from
 
 Memory = Float[Array, "*batch memory"] | None
@@ -66,15 +66,14 @@ class Inputs(eqx.Module):
 class Network(eqx.Module):
     """With memory, the head reads the GRU beside the last hidden layer, so what needs no memory need not pass it.
 
-    The user's `own` network takes the place of the hidden layers and the head. A critic keeps a square head after it,
-    since that is where its outputs are rescaled.
+    The user's `own` network takes the place of the hidden layers and the head.
     """
 
     encoder: StandardEncoder | OwnEncoder
     hidden: MLP = eqx.field(metadata=trees.stored_as(""))
     gru: GRU | None
     own: OwnNetwork | None
-    head: Dense
+    head: Any
 
     def __init__(
         self,
@@ -103,11 +102,11 @@ class Network(eqx.Module):
             self.own, self.head = None, Dense.make(sizes[-1] + memory_size, outputs, gain=head_gain, key=keys[3])
         else:
             self.own = OwnNetwork(own, setting, sizes[-1] + memory_size, outputs, key=keys[3])
-            self.head = Dense(jnp.eye(outputs), jnp.zeros(outputs)) if is_critic else eqx.nn.Identity()  # type: ignore[assignment]
+            self.head = Rescaling(jnp.ones(outputs), jnp.zeros(outputs)) if is_critic else eqx.nn.Identity()
 
     def times(self, factor: Array) -> "Network":
         """The network whose outputs are `factor` times these."""
-        return eqx.tree_at(lambda network: network.head, self, self.head.times(factor))
+        return eqx.tree_at(lambda network: network.head, self, jax.tree.map(lambda part: factor * part, self.head))
 
     def blank_memory(self, *batch: int) -> Memory:
         return None if self.gru is None else jnp.zeros((*batch, self.gru.size))

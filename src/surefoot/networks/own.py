@@ -48,6 +48,16 @@ def partition(network: Any, setting: str) -> tuple[PyTree, Fixed]:
     return weights, Fixed(fixed)
 
 
+class Rescaling(eqx.Module):
+    """A scale and a shift for each output. It stands where a head would, since a critic's is rescaled there."""
+
+    weight: Float[Array, " out"]
+    bias: Float[Array, " out"]
+
+    def __call__(self, outputs: Array) -> Array:
+        return self.weight * outputs + self.bias
+
+
 class OwnNetwork(eqx.Module):
     """An `actor_network` or a `critic_network`, called on one vector of features at a time."""
 

@@ -6,7 +6,7 @@
 
 Give the algorithm settings with which it learns a trivial task in `STEPS` steps, in fifty updates or more. Every task
 reports a cost of zero, so an algorithm with a cost limit joins as it is. Where its `refusal` rules a task out, it
-is given one with bounded actions or with goals instead; a check that has no such task passes. An algorithm
+is given one with bounded actions or with goals instead; a check that has no such task is skipped. An algorithm
 `for_teams` is given each task as a team of one, and one `for_tasks` as a family of one.
 """
 

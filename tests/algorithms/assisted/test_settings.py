@@ -28,13 +28,13 @@ TASK = "surefoot/LQR"
         (sf.PicCoLO, {"predictor": "last-gradient", "fixed_point_steps": 2}, "depends on the parameters"),
         (sf.PicCoLO, {"freeze_std": True}, "fixed_point_steps"),
         (sf.PicCoLO, {"lift_advantages": True}, "fixed_point_steps"),
-        (sf.PicCoLO, {"rule": "model-free", "simulator": "same"}, "Nothing would use"),
+        (sf.PicCoLO, {"rule": "model-free", "simulator": "same"}, "uses a simulator"),
         (sf.PicCoLO, {"simulator": "same", "simulator_kwargs": {"r": 1}}, "simulator_kwargs"),
-        (sf.PicCoLO, {"simulator": "learned", "perturbation": 0.1}, "no masses"),
-        (sf.PicCoLO, {"critic": False, "critic_data": "both"}, "needs a critic"),
+        (sf.PicCoLO, {"simulator": "learned", "perturbation": 0.1}, "not a learned one"),
+        (sf.PicCoLO, {"critic": False, "critic_data": "both"}, "with a critic"),
         (sf.PicCoLO, {"recurrent": True}, "without memory"),
-        (sf.NPG, {"simulator": "same"}, "needs an estimator"),
-        (sf.VPG, {"warmup_steps": 5}, "needs an estimator"),
+        (sf.NPG, {"simulator": "same"}, "with an estimator"),
+        (sf.VPG, {"warmup_steps": 5}, "with an estimator"),
     ],
 )
 def test_settings_that_contradict_each_other(cls, settings, words):
@@ -66,7 +66,7 @@ ONE = PythonLQR()
         ({"simulator": ONE}, ONE, "its own simulator"),
         ({"simulator": vector, "whole_episodes": True}, TASK, "wait for one another"),
         ({"diagnose_every": 1}, PythonLQR, "restarted from a saved state"),
-        ({"diagnose_every": 1, "diagnostic_time": 50}, TASK, "none reaches"),
+        ({"diagnose_every": 1, "diagnostic_time": 50}, TASK, "before diagnostic_time"),
     ],
 )
 def test_what_the_environments_cannot_give_is_refused_before_training(settings, env, words, tmp_path):
@@ -126,12 +126,10 @@ def test_a_setting_changes_the_update(usual, name, value):
     assert program(dataclasses.replace(USUAL[usual], **{name: value})) != usual_program(usual)
 
 
-def test_a_setting_that_is_not_read_leaves_the_same_program():
-    assert program(dataclasses.replace(PLAIN, cg_steps=2)) == usual_program("plain")
-
-
 def test_a_single_episode_is_never_centred():
-    first, second = (sf.NPG(**LIGHT, episodic=True, estimator=sf.StateBaseline(centre=own)) for own in (True, False))
+    first, second = (
+        applicable(sf.NPG, **LIGHT, episodic=True, estimator=sf.StateBaseline(centre=own)) for own in (True, False)
+    )
     assert program(first) == program(second)
 
 

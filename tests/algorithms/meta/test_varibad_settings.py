@@ -63,5 +63,5 @@ def test_the_baselines_step_with_no_decoders_and_no_buffer(settings, env, learni
     algorithm, envs = varibad(**settings), envs_of(env)
     state, metrics = jax.eval_shape(lambda: algorithm.step(envs, algorithm.init(envs, 1000, KEY)))
     assert set(state.learner.opt_states) == learning
-    assert state.learner.library is None
+    assert state.learner.replay is None
     assert "belief_kl" not in metrics.values

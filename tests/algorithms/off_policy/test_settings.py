@@ -87,9 +87,9 @@ def test_the_log_spread_of_sac_is_kept_in_its_range(form, limits):
         (sf.TD3, {"variant": "min"}, "actor-on-minimum"),
         (sf.TD3, {"target_noise": True}, "target_noise"),
         (sf.DDPG, {"top_reward_share": 0.6, "top_return_share": 0.5}, "more than a whole minibatch"),
-        (sf.SAC, {"form": "deterministic", "temperature": 0.2}, "no entropy"),
-        (sf.SAC, {"temperature": 0.2, "target_entropy": -1}, "learned temperature"),
-        (sf.SAC, {"form": "value-network", "target_entropy": -1}, "learned temperature"),
+        (sf.SAC, {"form": "deterministic", "temperature": 0.2}, "a form with entropy"),
+        (sf.SAC, {"temperature": 0.2, "target_entropy": -1}, "temperature is learned"),
+        (sf.SAC, {"form": "value-network", "target_entropy": -1}, "temperature is learned"),
     ],
 )
 def test_settings_that_make_no_sense_are_refused(cls, settings, message):

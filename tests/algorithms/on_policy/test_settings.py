@@ -99,9 +99,11 @@ def test_every_setting_of_a_step_rule_changes_its_step(cls):
             rule.init(np.ones(2)),
         )
 
-    usual, others = program_of(cls()), {"accept": "ratio", "tries": 3, "nesterov": True}
-    for name in settings_of(cls):
+    usual, others = program_of(cls()), {"accept": "ratio", "tries": 3}
+    for name in settings_of(cls).keys() - {"nesterov"}:
         assert program_of(cls(**{name: others.get(name, 0.123)})) != usual, name
+    if "nesterov" in settings_of(cls):
+        assert program_of(cls(momentum=0.5, nesterov=True)) != program_of(cls(momentum=0.5))
 
 
 def test_initial_std_and_encoder_reach_the_model():

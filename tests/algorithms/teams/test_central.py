@@ -42,7 +42,7 @@ update = jax.jit(lambda algorithm, *rest: algorithm.update(*rest), static_argnum
 def learner_of(algorithm, team="pair", updates=2):
     """Every network has other weights than its target, so that using one for the other shows."""
     like = shapes(lambda key: algorithm.init_learner(spec_of(team), key))
-    moments = {name: constant(getattr(like, name)) for name in ("actor_moments", "critic_moments")}
+    moments = {name: constant(getattr(like, name)) for name in ("actor_opt_state", "critic_opt_state")}
     return dataclasses.replace(
         randomised(like), **moments, rewards=Moments.empty((len(like.critics),)), updates=np.int32(updates)
     )
@@ -96,7 +96,7 @@ def test_an_update_follows_the_equations(algorithm):
 def test_between_its_turns_matd3_moves_only_its_critics():
     before = dataclasses.replace(learner_of(MATD3), updates=np.int32(3))
     after, _ = update(MATD3, before, PAIR, NOISE)
-    for name in ("model", "actor_moments", "target_actor", "target_critics"):
+    for name in ("model", "actor_opt_state", "target_actor", "target_critics"):
         assert same(getattr(before, name), getattr(after, name))
     assert not any(map(same, sum(before.critics, ()), sum(after.critics, ())))
 
@@ -104,7 +104,9 @@ def test_between_its_turns_matd3_moves_only_its_critics():
 def test_matd3_bootstraps_from_the_lesser_twin_with_each_agents_own_reward():
     def flat_critics(*heights):
         zero = constant(learner_of(MATD3).critics[0][0])
-        return tuple(tuple(eqx.tree_at(lambda c: c.head.bias, zero, np.float32([h])) for h in own) for own in heights)
+        return tuple(
+            tuple(eqx.tree_at(lambda c: c.network.head.bias, zero, np.float32([h])) for h in own) for own in heights
+        )
 
     critics, targets = flat_critics((4.8, 4.8), (2.8, 1.8)), flat_critics((4, 6), (6, 4))
     learner = dataclasses.replace(learner_of(MATD3), critics=critics, target_critics=targets)

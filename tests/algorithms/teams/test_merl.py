@@ -7,6 +7,7 @@ import pytest
 import surefoot as sf
 from surefoot import trees
 from surefoot.envs.envs import Envs
+from surefoot.settings import applicable
 from surefoot.storage.arrays import read_arrays
 from tests.algorithms.teams.toys import LEAVES_AT, LENGTH, Errand, shapes, source_of
 
@@ -85,7 +86,7 @@ def test_the_migrant_is_the_learners_actor_after_its_latest_updates(trained):
     ids=["sac", "value-network", "deterministic", "evolution", "choices"],
 )
 def test_a_step_keeps_the_form_of_the_state(team, settings):
-    algorithm = sf.MERL(**TINY | settings)
+    algorithm = applicable(sf.MERL, **TINY | settings)
     with Envs(source_of(team), 3) as envs:
         algorithm.prepare(envs)
         state = shapes(lambda key: algorithm.init(envs, 1000, key))

@@ -27,7 +27,7 @@ class Table(NamedTuple):
 
 def model_of(graph, actor, scorer=None):
     entities = graph.shape.entities
-    unused = dict.fromkeys(("normaliser", "spec", "form", "encoder_name", "specialists", "few_shot", "names"))
+    unused = dict.fromkeys(("normaliser", "spec", "architecture", "specialists", "few_shot", "names"))
     design = GraphForm(0, 0, entities, None, 0, 0, 0, "")
     return GraphModel(**unused, actor=actor, scorer=scorer, graph=graph, rows=jnp.arange(entities), design=design)
 
