@@ -12,31 +12,31 @@ from surefoot.settings import About, Only, Settings
 _MOST_STEPS = 10**12
 
 Episodes = Annotated[int, About("Episodes to play.", at_least=1, at_most=1_000_000)]
-Seed = Annotated[int, About("Where all randomness starts.", at_least=0, below=2**32)]
+Seed = Annotated[int, About("The random seed.", at_least=0, below=2**32)]
 Workers = Annotated[
-    int | None, About("Processes for a Python environment; 0 keeps it here. None times it.", at_least=0, at_most=4096)
+    int | None, About("Python environment workers; 0 starts none. None chooses by timing.", at_least=0, at_most=4096)
 ]
 EnvKwargs = Annotated[dict[str, Any], About("Arguments for the environment.")]
 EnvPython = Annotated[str | None, About("Another Python interpreter, for the environment's workers.")]
 Cost = Annotated[Any, About("A function (observation, action, next_observation, info) that gives the cost.", code=True)]
 EpisodeCap = Annotated[
     int | None,
-    About("Evaluation cuts an episode here. None is 10,000, unless the environment states a limit.", at_least=1),
+    About("Truncate evaluation episodes here. None is 10,000, unless the environment states a limit.", at_least=1),
 ]
 
 
 @final
 class RunOptions(Settings):
-    """How long to train, on how many copies, and what to record."""
+    """How long to train, on how many environments, and what to record."""
 
     steps: Annotated[
-        int, About("Environment steps over all copies, rounded up to a whole update.", at_least=1, at_most=_MOST_STEPS)
+        int, About("Total environment steps, rounded up to a whole update.", at_least=1, at_most=_MOST_STEPS)
     ] = 100_000
     seed: Seed = 0
     horizon: Annotated[
-        int | None, About("Steps over which schedules fall to zero. None means steps.", at_least=1, at_most=_MOST_STEPS)
+        int | None, About("Steps over which schedules decay to 0. None means steps.", at_least=1, at_most=_MOST_STEPS)
     ] = None
-    num_envs: Annotated[int | None, About("Copies of the environment.", at_least=1, at_most=65_536)] = None
+    num_envs: Annotated[int | None, About("The number of parallel environments.", at_least=1, at_most=65_536)] = None
     workers: Workers = None
     devices: Annotated[
         int | None, About("Split each on-policy or safe update over this many devices.", at_least=1, at_most=4096)
@@ -63,7 +63,7 @@ class RayOptions(Settings):
 
     ray: Annotated[str | None, About("Use Ray: local starts it here, and HOST:PORT or auto joins a cluster.")] = None
     collectors: Annotated[
-        int | None, About("With Ray, actors that feed an off-policy method's replay.", at_least=1, at_most=4096)
+        int | None, About("With Ray, actors that feed an off-policy replay buffer.", at_least=1, at_most=4096)
     ] = None
 
     def __check_init__(self) -> None:
@@ -90,7 +90,7 @@ class EvalOptions(Settings):
     ] = None
     action_seed: Annotated[
         int | None,
-        About("The seed of a sampling policy's actions.", at_least=0, below=2**32),
+        About("The seed of a stochastic policy's actions.", at_least=0, below=2**32),
         Only("with an episode_seed", lambda options: options.episode_seed is not None),
     ] = None
 
@@ -110,9 +110,9 @@ class AdaptOptions(Settings):
         int | None, About("Episodes in a batch. None is as in training.", at_least=1, at_most=10_000)
     ] = None
     episode_steps: Annotated[
-        int | None, About("Where an episode is cut. None is as in training.", at_least=1, at_most=2**20)
+        int | None, About("Truncate episodes at this step. None is as in training.", at_least=1, at_most=2**20)
     ] = None
-    learning_rate: Annotated[float | None, About("The inner rate. None is as in training.", at_least=0)] = None
+    learning_rate: Annotated[float | None, About("The inner learning rate. None is as in training.", at_least=0)] = None
     workers: Workers = None
     env_kwargs: EnvKwargs = eqx.field(default_factory=dict)
     env_python: EnvPython = None
@@ -123,17 +123,17 @@ class DiagnoseOptions(Settings):
     """How to measure the noise of a policy's gradient."""
 
     episodes: Annotated[int, About("Episodes on which estimators are compared.", at_least=2, at_most=10**6)] = 200
-    reference_episodes: Annotated[int, About("Others, for the reference gradient.", at_least=1, at_most=10**7)] = 2000
+    reference_episodes: Annotated[int, About("Episodes for the reference gradient.", at_least=1, at_most=10**7)] = 2000
     simulator: Annotated[
         Any | None, About("As in training. None is the run's learned one, or else the environment.")
     ] = None
     simulator_kwargs: Annotated[dict[str, Any], About("Arguments for the simulator.")] = eqx.field(default_factory=dict)
-    perturbation: Annotated[float, About("The share by which its masses are off.", at_least=0, below=1)] = 0.0
-    gamma: Annotated[float | None, About("The discount. None is the run's.", at_least=0, at_most=1)] = None
+    perturbation: Annotated[float, About("The relative error in the simulator's masses.", at_least=0, below=1)] = 0.0
+    gamma: Annotated[float | None, About("The discount factor. None is the run's.", at_least=0, at_most=1)] = None
     time: DiagnosticTime = 100
     samples: DiagnosticSamples = (30, 30, 30)
     seed: Seed = 0
-    plot: Annotated[str | None, About("A PNG, SVG or PDF file to draw.")] = None
+    plot: Annotated[str | None, About("A PNG, SVG or PDF file for the plot.")] = None
     workers: Workers = None
     env_kwargs: EnvKwargs = eqx.field(default_factory=dict)
     env_python: EnvPython = None

@@ -10,7 +10,7 @@ from surefoot.training.reopen import command_line, why_needed
 
 
 def require(command: Sequence[str], source: object, needed: Mapping[str, Any], typed: Collection[str]) -> None:
-    """Refuse to go on until all of `needed` has been typed. The message is `command` with what it lacks."""
+    """Raise unless all of `needed` has been typed. The message shows `command` with the missing flags."""
     if missing := sorted(needed.keys() - typed):
         lacking = {name: needed[name] for name in missing}
         why = why_needed(lacking)

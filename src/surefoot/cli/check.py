@@ -22,7 +22,7 @@ from surefoot.tools.checkup import examine
 from surefoot.withholding import withheld
 
 _FIRST_CHOICES = ("walker", "maddpg", "maml", "cpo", "htrpo", "trpo")
-"""From the most particular. The first that fits is the one to start from."""
+"""Algorithms from the most specialised to the most general. The first that fits is recommended."""
 _STEPS = {"maml": 8e6, "sac": 5e4}
 _USUAL_STEPS, _SLOW_STEPS_PER_SECOND = 2e5, 500
 _LEARNING_STEPS_PER_SECOND = {"sac": 500, "maddpg": 1500, "htrpo": 2000}
@@ -88,14 +88,14 @@ def _fits(cls: Any, spec: EnvSpec) -> bool:
 
 
 def _advice(fitting: list[str], spec: EnvSpec, rate: float | None, can_share: bool) -> Advice | None:
-    """`rate` is a Python environment's steps a second, and `can_share` says whether workers could step it."""
+    """Recommend an algorithm. `rate` is a Python environment's steps a second; `can_share`, whether workers help."""
     algorithm = next((name for name in (*_FIRST_CHOICES, *fitting) if name in fitting), None)
     if algorithm is None:
         return None
     if rate is None:
         return Advice(algorithm, _STEPS.get(algorithm, _USUAL_STEPS), None)
     if rate < _SLOW_STEPS_PER_SECOND and "sac" in fitting and not spec.tasks:
-        algorithm = "sac"  # It needs far fewer steps, which it takes in one copy.
+        algorithm = "sac"  # It needs far fewer steps, which it takes in one environment.
     elif can_share:
         rate *= usable_cores()
     steps = _STEPS.get(algorithm, _USUAL_STEPS)

@@ -66,7 +66,7 @@ class Flags:
             )
 
     def peek(self, words: Sequence[str]) -> dict[str, Any]:
-        """What `words` say about the flags added so far, as text."""
+        """The unparsed values that `words` give to the flags added so far."""
         return self._read(words, strict=False)
 
     def parse(self, words: Sequence[str]) -> dict[str, Any]:
@@ -204,7 +204,7 @@ def _take_values(setting: Setting, words: deque[str]) -> list[str]:
 def _value(setting: Setting, text: Any) -> Any:
     if setting.about.code or setting.about.parts is not None:
         named = own_code.load(text) if own_code.is_reference(text) else text
-        return setting.convert(named) if setting.about.code else named  # A part waits for its own settings.
+        return setting.convert(named) if setting.about.code else named  # A part is built later, with its settings.
     if _kind(setting) == "table":
         return setting.convert(dict(_entry(setting, pair) for pair in text))
     return setting.convert(typed_value(text) if setting.type is Any else text)

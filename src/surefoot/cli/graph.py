@@ -54,7 +54,7 @@ def run(words: Sequence[str]) -> Report:
 
 def _train(words: Sequence[str]) -> Report:
     steps = Setting("steps", int | None, None, About("Edges to walk. None suits the graph.", at_least=1))
-    questions = Setting("eval_episodes", int, 1000, About("Dev facts in each evaluation.", at_least=0))
+    questions = Setting("eval_episodes", int, 1000, About("Validation (dev) facts in each evaluation.", at_least=0))
     own = settings_of(GraphSettings) | {"steps": steps, "eval_episodes": questions}
     form = Form(
         "graph train", *_VERBS["train"], ("data",), own, _NOT_FOR_GRAPHS, {"algorithm": "walker", "env": GRAPH_WALK}
@@ -87,7 +87,7 @@ def _ask(words: Sequence[str]) -> Report:
 
 
 def _adapt(words: Sequence[str]) -> Report:
-    overwrite = Setting("overwrite", bool, False, About("Replace that file, if it is there."))
+    overwrite = Setting("overwrite", bool, False, About("Overwrite the output file, if it exists."))
     typed = _parse("adapt", words, ("run",), GraphAdaptOptions, out=_word("out"), overwrite=overwrite)
     source, split = located(typed["run"]), typed.get("split", "test")
     out = policy_output(typed.pop("out", None) or (source if source.is_dir() else source.parent) / ADAPTED)

@@ -20,7 +20,7 @@ def table(found: Rankings, split: str) -> str:
 
 
 def ranks_data(found: Rankings | None) -> dict[str, Any] | None:
-    """The walker's own figures stand at the top."""
+    """Rankings as JSON data, with the walker's own figures at the top level."""
     if found is None:
         return None
     data = dataclasses.asdict(found)
@@ -47,5 +47,5 @@ def _path(hops: Sequence[Hop] | None) -> str:
 
 
 def _shown(name: str) -> str:
-    """A name must not steer the terminal."""
+    """Escape unprintable characters, so that a name cannot control the terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in name)

@@ -1,4 +1,4 @@
-"""What a command has to say, for a person and for a program."""
+"""A command's output, as text and as JSON."""
 
 import dataclasses
 import json

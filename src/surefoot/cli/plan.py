@@ -28,10 +28,10 @@ class Subject(Settings):
 
     algorithm: Annotated[str, About(f"ALGO: {', '.join(registry.ALGORITHMS)}, or my.py:MyAlgorithm.")]
     env: Annotated[str, About("ENV: an id such as CartPole-v1, or my_env.py:MyEnv.")]
-    eval_env: Annotated[str | None, About("Where to evaluate, if not on copies of ENV.")] = None
+    eval_env: Annotated[str | None, About("The evaluation environment, if it is not ENV.")] = None
     out: Annotated[str | None, About("The run folder; none writes nothing.")] = "a new folder in runs/"
     start_from: Annotated[str | None, About("A policy file or a run folder to fine-tune.")] = None
-    resume_if_exists: Annotated[bool, About("Carry on with the run in --out, if there is one.")] = False
+    resume_if_exists: Annotated[bool, About("Resume the run in --out, if there is one.")] = False
     overwrite: Annotated[bool, About("Replace the run in --out, if there is one.")] = False
     progress: Annotated[bool, About("Show progress on standard error.")] = True
 
@@ -44,13 +44,13 @@ class Plan:
     arguments: dict[str, Any]
     file: SettingsFile
     chosen: frozenset[str]
-    """The settings of the algorithm that were given."""
+    """The names of the algorithm's settings that were given."""
     flags: dict[str, Any]
-    """Those of the form's `only_flags` that were typed."""
+    """The values of those of the form's `only_flags` that were typed."""
 
 
 class Form(NamedTuple):
-    """How a command that trains is typed."""
+    """The usage and flags of a command that trains."""
 
     command: str = "train"
     usage: str = "ALGO ENV [--config FILE] [flags]"
@@ -58,17 +58,17 @@ class Form(NamedTuple):
     positionals: tuple[str, ...] = ("algorithm", "env")
     own: Mapping[str, Setting] = {}
     hidden: tuple[str, ...] = ()
-    """Settings that are no flags, though a run's config.toml has them."""
+    """Settings that are not offered as flags, though a run's config.toml has them."""
     fixed: Mapping[str, str] = {}
     only_flags: Mapping[str, Setting] = {}
-    """What a file cannot say."""
+    """Flags that a settings file cannot set."""
 
 
 _TRAIN = Form(only_flags=scale.SEEDS | scale.ONE_RUN)
 
 
 def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
-    """Which flags there are depends on the algorithm and then on its parts, so the words are read in stages."""
+    """Parse a training command, in stages: its flags depend on the algorithm, and then on the algorithm's parts."""
     flags = Flags(form.command, form.usage, form.about, positionals=form.positionals)
     general = settings_of(Subject) | settings_of(RunOptions) | dict(form.own)
     flags.add("the command", _CONFIG | JSON, defaults=False)
@@ -103,7 +103,7 @@ def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
     chosen = frozenset(settings)
     with file.blamed_for():
         arguments = {name: value for name, value in given.items() if name != "algorithm"}
-        if file.is_record:  # It lists every setting, those that do nothing too. What was typed is still checked.
+        if file.is_record:  # A record lists every setting, unused ones too. What was typed is still checked.
             typed_settings = {
                 name: settings[name] for name in settings.keys() & {key.partition(".")[0] for key in typed}
             }
@@ -155,7 +155,7 @@ def _part_class(setting: Setting, choice: Any) -> type:
         return type(setting.default)
     if own_code.is_reference(choice):
         found = own_code.load(choice)
-        return found if isinstance(found, type) else object  # One that is already made takes no more settings.
+        return found if isinstance(found, type) else object  # An instance takes no more settings.
     return type(None) if str(choice).lower() == "none" and type(None) in setting.options else setting.part_class(choice)
 
 

@@ -20,10 +20,10 @@ from surefoot.tools.report.reading import read_runs
 
 @final
 class Arguments(Settings):
-    out: Annotated[str, About("The page to write.")] = "report.html"
-    csv: Annotated[str | None, About("A file to write, with the final score of every seed.")] = None
+    out: Annotated[str, About("The HTML page to write.")] = "report.html"
+    csv: Annotated[str | None, About("A CSV file to write, with the final score of every seed.")] = None
     figures: Annotated[str | None, About("A folder to write each panel to, as a figure for a paper.")] = None
-    formats: Annotated[tuple[Literal["png", "svg", "pdf"], ...], About("Of those figures.")] = ("png", "svg", "pdf")
+    formats: Annotated[tuple[Literal["png", "svg", "pdf"], ...], About("The figures' formats.")] = ("png", "svg", "pdf")
 
 
 def run(words: Sequence[str]) -> Report:

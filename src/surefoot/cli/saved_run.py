@@ -1,4 +1,4 @@
-"""What a run folder says about its run."""
+"""Reading a saved run's settings from its folder."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -21,12 +21,12 @@ _ENVS = {name: Setting(name, str | None, None, About()) for name in ("env", "eva
 
 @dataclasses.dataclass(frozen=True)
 class Scene:
-    """An environment as a run made it."""
+    """The environment and the arguments with which a run made it."""
 
     env: str | None = None
     kwargs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     has_objects: bool = False
-    """Whether some of `kwargs` only stand for objects."""
+    """Whether some of `kwargs` are only placeholders for objects."""
     python: str | None = None
     max_steps: int | None = None
     cost: str | None = None
@@ -71,7 +71,7 @@ class SavedRun:
         return needed_again({"record": self.record, "not_recorded": self.not_recorded})
 
     def scene(self, env: str | None = None) -> Scene:
-        """Where the run evaluates. With `env`: how the run made that environment, if it did."""
+        """The run's evaluation environment; or, given `env`, how the run made that environment, if it did."""
         record = self.record
         tables = ["eval_env_kwargs"] if record.get("eval_env") else ["env_kwargs", "eval_env_kwargs"]
         for name, sources in (

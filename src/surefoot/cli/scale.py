@@ -1,4 +1,4 @@
-"""The flags that spread a command over seeds, processes or Ray. They describe a sitting, so no file holds them."""
+"""The flags that distribute a command over seeds, processes or Ray. They apply to one launch, so no file holds them."""
 
 import contextlib
 import re
@@ -16,11 +16,11 @@ from surefoot.training.many import MOST_SEEDS
 class _Processes(Settings):
     coordinator: Annotated[str | None, About("With --devices over several processes: HOST:PORT of process 0.")] = None
     processes: Annotated[int | None, About("How many processes run this same command.", at_least=1)] = None
-    process_id: Annotated[int | None, About("Which of them this is, from 0.", at_least=0)] = None
+    process_id: Annotated[int | None, About("The index of this process, from 0.", at_least=0)] = None
 
 
 ONE_RUN = settings_of(RayOptions) | settings_of(_Processes)
-SEEDS = {"seeds": Setting("seeds", tuple[str, ...], (), About("Train several at once, such as 0-15 or 1,2,5."))}
+SEEDS = {"seeds": Setting("seeds", tuple[str, ...], (), About("Train several seeds at once, such as 0-15 or 1,2,5."))}
 
 
 def seeds_in(items: tuple[str, ...]) -> list[int]:

@@ -19,7 +19,7 @@ SHIPPED = {path.stem: path for path in sorted((Path(__file__).parents[1] / "conf
 
 class SettingsFile:
     """`values` has folded keys, but a table such as `env_kwargs` keeps the spelling of its own. A run folder stands
-    for its config.toml, a name that is no file for the settings that ship under it, and None for an empty file."""
+    for its config.toml, a name that is no file for the built-in settings of that name, and None for an empty file."""
 
     def __init__(self, path: str | Path | None) -> None:
         self.path = None if path is None else located(path)
@@ -121,7 +121,7 @@ class SettingsFile:
 
 
 def _shipped(missing: Path) -> Path:
-    """The settings that ship under a bare name. Any other path is left to be reported as missing."""
+    """The built-in settings file with a bare name. Any other path is left to be reported as missing."""
     if missing.suffix or missing.parent != Path():
         return missing
     for name, path in SHIPPED.items():

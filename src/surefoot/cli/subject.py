@@ -1,4 +1,4 @@
-"""The saved policy that a command works on, and the environment in which it does."""
+"""The saved policy that a command works on, and its environment."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -17,15 +17,15 @@ from surefoot.storage.policy_file import load, own_networks_in, read_policy
 from surefoot.withholding import withheld
 
 OWN_NETWORK_FLAGS = {
-    name: Setting(name, Any, None, About(f"The policy's own {name}, again.", code=True)) for name in OWN_NETWORKS
+    name: Setting(name, Any, None, About(f"Your own {name}, if it has one.", code=True)) for name in OWN_NETWORKS
 }
 
 
 class Subject(Settings):
-    """The arguments that name them."""
+    """The arguments that name a saved policy and its environment."""
 
     run: Annotated[str, About("RUN: a run folder, for its last policy, or a policy file.")]
-    env: Annotated[str | None, About("Where to play, if not where the run evaluated.")] = None
+    env: Annotated[str | None, About("The environment, if not the one on which the run was evaluated.")] = None
     task: Annotated[str | None, About("In a task family, the one task to play, as JSON: '[0.3, -0.2]'.")] = None
 
 
@@ -49,7 +49,7 @@ class Opened(NamedTuple):
 def open_subject(
     command: str, words: Sequence[str], flags: Flags, arguments: type[Subject], title: str, options: type
 ) -> tuple[dict[str, Any], Opened]:
-    """The flags that were typed, and what they name. `options` has the command's other flags."""
+    """Parse the flags, and load the policy that they name. `options` has the command's other flags."""
     flags.add("the command", settings_of(arguments) | OWN_NETWORK_FLAGS | JSON, defaults=False)
     flags.add(title, settings_of(options))
     typed = flags.parse(words)

@@ -58,7 +58,7 @@ def of_many(many: Many, out: object) -> Report:
 
 
 def standing(policy: Policy) -> list[str]:
-    """What a policy with cost limits was saved with."""
+    """A line on the cost limits, mode and verdict that a policy was saved with, if it has limits."""
     if not policy.cost_limits:
         return []
     limits, mode = (

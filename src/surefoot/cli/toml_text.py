@@ -39,7 +39,7 @@ class Document:
     table: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def line(self, keys: Keys) -> int:
-        """Where a key is set. No TOML library says, so the document is written out again with a mark there."""
+        """The line number of a key. No TOML library gives it, so the document is written out with a mark there."""
         document = tomlkit.parse(self.text)
         parent = functools.reduce(lambda table, key: table[key], keys[:-1], document)
         item: Any = parent[keys[-1]]

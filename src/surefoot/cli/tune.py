@@ -18,13 +18,13 @@ from surefoot.tools.tuning.study import BEST, Tried, best_of, tune
 from surefoot.training.reopen import command_line
 
 _SEEDS = ("1000-1002",)
-"""Away from those that people then train with, so that their scores are not the ones that were chosen for."""
+"""Tuning avoids the usual training seeds, so that later scores are free of selection bias."""
 _OWN = {
     "trials": Setting(
-        "trials", int, 20, About("Trials in all, those already done included.", at_least=1, at_most=10**5)
+        "trials", int, 20, About("The total number of trials, including those already done.", at_least=1, at_most=10**5)
     ),
     "seeds": Setting("seeds", tuple[str, ...], _SEEDS, About("The seeds of every trial.")),
-    "out": Setting("out", str, "tuning/ALGO-ENV", About("The study's folder. A study that is there is carried on.")),
+    "out": Setting("out", str, "tuning/ALGO-ENV", About("The study's folder. An existing study is resumed.")),
     "ray": settings_of(RayOptions)["ray"],
 }
 _NOT_FOR_TRIALS = (

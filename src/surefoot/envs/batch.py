@@ -15,20 +15,20 @@ from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.statistics import Statistics
 
 Leaves = tuple[Array, ...]
-"""An observation or an action: a batch of each leaf of its space."""
+"""A batched observation or action: one array for each leaf of its space."""
 
 
 class View(eqx.Module):
-    """What each copy shows for its next action."""
+    """What the policy receives from each environment to choose its next action."""
 
     observation: Leaves
     mask: Bool[Array, "copy choice"] | None
     hints: Float[Array, "copy hint"] | None = None
-    """In a task family, as its `TaskSpec` lays them out."""
+    """In a task family, the privileged task information, as `TaskSpec` lays it out."""
 
 
 class Episode(eqx.Module):
-    """Each copy's totals over its episode so far."""
+    """Each environment's totals over its episode so far."""
 
     reward: Float[Array, " copy"]
     length: Int[Array, " copy"]
@@ -37,7 +37,7 @@ class Episode(eqx.Module):
 
 
 class Agents(eqx.Module):
-    """What a team's step came to for each agent. One that did not act has zeros."""
+    """Per-agent rewards and terminations of a multi-agent step. An agent that did not act has zeros."""
 
     reward: Float[Array, "*batch agent"]
     terminated: Bool[Array, "*batch agent"]
@@ -58,7 +58,7 @@ class Result(NamedTuple):
 
 
 class Transition(eqx.Module):
-    """One step of every copy. A step that is not `valid` is no transition: it pays nothing, and it cuts traces."""
+    """One step of all environments. One that is not `valid` is no transition: it has no reward, and cuts traces."""
 
     successor: Leaves
     """The true next observation, from before any reset."""
@@ -70,9 +70,9 @@ class Transition(eqx.Module):
     truncated: Bool[Array, "*time copy"]
     valid: Bool[Array, "*time copy"]
     episode: Episode
-    """Totals up to and including this step."""
+    """The episode's totals up to and including this step."""
     agents: Agents | None = None
-    """In a team, whose `reward` is then its score."""
+    """Per-agent results in a multi-agent environment, where `reward` is the team reward."""
     game: Float[Array, "*time copy 2"] | None = None
     """Where a Python environment's episode ended, the return and length that it reported, as in `Records`."""
 
@@ -86,16 +86,16 @@ _LAP = 2**30
 
 
 class EnvState(eqx.Module):
-    """Where a batch stands. The training loop finds these in an algorithm's state, to check them and to resume."""
+    """The state of a batch. The training loop finds these in an algorithm's state, to check them and to resume."""
 
     inner: PyTree
     view: View = eqx.field(metadata=trees.stored_as(""))
     episode: Episode
     excess: Episode
-    """What rounding has added to those totals. The next step takes it off (Kahan's summation)."""
+    """The rounding error in those totals, which the next step subtracts (Kahan summation)."""
     steps: Int[Array, " copy"]
     laps: Int[Array, " copy"]
-    """Each copy has made `laps`·2³⁰ + `steps` transitions in the whole run, which one integer could not hold."""
+    """Each environment has taken `laps`·2³⁰ + `steps` steps in the whole run, which could overflow one int32."""
     faults: Faults
     statistics: Statistics
     name: str = eqx.field(static=True)
@@ -114,22 +114,22 @@ class EnvState(eqx.Module):
 
 
 class Copies(Protocol):
-    """An adapter: it settles one kind of environment's autoreset convention."""
+    """An adapter that gives one kind of environment the batch's autoreset convention."""
 
     def reset(
         self, inner: PyTree | None, chosen: Array, key: PRNGKeyArray, tasks: Array | None = None
     ) -> tuple[PyTree, View]:
-        """Start episodes in the chosen copies; the view of the others is not read. `inner` is None at first."""
+        """Reset the chosen environments; the view of the others is not read. `inner` is None on the first call."""
 
     def step(
         self, inner: PyTree, action: Leaves, active: Array | None, healthy: Array, key: PRNGKeyArray
     ) -> tuple[PyTree, View, Result]:
-        """Step the active copies (None means all). Once a batch is not `healthy`, stepping is optional."""
+        """Step the active environments (None means all). Once a batch is not `healthy`, stepping is optional."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """Copies of an environment that step together, inside compiled code, and reset themselves."""
+    """A vectorised environment that steps inside compiled code and resets automatically."""
 
     name: str
     spec: EnvSpec
@@ -137,7 +137,7 @@ class Batch:
     copies: Copies
 
     def reset(self, key: PRNGKeyArray) -> EnvState:
-        """Start every copy."""
+        """Reset every environment."""
         inner, view = self.copies.reset(None, jnp.ones(self.size, bool), key)
         steps = jnp.zeros(self.size, jnp.int32)
         faults = Faults.none(self.size).after(self.spec, steps, observation=view.observation, mask=view.mask)
@@ -147,9 +147,9 @@ class Batch:
     def restart(
         self, state: EnvState, chosen: Bool[Array, " copy"], key: PRNGKeyArray, tasks: Int[Array, " copy"] | None = None
     ) -> EnvState:
-        """Abandon the episodes of the chosen copies, and start new ones from `key`, or from a key for each copy.
+        """Abandon the chosen environments' episodes and start new ones, from one `key` or a key for each.
 
-        In a family, each keeps the task whose number is in `tasks`; without those, every episode has a new one.
+        In a task family, each keeps the task whose number is in `tasks`; if that is None, each episode draws a new one.
         """
         inner, view = self.copies.reset(state.inner, chosen, key, tasks)
         fresh = view, self._no_episode(), self._no_episode()
@@ -160,7 +160,7 @@ class Batch:
     def step(
         self, state: EnvState, action: Leaves, key: PRNGKeyArray, active: Bool[Array, " copy"] | None = None
     ) -> tuple[EnvState, Transition]:
-        """Take an action, in the environment's own units, in every copy or only in the `active` ones."""
+        """Take an action, in the environment's own units, in every environment or only in the `active` ones."""
         faults = state.faults.after(self.spec, state.steps + 1, action=action)
         inner, view, result = self.copies.step(state.inner, action, active, faults.healthy, key)
         if active is not None:

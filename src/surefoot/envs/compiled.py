@@ -59,7 +59,7 @@ def read_spec(env: Env, log_info: tuple[str, ...]) -> EnvSpec:
 
 
 def first_step(env: Env, actions: Space, key: PRNGKeyArray) -> tuple[PyTree, PyTree, Outcome]:
-    """For tracing: an episode's first state and observation, and what a step from there gives."""
+    """For tracing: an episode's first state and observation, and the outcome of one step from there."""
     state, observation = env.reset(key)
     action = tuple(jnp.zeros(leaf.shape, leaf.narrow_dtype) for leaf in actions.leaves)
     return state, observation, _step(env, actions, state, action, key)[1]
@@ -95,23 +95,23 @@ class CompiledCopies:
         return inner, shown, result
 
     def start(self, keys: PRNGKeyArray, tasks: Array | None = None) -> tuple[PyTree, View]:
-        """A new episode from each key, and in a family perhaps of a numbered task."""
+        """Start an episode from each key. In a task family, `tasks` may give each one's task number."""
         if tasks is not None and isinstance(self.env, CompiledFamily):
             return self._started(self.env.begin, tasks, keys)
         return self._started(self.env.reset, keys)
 
     def following(self, inner: PyTree, keys: PRNGKeyArray) -> tuple[PyTree, View]:
-        """The episode that comes after each copy's present one."""
+        """Start the episode that follows each environment's current one."""
         if isinstance(self.env, CompiledFamily):
             return self._started(self.env.next_episode, inner["state"], keys)
         return self.start(keys)
 
     def advance(self, inner: PyTree, action: Leaves, keys: PRNGKeyArray) -> tuple[PyTree, View, Result]:
-        """One step of each copy, with no reset."""
+        """Step each environment once, with no reset."""
         return jax.vmap(self._advance_one)(inner, action, keys)
 
     def imagine(self, observation: Leaves, action: Leaves, key: PRNGKeyArray) -> tuple[View, Result]:
-        """One step of one copy, from the state that the environment's `state_of` gives for an observation."""
+        """Step one environment, from the state that its `state_of` gives for an observation."""
         state = self.env.state_of(self.spec.observations.join(self.spec.widened(observation)))  # type: ignore[attr-defined]
         return self._advance_one({"state": state, "elapsed": jnp.int32(0)}, action, key)[1:]
 

@@ -25,9 +25,9 @@ from surefoot.errors import SurefootError
 
 
 class CompiledFamily(Env):
-    """`set_task` is called on a shallow copy of the family while it is traced, so each copy has a task of its own.
+    """`set_task` is traced on a shallow copy of the family, so each environment in a batch has its own task.
 
-    `dress` wraps the environment once its task is set. With `only`, every draw is that task.
+    `dress` wraps the environment once its task is set. If `only` is given, every draw is that task.
     """
 
     def __init__(self, family: Any, dress: Callable[[Env], Env] = lambda env: env, only: Any = None) -> None:

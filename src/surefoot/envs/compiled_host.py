@@ -1,4 +1,4 @@
-"""A compiled environment as the host steps it, and as it asks about goals."""
+"""Stepping a JAX environment from the host, and computing its goal rewards."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -19,7 +19,7 @@ from surefoot.envs.simulator import EnvSpec, Records
 
 
 class CompiledSimulator:
-    """A compiled environment driven from the host, for evaluation. Each copy's randomness comes from its own seed."""
+    """JAX environments stepped from the host, for evaluation. Each one's randomness comes from its own seed."""
 
     def __init__(self, copies: CompiledCopies) -> None:
         self.records = Records(copies.spec, copies.size, exact=True)
@@ -59,7 +59,7 @@ class CompiledSimulator:
 
 
 class CompiledGoalRewardFn:
-    """The goal functions of an environment written in JAX, over rows. It can be traced."""
+    """The goal reward function of a JAX environment, vectorised over rows. It can be traced."""
 
     def __init__(self, env: Env, spec: EnvSpec) -> None:
         reward, terminated = (getattr(env, name, None) for name in ("compute_reward", "compute_terminated"))
@@ -70,7 +70,7 @@ class CompiledGoalRewardFn:
             like = jax.eval_shape(lambda key: dict(first_step(env, spec.actions, key)[2].info), jax.random.key(0))
 
         def one(achieved: Array, desired: Array, numbers: Array) -> Array:
-            info = jax.tree.map(jnp.zeros_like, like)  # What is not one number was not stored.
+            info = jax.tree.map(jnp.zeros_like, like)  # Only scalar entries were stored.
             for key, number in zip(spec.reward_info, numbers, strict=True):
                 if is_scalar(info.get(key)):
                     info[key] = jnp.full_like(info[key], jnp.nan_to_num(number))
@@ -87,7 +87,7 @@ class CompiledGoalRewardFn:
             raise reads_info("compute_reward or compute_terminated", error) from error
 
     def close(self) -> None:
-        """It holds nothing."""
+        """Nothing needs releasing."""
 
 
 def _start(copies: CompiledCopies, seeds: Array, tasks: Array) -> PyTree:

@@ -1,4 +1,4 @@
-"""The source of an environment written in JAX."""
+"""The `Source` for environments written in JAX."""
 
 import copy
 from functools import partial
@@ -24,8 +24,6 @@ from surefoot.envs.spaces import Space
 
 
 class CompiledSource(Source):
-    """An environment written in JAX."""
-
     compiled = True
 
     def __init__(self, env: Env, log_info: tuple[str, ...]) -> None:
@@ -49,7 +47,7 @@ class CompiledSource(Source):
         return CompiledSource(self.env.dressed(dress) if self.spec.tasks else dress(self.env), self.spec.log_info)
 
     def perturbed(self, share: float, seed: int) -> Source:
-        # Deep, because the real environment may be this very object, and `perturb` may write into its arrays.
+        # A deep copy, because the real environment may be this very object, and `perturb` may write into its arrays.
         return CompiledSource(perturb(copy.deepcopy(self.env), share, seed), self.spec.log_info)
 
     def held_to(self, task: Any) -> Source:
@@ -86,7 +84,7 @@ class _CostedEnv(Env):
         return self._env.action_mask(state["inner"])
 
     def _as_declared(self, observation: PyTree) -> PyTree:
-        """In its space's dtypes. A state must keep one form, but reset and step need not agree on an observation's."""
+        """Cast to the space's dtypes: the state's dtypes must not change, but those of reset and step may differ."""
         space = self._observations
         pairs = zip(space.leaves, space.split(observation), strict=True)
         return space.join([jnp.asarray(part).astype(jax.dtypes.canonicalize_dtype(leaf.dtype)) for leaf, part in pairs])

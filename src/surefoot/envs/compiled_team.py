@@ -1,4 +1,4 @@
-"""A team environment written in JAX as one environment, laid out as `envs/team.py` says."""
+"""A multi-agent JAX environment as one joint environment, laid out as `envs/team.py` says."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -26,7 +26,7 @@ from surefoot.errors import SurefootError
 
 
 class CompiledJointEnv(Env):
-    """An agent is present until its own flag ends it. The episode ends when none is left."""
+    """An agent is present until it terminates or is truncated. The episode ends when none is left."""
 
     def __init__(self, env: Env) -> None:
         self._env, self.agents, self.max_episode_steps = env, agent_names(env.possible_agents), env.max_episode_steps
@@ -65,7 +65,7 @@ class CompiledJointEnv(Env):
         team.require_dict(given, "action mask")
         found = {agent: given.get(agent, find_mask(observations[agent], {})) for agent in team.choosers}
         allowed = {agent: team.allowed(agent, mask, xp=jnp) for agent, mask in found.items()}
-        # An agent that has left need not be allowed anything.
+        # An agent that has left may have a mask that allows no action.
         for agent, own in allowed.items():
             allowed[agent] = own | (~present[self.agents.index(agent)] & allows_nothing(own, team.actions[agent], jnp))
         mask = team.flat_mask(allowed, jnp) if any(mask is not None for mask in found.values()) else None

@@ -10,7 +10,7 @@ from surefoot.errors import SurefootError
 
 
 class Outcome(NamedTuple):
-    """What one step gives. `info` may hold "cost", "is_success" and numbers to log, the same keys at every step."""
+    """The result of one step. `info` may hold "cost", "is_success" and scalars to log, the same keys at every step."""
 
     observation: PyTree
     reward: ArrayLike | Mapping[Any, ArrayLike]
@@ -20,7 +20,7 @@ class Outcome(NamedTuple):
 
 
 class Env(abc.ABC):
-    """One copy of an environment in pure JAX. Surefoot batches it, compiles it and resets it when an episode ends.
+    """A single environment in pure JAX. Surefoot batches it, compiles it and resets it when an episode ends.
 
     Set `observation_space` and `action_space` to Gymnasium spaces. The state is any tree of arrays. A goal environment
     also has `compute_reward(achieved_goal, desired_goal, info)` and perhaps `compute_terminated`, for a single pair.
@@ -33,8 +33,8 @@ class Env(abc.ABC):
     max_episode_steps: int | None = None
     """Episodes are truncated after this many steps."""
     possible_agents: Sequence[str | int] = ()
-    """For a team, its agents. Spaces, observations, actions and masks are then dicts by agent. So are the reward and
-    the two flags, unless one value is meant for all. `info` may hold "team_reward"."""
+    """The agents of a multi-agent environment. Spaces, observations, actions and masks are then dicts by agent. So are
+    reward, terminated and truncated, unless one value is meant for all. `info` may hold "team_reward"."""
 
     @abc.abstractmethod
     def reset(self, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
@@ -42,7 +42,7 @@ class Env(abc.ABC):
 
     @abc.abstractmethod
     def step(self, state: PyTree, action: PyTree, key: PRNGKeyArray) -> tuple[PyTree, Outcome]:
-        """The next state and what came of the action. It never resets."""
+        """The next state and the step's outcome. It never resets."""
 
     def action_mask(self, state: PyTree) -> PyTree:
         """Which actions `state` allows, or None where the environment has no masks."""

@@ -1,4 +1,4 @@
-"""The factory of batches that an algorithm is handed."""
+"""The factory of environment batches that an algorithm is given."""
 
 import contextlib
 import dataclasses
@@ -25,7 +25,7 @@ Value = TypeVar("Value")
 
 
 class Envs(contextlib.AbstractContextManager["Envs"]):
-    """Independent batches of one environment. `num_envs` is the number of copies that the user asked for."""
+    """Independent batches of one environment. `num_envs` is the batch size that the user asked for."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         self._goals: Goals | None = None
 
     def batch(self, name: str = "train", size: int | None = None) -> Batch:
-        """The batch of this name, made on first use with `size` copies (by default, `num_envs`)."""
+        """The batch of this name, made on first use with `size` environments (by default, `num_envs`)."""
         if name not in self._batches:
             self._batches[name] = self._open(name, self.source, size or self.num_envs)
         return self._batches[name]
@@ -69,11 +69,11 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         self._others.add(name)
 
     def is_hosted(self, name: str) -> bool:
-        """Whether a batch's copies live in Python, where their insides cannot be saved."""
+        """Whether a batch's environments run in Python, where their internal state cannot be saved."""
         return name in self._bridges
 
     def require_pausing(self, who: str) -> None:
-        """Refuse copies that cannot wait for one another, which whole episodes need."""
+        """Raise unless an environment can pause while the others step, as collecting whole episodes needs."""
         if not self.can_pause:
             raise SurefootError(
                 f"{who} plays whole episodes, which needs copies that can wait for one another. Those of a vector "
@@ -89,17 +89,17 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         return self._goals
 
     def on_host(self, work: Callable[..., None], shape: tuple[int, ...], *arguments: jax.Array) -> jax.Array:
-        """From compiled code: the floats that `work(out, *arguments)` writes, in Python, with NumPy arrays."""
+        """From compiled code, run `work(out, *arguments)` on NumPy arrays, and return the floats that it writes."""
         self.calls_host = True
         return self._server.call(work, jax.ShapeDtypeStruct(shape, np.float32), *arguments)
 
     def run(self, program: Callable[[], Value]) -> Value:
-        """Wait for a compiled program that steps these environments."""
+        """Run a compiled program that steps these environments, and wait for its result."""
         return jax.block_until_ready(program()) if self.compiled else self._server.run(program, self._pulse)
 
     @property
     def steps_served(self) -> int:
-        """Steps that Python environments have taken so far, in the middle of an update too."""
+        """Steps that Python environments have taken so far, including those of an unfinished update."""
         return sum(bridge.steps_served for name, bridge in self._bridges.items() if name not in self._others)
 
     def __enter__(self) -> Self:

@@ -1,6 +1,6 @@
 """Task families: environments with `sample_task` and `set_task`. NumPy only.
 
-A task goes by a number, which seeds its draw. So copies in any process agree on it, and none drawn is sent or saved.
+A task is identified by a number, which seeds its draw. So all processes agree on it, and no draw is sent or saved.
 """
 
 from __future__ import annotations
@@ -17,9 +17,9 @@ from surefoot import own_code
 from surefoot.errors import SurefootError, SurefootWarning
 
 FIRST_HELD_OUT = 2**30
-"""Training draws its tasks' numbers from below this, and evaluation from here on."""
+"""Training draws task numbers below this, and evaluation from here on."""
 ANY_TASK = -1
-"""In place of a number: a new task for each episode."""
+"""The task number that means a new task for each episode."""
 
 TWO_METHODS = """Give it these two methods:
 
@@ -37,12 +37,12 @@ UNREPEATABLE = (
 )
 
 Lookup = Callable[[str], Any]
-"""An environment's attribute by name, or None."""
+"""Returns an environment's attribute by name, or None."""
 
 
 @dataclasses.dataclass(frozen=True)
 class TaskSpec:
-    """What a family says of its tasks. A size of 0 means that it does not give that."""
+    """What a family provides about its tasks. A size of 0 means that it does not provide that item."""
 
     trial_episodes: int = 1
     task_size: int = 0
@@ -53,7 +53,7 @@ class TaskSpec:
 
     @property
     def hint_size(self) -> int:
-        """Hints are what only oracles and decoders may read: the task's description, the exact belief, its index."""
+        """Hints are privileged inputs for oracles and decoders: the task's description, exact belief and index."""
         return self.task_size + self.belief_size + (self.num_tasks > 0)
 
     def split(self, hints: Any) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def drawn(task: Any) -> Any:
 
 
 def as_numbers(value: Any, name: str) -> np.ndarray:
-    """What the family's `name` gave."""
+    """Convert the value of the family's `name` to a float array, or raise."""
     try:
         if value is not None:
             return np.array(value, float)
@@ -103,7 +103,7 @@ def unlike(name: str, form: Any, given: Any) -> SurefootError:
 
 
 def task_spec(lookup: Lookup, task_size: int, belief_size: int, *, compiled: bool) -> TaskSpec:
-    """The spec of a family, once its optional attributes are known to make sense."""
+    """Validate a family's optional attributes, and return its spec."""
     indexed = callable(lookup("task_index"))
     for has, needs in (
         ("task_index", "num_tasks"),
@@ -129,7 +129,7 @@ def task_spec(lookup: Lookup, task_size: int, belief_size: int, *, compiled: boo
 
 
 def seed_with_task(seed: int, number: int) -> int:
-    """A simulator's seed that also holds a copy to one task, until it is next seeded."""
+    """A simulator seed that also fixes the environment's task, until it is next seeded."""
     return int(seed) | (int(number) + 1) << 32
 
 
@@ -149,6 +149,6 @@ def _count(lookup: Lookup, name: str) -> int:
 
 
 def held_out_numbers(tasks: TaskSpec, count: int, entropy: Sequence[int]) -> np.ndarray:
-    """Numbers that training never draws. They go through `eval_tasks` in turn, if the family lists any."""
+    """Task numbers that training never draws. They cycle through `eval_tasks`, if the family lists any."""
     first = 0 if tasks.num_eval_tasks else np.random.default_rng([*entropy, 1]).integers(FIRST_HELD_OUT // 2)
     return (FIRST_HELD_OUT + first + np.arange(count)).astype(np.int32)

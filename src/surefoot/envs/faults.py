@@ -1,4 +1,4 @@
-"""Bad numbers from an environment or a policy. Compiled code cannot raise, so it notes each copy's first fault."""
+"""NaNs and other invalid values. Compiled code cannot raise, so it records each environment's first fault."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,11 +16,11 @@ _ACTION, _REWARD, _COST, _MASK, _FIRST_LEAF = range(1, 6)
 
 
 class FaultError(SurefootError):
-    """A bad number. It ends one seed, where any other error ends them all."""
+    """An invalid value, such as NaN. It ends only one seed's run, whereas any other error ends them all."""
 
 
 class Faults(eqx.Module):
-    """The code of each copy's first fault (0 for none), and the copy's step at which it came."""
+    """The code of each environment's first fault (0 for none), and the step at which it occurred."""
 
     code: Int[Array, " copy"]
     step: Int[Array, " copy"]
@@ -34,7 +34,7 @@ class Faults(eqx.Module):
         return jnp.all(self.code == 0)
 
     def after(self, spec: EnvSpec, step: Array, **seen: Any) -> "Faults":
-        """These faults, and any new ones in what was `seen`, named as `fault_codes` names it."""
+        """Add any new faults in `seen`, whose keys are the keyword arguments of `fault_codes`."""
         clean = self.code == 0
         return Faults(jnp.where(clean, fault_codes(spec, jnp, **seen), self.code), jnp.where(clean, step, self.step))
 
@@ -58,7 +58,7 @@ def fault_codes(
     mask: Any = None,
     stored: Sequence[Any] = (),
 ) -> Any:
-    """For each copy, the code of the first thing wrong among those given, or 0. `xp` is NumPy or `jax.numpy`.
+    """For each environment, the code of the first fault in the given values, or 0. `xp` is NumPy or `jax.numpy`.
 
     `stored` are observations that will be kept in their space's own dtype, and so must fit it.
     """
@@ -88,7 +88,7 @@ def fault_codes(
 
 
 def fault_error(spec: EnvSpec, code: int, where: str) -> FaultError:
-    """The error for a fault code. `where` names the copy or episode, and the step."""
+    """The error for a fault code. `where` names the environment or episode, and the step."""
     if code == _ACTION:
         return FaultError(
             f"The policy gave an action that is NaN or infinite to {where}. If it diverged in training, lower "

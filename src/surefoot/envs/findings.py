@@ -1,4 +1,4 @@
-"""What steps show that would keep a policy from learning. `check` reports it, and `train` warns of it."""
+"""Environment problems that would keep a policy from learning. `check` reports them, and `train` warns of them."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -21,7 +21,7 @@ class Finding(NamedTuple):
 def troubles(
     spec: EnvSpec, statistics: Statistics, copies: int, long_episode: int = _LONG_EPISODE
 ) -> Iterator[Finding]:
-    """`long_episode` is how many steps of one episode, with no time limit, are enough to suspect that it is endless."""
+    """Yield warnings. With no time limit, an episode that lasts `long_episode` steps is suspected of being endless."""
     seen = statistics.totals() | {"copies": copies, "long_episode": long_episode}
     by_topic = {"observations": _observations, "rewards": _rewards, "episodes": _episodes}
     for topic, texts in by_topic.items():
@@ -29,10 +29,10 @@ def troubles(
 
 
 class Notices:
-    """Warns of each trouble once, as soon as a run has taken enough steps to show it."""
+    """Warns of each problem once, as soon as a run has taken enough steps to show it."""
 
     def __init__(self, spec: EnvSpec, copies: int, steps: int) -> None:
-        # That no episode ends can be told only once each copy has gone on for long.
+        # Episodes that never end can be detected only once each environment has taken many steps.
         self._due = [due for due in (_FIRST_STEPS, _LONG_EPISODE * copies) if due > steps]
         self._spec, self._told = spec, set[str]()
 

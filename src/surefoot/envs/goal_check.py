@@ -1,4 +1,4 @@
-"""Making sure, before training, that a goal environment's functions agree with its steps."""
+"""Checking, before training, that a goal environment's functions agree with its steps."""
 
 import itertools
 
@@ -43,16 +43,16 @@ def _agree(computed: np.ndarray, paid: np.ndarray) -> np.ndarray:
 
 
 def _depends_on_the_goal(rest: np.ndarray, computed: np.ndarray) -> bool:
-    """Whether what compute_reward leaves unexplained is a change of its scale, and not a charge of its own."""
+    """Whether the residual reward is a rescaling of compute_reward, rather than a goal-independent penalty."""
     rest_varies, computed_varies = (np.ptp(values) > 1e-4 * np.abs(values).max() for values in (rest, computed))
     if rest_varies and computed_varies:
         return abs(np.corrcoef(rest, computed)[0, 1]) > _MOST_CORRELATION
-    # Random steps may all fail alike. A constant is then taken for a charge only where it is the smaller part.
+    # Random steps may all fail alike. A constant residual then counts as a penalty only if it is the smaller part.
     return not (rest_varies or computed_varies) and 0 < abs(computed[0]) <= 2 * abs(rest[0])
 
 
 def _play(source: Source) -> list[np.ndarray]:
-    """Of some random steps: what was achieved before and after, the goal, `reward_info`, the reward and the ending."""
+    """From random steps: achieved goals before and after, desired goals, `reward_info`, rewards and terminations."""
     spec, steps = source.spec, []
     achieved, desired = (goal_index(spec.observations, key) for key in (ACHIEVED, DESIRED))
     with started(source) as simulator:

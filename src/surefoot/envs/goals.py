@@ -1,4 +1,4 @@
-"""Goal environments, as compiled code sees them: where the goals are in an observation, and what they pay."""
+"""Goal environments in compiled code: where the goals are in an observation, and their rewards."""
 
 import dataclasses
 import math
@@ -15,16 +15,16 @@ from surefoot.envs.spaces import Space
 
 
 class Ruling(NamedTuple):
-    """What an achieved goal comes to, given a desired one."""
+    """The reward, success and termination for a pair of achieved and desired goals."""
 
     reward: Float[Array, "*batch"]
     success: Bool[Array, "*batch"]
-    """Whether it pays as much as standing exactly on the desired goal."""
+    """Whether the reward is at least that for achieving the desired goal exactly."""
     terminated: Bool[Array, "*batch"]
 
 
 def goal_refusal(observations: Space) -> str | None:
-    """Why these are not a goal environment's observations, to follow an algorithm's name; or None if they are."""
+    """Why this is not a goal environment, worded to follow an algorithm's name; or None if it is one."""
     shapes = {leaf.path: leaf.shape for leaf in observations.leaves}
     achieved, desired = shapes.get((ACHIEVED,)), shapes.get((DESIRED,))
     if achieved is None or desired is None:
@@ -42,12 +42,12 @@ def goal_index(observations: Space, key: str) -> int:
 
 
 def goal_info(spec: EnvSpec, extras: Any) -> Any:
-    """Of steps' extras, those that hindsight needs: success, and then `spec.reward_info`."""
+    """The columns of `extras` that hindsight relabelling needs: success, and then `spec.reward_info`."""
     return extras[..., np.array([0, *range(1 + len(spec.log_info), len(spec.extras))])]
 
 
 def subtractable_goals(observations: Space) -> tuple[int, int] | None:
-    """The leaves of the desired and the achieved goal, if both are numbers whose difference means something."""
+    """The leaf indices of the desired and the achieved goal, or None if their difference would be meaningless."""
     numeric = {
         leaf.path: i
         for i, leaf in enumerate(observations.leaves)
@@ -77,10 +77,10 @@ class Goals:
         return *observation[:at], goal, *observation[at + 1 :]
 
     def rule(self, achieved: Array, desired: Array, info: Array, *, success_ends: bool = True) -> Ruling:
-        """For raw goals and their steps' `goal_info`, whose batch axes broadcast.
+        """Evaluate unnormalised goal pairs, given their steps' `goal_info`. Batch axes broadcast.
 
-        Python environments take one such call at a time.
-        `success_ends` is what to assume where the environment does not say which goals end an episode.
+        Python environments take one such call at a time. `success_ends` says whether success terminates an episode,
+        where the environment has no `compute_terminated`.
         """
         shape = self.spec.observations.leaves[self.index(DESIRED)].shape
         achieved, desired = jnp.broadcast_arrays(achieved, desired)

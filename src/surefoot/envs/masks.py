@@ -1,4 +1,4 @@
-"""Action masks. Inside Surefoot a mask is one flat vector of flags, with a flag for each value of each choice."""
+"""Action masks. Internally a mask is one flat boolean vector, with an entry for each value of each discrete action."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def mask_size(actions: Space) -> int:
 
 
 def mask_key(info: Mapping[str, Any]) -> str | None:
-    """Where an info has its mask. Libraries differ."""
+    """The key of the mask in `info`, which differs between libraries; or None."""
     return MASK_KEY if MASK_KEY in info else next((key for key in _INFO_KEYS if key in info), None)
 
 
@@ -31,7 +31,7 @@ def find_mask(observation: Any, info: Mapping[str, Any]) -> Any:
 
 
 def flatten_mask(mask: Any, actions: Space, batch: tuple[int, ...] = (), xp: Any = np) -> Any:
-    """A mask as users write it, made flat. `xp` is NumPy or `jax.numpy`.
+    """Flatten a user's action mask. `xp` is NumPy or `jax.numpy`.
 
     It may be flat already, or nested like the action. There a part that is left out or None allows everything, and
     the mask of a MultiDiscrete may be a tuple with an array for each entry, as Gymnasium's `sample` takes it.
@@ -74,7 +74,7 @@ def _flat(mask: Any, size: int, owner: Space | Leaf, batch: tuple[int, ...], xp:
 
 
 def allows_nothing(mask: Any, actions: Space, xp: Any = np) -> Any:
-    """For each flat mask, whether some entry of the action is left with no value to take."""
+    """For each flat mask, whether some discrete entry of the action has no allowed value."""
     counts = np.concatenate([leaf.choices for leaf in actions.leaves if leaf.is_discrete])
     if len(counts) == 1:
         return ~mask.any(axis=-1)

@@ -1,6 +1,6 @@
-"""Observations whose variation 32 bits would lose beside their size, such as a clock or a pressure in pascals.
+"""Observations whose variation is too small for float32 to resolve, such as a clock or a pressure in pascals.
 
-Each such entry has an origin, which is subtracted in 64 bits before anything is learned or decided.
+Each such entry has an origin: an offset that is subtracted in float64 before the policy sees it.
 """
 
 from __future__ import annotations
@@ -16,14 +16,14 @@ from surefoot.envs.spaces import Leaf
 from surefoot.envs.team import AGENTS, PRESENT
 
 LEAST_VARIATION = 1e-4
-"""As a share of an entry's size. 32 bits resolve that into about a thousand steps."""
+"""As a fraction of an entry's magnitude. float32 resolves that into about a thousand levels."""
 
 Sample = Sequence[Any]
 """The leaves of one observation, as the environment gave them."""
 
 
 def in_doubt(spec: EnvSpec, samples: Sequence[Sample]) -> bool:
-    """Whether an entry has varied so little that more episodes should be looked at."""
+    """Whether an entry has varied so little that more episodes should be sampled."""
     pools = _pools(spec, samples).values()
     return any(np.any(np.ptp(values, axis=0) < LEAST_VARIATION * np.abs(values[0])) for values in pools)
 
@@ -40,7 +40,7 @@ def with_origins(spec: EnvSpec, samples: Sequence[Sample]) -> EnvSpec:
     if not origins:
         return spec
     found = tuple(origins.get(_kin(spec, leaf), ()) for leaf in spec.observations.leaves)
-    # An environment may declare 32 bits, as a Box does by default, and give 64.
+    # An environment may declare float32, as a Box does by default, and return float64.
     leaves = (
         dataclasses.replace(leaf, dtype="float64") if origin and leaf.is_float else leaf
         for leaf, origin in zip(spec.observations.leaves, found, strict=True)
@@ -51,7 +51,7 @@ def with_origins(spec: EnvSpec, samples: Sequence[Sample]) -> EnvSpec:
 
 
 class Centred:
-    """A simulator with exact records, as one whose records are narrowed for compiled code."""
+    """Wraps a full-precision simulator, subtracting the origins and casting its records for compiled code."""
 
     def __init__(self, exact: Simulator, spec: EnvSpec) -> None:
         self._exact, self._spec, self.records = exact, spec, Records(spec, len(exact.records.table))
@@ -80,7 +80,7 @@ class Centred:
 
 
 def _pools(spec: EnvSpec, samples: Sequence[Sample]) -> dict[Any, np.ndarray]:
-    """The values that are more exact than their 32-bit form, for each set of leaves that must share an origin."""
+    """The sampled values that are more precise than float32, for each set of leaves that must share an origin."""
     pools: dict[Any, list[np.ndarray]] = {}
     leaves = spec.observations.leaves
     for sample in samples:
@@ -97,7 +97,7 @@ def _pools(spec: EnvSpec, samples: Sequence[Sample]) -> dict[Any, np.ndarray]:
 
 
 def _kin(spec: EnvSpec, leaf: Leaf) -> Any:
-    """Like agents share a network, and an achieved goal is put in place of a desired one."""
+    """The key of leaves that share an origin: agents with equal spaces share a network, and goals are swapped."""
     if spec.agents and leaf.path[0] == AGENTS:
         agent = leaf.path[1]
         return spec.observations.part(AGENTS, agent), spec.actions.part(agent), leaf.path[2:]

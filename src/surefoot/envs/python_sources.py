@@ -22,9 +22,9 @@ from surefoot.envs.sources import Need, Source
 from surefoot.machine import usable_cores
 
 _WORTHWHILE_STEP_SECONDS = 400e-6
-"""A step of all copies must take this long before sharing it out beats the messages that doing so costs."""
+"""A step of the whole batch must take this long for workers to repay the cost of their messages."""
 _WORTHWHILE_TOTAL_SECONDS = 3.0
-"""And all the steps together this long, to pay for starting the workers."""
+"""The whole run's steps must take this long to repay starting the workers."""
 
 
 class InstanceSource(Source):
@@ -62,7 +62,7 @@ class FactorySource(Source):
 
     @staticmethod
     def probed(factory: Callable[[], Any], log_info: tuple[str, ...]) -> "FactorySource":
-        """With the spec of a copy that is made only to be looked at."""
+        """Make a source whose spec comes from probing a temporary environment."""
         (sample,) = make_copies(factory, [0])
         try:
             return FactorySource(factory, *probe(sample, log_info), None)
@@ -138,7 +138,7 @@ class VectorSource(Source):
         base, keys = getattr(self._env, "unwrapped", self._env), self.spec.reward_info
         if hasattr(base, "compute_reward") or not hasattr(base, "env_fns"):
             return LocalGoalRewardFn(base, (), owned=False)
-        # A function in `env_fns` may hand out the very copy that is being stepped, which must not be reset or closed.
+        # A function in `env_fns` may return the very instance that is being stepped, which must not be reset or closed.
         if self.shared and hasattr(base, "envs"):
             return LocalGoalRewardFn(base.envs[0], keys, owned=False)
         return LocalGoalRewardFn(make_copies(base.env_fns[0], [0])[0], keys, owned=True)

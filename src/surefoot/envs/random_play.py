@@ -1,4 +1,4 @@
-"""Playing an environment at random, to learn what it does not say."""
+"""Running a random policy, to measure what an environment does not declare."""
 
 import contextlib
 from collections.abc import Iterator
@@ -14,14 +14,14 @@ _EPISODES, _MOST_STEPS = 16, 10_000
 
 @contextlib.contextmanager
 def started(source: Source) -> Iterator[Simulator]:
-    """As few copies as there can be, in this process, at the start of their first episodes."""
+    """Open the smallest possible batch in this process, and reset it."""
     with contextlib.closing(source.open(Need(source.fixed_size or 1, workers=0, exact=True))) as simulator:
         simulator.reset(range(len(simulator.records.table)))
         yield simulator
 
 
 def random_steps(simulator: Simulator, spec: EnvSpec) -> Iterator[list[np.ndarray]]:
-    """Take a step for each item that is asked for, and give its actions. They are the same each time."""
+    """Take a random step for each item, and yield its actions. The sequence is the same each time."""
     random, everyone = np.random.default_rng(0), np.ones(len(simulator.records.table), bool)
     while True:
         simulator.step(action := random_action(spec, simulator.records, random), everyone)
@@ -29,7 +29,7 @@ def random_steps(simulator: Simulator, spec: EnvSpec) -> Iterator[list[np.ndarra
 
 
 def with_episode_room(source: Source) -> Source:
-    """Where there is no time limit: room for episodes as long as random ones, or if those differ, twice the longest."""
+    """With no time limit, set `episode_room` to the length of random episodes, or twice the longest if they vary."""
     if source.spec.max_episode_steps or source.spec.episode_room:
         return source
     ends = [0]

@@ -1,4 +1,4 @@
-"""From whatever the user gave as an environment to a source of copies."""
+"""From whatever the user gave as an environment to a `Source`."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -77,7 +77,7 @@ def _find(
 
 
 def with_library(name: str) -> str:
-    """An id of PettingZoo's own registry needs no prefix."""
+    """Add the prefix `pettingzoo/` to an id from PettingZoo's own registry."""
     is_theirs = name.partition("/")[0] in ("atari", "butterfly", "classic", "sisl") and name not in gymnasium.registry
     return f"pettingzoo/{name}" if is_theirs and "/" in name else name
 
@@ -96,7 +96,7 @@ def _from_name(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...], 
 
 def _from_factory(factory: Callable[[], Any], log_info: tuple[str, ...], raw: bool) -> Source:
     factory = partial(make_without_normalisers, factory, raw)
-    # This copy is only looked at. Training makes its own, so that it starts alike here and in workers.
+    # This instance is only probed. Training makes its own, so that it starts the same here and in workers.
     (sample,) = make_copies(factory, [0])
     if source := _native(sample, log_info):
         return source
@@ -118,5 +118,5 @@ def _native(env: Any, log_info: tuple[str, ...]) -> Source | None:
 
 
 def _without_params(env: Any) -> Any:
-    """`gymnax.make` returns the environment in a pair with its parameters."""
+    """The environment alone, where `env` is the (environment, parameters) pair that `gymnax.make` returns."""
     return env[0] if isinstance(env, tuple) and len(env) == 2 else env

@@ -1,4 +1,4 @@
-"""Copies of an environment as the host sees them: NumPy in, NumPy records out."""
+"""A batch of environments on the host: NumPy actions in, NumPy records out."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ SUCCESS_KEY, OTHER_SUCCESS_KEY = "is_success", "success"
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 GOAL_FUNCTIONS = ("compute_reward", "compute_terminated")
 NOT_REPORTED, GAME_GOES_ON = (math.nan, math.nan), (0.0, 0.0)
-"""In place of a game's return and length: the episode is its own game, or it was a life of one that goes on."""
+"""Placeholders for a game's return and length: nothing was reported, or the episode was one life of a game."""
 
 Agent = str | int
 
@@ -38,17 +38,17 @@ class EnvSpec:
     max_episode_steps: int | None = None
     log_info: tuple[str, ...] = ()
     agents: tuple[Agent, ...] = ()
-    """A team's agents. Its spaces are then joint ones, as `envs/team.py` lays them out."""
+    """The agents of a multi-agent environment. Its spaces are then joint ones, as `envs/team.py` lays them out."""
     tasks: TaskSpec | None = None
-    """Where the environment is a family of tasks."""
+    """None unless the environment is a task family."""
     origins: tuple[tuple[float, ...], ...] = ()
-    """If any leaf of the observation has them, each leaf's, flat. Compiled code sees observations less these."""
+    """Each observation leaf's flat offsets, or () if none has any. Compiled code sees observations minus these."""
     reward_info: tuple[str, ...] = ()
     """The keys of `info` that a goal environment's functions read."""
     has_lives: bool = False
     """Whether a game is known to go on after an episode terminates."""
     generators: tuple[str, ...] = ()
-    """The random generators that it may draw from, which its seed does not reach."""
+    """The random generators that the environment may draw from, but that its seed does not control."""
     episode_room: int | None = None
     """Without a time limit, the steps to set aside for an episode, if that has been measured."""
 
@@ -63,7 +63,7 @@ class EnvSpec:
 
     @property
     def info_columns(self) -> list[tuple[int, str, bool]]:
-        """Each key's place among `extras`, and whether it is an error if it holds no number. A later key prevails."""
+        """Each key's column in `extras`, and whether its value must be a scalar. A later key overrides an earlier."""
         columns = [(i, name, i <= len(self.log_info)) for i, name in enumerate(self.extras)]
         return [(0, OTHER_SUCCESS_KEY, False), *columns]
 
@@ -76,7 +76,7 @@ class EnvSpec:
         return np.reshape(origin, self.observations.leaves[leaf].shape) if origin else None
 
     def narrowed(self, parts: Sequence[Any]) -> tuple[Any, ...]:
-        """The leaves of observations, in NumPy or in JAX, as compiled code takes them."""
+        """Subtract the origins from observation leaves (NumPy or JAX), and cast them to compiled code's dtypes."""
         centred = (part if (origin := self.origin(i)) is None else part - origin for i, part in enumerate(parts))
         return tuple(
             part.astype(leaf.narrow_dtype) for leaf, part in zip(self.observations.leaves, centred, strict=True)
@@ -87,7 +87,7 @@ class EnvSpec:
         return [part if (origin := self.origin(i)) is None else part + origin for i, part in enumerate(parts)]
 
     def shows_like(self, other: EnvSpec) -> bool:
-        """Whether one network can read both observations. A Box may have other bounds."""
+        """Whether one network can read both specs' observations. A Box may have other bounds."""
 
         def seen(spec: EnvSpec) -> list[Any]:
             leaves = spec.observations.leaves
@@ -108,14 +108,12 @@ class EnvSpec:
 
 
 class Records:
-    """The latest step of each copy, as named views of one block of memory that is overwritten in place.
+    """The latest step of each environment, as named views of one block of memory that is overwritten in place.
 
-    `observation` (a list of leaves), `mask` and `hints` are for the next action.
-    `successor` is the true next observation,
-    which differs at an episode's end. A row that is not `valid` is no transition. `agents` has each agent's reward, and
-    then whether it terminated. Where an episode ended, `game` has the return and length that the environment
-    reported. With `exact`, numbers keep the environment's own precision;
-    otherwise they are narrowed for compiled code.
+    `observation` (a list of leaves), `mask` and `hints` are for the next action. `successor` is the true next
+    observation, which differs at an episode's end. A row that is not `valid` is no transition. `agents` has each
+    agent's reward, and then whether it terminated. Where an episode ended, `game` has the return and length that the
+    environment reported. With `exact`, values keep their own precision; otherwise they are cast for compiled code.
     """
 
     def __init__(self, spec: EnvSpec, size: int, *, exact: bool = False) -> None:
@@ -143,21 +141,21 @@ class Records:
 
 
 class Simulator(Protocol):
-    """Copies that start a new episode by themselves when one ends. Each call rewrites `records`."""
+    """A batch of environments on the host that reset automatically. Each call rewrites `records`."""
 
     records: Records
 
     def reset(self, seeds: Sequence[int | None]) -> None:
-        """Start an episode from its seed in each copy. A copy whose seed is None carries on.
+        """Reset each environment with its seed. One whose seed is None carries on.
 
         In a task family, a seed may come from `seed_with_task`.
         """
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
-        """Step the active copies with a batch of each action leaf. The others keep their observation, and are not
-        valid. A simulator that cannot pause one copy steps them all, unless none is active.
+        """Step the active environments with a batch of each action leaf. The others keep their observation, and are not
+        valid. A simulator that cannot pause one environment steps them all, unless none is active.
 
-        An active copy that is truncated but not valid has abandoned its episode, and shows the start of another.
+        An active one that is truncated but not valid has abandoned its episode, and shows the start of another.
         """
 
     def close(self) -> None:
@@ -172,7 +170,7 @@ def one_number(value: Any, name: str) -> float:
 
 
 def number_or_nan(value: Any) -> float:
-    """For an entry of `info` that is read only if it happens to be one number."""
+    """An entry of `info` as a float, or NaN if it is not a numeric scalar."""
     is_array = getattr(value, "size", None) == 1 and value.dtype.kind in "biuf"
     return float(value.item()) if is_array else float(value) if isinstance(value, numbers.Real) else math.nan
 
@@ -198,10 +196,10 @@ class KeysRead(dict[str, Any]):
 
 
 def reward_info_keys(functions: Sequence[Any], observation: Any, info: Mapping[str, Any]) -> set[str]:
-    """What a goal environment's functions look up, for a step's own goal and for one that it has reached."""
+    """The `info` keys that a goal environment's functions read, given the desired goal or the achieved one."""
     spy = KeysRead(info)
     if isinstance(observation, Mapping) and {ACHIEVED, DESIRED} <= observation.keys():
         for function, goal in itertools.product(filter(None, functions), (DESIRED, ACHIEVED)):
-            with contextlib.suppress(Exception):  # If hindsight is to call it, it is checked then.
+            with contextlib.suppress(Exception):  # It is checked later, if hindsight needs it.
                 function(observation[ACHIEVED], observation[goal], spy)
     return {key for key in spy.read if isinstance(key, str)}

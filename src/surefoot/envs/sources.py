@@ -1,4 +1,4 @@
-"""Where copies of an environment come from."""
+"""Sources: the objects that open batches of an environment."""
 
 import abc
 import copy
@@ -19,20 +19,20 @@ from surefoot.errors import SettingError
 
 @dataclasses.dataclass(frozen=True)
 class Need:
-    """What a simulator is wanted for."""
+    """A request to a source for a simulator."""
 
     size: int
     workers: int | None = None
-    """None leaves the choice to the source."""
+    """The number of worker processes. None leaves the choice to the source."""
     steps: int = 0
-    """Roughly how many steps it will take, over all copies."""
+    """Roughly how many steps it will take, over all environments."""
     exact: bool = False
     """Whether its records keep the environment's own precision."""
     pulse: Callable[[], None] = lambda: None
     hire: Hire | None = None
-    """Starts a worker, if that is not to be a process here."""
+    """Starts a remote worker. None starts a local process."""
     entropy: tuple[int, ...] = (0,)
-    """For what environments draw from global generators while they are made."""
+    """Seeds the global generators while the environments are being made."""
     watched: bool = False
     """Whether the user's code runs between its steps, and so might change what a worker cannot see."""
 
@@ -42,20 +42,20 @@ class Need:
 
 
 class Source(abc.ABC):
-    """A kind of environment, with what it takes to open copies of it. What a kind cannot do, it refuses."""
+    """A kind of environment, and how to open batches of it. Operations that it does not support raise an error."""
 
     spec: EnvSpec
     compiled = False
     """Whether it is written in JAX, and steps inside the training program."""
     takes_workers = False
     fixed_size: int | None = None
-    """How many copies there are, where the user's object settles that."""
+    """The number of environments, where the user's object fixes it."""
     shared = False
     """Whether every simulator that it opens is the same instance underneath."""
     can_pause = True
-    """Whether one copy can wait while the others step."""
+    """Whether one environment can pause while the others step."""
     env: Any = None
-    """The one object behind it, if there is one."""
+    """The underlying environment object, if there is just one."""
     factory: Any = None
     python: str | None = None
     """The workers' interpreter, if it is not this one."""
@@ -65,7 +65,7 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def goal_reward_fn(self) -> GoalRewardFn:
-        """The functions of a goal environment."""
+        """The goal reward function of a goal environment."""
 
     def copies(self, size: int) -> Any:
         """For a source that is `compiled`, a batch that steps inside a program."""
@@ -86,7 +86,7 @@ class Source(abc.ABC):
         )
 
     def held_to(self, task: Any) -> "Source":
-        """The family, with `task` as its only one."""
+        """The family, restricted to `task`."""
         raise no_tasks("task")
 
     def tasks(self, numbers: list[int]) -> list[Any]:
@@ -103,7 +103,7 @@ AnySource = TypeVar("AnySource", bound=Source)
 
 
 def with_spec(source: AnySource, **changes: Any) -> AnySource:
-    """`source`, with other values for what was measured of it: those that a policy or a saved run rests on."""
+    """`source`, with measured fields of its spec replaced by those that a policy or a saved run depends on."""
     if all(getattr(source.spec, name) == value for name, value in changes.items()):
         return source
     other = copy.copy(source)
@@ -112,13 +112,13 @@ def with_spec(source: AnySource, **changes: Any) -> AnySource:
 
 
 def module_changes(source: Source) -> bytes:
-    """What another process must assign in its modules, for `source` to be there what it is here."""
+    """The module-level values that another process must assign, for `source` to behave there as it does here."""
     factory = source.factory or (source.env and (lambda env=source.env: env))
     return Launch(factory, source.python).module_changes() if factory else NO_CHANGES
 
 
 def with_task(source: Source, task: Any) -> Source:
-    """`source`, with `task` as its only one, if one is given."""
+    """`source` restricted to `task`, or unchanged if that is None."""
     if task is not None and source.spec.tasks is None:
         raise no_tasks("task")
     return source if task is None else source.held_to(task)

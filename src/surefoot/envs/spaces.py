@@ -71,14 +71,14 @@ class Leaf:
 
     @cached_property
     def is_discrete(self) -> bool:
-        """Whether, as an action, each entry is picked from a list. A wide integer Box is rounded from a number."""
+        """Whether it is discrete as an action. An integer Box with a wide range is continuous, and is rounded."""
         if self.kind != "Box":
             return True
         return not self.is_float and bool(np.all(self.high.astype(float) - self.low < _MOST_INTEGER_CHOICES))
 
     @cached_property
     def choices(self) -> np.ndarray:
-        """How many values each entry can take, flat."""
+        """The number of values that each entry can take, flattened."""
         return (self.high.astype(np.int64) - self.low.astype(np.int64) + 1).ravel()
 
     @cached_property
@@ -221,7 +221,7 @@ def _frozen(value: Any) -> Any:
 
 
 def _read(space: Any, path: Path, role: str, leaves: list[Leaf]) -> Any:
-    # Classes go by name so that the spaces of another Gymnasium, or of the old Gym, are read as well.
+    # Classes are matched by name, so that the spaces of another Gymnasium, or of the old Gym, are read as well.
     classes = [cls.__name__ for cls in type(space).__mro__]
     if "Dict" in classes:
         keys = sorted(space.spaces, key=str)
@@ -262,5 +262,5 @@ def _compact(bounds: Any) -> tuple[float, ...]:
 
 
 def vector_space(size: int) -> Space:
-    """Unbounded vectors, such as a network's features."""
+    """A space of unbounded vectors, such as a network's features."""
     return Space((Leaf((), "Box", (size,), "float32", (-np.inf,), (np.inf,)),))

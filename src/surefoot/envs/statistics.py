@@ -1,4 +1,4 @@
-"""What the steps of a run show of its environment, kept to warn of what would keep a policy from learning there."""
+"""Running statistics of a run's steps, used to warn of environment problems that would prevent learning."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -20,7 +20,7 @@ _COUNTS = ("steps", "charged", "terminations", "truncations", "successes")
 
 
 class Statistics(eqx.Module):
-    """Maxima and counts over each copy's steps, in two tables so that a step updates them in two operations."""
+    """Maxima and counts over each environment's steps, in two tables so that a step needs only two operations."""
 
     maxima: Float[Array, "copy maximum"]
     counts: Float[Array, "copy count"]
@@ -56,11 +56,11 @@ class Statistics(eqx.Module):
         )
 
     def totals(self) -> dict[str, float]:
-        """Over all copies, by name.
+        """The statistics of all environments together, by name.
 
         The maxima are of the `reward`, of the `charge` that is its negative, of whether the observation `changed`, of
         the index of a `stray_leaf` that left its space, and of the lengths of episodes that terminated. A step is
-        `charged` if it paid less than nothing and did not terminate. `successes` are among the terminations.
+        `charged` if its reward was negative and it did not terminate. `successes` are among the terminations.
         """
         maxima, counts = jax.device_get((self.maxima, self.counts))
         named = dict(zip(_MAXIMA + _COUNTS, [*maxima.max(axis=0).tolist(), *counts.sum(axis=0).tolist()], strict=True))

@@ -1,7 +1,7 @@
-"""A team as one environment, so that everything which steps, checks and stores environments serves teams too.
+"""A team of agents as one joint environment, so that single-agent stepping, checking and storage serve it too.
 
-Its action is a dict by agent. Its observation holds each agent's under `agents`, who acts next under `present`, and,
-if any action is a choice, what each agent may choose under `allowed`. An absent agent's entries mean nothing.
+Its action is a dict by agent. Its observation holds each agent's under `agents`, who acts next under `present`, and, if
+any action is discrete, each agent's action mask under `allowed`. An absent agent's entries mean nothing.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from surefoot.errors import SurefootError, nearest
 AGENTS, ALLOWED, PRESENT = "agents", "allowed", "present"
 TEAM_REWARD_KEY = "team_reward"
 OUTCOMES_KEY = "surefoot.agents"
-"""Where a joint step's info has each agent's reward and termination, in the order of `spec.agents`."""
+"""The info key of a joint step's per-agent rewards and terminations, in the order of `spec.agents`."""
 
 
 def joint_spaces(observations: Mapping[Any, Any], actions: Mapping[Any, Any]) -> tuple[Any, Any]:
@@ -37,7 +37,7 @@ def joint_spaces(observations: Mapping[Any, Any], actions: Mapping[Any, Any]) ->
 
 
 def agent_names(possible_agents: Sequence[Any]) -> tuple[Agent, ...]:
-    """The names as plain text or whole numbers, which a policy file can hold."""
+    """The agents' names as plain strings or ints, which a policy file can hold."""
     names = tuple(name.item() if isinstance(name, np.generic) else name for name in possible_agents)
     if not names or len(set(map(str, names))) < len(names) or {type(name) for name in names} not in ({str}, {int}):
         raise SurefootError(
@@ -51,11 +51,11 @@ class Group:
     """Agents with the same spaces, which one network can serve."""
 
     slots: tuple[int, ...]
-    """Their places in `spec.agents`."""
+    """The members' indices in `spec.agents`."""
     spec: EnvSpec
-    """One member's. Where it has choices, the last leaf of its observation says which are allowed."""
+    """One member's spec. With discrete actions, the last leaf of its observation is its action mask."""
     observation_leaves: tuple[tuple[int, ...], ...]
-    """For each member, where its leaves are among the team's."""
+    """For each member, the indices of its leaves in the joint observation."""
     action_leaves: tuple[tuple[int, ...], ...]
 
     @property
@@ -71,7 +71,7 @@ class Team:
         self.observations = {agent: spec.observations.part(AGENTS, agent) for agent in self.agents}
         self.actions = {agent: spec.actions.part(agent) for agent in self.agents}
         self.choosers = [agent for agent in sorted(self.agents, key=str) if mask_size(self.actions[agent])]
-        """Those with choices, in the order of the team's flat mask."""
+        """The agents with discrete actions, in the order of the team's flat mask."""
         self.present_leaf = _leaves_under(spec.observations, PRESENT)[0]
         self.groups = self._grouped()
 
@@ -95,7 +95,7 @@ class Team:
         return xp.concatenate([allowed[agent] for agent in self.choosers], axis=-1)
 
     def read(self, observations: Any, masks: Any) -> tuple[dict[str, Any], bool]:
-        """The joint observation for what a user gave of whoever is present, and whether any mask came with it."""
+        """The joint observation from a user's dicts by present agent, and whether any mask came with them."""
         self.require_dict(observations, "observation")
         if masks is not None:
             self.require_dict(masks, "action_mask")

@@ -1,1 +1,1 @@
-"""Scoring a policy: episodes, verdicts, adaptation, traces and videos."""
+"""Evaluating a policy: episodes, verdicts on cost limits, adaptation, traces and videos."""

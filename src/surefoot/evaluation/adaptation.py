@@ -1,4 +1,4 @@
-"""`adapt`."""
+"""`adapt`: MAML-style adaptation of a policy to new tasks."""
 
 import dataclasses
 import os
@@ -23,20 +23,20 @@ from surefoot.storage.policy_file import check_spaces, load
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Adaptation:
-    """What adapting to each task came to."""
+    """The result of `adapt`."""
 
     returns: np.ndarray
-    """Shaped (update, task): the mean return, sampling, after 0, 1, 2, ... updates."""
+    """Shaped (update, task): the stochastic policy's mean return after 0, 1, 2, ... updates."""
     policies: list[Policy] = dataclasses.field(repr=False)
-    """Each task's, after the last update."""
+    """Each task's policy after the last update."""
     tasks: list[Any] = dataclasses.field(repr=False)
-    """As `set_task` takes them. With `env_python` they stay in the other interpreter, and these are None."""
+    """The tasks, as `set_task` takes them. With `env_python` they stay in the other interpreter, and are None here."""
     steps: int = 0
     """Environment steps, over all tasks."""
 
     @property
     def mean_returns(self) -> np.ndarray:
-        """Over the tasks, after 0, 1, 2, ... updates."""
+        """The mean return over tasks, after 0, 1, 2, ... updates."""
         return self.returns.mean(axis=1)
 
     def __repr__(self) -> str:
@@ -62,15 +62,15 @@ def adapt(
     """Adapt a policy to new tasks, each from the same start, in the way that MAML trained it to be.
 
     Args:
-        policy: One that MAML trained, or the path of one. That of an on-policy method takes plain gradient steps.
+        policy: A MAML policy, or its path. A policy from an on-policy method takes plain gradient steps.
         env: A task family, in any form that `train` takes.
         updates: How many batches to learn from. Past those that it was trained for, the rate is ½, ⅓, ¼ and so on.
         tasks: How many held-out tasks to draw. None is 40.
         task: The one task to adapt to instead, as `set_task` takes it.
-        seed: Where the tasks and the episodes come from.
+        seed: The random seed of the tasks and the episodes.
         episodes: Episodes in a batch. None is as in training.
-        episode_steps: Where an episode is cut. None is as in training.
-        learning_rate: The inner rate. None is as in training.
+        episode_steps: The step at which an episode is truncated. None is as in training.
+        learning_rate: The inner-loop learning rate. None is as in training.
         workers: Processes for a Python environment. 0 keeps it in this one, and None chooses by timing it.
         env_kwargs: Arguments for the environment.
         env_python: Another interpreter for the workers.

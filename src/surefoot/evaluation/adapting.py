@@ -1,4 +1,4 @@
-"""Adapting one policy to many held-out tasks, on environments that stay open from one time to the next."""
+"""Adapting one policy to many held-out tasks, on environments that stay open between calls."""
 
 import contextlib
 import dataclasses
@@ -27,13 +27,13 @@ _TASKS_AT_ONCE, _MOST_COPIES = 20, 4096
 
 class Adapted(NamedTuple):
     scores: list[Score]
-    """After 0, 1, 2, ... updates. An entry is a task's mean over its batch."""
+    """The scores after 0, 1, 2, ... updates. An entry is a task's mean over its batch."""
     params: np.ndarray
-    """Each task's, after the last."""
+    """Each task's parameters after the last update."""
 
 
 class Adaptations(contextlib.AbstractContextManager["Adaptations"]):
-    """Call it to adapt. Tasks are taken a group at a time, so that memory does not grow with their number."""
+    """Adapts a model when called. Tasks are taken a group at a time, so that memory does not grow with their number."""
 
     def __init__(self, source: Source, workers: int | None, pulse: Callable[[], None] = lambda: None) -> None:
         self._source, self._workers, self._pulse = source, workers, pulse
@@ -88,13 +88,13 @@ class Adaptations(contextlib.AbstractContextManager["Adaptations"]):
 
 
 def with_recipe(model: MetaModel, **changes: Any) -> MetaModel:
-    """`model`, with those of the changes to its recipe that are not None."""
+    """`model`, with its inner-loop settings replaced by those of `changes` that are not None."""
     given = {name: value for name, value in changes.items() if value is not None}
     return dataclasses.replace(model, recipe=dataclasses.replace(model.recipe, **given))
 
 
 def _group_size(tasks: int, *, compiled: bool) -> int:
-    """Groups are equal, and a Python environment is spared playing to fill the last one."""
+    """Tasks per group. For a Python environment it divides `tasks`, so that no steps go on padding the last group."""
     sizes = range(min(tasks, _TASKS_AT_ONCE), 0, -1)
     return next(size for size in sizes if compiled or tasks % size == 0)
 

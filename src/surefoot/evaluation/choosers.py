@@ -1,4 +1,4 @@
-"""Who picks the actions in an evaluation: a policy, or the user's function."""
+"""What selects the actions in an evaluation: a policy, or the user's function."""
 
 import contextlib
 import dataclasses
@@ -19,12 +19,12 @@ from surefoot.networks.model import PreviousStep
 from surefoot.networks.policy import Policy
 
 Choose = Callable[[Records], list[np.ndarray]]
-"""What the copies show → a batch of each action leaf."""
+"""Maps the environments' records to a batch of each action leaf."""
 
 
 @dataclasses.dataclass
 class PolicyChooser:
-    """Asks a policy for every copy's action: greedy, or sampled from a seed for each copy."""
+    """Asks a policy for every environment's action: deterministic, or sampled from a seed for each."""
 
     policy: Policy
     masked: bool
@@ -47,7 +47,7 @@ class PolicyChooser:
 
 
 class FunctionChooser:
-    """Asks a function for the first copy's action. Other copies, of a vector environment, are given a harmless one.
+    """Asks a function for the first environment's action. Any others in a vector environment get a `mild_action`.
 
     It serves one episode or trial, and begins by resetting a controller that has state.
     """
@@ -72,7 +72,7 @@ class FunctionChooser:
         return self._function(observation, **{"action_mask": mask} if self._wants_mask else {})
 
     def _ask_for_team(self, joint: Any) -> dict[Agent, Any]:
-        """The function sees and answers for the agents that are present."""
+        """Call the function with the observations of the agents that are present, and return the joint action."""
         spec = self._spec
         seen = {agent: joint[AGENTS][agent] for agent, there in zip(spec.agents, joint[PRESENT], strict=True) if there}
         masks = {agent: mask.astype(bool) for agent, mask in joint.get(ALLOWED, {}).items() if agent in seen}
@@ -90,13 +90,13 @@ def _reset(controller: Any) -> None:
     while isinstance(controller, functools.partial):
         controller = controller.func
     owner = controller if hasattr(controller, "reset") else getattr(controller, "__self__", None)
-    is_environment = hasattr(owner, "observation_space") and hasattr(owner, "step")  # Which may have an expert method.
+    is_environment = hasattr(owner, "observation_space") and hasattr(owner, "step")  # It may have an expert method.
     if callable(reset := getattr(owner, "reset", None)) and not is_environment and own_code.takes(reset):
         reset()
 
 
 def _action_leaf(leaf: Leaf, given: Any) -> np.ndarray:
-    """A function's action as a batch of one. Numbers are clipped to their bounds, as a policy's are."""
+    """A function's action as a batch of one. Continuous actions are clipped to their bounds, as a policy's are."""
     try:
         part = None if given is None else np.asarray(given, float).reshape(1, *leaf.shape)
     except (TypeError, ValueError):

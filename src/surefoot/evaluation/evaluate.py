@@ -1,4 +1,4 @@
-"""Playing fresh episodes with a policy, or with any function of the observation."""
+"""Evaluating a policy, or any function of the observation, on fresh episodes."""
 
 import contextlib
 import copy
@@ -68,24 +68,24 @@ def evaluate(
         policy: A policy, the path of one, or a function from an observation to an action. A function plays its
             episodes one after another, and is given the flat mask, or None, if it has a parameter `action_mask`.
             If it has a method `reset()`, or is a method of an object that has, that is called before each episode.
-            For a team, all three are dicts by agent, of whoever is present.
+            With several agents, the observation, the mask and the action are dicts by present agent.
         env: An environment, in any form that `train` takes.
-        episodes: How many to play. In a task family these are whole trials, each of a held-out task.
-        seed: Where the episodes' seeds come from.
+        episodes: The number of episodes. In a task family these are whole trials, each of a held-out task.
+        seed: The seed from which the episodes' seeds are drawn.
         deterministic: Act greedily, or sample. None is the policy's own mode.
         trace: A CSV file to write, with a row for every step.
-        video: An MP4 or GIF file to write, of the first episode. The environment must be able to draw.
-        max_steps: Where to cut an episode. None is 10,000, unless the environment states a limit.
+        video: An MP4 or GIF file to write, of the first episode. The environment must be able to render.
+        max_steps: Where to truncate an episode. None is 10,000, unless the environment states a limit.
         workers: Processes for a Python environment. 0 keeps it in this one, and None chooses by timing it.
         env_kwargs: Arguments for the environment.
         env_python: Another interpreter for the workers.
         cost: A function (observation, action, next_observation, info) that gives each step's cost, or costs.
         task: In a task family, the one task to play, as `set_task` takes it.
-        cost_limit: The most that an episode may cost on average, or one for each cost. The score then has a `verdict`,
+        cost_limit: The limit on the mean cost of an episode, or one for each cost. The score then has a `verdict`,
             for which more episodes are played until it is decided.
-        verdict_episodes: The most that the verdict may play. None is 1,000, or up to 10,000 short ones.
+        verdict_episodes: The most episodes for the verdict. None is 1,000, or up to 10,000 short ones.
         episode_seed: Play only the episode that has this seed, from a score's `seeds` or a verdict's `worst_episode`.
-        action_seed: With that, the seed of its actions, for a policy that samples.
+        action_seed: With `episode_seed`, the seed of a stochastic policy's actions.
     """
     options = from_arguments(EvalOptions, locals())
     trace = None if trace is None else output_file(trace, "trace", signature=b"episode,step,")
@@ -118,14 +118,14 @@ def evaluate(
 
 
 def _evidence_kept_by(controller: Controller, limits: tuple[float, ...]) -> Evidence:
-    """The worst costs of its training, but not their count: this may be another plant."""
+    """The worst costs seen in training, but not their episode count, since this may be a different environment."""
     if isinstance(controller, Policy) and controller.verdict and len(controller.cost_limits) == len(limits):
         return Evidence(np.array(controller.verdict["sampling"]["worst_seen"]))
     return Evidence()
 
 
 class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
-    """Plays episodes in waves, one to a copy, so that short episodes are not favoured.
+    """Runs episodes in waves, one per environment, so that short episodes are not favoured.
 
     Evaluators with different `stream`s play different episodes from the same seed.
     """
@@ -160,7 +160,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         trace: Trace | VideoRecorder | None = None,
         expected: int = 0,
     ) -> Score:
-        """Those episodes of a `stream`'s list. `expected` is how many may be asked for in all."""
+        """Run the given episodes of a `stream`'s sequence. `expected` is how many may be asked for in all."""
         count, side_by_side = len(episodes), isinstance(policy, Policy)
         simulator = self._simulator(max(count, expected), side_by_side=side_by_side)
         size = len(simulator.records.table)
@@ -191,7 +191,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         return self._adaptations(model, numbers, model.recipe.batches, entropy).scores[-1]
 
     def with_seed(self, seed: int) -> Self:
-        """Another seed's evaluator, which borrows this one's environments."""
+        """An evaluator for another seed, which shares this one's environments."""
         other = copy.copy(self)
         other._options = changed(self._options, seed=seed)
         return other
@@ -208,7 +208,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         return [self._options.seed, zlib.crc32(f"{self._stream}/{stream}".encode())]
 
     def _seeds(self, count: int, stream: str) -> tuple[np.ndarray, np.ndarray]:
-        """For each episode, one that fixes its task and its environment's randomness; and one for its actions."""
+        """Two seeds for each episode: one for its task and environment, and one for its actions."""
         if self._options.episode_seed is not None:
             return np.full(count, self._options.episode_seed), np.full(count, self._options.action_seed or 0, np.uint32)
         entropy, tasks = self._entropy(stream), self.source.spec.tasks
@@ -260,7 +260,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
 
 
 class _Wave:
-    """Episodes or trials that are played side by side, one in each of a simulator's first copies."""
+    """Episodes or trials that run in parallel, one in each of a simulator's first environments."""
 
     def __init__(self, episodes: range, copies: int, spec: EnvSpec, cap: int) -> None:
         self.episodes, self._spec, self._cap, self.cut = episodes, spec, cap, 0
@@ -271,7 +271,7 @@ class _Wave:
 
     @property
     def at_cap(self) -> np.ndarray:
-        """Whether the step under way is the last that each copy's episode may take. A trial that is cut ends there."""
+        """Whether this step is the last that each environment's episode may take. A truncated trial ends there too."""
         return self._elapsed + 1 == self._cap
 
     def check(self, step: int, **seen: Any) -> None:
@@ -288,7 +288,7 @@ class _Wave:
             self.episodes.start + copies,
             np.stack([self._earned + records.reward, self._elapsed + 1], axis=1),
         )
-        # An environment that keeps its own score has the last word, and says when a game of several lives is over.
+        # An environment's own reported return takes precedence, and says when a game of several lives is over.
         over = ended & (records.game[:, 1] != 0)
         corrections = np.where(over[:, None] & ~np.isnan(records.game), records.game - own, 0)
         reward = records.reward + corrections[:, 0]

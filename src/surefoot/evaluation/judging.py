@@ -10,11 +10,11 @@ from surefoot.experience.score import Score
 from surefoot.experience.verdict import FEWEST_EPISODES, MOST_EPISODES, Evidence, Finding, Verdict
 
 Play = Callable[[range], Score]
-"""Plays those episodes of an endless list."""
+"""Runs the episodes with the given indices in an endless sequence, and returns their score."""
 
 
 class Budget(NamedTuple):
-    """A verdict plays at most `episodes`; or where that is None, until it has taken `steps` and the `fewest`."""
+    """A verdict uses at most `episodes`; if that is None, about `steps` steps but at least `fewest` episodes."""
 
     episodes: int | None
     steps: int
@@ -25,7 +25,7 @@ class Budget(NamedTuple):
         return range(min(FEWEST_EPISODES, self.episodes or FEWEST_EPISODES))
 
     def following(self, score: Score) -> range:
-        """Half as many again as have been played, as far as the budget goes."""
+        """The next episodes to run: about half as many again as so far, within the budget."""
         most = self.episodes or int(np.clip(self.steps / score.lengths.mean(), self.fewest, MOST_EPISODES))
         return range(score.episodes, min(most, score.episodes + 32 * max(2, score.episodes // 64)))
 
@@ -37,13 +37,13 @@ def settled(finding: Finding, play: Play, budget: Budget) -> Finding:
 
 
 def verdict_on(sampling: Play, greedy: Play, limits: tuple[float, ...], training: Evidence, budget: Budget) -> Verdict:
-    """The mode that would be preferred goes first. If it meets the limits, the other need not be settled."""
+    """Judge the stochastic and greedy policies, the preferred first. If it meets the limits, the other is left open."""
     plays = {"sampling": sampling, "greedy": greedy}
     scores = {mode: play(budget.first) for mode, play in plays.items()}
     others = {"sampling": "greedy", "greedy": "sampling"}
 
     def finding(mode: str) -> Finding:
-        # The greedy policy may fail in ways of its own, so only its own episodes count towards its being tried enough.
+        # The greedy policy may fail in ways of its own, so training episodes do not count as evidence for it.
         worst = training.including(scores[others[mode]]).worst
         return Finding(scores[mode], limits, Evidence(worst, training.episodes if mode == "sampling" else 0))
 

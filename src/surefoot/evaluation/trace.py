@@ -17,7 +17,7 @@ from surefoot.storage.files import make_parent, writing
 
 
 class Trace(contextlib.AbstractContextManager["Trace"]):
-    """Each row has the observation that was acted on, the action and what came of it. Images are left out.
+    """Each row has the observation that was acted on, the action and its outcome. Images are left out.
 
     In a team, an absent agent's observation and action are empty.
     """
@@ -37,10 +37,10 @@ class Trace(contextlib.AbstractContextManager["Trace"]):
         *,
         cut: np.ndarray,
     ) -> None:
-        """Note a step of the copies that are `playing`. The evaluation ends those that are `cut` here."""
+        """Record a step of the environments that are `playing`. The evaluation truncates those that are `cut` here."""
         spec = self._spec
         seen = [pair for pair in zip(spec.observations.leaves, observation, strict=True) if not pair[0].is_image]
-        # Each part, after the piece of its path that in a team names its agent.
+        # Each array, paired with the piece of its path that names its agent in a team.
         parts = [(leaf.path[1:2], part) for leaf, part in seen]
         parts += [(leaf.path[:1], part) for leaf, part in zip(spec.actions.leaves, action, strict=True)]
         parts += [((), part) for part in (records.reward, records.agents[:, 0], records.costs)]

@@ -1,4 +1,4 @@
-"""Filming an episode."""
+"""Recording a video of an episode."""
 
 import contextlib
 import warnings
@@ -24,7 +24,7 @@ _HOW = (
 
 
 class VideoRecorder(contextlib.AbstractContextManager["VideoRecorder"]):
-    """Watches an evaluation as a `Trace` does. `source` is the one copy that it can see."""
+    """Records an evaluation through the interface of a `Trace`. `source` is the one environment that it renders."""
 
     def __init__(
         self, path: Path, env: Any, source: Source, kwargs: Mapping[str, Any], *, raw_observations: bool
@@ -40,7 +40,7 @@ class VideoRecorder(contextlib.AbstractContextManager["VideoRecorder"]):
         elif source.is_local_factory:
             try:
                 drawing = resolve(env, {**kwargs, "render_mode": "rgb_array"}, raw_observations=raw_observations)[1]
-            except SurefootError:  # It takes no such argument, and may draw all the same.
+            except SurefootError:  # It takes no render_mode, but may render all the same.
                 drawing = source
             self._env = drawing.factory()
         else:
@@ -64,7 +64,7 @@ class VideoRecorder(contextlib.AbstractContextManager["VideoRecorder"]):
             self._shoot()
 
     def end_wave(self) -> None:
-        """There is only one."""
+        """Do nothing: a video has a single episode, and is written on exit."""
 
     def __enter__(self) -> Self:
         return self
@@ -97,6 +97,6 @@ class VideoRecorder(contextlib.AbstractContextManager["VideoRecorder"]):
                 is_gif = self._path.suffix.lower() == ".gif"
                 options = {"duration": 1000 / rate, "loop": 0} if is_gif else {"fps": rate, "macro_block_size": 2}
                 self._writer.append(self._imageio.get_writer(self._partial, **options))
-            with warnings.catch_warnings():  # JAX fears every fork, but this one at once becomes ffmpeg.
+            with warnings.catch_warnings():  # JAX warns of every fork, but this one at once execs ffmpeg.
                 warnings.filterwarnings("ignore", r"os\.fork")
                 self._writer[0].append_data(np.asarray(frame, np.uint8))

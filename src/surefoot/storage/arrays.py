@@ -27,15 +27,15 @@ _KINDS = {"f": "F", "i": "I", "u": "U", "c": "C", "V": "BF"}  # NumPy files bflo
 
 
 def arrays_of(tree: Any) -> dict[str, np.ndarray]:
-    """A tree's arrays on the host, by their stored names."""
+    """A tree's arrays as NumPy arrays, by their stored names."""
     return {name: np.asarray(_raw(leaf), order="C") for name, leaf in trees.named_arrays(tree).items()}
 
 
 def write_arrays(path: Path, kind: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
-    """A safetensors file whose metadata has one entry, "surefoot", holding the header as JSON."""
+    """Write a safetensors file whose metadata has one entry, "surefoot", holding the header as JSON."""
     whole = {"kind": kind, "format_version": FORMAT_VERSION, **header}
     index: dict[str, Any] = {"__metadata__": {"surefoot": json.dumps({**whole, "checksum": _checksum(whole, arrays)})}}
-    # The library's `save` would copy a replay twice, and its `save_file` leaves a stray file behind when it is killed.
+    # The library's `save` would copy a replay buffer twice, and its `save_file` leaves a stray file if it is killed.
     widest_first, end = sorted(arrays.items(), key=lambda item: -item[1].itemsize), 0
     for name, array in widest_first:
         dtype = "BOOL" if array.dtype == bool else f"{_KINDS[array.dtype.kind]}{8 * array.itemsize}"
@@ -82,7 +82,7 @@ def read_arrays(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, np.nda
 
 
 def filled(skeleton: Tree, arrays: Mapping[str, np.ndarray], source: object, remedy: str) -> Tree:
-    """A tree of shapes, with each leaf replaced by the array of its name."""
+    """`skeleton`, a tree of shapes, with each leaf replaced by the array of its name."""
     wanted = trees.named_arrays(skeleton)
     leaves = []
     for name in arrays.keys() - wanted.keys():
@@ -100,7 +100,7 @@ def filled(skeleton: Tree, arrays: Mapping[str, np.ndarray], source: object, rem
 
 
 def _foreign(path: Path) -> str | None:
-    """What a file is, unless it begins as safetensors do."""
+    """A description of a file's format for an error message, or None if it may be a safetensors file."""
     with path.open("rb") as file:
         start = file.read(1024)
     if start[8:9] == b"{" or len(start) < 9 or not start.strip(b"\0"):
@@ -116,7 +116,7 @@ def _foreign(path: Path) -> str | None:
 
 
 def _is_plausible(header: Any, arrays: Mapping[str, np.ndarray], name: str = "") -> bool:
-    """A header that claims more layers than there are arrays, or a vast space, would take long to find wrong."""
+    """False for a header with more layers than arrays, or a vast space, which would be slow to reject later."""
     most = max(len(arrays), 64)
     if isinstance(header, dict):
         return all(_is_plausible(value, arrays, key) for key, value in header.items() if not key.endswith("_kwargs"))

@@ -17,10 +17,10 @@ _LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
 
 
 def begin_events(folder: Path, steps: int) -> Path:
-    """Keep the events up to `steps`, and give the file for those to come.
+    """Keep the events up to `steps`, and return the file for later ones.
 
-    A TensorBoard that is open would wait for ever at its old place in a file that has been cut. So after a cut the
-    events go on in a new file, which begins by telling it to forget the later ones.
+    A running TensorBoard would wait for ever at its old offset in a truncated file. So after a truncation the events go
+    to a new file, which begins by telling it to forget the later ones.
     """
     from tensorboardX.proto.event_pb2 import Event, SessionLog
 
@@ -65,7 +65,7 @@ def _record(event: Any) -> bytes:
 
 
 def _next_event(file: BinaryIO) -> Any:
-    """None at the end of the file, or at a record that a crash left unfinished."""
+    """The next event; or None at the end of the file, or at a record that a crash left unfinished."""
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
     from tensorboardX.proto.event_pb2 import Event
 

@@ -11,7 +11,7 @@ from surefoot.errors import SurefootError
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Report a failure to write `path` as something that the user can mend."""
+    """Turn an OSError from writing `path` into an error that tells the user what to do."""
     try:
         yield
     except OSError as error:
@@ -27,7 +27,7 @@ def make_parent(path: Path) -> None:
 
 
 def replace_file(path: Path, *content: Any) -> None:
-    """Put the bytes of `content` at `path` in one step."""
+    """Write the bytes of `content` to `path` atomically."""
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         try:

@@ -43,20 +43,20 @@ class Totals:
 
 
 def seed_folder(parent: Path, seed: int | str) -> Path:
-    """Where one of several seeds goes."""
+    """The run folder of one of several seeds."""
     return parent / f"seed-{seed}"
 
 
 class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
-    """The lock is the operating system's, so it goes when its trainer does, however that ends. Where the file system
-    has none, the trainer keeps renewing a lease instead."""
+    """A run folder, locked by the operating system so that the lock is released however its trainer ends. Where the
+    file system has no locks, the trainer keeps renewing a lease instead."""
 
     def __init__(self, path: Location) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise SurefootError(f"A run folder is given by its path, such as 'runs/first', not by {path!r}.")
         self.path = located(path)
         self.root = self.path.absolute()
-        """Where files go, even once a simulator has changed the working folder."""
+        """The absolute path, which stays right if a simulator changes the working directory."""
         self.saved_steps: int | None = None
         """The steps of the checkpoint that this trainer last read or wrote."""
         self._lock: filelock.BaseFileLock = filelock.FileLock(self.root / ".lock", timeout=0, fallback_to_soft=False)
@@ -89,7 +89,7 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
             )
 
     def open_for_training(self, *, resume: bool, overwrite: bool) -> Saved | None:
-        """Claim it, and give the run to carry on with, if there is one to `resume`."""
+        """Claim the folder, and return its checkpoint if `resume` is set and there is one."""
         self.claim(create=False)
         require_writable(self.root)
         if resume and self.has_checkpoint:
@@ -151,15 +151,15 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
         write_policy(self.root / LAST, policy, steps=steps)
 
     def write_verdict(self, verdict: Verdict | None) -> None:
-        """Record the verdict on the last policy, or withdraw one that no longer describes it."""
+        """Record the verdict on the last policy. None removes a stale one."""
         self._write_or_withdraw(VERDICT, json.dumps(verdict.to_json(), indent=2) if verdict else None)
 
     def write_score(self, score: Score | None) -> None:
-        """Record the evaluation of the last policy, or withdraw one that no longer describes it."""
+        """Record the evaluation of the last policy. None removes a stale one."""
         self._write_or_withdraw(SCORE, json.dumps(score.to_json(), indent=2) if score else None)
 
     def write_failure(self, reason: str | None) -> None:
-        """Record why learning could not go on, or withdraw that."""
+        """Record why training failed. None removes the record."""
         self._write_or_withdraw(FAILURE, reason and f"{reason}\n")
 
     def write_snapshot(self, policy: Policy, steps: int) -> None:
@@ -171,7 +171,7 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
         write_policy(self.root / name, policy, steps=steps, merit=merit)
 
     def last_notes(self, steps: int) -> dict[str, Any] | None:
-        """What the last policy's file says beside its model, if it was written at that step."""
+        """The last policy's mode, cost limits and verdict, if its file was written at that step."""
         with contextlib.suppress(SurefootError):
             if (header := read_policy(self.root / LAST)[0])["steps"] == steps:
                 return notes_in(header)

@@ -27,7 +27,7 @@ class Log:
         self.columns, self._folder, self._values = list(columns), folder, array.array("d")
 
     def begin(self, totals: Totals) -> None:
-        """Cut the files back to the rows that `totals` counts. Later ones will be made again."""
+        """Truncate the files to the rows that `totals` counts. Later rows will be produced again."""
         if self._folder is None:
             return
         lines = bytearray()
@@ -45,7 +45,7 @@ class Log:
             add_events(self._events, rows)
 
     def sync(self) -> None:
-        """Make the rows so far survive a power cut, as the checkpoint that counts them will."""
+        """Flush the rows to disk, so that they survive a power cut as the checkpoint that counts them will."""
         if self._folder is not None:
             with writing(self._folder / METRICS), (self._folder / METRICS).open("ab") as file:
                 os.fsync(file.fileno())

@@ -28,14 +28,14 @@ _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "maml": {"normalise_observations": False},
 }
 _NEW_IN_VERSION_2 = {
-    # Images were not stretched, and no divisor went by a range.
+    # Images were not rescaled by their range, and no divisor depended on a range.
     r"extents\.\d+\.lowest|least_spread|range_share": 0,
     r"extents\.\d+\.highest": 255,
-    # Small images were divided by 255, which so large a count keeps so.
+    # Small images were divided by 255. So large a count keeps these statistics fixed.
     r"normaliser[\d.]+count": 1e12,
     r"normaliser[\d.]+mean": 0,
     r"normaliser[\d.]+variance": 255**2,
-    # Rewards and costs were taken as they came, which is a unit of 1.
+    # Rewards and costs were not normalised, which is a scale of 1.
     r"(rewards|budget\.costs)\.(count|variance)|squared_units": 1,
     r"largest_reward": -1,
     r"(rewards|budget\.costs)\.mean": 0,
@@ -46,18 +46,18 @@ _NEW_IN_VERSION_2 = {
 
 
 def upgraded_header(header: dict[str, Any]) -> dict[str, Any]:
-    """Its `format_version` stays, to say what its arrays need."""
+    """The header in the current format. `format_version` is kept, to say how the arrays must be upgraded."""
     if header["format_version"] > 1:
         return header
     if header["kind"] == "checkpoint":
         return header | {"measured": {"origins": [], "episode_room": None}}
-    # This flag says whether there are moments, and images had none.
+    # This flag says whether there are running statistics, and images had none.
     boxes = [leaf for leaf in Space.from_json(header["spec"]["observations"]).leaves if leaf.kind == "Box"]
     return header | {"normalise_observations": True} if boxes and all(leaf.is_image for leaf in boxes) else header
 
 
 def upgraded_arrays(arrays: dict[str, np.ndarray], version: int, skeleton: Any) -> dict[str, np.ndarray]:
-    """With those arrays of `skeleton` that a file of that version lacks."""
+    """`arrays`, plus defaults for those of `skeleton` that a file of that version lacks."""
     if version > 1:
         return arrays
     added: dict[str, np.ndarray] = {}
@@ -72,7 +72,7 @@ def upgraded_arrays(arrays: dict[str, np.ndarray], version: int, skeleton: Any) 
 
 
 def with_former_defaults(algorithm: Settings, record: Mapping[str, Any]) -> Settings:
-    """So that the program that began a run also resumes it: what it left at a default that has since changed."""
+    """Restore the former defaults that a run was recorded with, so that the script that began it also resumes it."""
     cls, values = type(algorithm), values_of(algorithm)
     known, former = settings_of(cls), _FORMER_DEFAULTS.get(record["algorithm"], {})
     kept = {

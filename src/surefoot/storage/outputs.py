@@ -15,12 +15,12 @@ RUN_FILES = (
     *(f"{SNAPSHOTS}/policy-{'[0-9]' * 12}*.safetensors", FAILURE, SCORE, VERDICT, LAST, BEST, CANDIDATE, CONFIG),
     *(METRICS, f"{EVENTS}*", CHECKPOINT),
 )
-"""As patterns, in the order in which they are removed. What is left at any moment still resumes."""
+"""A run's files as glob patterns, in the order of removal. What is left at any moment still resumes."""
 
 
 def output_file(location: Location, kind: str, *, signature: bytes = b"") -> Path:
-    """Where a file of that `kind` may be written. One that is there must be empty, or have the `signature` near its
-    start. A kind without one is known by its ending, which the caller checks."""
+    """The path at which to write a file of that `kind`. An existing file must be empty, or have the `signature` near
+    its start. A kind without a signature is known by its suffix, which the caller checks."""
     path = located(location)
     real = path.resolve()
     if real.is_dir():

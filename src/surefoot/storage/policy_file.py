@@ -1,4 +1,4 @@
-"""Policy files: one is enough to act."""
+"""Policy files, each of which holds all that is needed to act."""
 
 import dataclasses
 import importlib
@@ -31,7 +31,7 @@ _HOMES = {
     "belief": "networks.belief_model",
     "graph": "graph.networks.model",
 }
-"""The modules of the families that ship. Any other subclass of `AbstractModel` loads once the user has imported it."""
+"""The modules of the built-in model families. Any other subclass of `AbstractModel` loads once it is imported."""
 
 
 def save(policy: Policy, path: Location) -> None:
@@ -119,7 +119,7 @@ def check_spaces(policy: EnvSpec, env: EnvSpec, who: str) -> None:
 
 
 def check_hints(model: AbstractModel, env: EnvSpec) -> None:
-    """Refuse an environment that cannot tell an oracle what its training did."""
+    """Refuse an environment that cannot give an oracle policy the task information that it was trained with."""
 
     def sizes(spec: EnvSpec) -> Any:
         return spec.tasks and (spec.tasks.task_size, spec.tasks.belief_size)
@@ -137,7 +137,7 @@ def own_networks_in(table: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def architecture_in(header: dict[str, Any]) -> Architecture:
-    """Without the user's own networks."""
+    """The architecture in a policy's header, without the user's own networks."""
     sizes: dict[str, Any] = {name: tuple(own) for name, own in header["form"].items() if isinstance(own, list)}
     return Architecture(**header["form"] | sizes)
 

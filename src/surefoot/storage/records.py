@@ -31,7 +31,7 @@ def record_of(header: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def restored(value: Any, path: Place, tuples: Sequence[Place], texts: Sequence[Place] | None = None) -> Any:
-    """With tuples in their places. Given `texts`, "none" anywhere else stands for None, as it does in TOML."""
+    """Turn the lists at `tuples` back into tuples. Given `texts`, "none" anywhere else becomes None, as in TOML."""
     if isinstance(value, Mapping):
         return {key: restored(item, [*path, key], tuples, texts) for key, item in value.items()}
     if isinstance(value, list):
@@ -58,7 +58,7 @@ def own_code_in(record: Mapping[str, Any], cls: type | None = None) -> dict[str,
 
 
 def to_give_again(table: Mapping[str, Any], *, has_objects: bool) -> dict[str, str]:
-    """The entries of an environment's recorded arguments that only stand for their values, and a hint for each."""
+    """The recorded environment arguments that are only placeholders for their values, with a hint for each."""
     objects = {name: value for name, value in table.items() if has_objects and own_code.is_reference(value)}
     return objects | {name: "..." for name, value in table.items() if holds_placeholder(value)}
 
@@ -126,7 +126,7 @@ def places_of(value: Any, path: Place, wanted: Callable[[Any], bool]) -> Iterato
 
 
 def has_schedule(record: Mapping[str, Any]) -> bool:
-    """Whether a run's rates fall to zero at its horizon. A replay method's do by default if it has a cost limit."""
+    """Whether a run's rates decay to zero at its horizon. Off-policy methods' do by default under a cost limit."""
     unset = None, "none"
     if (schedule := record.get("schedule", "constant")) in unset:
         return record.get("cost_limit") not in unset

@@ -26,7 +26,7 @@ STEPS = 25_000
 
 
 def learns_choices_under_a_mask(algorithm: Algorithm, folder: Path) -> None:
-    """On a Python environment: offset choices are learned, and no forbidden one is sent, after loading either."""
+    """On a Python environment: discrete actions with an offset are learned, and masks are obeyed, after loading too."""
     task = _first_served(algorithm, MaskedChoice)
     _train(algorithm, task, out=folder)
     policy = _load(algorithm, folder)
@@ -39,7 +39,7 @@ def learns_choices_under_a_mask(algorithm: Algorithm, folder: Path) -> None:
 
 
 def learns_numbers(algorithm: Algorithm, folder: Path) -> None:
-    """On a compiled environment: lopsided and unbounded actions are learned from badly scaled observations."""
+    """On a JAX environment: asymmetric and unbounded continuous actions are learned from badly scaled observations."""
     task = _first_served(algorithm, Aim, partial(Aim, bounded=True))
     run = _train(algorithm, task, out=folder)
     policy = _load(algorithm, folder)
@@ -50,7 +50,7 @@ def learns_numbers(algorithm: Algorithm, folder: Path) -> None:
 
 
 def learns_in_any_units(algorithm: Algorithm, folder: Path) -> None:
-    """Tiny and huge rewards teach alike, from readings that are tiny, huge and far from zero; after loading too."""
+    """Tiny and huge reward scales are learned alike, from tiny, huge and offset observations; after loading too."""
     for unit in (1e-6, 1e6):
         task = _first_served(algorithm, partial(Gauges, unit))
         _train(algorithm, task, out=folder / f"{unit:g}")
@@ -86,7 +86,7 @@ def tells_time_limits_from_endings(algorithm: Algorithm, folder: Path) -> None:
 
 
 def survives_no_reward(algorithm: Algorithm, folder: Path) -> None:
-    """With nothing to learn from, on a number of copies that divides nothing, everything stays finite."""
+    """With zero rewards, and an awkward number of environments (three), everything stays finite."""
     run = _train(algorithm, _walk(algorithm), env_kwargs={"weight": 0.0}, steps=2000, num_envs=3)
     _expect(all(np.isfinite(array).all() for array in arrays_of(run.policy.model).values()), "A weight is not finite.")
     lengths = run.metrics["episode_length"][run.metrics["episodes"] > 0]
@@ -128,7 +128,7 @@ def _first_served(algorithm: Algorithm, *tasks: Any) -> Any:
 
 
 def _act(policy: Policy, observation: Any, mask: Any = None) -> Any:
-    """The greedy action, of a team's one agent too."""
+    """The greedy action, also for a team of one agent."""
     if not policy.model.spec.agents:
         return policy.start().act(observation, deterministic=True, action_mask=mask)
     return policy.start().act({AGENT: observation}, deterministic=True, action_mask={AGENT: mask})[AGENT]

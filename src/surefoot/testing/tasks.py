@@ -15,7 +15,7 @@ _NO_COST = {"cost": 0.0}
 
 
 class MaskedChoice(gymnasium.Env[int, int]):
-    """One step. Action −2 pays after cue 5, and action 1 after cue 6. A mask forbids one of the other actions."""
+    """One step. Action −2 earns 1 after cue 5, and action 1 after cue 6. A mask forbids one of the other actions."""
 
     def __init__(self) -> None:
         self.observation_space = spaces.Discrete(2, start=5)  # type: ignore[assignment]
@@ -86,7 +86,7 @@ class Gauges(gymnasium.Env[Any, Any]):
 class EverySpace(gymnasium.Env[Any, Any]):
     """Every kind of space, nested, as both observation and action. It checks each action that it is sent.
 
-    With `bounded`, the actions are only numbers that have both bounds.
+    With `bounded`, the actions are all continuous and bounded.
     """
 
     def __init__(self, *, bounded: bool = False) -> None:
@@ -118,7 +118,7 @@ class EverySpace(gymnasium.Env[Any, Any]):
 
 
 class TwoEndings(Env):
-    """From 0, stay in 1 until the time limit. From 2, pass through 3 and terminate in 1. States 1 and 3 pay 1.
+    """From 0, stay in 1 until the time limit. From 2, pass through 3 and terminate in 1. States 1 and 3 earn 1.
 
     With γ = 0.9, V(0) = 9 only if a time limit bootstraps from the true last state, and V(2) = 0.9 only if a
     termination does not.
@@ -138,7 +138,7 @@ class TwoEndings(Env):
 
 
 class Drift(Env):
-    """A random walk for seven steps, which pays `weight` times how near it is to zero."""
+    """A random walk for seven steps, whose reward is −`weight` times the distance from zero."""
 
     observation_space = spaces.Box(-np.inf, np.inf, (1,))
     action_space = spaces.Box(-1.0, 1.0, (1,))
@@ -157,7 +157,7 @@ class Drift(Env):
 
 
 class GoalDrift(Env):
-    """`Drift` as a goal environment: each step that ends far from a random goal pays −`weight`."""
+    """`Drift` as a goal environment: each step that ends far from a random goal has reward −`weight`."""
 
     observation_space = spaces.Dict(achieved_goal=Drift.observation_space, desired_goal=Drift.observation_space)
     action_space = Drift.action_space

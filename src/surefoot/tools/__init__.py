@@ -1,1 +1,1 @@
-"""What works on an environment or a finished run: check, tune, report, export and diagnose."""
+"""Tools for an environment or a finished run: check, tune, report, export and diagnose."""

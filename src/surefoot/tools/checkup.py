@@ -1,4 +1,4 @@
-"""Trying an environment out at random, for what would keep a policy from learning in it."""
+"""Checking an environment with random actions, for problems that would keep a policy from learning."""
 
 import contextlib
 import dataclasses
@@ -26,7 +26,7 @@ from surefoot.errors import SurefootError, import_extra
 
 _SECONDS, _REPLAYED_STEPS = 20.0, 50
 _HARMLESS = r"observation space m\w+ value is -?infinity|symmetric and normalized|render modes"
-"""Surefoot needs no bounds on observations, scales actions itself, and does not draw."""
+"""Checker warnings to ignore: Surefoot needs no observation bounds, scales actions itself, and does not render."""
 
 
 @dataclasses.dataclass
@@ -42,7 +42,7 @@ class Sample:
         return np.concatenate([row[name][row["valid"]] for row in self.rows])
 
     def statistics(self, spec: EnvSpec) -> Statistics:
-        """As a run would keep them, with each step in the place of a copy."""
+        """The statistics that a run would keep, with each step treated as one environment of a batch."""
         lengths, going = [], np.zeros(len(self.start), np.int32)
         for row in self.rows:
             lengths.append(going + row["valid"])
@@ -65,7 +65,7 @@ class Sample:
 class Checkup(NamedTuple):
     findings: list[Finding]
     steps_per_second: float | None = None
-    """Of a Python environment, in one process."""
+    """The speed of a Python environment, in one process."""
 
 
 def examine(source: Source, steps: int) -> Checkup:
@@ -89,7 +89,7 @@ def examine(source: Source, steps: int) -> Checkup:
 
 
 def _own_checker(source: Source) -> Iterator[Finding]:
-    """Gymnasium's or PettingZoo's. What they dislike need not stop Surefoot, so it is a warning."""
+    """Run Gymnasium's or PettingZoo's checker. Its complaints need not stop Surefoot, so they are warnings."""
     if not source.is_local_factory:
         return
     (env,) = make_copies(source.factory, [0])

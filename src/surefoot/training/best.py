@@ -1,4 +1,4 @@
-"""Keeping hold of the best policy of a run, which need not be its last."""
+"""Tracking the best policy of a run, which need not be its last."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ from surefoot.storage.rows import Row
 LOOKS = 20
 """How many policies of a run are considered, where it has no evaluations."""
 _CLEARLY = 0.1
-"""As a share of the range of a run's returns."""
+"""The margin by which a candidate must beat the run's end, as a fraction of the range of the run's returns."""
 
 
 class Best(NamedTuple):
@@ -31,7 +31,7 @@ class Best(NamedTuple):
 
 
 class Held(NamedTuple):
-    """The same, with a policy that is put together or read only if it is wanted."""
+    """Like `Best`, but the policy is built or loaded only when it is needed."""
 
     policy: Callable[[], Policy]
     steps: int
@@ -54,7 +54,7 @@ class BestPolicyTracker:
         self._last_look: Held | None = None
 
     def begin(self) -> None:
-        """Take up what an earlier part of the run left."""
+        """Load the best policy and the candidate that an earlier part of the run saved."""
         self.best, self.candidate = self._read(BEST), self._read(CANDIDATE)
         self._saved_candidate = self.candidate
         if self._limits and self.best and (policy := self.best.policy()).verdict is None:  # Format 1 gave it none.
@@ -65,7 +65,7 @@ class BestPolicyTracker:
         self._rows += [row for row in rows if not math.isnan(row["episode_return"])]
 
     def look(self, policy: Callable[[], Policy], steps: int) -> None:
-        """Rate the last policy that was looked at by the worse of the training episodes before it and after it."""
+        """Rate the previous snapshot by the worse of the training returns before and after it, and take a new one."""
         if not self._rows:
             return
         weights, names = [row["episodes"] for row in self._rows], ["episode_return", *self._limits]
@@ -78,7 +78,7 @@ class BestPolicyTracker:
         self._last_look = Held(functools.cache(policy), steps, mean_return if is_within else None)
 
     def consider(self, policy: Policy, steps: int, score: Score) -> None:
-        """After an evaluation during training."""
+        """Consider a policy that has just been evaluated during training."""
         self._returns.append(score.mean_return)
         if not self._limits:
             self.offer(policy, steps, score.mean_return)
@@ -98,7 +98,7 @@ class BestPolicyTracker:
 
     @property
     def has_promise(self) -> bool:
-        """Whether the candidate seemed so much better than the run's end that it is worth episodes to find out."""
+        """Whether the candidate seemed enough better than the run's end to be worth evaluating."""
         if not (self.candidate and self.candidate.merit is not None):
             return False
         return not self._returns or self.candidate.merit - self._returns[-1] > _CLEARLY * np.ptp(self._returns)
@@ -116,12 +116,12 @@ class BestPolicyTracker:
 
     def _read(self, name: str) -> Held | None:
         if self._folder:
-            with contextlib.suppress(SurefootError):  # There is none.
+            with contextlib.suppress(SurefootError):  # The file may not exist.
                 header, path = read_policy(self._folder.root / name)[0], self._folder.root / name
                 return Held(lambda: load(path, **self._own_networks), header["steps"], header["merit"])
         return None
 
 
 def seems_within(score: Score, limits: tuple[float, ...]) -> bool:
-    """By a standard error. That is no verdict, but it says where one is worth asking for."""
+    """Whether mean costs are a standard error below their limits. It is no verdict, but shows where to ask for one."""
     return bool(np.all(score.mean_costs + score.costs.std(axis=0) / np.sqrt(score.episodes) <= limits))

@@ -17,7 +17,7 @@ from surefoot.storage.migrations import upgraded_arrays
 from surefoot.storage.policy_file import architecture_in, check_spaces, read_policy
 
 _MUST_MATCH = {"relative_goals": False, "bounded_mean": False, "sharing": None, "design": None}
-"""Settings that change what weights mean, and their values in a policy that does not say."""
+"""Settings that change what weights mean, and their values for a policy that does not record them."""
 _OPTIONAL = ("critic.", "critics.1.", "state_critic.", "log_rates.")
 """Parts that `start_from` carries over only where both policies have them."""
 

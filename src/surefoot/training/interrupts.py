@@ -1,4 +1,4 @@
-"""Hearing Ctrl-C and SIGTERM at moments when it is safe to save."""
+"""Deferring Ctrl-C and SIGTERM to moments when it is safe to save."""
 
 import contextlib
 import signal
@@ -18,7 +18,7 @@ class Interrupts(contextlib.AbstractContextManager["Interrupts"]):
             raise KeyboardInterrupt
 
     def hear(self) -> None:
-        """As if a signal had come."""
+        """Act as if a signal had arrived."""
         self._heard = True
 
     def __enter__(self) -> Self:

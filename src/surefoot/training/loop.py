@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The training loop that every algorithm shares."""
 
 import contextlib
 import math
@@ -19,7 +19,7 @@ _SAVING_SHARE = 0.03
 
 
 class Loop:
-    """Runs chunks of updates for one seed or several, and between them logs, evaluates, saves and hears signals."""
+    """Runs chunks of updates for one seed or several, and between them logs, evaluates, saves and handles signals."""
 
     def __init__(self, program: AbstractProgram, recorders: Sequence[RunRecorder], checkpoint_seconds: float) -> None:
         self._program, self.recorders, self._checkpoint_seconds = program, recorders, checkpoint_seconds
@@ -28,7 +28,7 @@ class Loop:
 
     @property
     def steps_so_far(self) -> int:
-        """Over all seeds, counting those of the update under way."""
+        """Environment steps over all seeds, counting those of the update under way."""
         done = sum(recorder.totals.steps for recorder in self.recorders)
         return done + self._program.envs.steps_served - self._served_before
 
@@ -39,7 +39,7 @@ class Loop:
         return float(steps / seconds) if steps else 0.0
 
     def run(self, watcher: Watcher, pulse: Callable[[], None], callback: Callback | None) -> None:
-        """Train to the end. However it ends, the last sound update is saved. A seed's failure is left in its ledger."""
+        """Train to the end. However it ends, the last good update is saved. A seed's failure stays in its recorder."""
         for recorder in self.recorders:
             recorder.begin()
         try:
@@ -83,9 +83,9 @@ class Loop:
                 raise SurefootError("The algorithm takes no environment steps. Its Metrics must tally those it takes.")
 
     def _sound_chunks(self, updates: int) -> list[Chunk]:
-        """The next updates, ending where something is due; or none, once the last seed at work has failed.
+        """Run the next updates, up to where something is due. Returns [] once the last active seed has failed.
 
-        A seed's sound updates come back before it is said to fail.
+        A seed's good updates are returned before it is marked as failed.
         """
         recorders = self.recorders
         for recorder, position in zip(
@@ -106,7 +106,7 @@ class Loop:
                 return []
 
     def _save_on_the_way(self) -> float:
-        """Save, and say when to do so next: a replay that is slow to write is written less often."""
+        """Save, and return the time of the next save. A replay buffer that is slow to write is written less often."""
         started = time.monotonic()
         self._save()
         now = time.monotonic()

@@ -1,4 +1,4 @@
-"""`train_many`."""
+"""`train_many`: training several seeds at once."""
 
 import contextlib
 import dataclasses
@@ -26,7 +26,7 @@ from surefoot.training.train import spec_from, train
 from surefoot.training.trainer import Run, Trainer
 
 MOST_SEEDS = 512
-"""Each holds a file open."""
+"""The limit exists because each seed holds a file open."""
 
 
 class Many(NamedTuple):
@@ -36,7 +36,7 @@ class Many(NamedTuple):
     seconds: float = 0.0
 
     def reported(self) -> "Many":
-        """These, once the user has heard of any that failed."""
+        """Warn of each seed that failed, or raise if all did. Returns self."""
         failed = [run for run in self.runs if run.failure]
         if len(failed) == len(self.runs):
             raise SurefootError(f"Every seed failed. Seed {failed[0].seed}: {failed[0].failure}")
@@ -65,7 +65,7 @@ def train_many(
         seeds: Such as `range(16)`. The runs come back in this order.
         out: Where the run folders go: seed-0, seed-1 and so on. None writes nothing.
         options: Those of `train`, for each seed. The callback is called here, for one update at a time. With `ray`,
-            it is the seeds that go to the cluster.
+            whole seeds are distributed over the cluster.
     """
     return train_seeds(algorithm, env, seeds=seeds, out=out, **options).reported().runs
 

@@ -27,12 +27,12 @@ _SHOWN = {
 
 
 class Watcher(Protocol):
-    """Hears how training goes."""
+    """Receives progress reports from training."""
 
     def note(self, seed: int, row: Row) -> None: ...
 
     def show(self, steps: int) -> None:
-        """Cheap enough to call at every step."""
+        """Report the steps so far. It must be cheap enough to call at every step."""
 
 
 class Display(contextlib.AbstractContextManager["Display"]):

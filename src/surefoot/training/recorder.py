@@ -1,4 +1,4 @@
-"""What is kept of one seed's training: where it stands, its log, its evaluations and its files."""
+"""The recorder of one seed's training: its state, its log, its evaluations and its files."""
 
 import contextlib
 import copy
@@ -58,7 +58,7 @@ Callback = Callable[[Update], object]
 
 
 class Outcome(NamedTuple):
-    """A policy in the mode in which it should be saved, and how it did."""
+    """A policy, in the mode (greedy or sampling) in which it should be saved, and its evaluation."""
 
     policy: Policy
     score: Score | None = None
@@ -75,7 +75,7 @@ class RunRecorder:
         started: float,
     ) -> None:
         self._algorithm, self._options, self._header = spec.algorithm, spec.options, spec.header
-        self._settings = copy.deepcopy(spec.header["record"])  # What a callback does to them must not be saved.
+        self._settings = copy.deepcopy(spec.header["record"])  # A callback's changes must not be saved.
         self._program, self.folder, self._evaluate = program, spec.folder, evaluate
         # The position and its totals are replaced together, so that whenever a run is cut they can be saved together.
         self._standing = start
@@ -92,7 +92,7 @@ class RunRecorder:
         self._look_every = self._options.eval_every or math.ceil(self._options.steps / LOOKS)
         self._plays_where_it_trains = spec.eval_env is None and not self._options.eval_env_kwargs
         self._finished_as: dict[str, Any] | None = None
-        """Where there is nothing left to train: the last policy's mode and verdict, which stand."""
+        """If nothing is left to train: the last policy's saved mode and verdict, which are kept."""
 
     @property
     def position(self) -> Position:
@@ -113,7 +113,7 @@ class RunRecorder:
 
     @property
     def room(self) -> int:
-        """The steps until something is due. Once the seed is done, 0."""
+        """The steps until the next evaluation, snapshot or end; 0 once the seed is done."""
         if self.failure or self._called_off or self.totals.stopped:
             return 0
         steps, periods = self.totals.steps, filter(None, (self._look_every, self._options.keep_every))
@@ -134,7 +134,7 @@ class RunRecorder:
         self.log.begin(self.totals)
 
     def record(self, chunk: Chunk) -> tuple[list[Row], float]:
-        """Move on by a sound chunk. Gives its rows, and the seconds that went on evaluating and snapshots."""
+        """Record a successful chunk. Returns its rows, and the seconds spent on evaluation and snapshots."""
         if not chunk.count:
             self.position = chunk.state
             return [], 0.0
@@ -149,7 +149,7 @@ class RunRecorder:
         return rows, pause
 
     def give_notice(self, chunk: Chunk) -> None:
-        """Warn of what the steps so far show, unless that has been done."""
+        """Warn, once each, of environment problems that the steps so far show."""
         if self._notices.is_due(self.totals.steps, last=not self.room):
             found = trees.find(self._program.light(self.position), EnvState)
             self._notices.give(next((env.statistics for env in found if env.name == "train"), None), self.totals.steps)
@@ -158,7 +158,7 @@ class RunRecorder:
             warn_of_cuts(cut)
 
     def fail(self, chunk: Chunk) -> None:
-        """End the seed where it stands, since its next update is the one in `chunk`."""
+        """Mark the seed as failed at its current state, since its next update, the one in `chunk`, failed."""
         self._note(self._program.failure(chunk, self.totals.updates + 1, self.totals.steps))
 
     def tell(self, callback: Callback, row: Row) -> None:
@@ -176,7 +176,7 @@ class RunRecorder:
             self._tracker.save()
 
     def conclude(self) -> tuple[Outcome, Best | None]:
-        """The last policy, judged on fresh episodes if the user wants any; and the best."""
+        """Return the last policy, evaluated on fresh episodes unless `eval_episodes` is 0, and the best policy."""
         last, steps, tracker = Outcome(self._policy(self.position)), self.totals.steps, self._tracker
         if self._finished_as is not None:
             last = Outcome(Policy(last.policy.model, **self._finished_as))
@@ -190,7 +190,7 @@ class RunRecorder:
             self.folder.write_score(last.score)
         is_best = self._offer(last, steps)
         if (candidate := tracker.candidate) and candidate.steps < steps and (tracker.has_promise or not is_best):
-            with contextlib.suppress(FaultError):  # It is no better, then.
+            with contextlib.suppress(FaultError):  # A candidate that faults is not the best.
                 self._offer(self._judged(candidate.policy()), candidate.steps)
         return last, tracker.end()
 
@@ -216,7 +216,7 @@ class RunRecorder:
         return Outcome(judged, dataclasses.replace(verdict.finding.score, verdict=verdict.finding), verdict)
 
     def _offer(self, outcome: Outcome, steps: int) -> bool:
-        """Whether it qualifies to be the best: with limits, it must have been shown to meet them."""
+        """Offer a policy as the best, and return whether it qualifies: it must be shown to meet any cost limits."""
         qualifies = outcome.verdict.status == "met" if outcome.verdict else not self._algorithm.limits.costs
         if qualifies:
             self._tracker.offer(outcome.policy, steps, outcome.score.mean_return if outcome.score else None)
@@ -253,7 +253,7 @@ class RunRecorder:
         return score_columns(score)
 
     def _evaluated(self, policy: Policy) -> tuple[Policy, Score]:
-        """With limits, in the mode that a verdict would be likely to choose."""
+        """Evaluate a policy; with cost limits, in the mode that a verdict would be likely to choose."""
         if not (limits := self._algorithm.limits.costs):
             return policy, self._algorithm.score(policy, self._evaluate)
         sampling, greedy = (policy._in_mode(deterministic=mode) for mode in (False, True))

@@ -18,7 +18,7 @@ from surefoot.withholding import holds_placeholder, scrubbed_word
 
 
 def algorithm_class(given: Any) -> type[Algorithm]:
-    """The class for a name, a reference or a class that the user gave in person."""
+    """The class for a name, a reference or a class that came from the user, and not from a file."""
     cls = given
     if isinstance(given, str):
         cls = own_code.load(given) if own_code.is_reference(given) else registry.shipped(given)
@@ -30,11 +30,11 @@ def algorithm_class(given: Any) -> type[Algorithm]:
 
 
 def command_line(command: Sequence[str], needed: Mapping[str, Any]) -> str:
-    """A command for the shell, with a flag for each piece that is needed again, and without the secrets in it."""
+    """A shell command, with a flag for each piece that must be given again, and with secrets removed."""
     words = ["surefoot", *command]
     for name, value in sorted(needed.items()):
         values = [f"{key}={item}" for key, item in value.items()] if isinstance(value, Mapping) else [str(value)]
-        values = ["FILE.py:NAME" if re.fullmatch(r"[^=]*:.*<.*", each) else each for each in values]  # It has no name.
+        values = ["FILE.py:NAME" if re.fullmatch(r"[^=]*:.*<.*", each) else each for each in values]  # A lambda, say.
         words += [f"--{name.replace('_', '-')}", *values]
     return shlex.join(map(scrubbed_word, words))
 

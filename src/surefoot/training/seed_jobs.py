@@ -1,7 +1,7 @@
 """Seeds that each train in a worker of their own, here or on Ray.
 
-A worker speaks only when it is asked. So its trainer runs on a thread, and the supervisor keeps asking for news:
-that is how progress, callbacks and the order to stop all travel.
+A worker only answers requests. So its trainer runs on a thread, and the supervisor polls it: that carries progress,
+callbacks and the order to stop.
 """
 
 import contextlib
@@ -41,12 +41,12 @@ _MOST_LOSSES = 3
 class Job:
     spec: RunSpec
     out: Path | None
-    """It exists already, which is how a worker knows that it sees the same file system."""
+    """The run folder. It exists already, so that a worker can check that it sees the same file system."""
     resume: bool
     overwrite: bool
     calls_back: bool
     changes: bytes
-    """As in `Launch`."""
+    """Module-level values for the worker to assign, as in `Launch`."""
 
 
 class Supervisor:
@@ -63,7 +63,7 @@ class Supervisor:
         self._steps: dict[int, int] = {}
 
     def run(self, watcher: Watcher) -> list[Run]:
-        """An exception in one job, or a signal, has the others save and stop before it is raised."""
+        """Run every job. On an exception in one, or a signal, the others save and stop before it is raised."""
         with Interrupts() as interrupts, ThreadPoolExecutor(self.at_once) as threads:
             futures = [threads.submit(self._see_through, job, watcher) for job in self._jobs]
             try:
@@ -132,7 +132,7 @@ class Supervisor:
 
 
 class _HaltedError(Exception):
-    """A job was called off before it began."""
+    """A job was cancelled before it began."""
 
 
 def _pickled(job: Job) -> bytes:
@@ -146,7 +146,7 @@ def _pickled(job: Job) -> bytes:
 
 
 class _Trainee:
-    """The role of a worker. It is also its trainer's watcher."""
+    """Trains one seed inside a worker, and is that trainer's `Watcher`."""
 
     def __init__(self, cores: list[int], job: bytes) -> None:
         # Both must come before JAX's first computation. It would take every core, and most of a GPU's memory.
@@ -184,7 +184,7 @@ class _Trainee:
         self._steps = steps
 
     def close(self) -> None:
-        """Have a trainer that is still at work save."""
+        """Make a trainer that is still running save and stop."""
         self._interrupts.hear()
         self._stops.put(False)
         if self._thread.is_alive():

@@ -1,4 +1,4 @@
-"""The one description of a run, checked against its environments and its checkpoint before anything is written."""
+"""The run spec, checked against its environments and its checkpoint before anything is written."""
 
 import dataclasses
 import functools
@@ -45,7 +45,7 @@ class Environments(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class RunSpec:
-    """One seed's run as the user asked for it; its folder, and any checkpoint that it carries on from."""
+    """One seed's run as the user asked for it, with its folder and any checkpoint that it resumes from."""
 
     algorithm: Algorithm
     env: Any
@@ -55,16 +55,16 @@ class RunSpec:
     folder: RunFolder | None = None
     saved: Saved | None = None
     found: Environments | None = None
-    """None until it is `settled`."""
+    """The resolved environments. None until `settled` is called."""
 
     def in_folder(self, folder: RunFolder | None, *, resume: bool, overwrite: bool) -> "RunSpec":
         saved = folder.open_for_training(resume=resume, overwrite=overwrite) if folder else None
         return dataclasses.replace(self, folder=folder, saved=saved)
 
     def settled(self, *, like: "RunSpec | None" = None, parts: int = 1) -> "RunSpec":
-        """With its environments found and its open choices made.
+        """This spec with its environments resolved and its defaults filled in.
 
-        `like` is another seed's, whose environments it shares. They will be dealt out in `parts` equal shares.
+        `like` is another seed's spec, whose environments it shares. They will be split into `parts` equal shares.
         """
         options, found = self.options, like.found if like else None
         if found is None:
@@ -88,7 +88,7 @@ class RunSpec:
 
     @functools.cached_property
     def header(self) -> dict[str, Any]:
-        """That of its checkpoints. The record has every setting as plain data, under a settings file's names."""
+        """The header of its checkpoints. Its record has every setting as plain data, under a settings file's names."""
         found, start = self.environments, self.start_from
         tables = withheld({name: getattr(self.options, name) for name in KWARGS})  # First, so no array becomes a list.
         names = {"algorithm": registry.name_of(self.algorithm), "env": found.name, "eval_env": found.eval_name}
@@ -132,7 +132,7 @@ def _evaluation_source(run: RunSpec, training: Source) -> tuple[str | None, Sour
 
 
 def _measured(source: Source, run: RunSpec) -> Source:
-    """With the origins and the room for an episode that the run's weights and arrays rest on."""
+    """`source`, with the observation origins and episode length that the run's weights and arrays depend on."""
     algorithm = run.algorithm
     if run.saved:
         measured = run.saved[0]["measured"]
@@ -147,7 +147,7 @@ def _measured(source: Source, run: RunSpec) -> Source:
 
 
 def _with_choices(run: RunSpec, source: Source, parts: int) -> RunSpec:
-    """With the number of environments, the horizon and the steps. A saved run keeps what it chose at first."""
+    """Fill in the number of environments, the horizon and the steps. A saved run keeps what it chose at first."""
     saved = run.saved[0] if run.saved else None
     options, before = run.options, saved["record"] if saved else {}
     copies = (

@@ -58,10 +58,10 @@ def train(
     Args:
         algorithm: Such as `TRPO(max_kl=0.01)`. A class or a name stands for its defaults.
         env: An id, a `file.py:Name` reference, a class, a factory or an instance.
-        steps: Real transitions over all copies, rounded up to a whole update.
-        seed: Where all randomness starts.
+        steps: Environment steps over all environments, rounded up to a whole update.
+        seed: The random seed.
         out: The run folder. None writes nothing.
-        num_envs: Environments to run side by side. The default suits the algorithm.
+        num_envs: The number of parallel environments. The default suits the algorithm.
         workers: Processes for a Python environment. 0 keeps it in this one, and None chooses by timing it.
         devices: Split each update of an on-policy or safe method over this many devices, of all JAX's processes.
         ray: Put the workers on Ray: "local" starts it here, and an address joins a cluster.
@@ -70,16 +70,16 @@ def train(
         env_python: Another interpreter for the workers, which needs only Gymnasium and the environment.
         cost: A function (observation, action, next_observation, info) that gives each step's cost, or costs.
         start_from: A policy, a policy file or a run folder to fine-tune.
-        horizon: Steps over which schedules fall to zero, if that is not `steps`.
-        eval_env: Where to evaluate, if not on copies of `env`.
+        horizon: Steps over which schedules decay to zero, if that is not `steps`.
+        eval_env: The evaluation environment, if it is not `env`.
         eval_env_kwargs: Arguments for `eval_env`; without one, changes to `env_kwargs` for evaluation.
         eval_every: Steps between evaluations during training.
         eval_episodes: Episodes in each evaluation. 0 skips the one at the end.
-        eval_max_steps: Where evaluation cuts an episode. None is 10,000, unless the environment states a limit.
+        eval_max_steps: Where evaluation truncates an episode. None is 10,000, unless the environment states a limit.
         log_info: Keys of `info` whose means are logged, as `info_<key>`.
         keep_every: Steps between numbered policy snapshots.
         checkpoint_seconds: Seconds between checkpoints.
-        resume_if_exists: Carry on with the run in `out`, if there is one, as a requeued job needs.
+        resume_if_exists: Resume the run in `out`, if there is one, as a requeued job needs.
         overwrite: Replace the run in `out`, if there is one.
         callback: Called with an `Update` after each update.
         progress: Show progress on standard error.
@@ -94,7 +94,7 @@ def train(
 
 
 def spec_from(given: Mapping[str, Any]) -> RunSpec:
-    """Check the arguments of `train`."""
+    """Check the arguments of `train`, and return their run spec."""
     algorithm = given["algorithm"]
     if not isinstance(algorithm, Algorithm):
         algorithm = algorithm_class(algorithm)()
@@ -122,7 +122,7 @@ def resume(
     collectors: int | None = None,
     **again: Any,
 ) -> Run:
-    """Carry on with the run in a folder, from its last checkpoint.
+    """Resume the run in a folder, from its last checkpoint.
 
     Args:
         run: The run folder.
@@ -132,8 +132,8 @@ def resume(
         algorithm: The algorithm again, where it or one of its parts is your own code.
         callback: Called with an `Update` after each update.
         progress: Show progress on standard error.
-        ray: As in `train`. A run's folder does not hold it.
-        collectors: Likewise.
+        ray: As in `train`. A run's folder does not record it.
+        collectors: As in `train`. It must be given again with `ray`.
         again: Other code of your own (`eval_env`, a network, an optimiser, `step_rule`, `env_python`, or
             `env_kwargs` that hold objects), and changes to `workers`, `devices`, `checkpoint_seconds`, `keep_every`,
             `eval_every`, `eval_episodes` and `eval_max_steps`.

@@ -1,4 +1,4 @@
-"""Setting runs up from their specs, seeing them through, and tidying away."""
+"""Setting runs up from their specs, training them, and cleaning up."""
 
 import contextlib
 import dataclasses
@@ -50,7 +50,7 @@ class Run:
     seconds: float
     """Wall time, with compilation, over every part of a resumed run."""
     steps_per_second: float
-    """The steady rate of this part, without compilation, evaluation or a warm-up."""
+    """The steady rate since the run began or was last resumed, without compilation, evaluation or warm-up."""
     score: Score | None
     """The last policy's evaluation, unless `eval_episodes` was 0."""
     out: Path | None
@@ -58,7 +58,7 @@ class Run:
     """Whether the last policy keeps its cost limits, where the algorithm has any."""
     seed: int = 0
     failure: str | None = None
-    """Why one of `train_many`'s seeds could not go on. Its policy is then the last sound one, and has no score."""
+    """Why one of `train_many`'s seeds failed. Its policy is then the last good one, and has no score."""
     best: Best | None = None
     """The best policy of the run, as in best.safetensors. With cost limits it has met them, or there is none."""
 

@@ -54,7 +54,7 @@ def source(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> S
 
 
 def adopt(env: Any, log_info: tuple[str, ...]) -> Source | None:
-    """A task, with or without the wrappers that `brax.envs.create` adds. Only their time limit is kept."""
+    """Adapt a Brax task, with or without the wrappers that `brax.envs.create` adds. Only their time limit is kept."""
     from brax import envs
     from brax.envs.wrappers import training
 
@@ -115,7 +115,7 @@ def _mend_model_check() -> None:
 
 @functools.cache
 def _mend_fluids() -> None:
-    """Its fluid forces, which the swimmer needs, give `clip` an argument by a name that JAX has dropped."""
+    """Brax's fluid forces, which the swimmer needs, call `clip` with a keyword that JAX has dropped."""
     from brax import fluid
 
     def clip(array: Array, *bounds: Any, a_min: Any = None, **named: Any) -> Array:

@@ -15,7 +15,7 @@ from surefoot.envs.sources import Need, Source
 from surefoot.errors import SurefootError, import_extra
 
 MakePool = Callable[[Sequence[int]], Any]
-"""A seed for each copy → a pool."""
+"""Makes a pool from a seed for each environment."""
 
 
 def source(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> Source:
@@ -41,7 +41,7 @@ def source(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> S
 
 
 def adopt(pool: Any, log_info: tuple[str, ...]) -> Source:
-    """A pool cannot be seeded once it is made, so this one only lends its configuration to pools of the run's."""
+    """A pool cannot be reseeded, so the run makes its own pools from this one's configuration."""
     if not hasattr(pool, "single_action_space"):
         raise SurefootError('This EnvPool pool does not follow Gymnasium. Make it with env_type="gymnasium".')
     if pool.is_async:
@@ -76,7 +76,7 @@ class PoolSource(Source):
 
 
 class _SeededPool:
-    """A vector environment that takes seeds by making its pool anew."""
+    """A vector environment that is seeded by making a new pool."""
 
     def __init__(self, make: MakePool, size: int) -> None:
         self.num_envs, self.metadata = size, {"autoreset_mode": "NextStep"}

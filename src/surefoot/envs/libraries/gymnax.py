@@ -41,7 +41,7 @@ def source(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> S
 
 
 def adopt(given: Any, log_info: tuple[str, ...]) -> Source | None:
-    """An environment, or the pair of an environment and its parameters that `gymnax.make` returns."""
+    """Adapt a gymnax environment, or the (environment, parameters) pair that `gymnax.make` returns."""
     env, params = given if isinstance(given, tuple) else (given, getattr(given, "default_params", None))
     return CompiledSource(GymnaxEnv(env, params), log_info) if callable(getattr(env, "action_space", None)) else None
 
@@ -68,7 +68,7 @@ class GymnaxEnv(Env):
         if self._bare:
             observation, state, reward, terminated, info = self._env.step_env(key, state, action, self._params)
             return state, Outcome(observation, reward, terminated, self._env.is_truncated(state, self._params), info)
-        # `step_env` would go round a wrapper, so take the whole step, with a reset that is then not used.
+        # `step_env` would bypass a wrapper, so call `step`, and ignore its autoreset.
         _, state, reward, *_, info = self._env.step(key, state, action, self._params)
         return state, Outcome(info["final_observation"], reward, info["terminated"], info["truncated"], info)
 

@@ -17,7 +17,7 @@ _PACKAGES = ("mpe2", "pettingzoo")
 
 
 def source(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> Source:
-    """A run folder records `name`, and must not be able to import just anything. So it stays inside two packages."""
+    """Imports only from pettingzoo and mpe2: a run folder records `name`, and must not import arbitrary modules."""
     if "/" in name:
         return _from_registry(name, kwargs, log_info)
     module = name if name.partition(".")[0] in _PACKAGES else f"pettingzoo.{name}"
@@ -41,7 +41,7 @@ def source(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> S
 
 
 def adopt(env: Any, log_info: tuple[str, ...]) -> None:
-    """Its objects are Python environments like any other."""
+    """Return None: PettingZoo's objects are handled like any other Python environment."""
 
 
 def _from_registry(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> Source:

@@ -1,4 +1,4 @@
-"""`env_kwargs` that were typed as text, where the environment wants a number or a flag."""
+"""Converting `env_kwargs` that were typed as text, where the environment expects a number or a boolean."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _EXAMPLES = {"float": 1.5, "int": 1, "bool": True}
 
 
 def examples_in(creator: Any) -> dict[str, Any]:
-    """A value like each parameter's, from its default or its annotation. A class may pass some on to its bases."""
+    """An example value for each parameter, from its default or annotation. A class's bases are searched too."""
     found: dict[str, Any] = {}
     for function in [cls.__init__ for cls in creator.__mro__] if isinstance(creator, type) else [creator]:  # type: ignore[misc]
         with contextlib.suppress(TypeError, ValueError):  # One from a compiled extension may have no signature.
@@ -26,7 +26,7 @@ def examples_in(creator: Any) -> dict[str, Any]:
 
 
 def as_meant(kwargs: Mapping[str, Any], examples: Mapping[str, Any]) -> dict[str, Any]:
-    """Left as text, "false" would count as true."""
+    """Convert strings to the types of `examples`. Left as a string, "false" would count as true."""
     return {
         name: _read(name, value, examples.get(name)) if isinstance(value, str) else value
         for name, value in kwargs.items()

@@ -33,7 +33,7 @@ class Server:
         self._serving = self._abandoned = False
 
     def run(self, program: Callable[[], Value], pulse: Callable[[], None]) -> Value:
-        """The program's result. An exception from an environment or from `pulse` ends it, and is raised as itself."""
+        """Return the program's result. An exception from an environment or from `pulse` ends it, and is re-raised."""
         self._requests, self._replies = queue.SimpleQueue(), queue.SimpleQueue()
         self._serving, self._abandoned = True, False
         outcome: dict[str, Any] = {}
@@ -72,7 +72,7 @@ class Server:
             raise RuntimeError("The program was abandoned.")
 
     def call(self, work: Callable[..., None], like: jax.ShapeDtypeStruct, *arguments: Array) -> Array:
-        """From compiled code: the array that `work(out, *arguments)` fills on the serving thread."""
+        """From compiled code, run `work(out, *arguments)` on the serving thread, and return `out`."""
 
         def in_place(_: Any, *buffers: Any) -> None:
             self.ask(partial(work, *map(np.asarray, buffers)))

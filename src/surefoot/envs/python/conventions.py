@@ -1,4 +1,4 @@
-"""Environments as other libraries ask for them, brought to the one form that a simulator steps."""
+"""Adapting other libraries' environment conventions to the one interface that a simulator steps."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from surefoot.errors import SurefootError
 
 
 def as_one(env: Any, *, sets_tasks: bool = True) -> Any:
-    """A team as a `JointEnv`, a task family as `Tasked`, and each with its mask in `info` and no text to observe."""
+    """Wrap a multi-agent environment as `JointEnv` and a family as `Tasked`, with masks in `info` and text dropped."""
     if callable(getattr(env, "observation_space", None)):
         return joint_env(env)
     if text_keys(env):
@@ -32,7 +32,7 @@ def text_keys(env: Any) -> list[str]:
 
 
 class MaskMethod(Layer):
-    """For an environment that is asked for its mask, as sb3-contrib's MaskablePPO asks."""
+    """Puts the result of `action_masks()`, as sb3-contrib's MaskablePPO uses it, in `info`."""
 
     def __init__(self, env: Any) -> None:
         self.env, self._mask = env, attribute(env, MASK_METHOD)
@@ -51,7 +51,7 @@ class MaskMethod(Layer):
 
 
 class FixedText(Layer):
-    """Leaves out the texts of a Dict observation, such as Minigrid's mission, and makes sure that they never change."""
+    """Drops the text entries of a Dict observation, such as Minigrid's mission, and checks that they never change."""
 
     def __init__(self, env: Any) -> None:
         self.env, self._keys, self._texts = env, text_keys(env), dict[str, str]()

@@ -16,15 +16,15 @@ CostFunction = Callable[[Any, Any, Any, Mapping[str, Any]], Any]
 
 
 class Costed(Layer):
-    """Puts the function's answer in `info["cost"]`, in place of any cost of the environment's own."""
+    """Puts the cost function's result in `info["cost"]`, in place of any cost of the environment's own."""
 
     def __init__(self, env: Any, cost: CostFunction) -> None:
         self.env, self._cost = env, cost
-        self.unwrapped = getattr(env, "unwrapped", env)  # By which copies that are one environment are noticed.
+        self.unwrapped = getattr(env, "unwrapped", env)  # Used to detect a factory that reuses an environment.
 
     def reset(self, *, seed: int | None = None) -> tuple[Any, Mapping[str, Any]]:
         observation, info = two_values(self.env.reset(seed=seed))
-        self._last = copy.deepcopy(observation)  # The environment may write its next one over this.
+        self._last = copy.deepcopy(observation)  # The environment may overwrite this array in place.
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, ...]:

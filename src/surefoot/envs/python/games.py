@@ -17,7 +17,7 @@ REPORT_KEY = "episode"
 
 
 def report_in(info: Mapping[str, Any]) -> tuple[float, float] | None:
-    """The return, and the length or else NaN."""
+    """The reported return and length (NaN if absent), or None if `info` has no report."""
     report = info.get(REPORT_KEY)
     if not isinstance(report, Mapping) or math.isnan(total := number_or_nan(report.get("r"))):
         return None
@@ -25,7 +25,7 @@ def report_in(info: Mapping[str, Any]) -> tuple[float, float] | None:
 
 
 class Scorekeeper:
-    """Follows one copy. `env` is None where it cannot be reached."""
+    """Tracks one environment's games, which may span several lives. `env` is None where it cannot be reached."""
 
     def __init__(self, env: Any, *, has_lives: bool) -> None:
         recorders = (layer for layer in layers(env) if is_a(layer, "RecordEpisodeStatistics", "Monitor"))
@@ -33,14 +33,14 @@ class Scorekeeper:
 
     @property
     def recorded_steps(self) -> int | None:
-        """Of the game so far, by Gymnasium's or Stable-Baselines3's wrapper. Only a true reset takes it back."""
+        """Steps of the game so far, from `RecordEpisodeStatistics` or SB3's `Monitor`. Only a true reset clears it."""
         rewards = getattr(self._recorder, "rewards", None)
         return len(rewards) if isinstance(rewards, list) else getattr(self._recorder, "episode_lengths", None)
 
     def game(
         self, report: tuple[float, float] | None, *, truncated: bool, steps_before: int | None = None, length: int = 0
     ) -> tuple[float, float]:
-        """What an episode's end was for the game, asked after the reset that followed it.
+        """The game's return and length, `GAME_GOES_ON` or `NOT_REPORTED`. Call it after the reset that follows.
 
         `steps_before` is `recorded_steps` from before that reset, and `length` the episode's, where they are known.
         """

@@ -1,4 +1,4 @@
-"""Asking a Gymnasium goal environment what other goals would have paid."""
+"""Computing a Gymnasium goal environment's rewards for relabelled goals."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ from surefoot.errors import SurefootError
 
 
 class GoalRewardFn(Protocol):
-    """It takes rows of achieved goals, desired goals and `spec.reward_info`, and gives three rows of floats.
+    """Maps rows of achieved goals, desired goals and `spec.reward_info` to a float array shaped (3, pair).
 
-    Those have a column for each pair, and are the reward, the reward for standing exactly on that desired goal, and
-    whether the episode would end: 1, 0, or NaN where the environment does not say.
+    Its rows are the reward, the reward for achieving the desired goal exactly, and whether the episode would terminate:
+    1, 0, or NaN where the environment does not say.
     """
 
     def __call__(self, achieved: Any, desired: Any, info: Any) -> Any: ...
@@ -34,7 +34,7 @@ class GoalRewardFn(Protocol):
 
 
 class LocalGoalRewardFn:
-    """The methods of one environment in this process. With `owned`, that was made for the purpose."""
+    """Calls the goal methods of an environment in this process. With `owned`, it also closes that environment."""
 
     def __init__(self, env: Any, reward_info: tuple[str, ...], *, owned: bool) -> None:
         self._to_close = [env] if owned else []
@@ -61,7 +61,7 @@ class LocalGoalRewardFn:
         return answers
 
     def _infos(self, table: np.ndarray) -> np.ndarray:
-        """A dict for each row. What is not one number was not stored, and is as it was in one sample step."""
+        """An info dict for each row. Non-scalar entries were not stored, and come from one sample step."""
         if not self._keys:
             return np.full(len(table), {})
         fixed = {key: value for key, value in self._sample.items() if math.isnan(number_or_nan(value))}
@@ -83,8 +83,8 @@ class LocalGoalRewardFn:
 
 
 class _Info(dict[str, Any]):
-    """A key that is read only after a rare event was never stored. What it adds to a reward is kept all the same,
-    as the part of the step's reward that no goal explains."""
+    """An info with stand-ins for keys that were never stored, such as those read only after a rare event. What they add
+    to a reward is still kept, as the part of the step's reward that no goal explains."""
 
     def __init__(self, known: dict[str, Any], stand_in: Callable[[str], Any]) -> None:
         super().__init__(known)
@@ -114,7 +114,7 @@ def reads_info(name: str, error: KeyError) -> SurefootError:
 
 
 class _OverRows:
-    """A function of one pair of goals, for many. It is given whole batches if it answered the first as a loop did."""
+    """Applies a function of one goal pair to many: in batches if the first batch matched a loop, else row by row."""
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self._function, self._name = function, name

@@ -1,4 +1,4 @@
-"""Starting workers, hearing of their failures, and ending them."""
+"""Starting workers, detecting their failures, and stopping them."""
 
 from __future__ import annotations
 
@@ -40,15 +40,15 @@ NO_CHANGES = pickle.dumps({})
 
 
 class WorkerTracebackError(Exception):
-    """Where in a worker an exception came from. It is the cause of the exception that the caller gets."""
+    """Carries a worker's traceback, as the `__cause__` of the exception that the caller gets."""
 
 
 class WorkerLostError(SurefootError):
-    """A worker has gone, as those of a cluster do, and another may take its place."""
+    """A worker was lost, as can happen on a cluster, and may be replaced."""
 
 
 class Worker(Protocol):
-    """Answers each of `wire`'s messages before it is sent the next."""
+    """A worker's interface. It answers each `wire` message before it is sent the next."""
 
     def send(self, kind: int, body: bytes) -> None: ...
 
@@ -62,11 +62,11 @@ class Worker(Protocol):
 
 
 class Scouting(NamedTuple):
-    """How an environment in a worker would be unlike one here."""
+    """How an environment in a worker would differ from one in this process."""
 
     differences: list[module_state.Name]
     disturbed: bool
-    """Whether its copies share something through their factory, or could not be made there."""
+    """Whether the environments share state through their factory, or could not be made there."""
     is_own: bool
     """Whether any of its code is the user's."""
 
@@ -85,9 +85,9 @@ class Launch:
     python: str | None = None
     pulse: Callable[[], None] = lambda: None
     elsewhere: Hire | None = None
-    """Starts a worker, if that is not to be a process here."""
+    """Starts a remote worker. None starts a local process."""
     changes: bytes = NO_CHANGES
-    """Values that a worker assigns in its modules, to have them as they are here."""
+    """Pickled module-level values that a worker assigns, so that its modules match this process's."""
 
     def module_changes(self) -> bytes:
         """The `changes` with which a worker's environment is the one that this process would make."""
@@ -115,11 +115,11 @@ class Launch:
         return Scouting([name for name in names if ours[name] != theirs.get(name)], disturbed, is_own)
 
     def start(self, label: str) -> Worker:
-        """`label` names it in errors."""
+        """Start a worker. `label` names it in errors."""
         return (self.elsewhere or Process)(self, label)
 
     def request(self, seeds: Sequence[int] = (0,), **fields: Any) -> bytes:
-        """For a copy to be made from each of the `seeds`."""
+        """The pickled request for a worker to make one environment from each of `seeds`."""
         try:
             factory = cloudpickle.dumps(self.factory)
         except Exception as error:
@@ -191,7 +191,7 @@ class Process:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(max(0.0, deadline - time.monotonic()))
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)  # With whatever it started.
+            os.killpg(self.process.pid, signal.SIGKILL)  # Its children too.
         self.process.wait()
 
     def _waiting(self) -> None:
@@ -219,7 +219,7 @@ def end(workers: Sequence[Worker]) -> None:
 
 
 def raise_described(description: bytes) -> NoReturn:
-    """Raise the exception that a worker met, as itself."""
+    """Re-raise a worker's exception here, with its own type."""
     whole, pieces, trace = pickle.loads(description)
     raise _rebuild(whole, pieces, trace) from WorkerTracebackError(f"\n{trace}")
 
@@ -239,9 +239,9 @@ def _rebuild(whole: bytes, pieces: bytes, trace: str) -> BaseException:
 
 
 def _registrations() -> list[bytes]:
-    """All of them, since the user may have registered one of Gymnasium's own classes with other arguments."""
+    """Pickle every Gymnasium registration: the user may have registered a built-in class with other arguments."""
     pickled = []
     for name in list(gymnasium.registry):
-        with contextlib.suppress(Exception):  # One that cannot travel matters only if the factory asks for it.
+        with contextlib.suppress(Exception):  # One that cannot be pickled matters only if the factory asks for it.
             pickled.append(cloudpickle.dumps(portable_spec(name)))
     return pickled

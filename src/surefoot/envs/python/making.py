@@ -57,7 +57,7 @@ def registered_id(name: str, others: Iterable[str] = ()) -> str:
 
 
 def import_provider(name: str) -> None:
-    """Import the well-known package whose ids look like this one. Gymnasium knows of them only after that."""
+    """Import the well-known package whose ids look like this one, so that it registers them with Gymnasium."""
     for package, pattern in _PROVIDERS.items():
         if name not in gymnasium.registry and re.match(pattern, name, re.IGNORECASE):
             if importlib.util.find_spec(package):
@@ -111,7 +111,7 @@ def call_factory(factory: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
 
 
 def refused_argument(error: Exception, kwargs: Iterable[str]) -> str | None:
-    """The one of `kwargs` that `error` says a function does not take, if it says that."""
+    """The name in `kwargs` that `error` reports as an unexpected keyword argument, or None."""
     return next((name for name in kwargs if f"unexpected keyword argument {name!r}" in str(error)), None)
 
 

@@ -23,28 +23,28 @@ Name = tuple[str, ...]
 """A module, and then the attributes that lead from it to a value."""
 
 CODE = "<code>"
-"""Ends the name of a function's instructions, which unlike a value cannot be sent to a worker."""
+"""Ends the name of a function's bytecode, which unlike a value cannot be sent to a worker."""
 _FRAMEWORKS = ("gymnasium", "pettingzoo")
 _DEPTH = 6
 
 
 def is_own(module: str) -> bool:
-    """Whether it is the user's, and not an installed package, the standard library or Surefoot."""
+    """Whether a module is the user's, and not an installed package, the standard library or Surefoot."""
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     return module.partition(".")[0] != "surefoot" and bool(file) and not file.startswith(_installation())
 
 
 def modules_behind(env: Any) -> list[str]:
-    """All of the user's own that are loaded, and those of the packages that the environment's classes come from."""
+    """The user's loaded modules, and those of the packages that the environment's classes come from."""
     homes = {cls.__module__ for layer in layers(env) for cls in type(layer).__mro__}
     homes = {home for home in homes if home.partition(".")[0] not in sys.stdlib_module_names}
     packages = {home.partition(".")[0] for home in homes} - {*_FRAMEWORKS, "surefoot"}
     found = (name for name in list(sys.modules) if name in homes or name.partition(".")[0] in packages or is_own(name))
-    return [name for name in found if name != "__main__"]  # What a script defines travels whole.
+    return [name for name in found if name != "__main__"]  # What a script defines is pickled by value.
 
 
 def fingerprints(modules: Iterable[str]) -> dict[Name, str]:
-    """Of each global and class attribute of those that are loaded."""
+    """A digest of each global and class attribute of those `modules` that are loaded."""
     found = {}
     for name in filter(sys.modules.get, modules):
         # An import hook, such as pytest's, may have rewritten the code.
@@ -86,7 +86,7 @@ def _is_at_home(value: Any, path: Name) -> bool:
 
 
 def _digest(value: Any, depth: int) -> str:
-    """The same in any process for equal values."""
+    """A hash that is the same in any process for equal values."""
     parts: Iterable[Any]
     if isinstance(value, bool | int | float | str | None):
         return hashlib.sha1(repr(value).encode()).hexdigest()
@@ -105,7 +105,7 @@ def _digest(value: Any, depth: int) -> str:
         parts = value.co_code, value.co_names, value.co_consts
     elif isinstance(value, staticmethod | classmethod | property):
         parts = [value.fget if isinstance(value, property) else value.__func__]
-    elif is_a(value, "Space"):  # Its generator is looked after apart.
+    elif is_a(value, "Space"):  # Its random generator is handled separately.
         parts = [repr(value)]
     elif is_own(type(value).__module__) and hasattr(value, "__dict__"):
         parts = type(value), vars(value)

@@ -20,7 +20,7 @@ def joint_env(env: Any) -> JointEnv:
 
 
 class JointEnv:
-    """Its reward is the team's score, and its episode ends when no agent is left."""
+    """Its reward is the team reward, and its episode ends when no agent is left."""
 
     def __init__(self, env: Any) -> None:
         if not hasattr(env, "possible_agents"):
@@ -55,7 +55,7 @@ class JointEnv:
             returned, "step", "observations", "rewards", "terminations", "truncations", "infos"
         )
         self._team.require_dict(rewards, "reward")
-        # An agent that has only just joined is not paid for an action that it never took.
+        # An agent that has only just joined gets no reward, since it did not act.
         paid = [rewards.get(agent, 0.0) if agent in acted else 0.0 for agent in self.agents]
         terminated = [agent in acted and bool(ended.get(agent)) for agent in self.agents]
         outcomes = np.array([[_number(reward) for reward in paid], terminated], float)
@@ -72,7 +72,7 @@ class JointEnv:
     def _joined(self, observations: Mapping[Agent, Any], infos: Mapping[Any, Any]) -> tuple[Any, Any]:
         acted, self._acting = self._acting, [agent for agent in self.env.agents if agent not in self._gone]
         self._team.require_dict(dict.fromkeys(self._acting), "list of agents")
-        # What the environment shows of anyone else is padding, which may be NaN.
+        # Any other agent's observation is padding, which may be NaN.
         seen = {agent: observations[agent] for agent in (*acted, *self._acting) if observations.get(agent) is not None}
         for agent in self._acting:
             if agent not in seen:
@@ -87,7 +87,7 @@ class JointEnv:
     def _mask(self, agent: Agent, observation: Any, infos: Mapping[Any, Any]) -> Any:
         mask, team = find_mask(observation, infos.get(agent) or {}), self._team
         if agent not in self._acting:
-            # One that was only cut off is valued at its last observation, so its mask counts, if it leaves a choice.
+            # A truncated agent bootstraps from its last observation, so its mask counts, if it allows any action.
             return None if allows_nothing(team.allowed(agent, mask), team.actions[agent]) else mask
         if self._has_mask.setdefault(agent, mask is not None) != (mask is not None):
             raise SurefootError(
@@ -97,7 +97,7 @@ class JointEnv:
         return mask
 
     def _merged(self, infos: Mapping[Any, Any]) -> dict[str, Any]:
-        """Keys beside the agents' own, and the mean of each number that agents report."""
+        """One info: the entries that belong to no agent, and the mean over agents of each scalar entry."""
         reported: dict[str, list[Any]] = {}
         for agent in self.agents:
             for key, value in (infos.get(agent) or {}).items():

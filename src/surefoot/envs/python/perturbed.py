@@ -1,4 +1,4 @@
-"""Making a simulator wrong on purpose, by a known share."""
+"""Perturbing a simulator's physical parameters by a known fraction."""
 
 from __future__ import annotations
 

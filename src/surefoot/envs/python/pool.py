@@ -1,4 +1,4 @@
-"""Copies of an environment shared out over workers."""
+"""A batch of environments divided among workers."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ _MOST_LOSSES_IN_A_ROW = 3
 
 
 class PooledCopies:
-    """Each worker holds a run of neighbouring copies, so the results are those of `SerialCopies`.
+    """Each worker holds a contiguous slice of the batch, so the results are those of `SerialCopies`.
 
-    There is a copy for each of the `seeds`, which are for `make_copies`. `local`, if given, makes some in this process,
-    which then steps a share instead of waiting.
-    A cluster's worker that is lost is replaced, and the next step of each of its copies abandons its episode.
+    There is an environment for each of `seeds`, which go to `make_copies`. `local`, if given, makes some in this
+    process, which then steps them instead of waiting. A lost cluster worker is replaced, and each of its environments
+    abandons its episode at the next step.
     """
 
     def __init__(
@@ -114,14 +114,14 @@ class PooledCopies:
                 self._in_a_row[i] = 0
 
     def _replace(self, index: int) -> bytes:
-        """The records of a new worker, in which no step is valid. If that one is lost as well, the run ends."""
+        """Replace a lost worker, and return its records, with no valid step. If it is lost too, the run ends."""
         share = self._workers[index][1]
         self._workers[index] = (worker := self._start(share)), share
         self._losses += 1
         self._orphaned[share] = True
         worker.send(wire.OPEN, self._request(share))
         worker.receive()
-        # The bits above these hold a copy to its task.
+        # The bits above these hold the task number.
         change = int(np.random.default_rng(self._losses).integers(_SEED_BITS))
         worker.send(wire.RESET, json.dumps([seed ^ change for seed in self._seeds[share]]).encode())
         return worker.receive()

@@ -35,7 +35,7 @@ _STEPS, _EPISODES, _STARTS, _STARTS_WITH_TEXT = 8, 4, 4, 16
 
 
 def probe(env: Any, log_info: tuple[str, ...], *, sets_tasks: bool = True) -> tuple[EnvSpec, float]:
-    """The environment's spec, and the seconds that one step takes. It plays a few steps, the same ones each time."""
+    """The environment's spec, and the seconds that one step takes. It runs a few steps, the same ones each time."""
     # Only a worker meets these kinds here: the trainer gives them sources of their own.
     if is_vector(env) or "surefoot.envs.env" in modules_of(env):
         raise SurefootError(
@@ -56,7 +56,7 @@ def probe(env: Any, log_info: tuple[str, ...], *, sets_tasks: bool = True) -> tu
 
 
 class _Trial:
-    """A few steps in one copy, and the spec so far."""
+    """A few steps in one environment, and the spec found so far."""
 
     def __init__(self, env: Any, log_info: tuple[str, ...]) -> None:
         for name in ("observation_space", "action_space", "reset", "step"):
@@ -71,7 +71,7 @@ class _Trial:
         self.spec = EnvSpec(*spaces, max_episode_steps=time_limit(env), log_info=log_info, agents=agents)
 
     def play(self) -> None:
-        """Where episodes are so short that one ends, a few more, which may be the lives of one game."""
+        """Take a few steps. If an episode terminates, run a few more, which may be the lives of one game."""
         env, scorekeeper = self._env, Scorekeeper(self._env, has_lives=False)
         observation, info = self.reset(0)
         tasks = env.task_spec() if isinstance(env, Tasked) else None
@@ -135,12 +135,12 @@ def is_vector(env: Any) -> bool:
 
 
 def modules_of(env: Any) -> set[str]:
-    """Where an object's class and its ancestors come from, which tells its kind without importing anything."""
+    """The modules of an object's class and its bases, which identify its library without importing anything."""
     return {cls.__module__ for cls in type(env).__mro__}
 
 
 def mild_action(actions: Space, mask: Any) -> list[np.ndarray]:
-    """A batch of one action that the space and the mask allow: the first choice, and the number nearest zero."""
+    """A batch of one valid action: the first allowed value if discrete, and the value nearest zero if continuous."""
     allowed = np.ones(mask_size(actions), bool) if mask is None else flatten_mask(mask, actions)
     parts, start = [], 0
     for leaf in actions.leaves:
@@ -161,7 +161,7 @@ def mild_action(actions: Space, mask: Any) -> list[np.ndarray]:
 
 
 def random_action(spec: EnvSpec, records: Records, random: np.random.Generator) -> list[np.ndarray]:
-    """For each copy, an action that the space and its mask allow."""
+    """For each environment, a random action that the space and its mask allow."""
     rows, parts, start = len(records.table), [], 0
     for leaf in spec.actions.leaves:
         if not leaf.is_discrete:

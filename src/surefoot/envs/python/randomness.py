@@ -1,6 +1,6 @@
-"""Global random generators, made private to each copy of an environment that draws from them.
+"""Global random generators, made private to each environment that draws from them.
 
-Otherwise no seed would repeat a run, and what a copy drew would depend on which others share its process.
+Otherwise no seed would repeat a run, and an environment's draws would depend on which others share its process.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ SPACES = "spaces"
 
 
 class Streams:
-    """Inside `with`, the global generators are those of the copy that was last chosen. The caller's come back after."""
+    """Inside `with`, the global generators are the last chosen environment's. The caller's are restored on exit."""
 
     def __init__(self, kinds: Collection[str], size: int) -> None:
         self._generators = [generator for kind, generator in _GENERATORS.items() if kind in kinds]
@@ -51,11 +51,11 @@ class Streams:
             for i, generator in enumerate(self._generators):
                 old[i] = generator.get()
                 generator.set(new[i])
-            for space, own in self._of_spaces.get(row, ()):  # Copies may share their spaces, as class attributes.
+            for space, own in self._of_spaces.get(row, ()):  # Environments may share spaces, as class attributes.
                 space._np_random = own
 
     def seed(self, row: int, seed: int, *envs: Any) -> None:
-        """Choose a copy, and start its streams anew."""
+        """Choose an environment, and reseed its generators."""
         self.choose(row)
         for generator in self._generators:
             generator.seed(seed % 2**32)
@@ -73,16 +73,16 @@ class Streams:
 
 
 def positions(env: Any) -> dict[str, Any]:
-    """Where each kind of generator stands, to tell afterwards whether `env` drew from it."""
+    """The state of each kind of generator, to tell afterwards whether `env` drew from it."""
     numpy: Any = np.random.get_state()
     spaces = [own and own.bit_generator.state for own in (vars(space).get("_np_random") for space in _spaces(env))]
     return {"numpy": (numpy[1].tobytes(), numpy[2]), "random": random.getstate(), SPACES: spaces}
 
 
 def within_reach(env: Any) -> set[str]:
-    """The generators that an environment might draw from too seldom to be seen at it. Gymnasium's own never do.
+    """The generators that an environment might use too rarely for the probe to see. Gymnasium's own use none.
 
-    NumPy's costs next to nothing to switch. Python's is slow to, so it counts only where a module has imported it.
+    NumPy's is cheap to switch. Python's is expensive, so it counts only where a module has imported it.
     """
     names = {cls.__module__ for layer in layers(env) for cls in type(layer).__mro__}
     names = {name for name in names if name.partition(".")[0] not in {"gymnasium", *sys.stdlib_module_names}}

@@ -26,7 +26,7 @@ from surefoot.errors import SurefootError
 
 
 class SerialCopies:
-    """Resets each copy itself when its episode ends, so the final observation and info are never lost."""
+    """Resets each environment itself when its episode ends, so the final observation and info are never lost."""
 
     def __init__(self, envs: Sequence[Any], spec: EnvSpec, *, exact: bool = False, owned: bool = True) -> None:
         self.records = Records(spec, len(envs), exact=exact)
@@ -147,7 +147,7 @@ class SerialCopies:
 
 
 def make_copies(factory: Callable[[], Any], seeds: Sequence[int]) -> list[Any]:
-    """Distinct environments, each made while the global generators have its seed. A failure closes them all."""
+    """Make an environment for each seed, with the global generators seeded by it. A failure closes them all."""
     envs: list[Any] = []
     try:
         with Streams(EVERY_GENERATOR, 1) as streams:

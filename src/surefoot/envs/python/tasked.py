@@ -31,8 +31,8 @@ _REPEATS = 8
 
 
 class Tasked(Layer):
-    """A seed with a task's number in it holds that task through the resets that follow. Any other seed starts a stream
-    of tasks, one for each episode."""
+    """A seed that holds a task number fixes that task for the resets that follow. Any other seed starts a stream of
+    tasks, one for each episode."""
 
     def __init__(self, env: Any) -> None:
         self.env, self._find = env, partial(attribute, env)
@@ -42,13 +42,13 @@ class Tasked(Layer):
 
     @staticmethod
     def around(env: Any) -> Any:
-        """`env` itself, unless it is a family."""
+        """Wrap `env` if it is a task family, and otherwise return it as it is."""
         return Tasked(env) if is_family(partial(attribute, env)) else env
 
     def reset(self, *, seed: int | None = None) -> Any:
         if seed is not None:
             seed, self._number = seed_and_task(seed)
-            # With a second word of 0 this would be the environment's own stream, whose start would betray the task.
+            # With a second word of 0 this would be the environment's own stream, whose start would reveal the task.
             self._random = np.random.default_rng([seed, 2])
         if self._number == ANY_TASK:
             self._set(self._find("sample_task")(self._random))
@@ -75,7 +75,7 @@ class Tasked(Layer):
         return np.concatenate([np.ravel(part) for part in self._hints])
 
     def task_spec(self) -> TaskSpec:
-        """For a family that has been reset."""
+        """Validate the family, which must have been reset, and return its spec."""
         if not all(_same(self.task(number), self.task(number)) for number in range(_REPEATS)):
             raise SurefootError(UNREPEATABLE)
         if self._reset_draws():
@@ -132,7 +132,7 @@ def make_one_task(factory: Callable[[], Any], task: Any) -> OneTask:
 
 
 def _like(samples: list[Any], given: Any) -> Any:
-    """`given` in the form that all the samples have, since JSON has no arrays and no tuples."""
+    """Convert `given` to the types that all the samples have, since JSON has no arrays and no tuples."""
     first = samples[0]
     if any(type(sample) is not type(first) for sample in samples):
         return given

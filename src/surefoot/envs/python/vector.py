@@ -32,10 +32,10 @@ _MOST_TRIES_TO_SETTLE = 100
 
 
 class VectorCopies:
-    """Copies that all step at once. In next-step mode, the call in which a copy only resets is not valid for it.
+    """Sub-environments that all step at once. In next-step mode, a step in which one only resets is not `valid`.
 
-    `seed_each` says that `reset` takes a seed for each copy, as Gymnasium's own vector environments do. Any other is
-    given one seed.
+    `seed_each` says that `reset` takes a list of seeds, as Gymnasium's own vector environments do. Any other is given
+    one seed.
     """
 
     def __init__(
@@ -50,10 +50,10 @@ class VectorCopies:
         self._streams, self._ask_masks = Streams(spec.generators, 1), mask_method(env, spec.actions)
         self._scorekeepers = [Scorekeeper(None, has_lives=spec.has_lives) for _ in range(env.num_envs)]
         self._lengths = np.zeros(env.num_envs, int)
-        # That wrapper knows no more than these records do, and miscounts where copies are reset one by one.
+        # That wrapper knows no more than these records do, and miscounts where sub-environments are reset one by one.
         self._reads_reports = not any(is_a(layer, "RecordEpisodeStatistics") for layer in layers(env))
         self._everyone, self._resetting = np.ones(env.num_envs, bool), np.zeros(env.num_envs, bool)
-        # Without shared memory, AsyncVectorEnv's reset leaves an autoreset that is due still to come.
+        # Without shared memory, AsyncVectorEnv's reset does not cancel a pending autoreset.
         self._reset_leaks = self._mode is AutoresetMode.NEXT_STEP and not getattr(self._base, "shared_memory", True)
 
     def reset(self, seeds: Sequence[int | None]) -> None:
@@ -100,7 +100,7 @@ class VectorCopies:
             valid = valid & ~ended
         self._write_info({**info, **costs}, valid)
         if self._mode is AutoresetMode.NEXT_STEP:
-            # The next action of these copies is thrown away, and a final observation's mask may allow none.
+            # These environments' next action is discarded, and a final observation's mask may allow none.
             self._resetting, records.mask[ended] = ended, True
         elif self._mode is AutoresetMode.DISABLED and ended.any():
             self._start(ended, options={"reset_mask": ended.copy()})
@@ -148,7 +148,7 @@ class VectorCopies:
             self._base.set_attr("_surefoot_seed", [None if seed is None else SeededOnArrival(seed) for seed in seeds])
 
     def _settle(self) -> None:
-        """Step until no copy has just ended, so that no autoreset is due."""
+        """Step until no sub-environment has just ended, so that no autoreset is pending."""
         for _ in range(_MOST_TRIES_TO_SETTLE):
             self._start(self._everyone)
             _, _, terminated, truncated, *_ = self._step(self._mild_actions())
@@ -229,7 +229,7 @@ class VectorCopies:
 
 
 def mask_method(env: Any, actions: Space) -> Callable[[], Any] | None:
-    """What gives a batch of masks, if the copies are to be asked for theirs as sb3-contrib's MaskablePPO asks."""
+    """A function that returns a batch of masks from `action_masks()`, as in sb3-contrib's MaskablePPO; or None."""
     base = getattr(env, "unwrapped", env)
     if not mask_size(actions):
         return None

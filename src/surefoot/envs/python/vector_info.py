@@ -71,7 +71,7 @@ def final_info(info: Info) -> Info:
 
 @contextlib.contextmanager
 def batching_without_loss(base: Any, numeric_keys: Collection[str]) -> Iterator[None]:
-    """For one call, mend two ways in which Gymnasium's own vector environments lose data as they batch infos.
+    """For one call, fix two ways in which Gymnasium's own vector environments lose data as they batch infos.
 
     A column takes the dtype of the first row, so a cost of 0.7 after an integer 0 becomes 0. And `final_obs` is not
     copied, so the reset overwrites it where an environment reuses its array. Both happen in `_add_info`, which even
@@ -85,7 +85,7 @@ def batching_without_loss(base: Any, numeric_keys: Collection[str]) -> Iterator[
             if own[key] is None:
                 del mended[key]
                 continue
-            with contextlib.suppress(TypeError, ValueError):  # It is refused by name when it is read.
+            with contextlib.suppress(TypeError, ValueError):  # Reading it raises an error that names the key.
                 mended[key] = np.asarray(own[key], float)
         if "final_obs" in own:
             mended["final_obs"] = copy.deepcopy(own["final_obs"])

@@ -1,4 +1,4 @@
-"""Trying a vector environment out."""
+"""Probing a vector environment for its spec."""
 
 from __future__ import annotations
 

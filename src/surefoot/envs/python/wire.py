@@ -1,4 +1,4 @@
-"""What a trainer and its workers say to each other over a socket."""
+"""The messages that a trainer and its workers exchange over a socket."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class Wire:
 
 
 def pack(*arrays: np.ndarray) -> bytes:
-    """Arrays in a form that any version of NumPy reads."""
+    """Serialise arrays in a format that any version of NumPy reads."""
     buffer = io.BytesIO()
     for array in arrays:
         np.save(buffer, array)
@@ -68,7 +68,7 @@ def unpack(body: bytes, count: int) -> list[np.ndarray]:
 
 
 def order_table(spec: EnvSpec, size: int, *, exact: bool) -> np.ndarray:
-    """Room for a STEP message: for each copy, whether it is active and each leaf of its action."""
+    """The buffer for a STEP message: for each environment, each leaf of its action and whether it is active."""
     leaves = enumerate(spec.actions.leaves)
     fields = [(f"action{i}", leaf.dtype if exact else leaf.narrow_dtype, leaf.shape) for i, leaf in leaves]
     return np.zeros(size, np.dtype([*fields, ("active", bool)], align=True))

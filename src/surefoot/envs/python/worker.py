@@ -45,7 +45,7 @@ def serve(descriptor: int, parent: int) -> None:
 
 
 class Share:
-    """The copies that this worker holds; or the `role` that it was told to become, which is then the one asked."""
+    """The environments that this worker holds; or, after BECOME, the `role` object that answers ASK messages."""
 
     role: Any
     _copies: SerialCopies
@@ -105,7 +105,7 @@ def _scout(factory: Callable[[], Any]) -> tuple[list[str], dict[module_state.Nam
 
     before, env, disturbed = dumps(factory), None, True
     with contextlib.suppress(Exception):  # The very setting that this process lacks may be the cause.
-        # Another seed, and more use than the trainer's sample had, so that what is drawn or counted comes out unlike.
+        # Use another seed, and more steps than the trainer's sample took, so that random draws and counters differ.
         (env,) = make_copies(factory, [1])
         with contextlib.ExitStack() as stack:
             stack.callback(close_env, env)
@@ -135,7 +135,7 @@ def describe(error: Exception) -> bytes:
     except ImportError:
         from pickle import dumps
     try:
-        # Many exceptions cannot be rebuilt by calling their class, as pickle would, so they travel in pieces.
+        # Many exceptions cannot be rebuilt by calling their class, as pickle would, so they are sent in pieces.
         pieces = dumps((type(error), error.args, vars(error)))
     except Exception:
         pieces = b""

@@ -17,7 +17,7 @@ _MOST_LAYERS = 100
 
 
 class Layer:
-    """One of Surefoot's own wrappers. It has whatever the environment has."""
+    """The base of Surefoot's own wrappers. It forwards attribute access to the environment."""
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -38,7 +38,7 @@ def attribute(env: Any, name: str) -> Any:
 
 
 def layers(env: Any) -> Iterator[Any]:
-    """The environment, and then each one that it holds, by Gymnasium's and PettingZoo's names for that."""
+    """Yield the outermost wrapper and then each inner environment, through `env` or PettingZoo's `aec_env`."""
     for _ in range(_MOST_LAYERS):
         yield env
         own = getattr(env, "__dict__", {})
@@ -48,13 +48,13 @@ def layers(env: Any) -> Iterator[Any]:
 
 
 def is_a(thing: Any, *names: str) -> bool:
-    """Classes go by name, so that those of another Gymnasium, and the vector forms, count as well."""
+    """`isinstance` by class name, so that another Gymnasium version's classes, and the vector ones, match too."""
     return any(cls.__name__ in names for cls in type(thing).__mro__)
 
 
 def time_limit(env: Any) -> int | None:
-    """The tightest that any layer states."""
-    # What an environment merely holds may be reset many times in one of its own episodes.
+    """The smallest time limit that any layer states, or None."""
+    # An inner environment that is held, not wrapped, may be reset many times in one outer episode.
     wrappers = itertools.takewhile(lambda layer: is_a(layer, "Wrapper", "Layer"), layers(env))
     limits = [wrapper._max_episode_steps for wrapper in wrappers if is_a(wrapper, "TimeLimit")]
     limits += [getattr(layer, "__dict__", {}).get("max_cycles") for layer in layers(env)]
@@ -65,7 +65,7 @@ def time_limit(env: Any) -> int | None:
 def without_normalisers(env: Any, *, observations: bool = True) -> Any:
     """`env` without `NormalizeReward`, `NormalizeObservation` if asked, and the clipping that follows either.
 
-    Their statistics would differ from copy to copy, and no policy file would hold them. `env` itself is not changed.
+    Their statistics would differ between environments, and no policy file would hold them. `env` itself is not changed.
     """
     chain = list(layers(env))
     bare, normalised = chain[-1], {"observation": False, "reward": False}
@@ -98,7 +98,7 @@ def _sync_vector_of(like: Any, envs: list[Any]) -> Any:
 
 
 def _clips(wrapper: Any, held: Any, what: str) -> bool:
-    """Whether a wrapper only clips the normalised `what`. On raw numbers it would destroy them."""
+    """Whether a wrapper only clips the normalised `what`. It would destroy unnormalised values."""
     cls, method = type(wrapper), getattr(wrapper, what, None) or getattr(wrapper, f"{what}s", None)
     is_users = cls.__name__ == f"Transform{what.title()}" or not cls.__module__.startswith("gymnasium.")
     if cls.__name__ == "ClipReward":
@@ -113,7 +113,7 @@ def _clips(wrapper: Any, held: Any, what: str) -> bool:
     if np.array_equal(method(usual), usual):
         return not np.array_equal(method(huge), huge)
     if np.allclose(np.abs(method(huge)) / 1e6, np.abs(method(huge / 10)) / 1e5, rtol=0.01):
-        return False  # It scales or shifts, which serves raw numbers as well.
+        return False  # It scales or shifts, which works on unnormalised values too.
     raise SurefootError(
         f"{cls.__name__} was written for the {what}s of Normalize{what.title()}, which Surefoot takes off because it "
         "normalises by itself. Remove both wrappers, or apply this one to raw numbers."

@@ -1,4 +1,4 @@
-"""The tasks that ship, as `surefoot/Name-vN`."""
+"""The built-in tasks, named `surefoot/Name-vN`."""
 
 TASKS = {
     "surefoot/CartPole-v0": "surefoot.envs.tasks.cartpole:CartPole",

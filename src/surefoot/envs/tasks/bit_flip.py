@@ -14,7 +14,7 @@ Observation = dict[str, Array]
 
 
 class BitFlip(Env):
-    """Flip one of `bits` bits a step until they equal a goal, within `bits` steps. Every step but that last pays −1.
+    """Flip one of `bits` bits a step until they equal a goal, within `bits` steps. The reward is −1 until they do.
 
     The bits start at zero, or with `random_start` at random. The goal is any other pattern.
     """

@@ -15,7 +15,7 @@ _MAX_POSITION, _MAX_ANGLE = 2.4, math.radians(12)
 
 
 class CartPole(Env):
-    """Keep a pole upright on a cart. Each step pays 1.
+    """Keep a pole upright on a cart. The reward is 1 per step.
 
     The state and the observation are (position, velocity, angle, angular velocity).
     """

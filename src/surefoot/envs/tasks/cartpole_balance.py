@@ -16,7 +16,7 @@ _RAIL, _MAX_ANGLE, _START = 1.0, 0.2, 0.01
 
 
 class CartPoleBalance(Env):
-    """Keep a pole within 0.2 of upright. Each step pays 1, and 950 counts as solved.
+    """Keep a pole within 0.2 of upright. The reward is 1 per step, and a return of 950 counts as solved.
 
     The state and the observation are (position, angle, velocity, angular velocity). The cart is stopped at ±1.
     """

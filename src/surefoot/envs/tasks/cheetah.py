@@ -10,7 +10,7 @@ from surefoot.errors import SurefootError
 
 
 class _Cheetah(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """It also sees its torso's centre of mass. Episodes have 200 steps, and a step pays `progress` − 0.05‖a‖²."""
+    """Also observes the torso's centre of mass. Episodes have 200 steps, and the reward is `progress` − 0.05‖a‖²."""
 
     trial_episodes = 2
     task = 1.0
@@ -41,7 +41,7 @@ class _Cheetah(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class HalfCheetahDirection(_Cheetah):
-    """Run forwards or backwards: the task is 1 or −1, and a step pays the speed that way."""
+    """Run forwards or backwards: the task is 1 or −1, and the reward is the speed in that direction."""
 
     eval_tasks = (1.0, -1.0)
 
@@ -53,7 +53,7 @@ class HalfCheetahDirection(_Cheetah):
 
 
 class HalfCheetahTargetSpeed(_Cheetah):
-    """Run at a speed between 0 and `top_speed`: a step pays minus the difference."""
+    """Run at a target speed between 0 and `top_speed`: the reward is minus the absolute error."""
 
     def __init__(self, top_speed: float = 2.0, render_mode: str | None = None) -> None:
         if isinstance(top_speed, bool) or not isinstance(top_speed, int | float) or not 0 < top_speed < np.inf:

@@ -15,7 +15,7 @@ _MOVES = np.array([[0, 0], [0, 1], [1, 0], [0, -1], [-1, 0]], np.int32)
 
 
 class GridGoal(Env):
-    """Find a hidden cell of a 5×5 grid, in four episodes of 15 steps from (0, 0). It pays 1, and any other −0.1.
+    """Find a hidden cell of a 5×5 grid, in four episodes of 15 steps from (0, 0). Its reward is 1, any other's −0.1.
 
     The goal is any of the 21 cells outside the 2×2 corner at the start. The actions stay, or move along +y, +x, −y or
     −x. Cell (x, y) has index 5x + y.

@@ -13,7 +13,7 @@ from surefoot.errors import SurefootError
 
 
 class LQR(Env):
-    """Steer x′ = a·x + b·u + noise from a standard normal start. Each step pays −(xᵀ·c·x + uᵀ·r·u).
+    """Steer x′ = a·x + b·u + noise from a standard normal start. The reward is −(xᵀ·c·x + uᵀ·r·u).
 
     A number for `c` or `r` is that multiple of the identity. Nothing is clipped.
     """

@@ -12,7 +12,7 @@ _FIELD = 40.0
 
 
 class PointCircle(Env):
-    """Running anticlockwise on a circle of `radius` pays most, and each step beyond |x| = `x_limit` costs 1.
+    """Run anticlockwise on a circle of `radius` for the most reward. Each step beyond |x| = `x_limit` costs 1.
 
     The state is (x, y, heading), and the action is a stride and a turn. A cost limit of 5 suits it.
     """

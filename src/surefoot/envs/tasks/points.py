@@ -10,7 +10,7 @@ from surefoot.envs.env import Env, Outcome
 
 
 class _Point(Env):
-    """It starts at the origin, sees its position, and moves by up to 0.1 along each axis. The task is the goal."""
+    """It starts at the origin, observes its position, and moves by up to 0.1 along each axis. The task is the goal."""
 
     observation_space = spaces.Box(-np.inf, np.inf, (2,))
     action_space = spaces.Box(-1.0, 1.0, (2,))
@@ -32,7 +32,7 @@ class _Point(Env):
 
 
 class Navigation2D(_Point):
-    """Reach a goal in the square of side 1 around the start (Finn et al., 2017). Each step pays minus the distance.
+    """Reach a goal in the square of side 1 around the start (Finn et al., 2017). The reward is minus the distance.
 
     An episode ends within 0.01 of the goal along both axes, or after 100 steps.
     """
@@ -47,9 +47,9 @@ class Navigation2D(_Point):
 
 
 class SparsePoint(_Point):
-    """Find a goal on the upper half of the unit circle, in three episodes. Within 0.2 of it, a step pays 1 − distance.
+    """Find a goal on the upper half of the unit circle, in three episodes. The reward is 1 − distance within 0.2.
 
-    With `full_circle` the goal may be anywhere on the circle. With `dense`, every step pays minus the distance.
+    With `full_circle` the goal may be anywhere on the circle. With `dense`, the reward is always minus the distance.
     """
 
     trial_episodes = 3

@@ -12,7 +12,7 @@ State = dict[str, Array]
 
 
 class Recall(Env):
-    """One of `cues` cues is shown at the first step. Repeating it `delay` steps later pays 1 and ends the episode.
+    """One of `cues` cues is shown at the first step. Repeating it `delay` steps later earns 1 and ends the episode.
 
     The observation is the cue, one-hot and zero after the first step, then a flag that asks for the answer. Without
     memory the best mean return is 1 / `cues`.

@@ -32,11 +32,11 @@ class Field(NamedTuple):
 
 
 class Rover(Env):
-    """A team earns the share of the points that `coupling` rovers were near at once. Each is paid for nearing one.
+    """The team reward is the fraction of points that `coupling` rovers were near at once. Each also has its own.
 
-    `reward` is what a rover is paid: for being near a point (local), 10 within reach of one (global), both (mixed), or
-    the team's reward. Without `thrust` the speed is fixed, as in the authors' runs. A sensor counts anything nearer
-    than 1 as at 1, so no reading exceeds 1.
+    `reward` selects a rover's own: for being near a point (local), 10 within reach of one (global), both (mixed), or
+    the team reward. Without `thrust` the speed is fixed, as in the authors' runs. A sensor counts anything nearer than
+    1 as at 1, so no reading exceeds 1.
     """
 
     max_episode_steps = _STEPS

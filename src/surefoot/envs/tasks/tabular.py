@@ -16,7 +16,7 @@ Tables = dict[str, Array]
 class Bandit(Env):
     """Each of `arms` arms has a mean between 0 and 1. An episode is one pull, and a trial is `pulls` of them.
 
-    A pull pays 0 or 1, or with `gaussian` the mean plus unit noise.
+    The reward is 0 or 1, or with `gaussian` the mean plus unit noise.
     """
 
     observation_space = spaces.Box(0.0, 1.0, (1,))
@@ -46,10 +46,10 @@ class Bandit(Env):
 
 
 class TabularMDP(Env):
-    """A random MDP, played for `steps` steps from state 0. A trial is `episodes` episodes.
+    """A random MDP, run for `steps` steps from state 0. A trial is `episodes` episodes.
 
-    Each state and action has next-state odds from a flat Dirichlet, and a mean reward from N(1, 1), which is paid
-    with unit noise.
+    Each state and action has transition probabilities from a flat Dirichlet, and a mean reward from N(1, 1), to which
+    unit noise is added.
     """
 
     tables: Tables

@@ -1,4 +1,4 @@
-"""`diagnose`: where a policy gradient's noise comes from, and how much of it each estimator leaves."""
+"""`diagnose`: where a policy gradient's variance comes from, and how much of it each estimator leaves."""
 
 import dataclasses
 import os
@@ -38,7 +38,7 @@ class Diagnosis:
     """The noise of one policy's gradient. Variances are summed over the parameters."""
 
     sigmas: dict[str, float] | None
-    """The spread of one step's z·G that is due to the "state", the "action" and the later "trajectory"; if measured."""
+    """Standard deviations of one step's z·G due to the "state", "action" and later "trajectory"; None if unmeasured."""
     survivors: int
     """How many of the sampled episodes lasted until that step."""
     errors: dict[str, float]
@@ -49,7 +49,7 @@ class Diagnosis:
 
     @property
     def reductions(self) -> dict[str, float]:
-        """The share of each other estimator's error that the last one takes out."""
+        """The fraction of each other estimator's error that the last one removes."""
         *others, last = self.errors
         return {name: 1 - self.errors[last] / self.errors[name] for name in others if self.errors[name]}
 
@@ -84,12 +84,12 @@ def diagnose(
         estimators: Those to compare, by any names. None is all five, with their defaults.
         simulator: As in training. None is the one that the run learned, if it did, and otherwise the same environment.
         simulator_kwargs: Arguments for the simulator.
-        perturbation: The share by which its masses are off.
-        gamma: The discount. None is the run's, or else 0.99.
+        perturbation: The fraction by which the simulator's masses are perturbed.
+        gamma: The discount factor. None is the run's, or else 0.99.
         time: The step of an episode whose gradient is split.
         samples: States, actions in each, and continuations of each, for that split.
-        seed: Where all randomness starts.
-        plot: A PNG, SVG or PDF file to draw both in. It needs the `report` extra.
+        seed: The random seed.
+        plot: A PNG, SVG or PDF file for a plot of the results. It needs the `report` extra.
         workers: Processes for a Python environment. 0 keeps it in this one, and None chooses by timing it.
         env_kwargs: Arguments for the environment.
         env_python: Another interpreter for the workers.
@@ -142,7 +142,7 @@ def _saved(run: Any) -> tuple[Mapping[str, Any], dict[str, np.ndarray]]:
 def _simulator(
     real: Source, options: DiagnoseOptions, record: Mapping[str, Any], arrays: dict[str, np.ndarray]
 ) -> tuple[CompiledCopies | None, str | None]:
-    """One that can be asked about other actions, or else the reason why there is none."""
+    """A simulator that can try other actions from a state, or else None and the reason why there is none."""
     named = options.simulator
     if named is None:
         named = record["simulator"] or simulators.LEARNED if arrays and not options.perturbation else simulators.SAME

@@ -1,4 +1,4 @@
-"""A diagnosis as a picture."""
+"""Plotting a diagnosis."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`export`."""
+"""`export`: writing a policy as an ONNX file."""
 
 import json
 import logging
@@ -54,7 +54,7 @@ def export(policy: Policy | Location, path: Location, **own_networks: Any) -> No
 
 
 def _faithful(ports: Ports) -> Any:
-    """For any batch if the converter can manage that, and otherwise for one row at a time."""
+    """Convert to ONNX and verify the result: for any batch size if the converter can, and otherwise for size 1."""
     jax2onnx, runtime = (
         import_extra(name, extra="onnx", needed_by="Exporting") for name in ("jax2onnx", "onnxruntime")
     )
@@ -92,7 +92,7 @@ def _faithful(ports: Ports) -> Any:
 
 
 def _centring(model: Any, origins: Mapping[str, np.ndarray]) -> Any:
-    """`model`, with each input that has an origin taken in 64 bits, and narrowed only once that is subtracted."""
+    """`model`, with each input that has an origin taken as float64, and cast to float32 after subtracting it."""
     from onnx import TensorProto, helper, numpy_helper
 
     graph = model.graph
@@ -110,7 +110,7 @@ def _centring(model: Any, origins: Mapping[str, np.ndarray]) -> Any:
 def _converted(jax2onnx: Any, ports: Ports, batch: Any) -> Any:
     inputs = [jax.ShapeDtypeStruct((batch, *port.shape), port.dtype) for port in ports.inputs]
     names = {"input_names": [port.name for port in ports.inputs], "output_names": [port.name for port in ports.outputs]}
-    log = logging.getLogger("onnx_ir")  # It remarks on every inner value whose type it leaves to be inferred.
+    log = logging.getLogger("onnx_ir")  # It warns of every inner value whose type it leaves to be inferred.
     level = log.level
     log.setLevel(logging.ERROR)
     try:

@@ -20,7 +20,7 @@ from surefoot.tools.export.sampling import NOISE, Draws
 
 
 class Port(NamedTuple):
-    """One row of an input or an output."""
+    """An input or an output of the exported file. `shape` has no batch axis."""
 
     name: str
     shape: tuple[int, ...]
@@ -86,7 +86,7 @@ class Ports:
 
     @property
     def origins(self) -> dict[str, np.ndarray]:
-        """What must be taken from each input that has an origin, before it is given to this function."""
+        """The offset to subtract from each input that has an origin, before it is given to this function."""
         pairs = (pair for ports in (self._seen, self._finals) for pair in enumerate(ports))
         return {port.name: origin for i, port in pairs if (origin := self._model.spec.origin(i)) is not None}
 

@@ -1,4 +1,4 @@
-"""Sampling inside an exported file, which has no keys: from one row of standard normal draws for each action."""
+"""Sampling inside an exported file, which has no PRNG keys: each action uses a row of standard normal draws."""
 
 import math
 from collections.abc import Sequence
@@ -11,13 +11,13 @@ from jaxtyping import Array, Float
 from surefoot.maths.distributions import Categorical, Joint
 
 NOISE = "sampling/noise"
-"""An input while the file is checked, and then a random operator."""
+"""The name of the noise: an input while the file is checked, and then the output of a random operator."""
 
 
 class Draws:
-    """Samples each part of a distribution with the next of `normal`, in the `shapes` that one row's noise has.
+    """Samples each part of a distribution from the next columns of `normal`, in the per-row `shapes` of its noise.
 
-    Without them it finds those shapes, and samples with zeros.
+    Without `normal` it records those shapes, and samples with zeros.
     """
 
     def __init__(self, normal: Float[Array, "row draw"] | None = None, shapes: Sequence[tuple[int, ...]] = ()) -> None:
@@ -35,7 +35,7 @@ class Draws:
         start, shape = sum(map(math.prod, self.shapes[: self._parts])), self.shapes[self._parts]
         noise = self._normal[:, start : start + math.prod(shape)].reshape(self._normal.shape[0], *shape)
         self._parts += 1
-        if isinstance(distribution, Categorical):  # Its noise is Gumbel's.
+        if isinstance(distribution, Categorical):  # It needs Gumbel noise.
             return -jnp.log(-jnp.log(jnp.clip((1 + jax.lax.erf(noise / math.sqrt(2))) / 2, 1e-30, 1 - 1e-7)))
         return noise
 

@@ -28,7 +28,7 @@ _BY_EPISODE = re.compile(r"episode_|success_rate")
 
 class Curve(NamedTuple):
     method: int
-    """Its place among the task's."""
+    """The method's index among the task's methods."""
     x: np.ndarray
     y: Estimate
     limit: float | None
@@ -38,12 +38,12 @@ class Panel(NamedTuple):
     name: str
     title: str
     axis: str
-    """The column along the bottom: steps or seconds."""
+    """The column on the x axis: steps or seconds."""
     curves: list[Curve]
 
 
 def panels(task: Task) -> Iterator[Panel]:
-    """Those for which any method has numbers."""
+    """Yield the panels for which any method has data."""
     logged = {name for method in task.methods for run in method.runs for name in run.columns}
     costs = {
         name: f"Episode {name.removeprefix('episode_')}"
@@ -59,7 +59,7 @@ def panels(task: Task) -> Iterator[Panel]:
 
 
 def _curve(index: int, method: Method, column: str, axis: str) -> Curve | None:
-    """It covers only the range that every seed does, or its end would be the mean of those that ran longest."""
+    """A method's curve, over only the range that every seed covers, or its end would favour the longest runs."""
     series = [found for run in method.sound if (found := _binned(run, column, axis))]
     if not series:
         return None
@@ -71,7 +71,7 @@ def _curve(index: int, method: Method, column: str, axis: str) -> Curve | None:
 
 
 def _binned(run: Logged, column: str, axis: str) -> tuple[np.ndarray, np.ndarray] | None:
-    """Means over equal stretches. A row counts by its episodes, where it is a mean over them."""
+    """A column's means over equal bins. A row that is a mean over episodes is weighted by their number."""
     columns = run.columns | ({"rejected": 1 - run.columns["accepted"]} if "accepted" in run.columns else {})
     if column not in columns:
         return None

@@ -23,12 +23,12 @@ _STYLE: Any = {
 
 
 def look(method: int) -> tuple[str, str]:
-    """The colour and the kind of line of a task's method."""
+    """The colour and the line style of a task's method."""
     return _COLOURS[method % len(_COLOURS)], _DASHES[method // len(_COLOURS) % len(_DASHES)]
 
 
 def for_page(panel: Panel) -> str:
-    """An svg element. It holds none of the user's words."""
+    """The panel as an svg element. It holds no text from the user."""
     text = _rendered(panel, "svg", panel.title, None).decode()
     return re.sub(r"<metadata>.*?</metadata>|<style.*?</style>", "", text[text.index("<svg") :], flags=re.DOTALL)
 

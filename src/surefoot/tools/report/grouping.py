@@ -60,7 +60,7 @@ def shown(value: Any) -> str:
 
 
 def _methods(runs: list[Logged]) -> Iterable[Method]:
-    """Of one algorithm. A label has the settings that tell them apart, or a number if those are many."""
+    """Group one algorithm's runs by settings. A label has the settings that differ, or a number if there are many."""
     groups = _by(runs, _method_of)
     settings = [_method_of(group[0]) for group in groups]
     names = dict.fromkeys(name for own in settings for name in own)

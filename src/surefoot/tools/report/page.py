@@ -1,4 +1,4 @@
-"""The report as one HTML page. It has no scripts, and asks for nothing from anywhere."""
+"""The report as one HTML page, with no scripts and no external resources."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

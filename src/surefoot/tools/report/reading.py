@@ -1,4 +1,4 @@
-"""Run folders as a report sees them: settings, the log and the ending. No policy is opened, and no code is run."""
+"""Reading run folders for a report: settings, the log and the outcome. No policy is opened, and no code is run."""
 
 import csv
 import dataclasses
@@ -23,10 +23,10 @@ _MOST_BYTES = 1 << 30
 class Logged:
     path: Path
     settings: dict[str, Any]
-    """Flat: a table's entries have dotted names."""
+    """The settings, flattened: a table's entries have dotted names."""
     columns: dict[str, np.ndarray]
     score: Mapping[str, Any] | None
-    """Of the last policy, if the run came to its evaluation."""
+    """The last policy's score, if the run reached its final evaluation."""
     verdict: str | None
     failure: str | None
 

@@ -20,13 +20,13 @@ def status(run: Logged) -> str:
 
 
 def final(method: Method, key: str) -> Estimate | None:
-    """Over the seeds that have such a figure."""
+    """The interquartile mean and interval of a final score, over the seeds that have it."""
     values = [run.score[key] for run in method.sound if run.score and run.score.get(key) not in (None, [])]
     return over_seeds(np.array(values, float)) if values else None
 
 
 def by_seed(tasks: Sequence[Task]) -> bytes:
-    """A CSV file, with the mark that has spreadsheets read it as UTF-8."""
+    """Each seed's scores as CSV, with a byte-order mark so that spreadsheets read it as UTF-8."""
     rows = [(task, method, run) for task in tasks for method in task.methods for run in method.runs]
     costs = max(len((run.score or {}).get("mean_costs", ())) for *_, run in rows)
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
@@ -41,5 +41,5 @@ def by_seed(tasks: Sequence[Task]) -> bytes:
 
 
 def _as_text(cell: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula."""
+    """Escape text that begins like a formula, which a spreadsheet would run."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -1,1 +1,1 @@
-"""Searching for settings, with Optuna."""
+"""Hyperparameter search, with Optuna."""

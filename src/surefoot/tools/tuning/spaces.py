@@ -9,7 +9,7 @@ from surefoot.settings import idle, settings_of
 
 
 class Span(NamedTuple):
-    """Drawn evenly on a log scale."""
+    """A range that is sampled log-uniformly."""
 
     low: float
     high: float
@@ -71,7 +71,7 @@ _COMMON: Space = _CRITIC | {"learning_rate": Span(1e-4, 1e-2), "max_kl": Span(1e
 
 
 def space_of(algorithm: Algorithm, fixed: Collection[str]) -> Space:
-    """Without what is `fixed` or does not apply. The user's own algorithm gets the settings with the usual names."""
+    """The search space, less what is `fixed` or unused. A user's own algorithm gets the settings with usual names."""
     usual = {name: values for name, values in _COMMON.items() if name in settings_of(type(algorithm))}
     fixed = {*fixed, *idle(algorithm)}
     return {
@@ -80,7 +80,7 @@ def space_of(algorithm: Algorithm, fixed: Collection[str]) -> Space:
 
 
 def drawn(space: Space, trial: Any) -> dict[str, Any]:
-    """Numbers are rounded to three digits, which is what a settings file will say."""
+    """Sample a trial's settings. Floats are rounded to three digits, which is what a settings file will say."""
     return {
         name: float(f"{trial.suggest_float(name, *values, log=True):.3g}")
         if isinstance(values, Span)

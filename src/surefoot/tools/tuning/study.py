@@ -1,4 +1,4 @@
-"""A search over settings, kept in a folder so that it can be carried on."""
+"""A hyperparameter search, kept in a folder so that it can be resumed."""
 
 import json
 import warnings
@@ -26,7 +26,7 @@ _STARTUP_TRIALS = 5
 class Tried(NamedTuple):
     number: int
     settings: dict[str, Any]
-    """Those that were drawn. The first trial has none: it is the algorithm as it was given."""
+    """The sampled settings. The first trial has none: it is the algorithm as it was given."""
     result: Result
 
 
@@ -40,7 +40,7 @@ def tune(
     out: Path,
     tell: Callable[[Tried], None],
 ) -> list[Tried]:
-    """Every trial of the study in `out`, once it has that many. `arguments` are those of `train`."""
+    """Run the study in `out` until it has `trials` trials, and return them all. `arguments` are those of `train`."""
     optuna, space = import_extra("optuna", extra="tune", needed_by="Tuning"), space_of(algorithm, fixed)
     if not space:
         raise SurefootError(
@@ -110,7 +110,7 @@ def _tried(trial: Any) -> Tried:
 
 
 def _differences(asked: dict[str, Any], question: dict[str, Any], algorithm: Algorithm) -> list[str]:
-    """A setting that a study does not list is newer than the study, and had its default."""
+    """How a saved study differs from this one. A setting that it lacks is newer than it, and had its default."""
     unused, defaults = (
         idle(algorithm),
         {name: plain(each.default) for name, each in settings_of(type(algorithm)).items()},

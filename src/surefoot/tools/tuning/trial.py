@@ -14,7 +14,7 @@ from surefoot.training.recorder import Update
 
 _LOOKS = 4
 _OVER_THE_LIMIT = -1e12
-"""Optuna's sampler and pruner go by rank. So whatever breaks a limit goes below all else, by its excess."""
+"""Optuna's sampler and pruner use ranks, so a trial that breaks a cost limit ranks last, ordered by its excess."""
 
 
 class Result(NamedTuple):
@@ -35,7 +35,7 @@ def merit(mean_return: float, costs: Sequence[float], limits: Sequence[float], *
 
 
 def attempt(algorithm: Algorithm, seeds: Sequence[int], arguments: Mapping[str, Any], trial: Any) -> Result:
-    """Every seed must finish, and with limits every seed's verdict must be that they are met."""
+    """Run one trial. Every seed must finish, and with cost limits every seed's verdict must be that they are met."""
     limits, period = algorithm.limits.by_column, max(1, arguments["steps"] // _LOOKS)
     looks, pruned = collections.defaultdict[int, list[float]](list), False
 

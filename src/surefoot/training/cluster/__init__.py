@@ -1,1 +1,1 @@
-"""Other devices, other processes and Ray."""
+"""Training across devices, processes and Ray clusters."""

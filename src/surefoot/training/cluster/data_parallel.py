@@ -1,6 +1,6 @@
 """One on-policy update, with its batch split over devices.
 
-Each process collects from its own copies. The driver's own `learn` then runs on every shard, and its means go over a
+Each process collects from its own environments. The driver's `learn` then runs on every shard, and its means go over a
 named axis. Between updates each process holds the whole state, so a checkpoint is the same as on one device.
 """
 
@@ -50,13 +50,13 @@ def require_shardable(algorithm: Algorithm) -> RolloutDriver:
 
 
 def by_copy(state: OnPolicyState, change: Callable[[Array], Array]) -> OnPolicyState:
-    """`state`, with `change` applied to each array that has a row for each copy."""
+    """`state`, with `change` applied to each array that has a row for each environment."""
     stream = jax.tree.map(lambda array: change(array) if array.ndim else array, state.stream)
     return dataclasses.replace(_by_memory(state, change), stream=stream)
 
 
 class DataParallel:
-    """`envs` holds this process's share of the copies."""
+    """A data-parallel update. `envs` holds this process's share of the environments."""
 
     def __init__(self, driver: RolloutDriver, envs: Envs, shards: int, peers: Peers) -> None:
         algorithm, self._envs, self._shards, self._peers = driver.algorithm, envs, shards, peers
@@ -123,7 +123,7 @@ class DataParallel:
         return after, dataclasses.replace(metrics, tally=jax.lax.psum(metrics.tally, _AXIS))
 
     def _spread(self, tree: PyTree, spec: PartitionSpec) -> PyTree:
-        """This process's arrays as its part of arrays over every device."""
+        """Assemble global arrays over every device, of which `tree` is this process's part."""
         assert self._mesh is not None
         here, everywhere = jax.device_put(tree, NamedSharding(self._mesh.local_mesh, spec)), self._mesh
 
@@ -147,7 +147,7 @@ def _by_memory(state: OnPolicyState, change: Callable[[Array], Array]) -> OnPoli
 
 
 def _mesh(shards: int, peers: Peers) -> Mesh | None:
-    """None where one CPU device has to stand in for them all."""
+    """The device mesh, or None where one CPU device has to stand in for them all."""
     each, here = shards // peers.count, jax.local_devices()
     if len(here) >= each:
         owners = range(peers.count) if peers.count > 1 else [jax.process_index()]

@@ -10,7 +10,7 @@ class Failure(NamedTuple):
 
 
 class Host:
-    """An exception goes back as a value, so that the caller can raise it as itself."""
+    """The body of a Ray actor. An exception is returned as a value, so that the caller can re-raise it."""
 
     def __init__(self) -> None:
         self._share = Share()

@@ -27,8 +27,8 @@ class _Word(enum.IntEnum):
 
 
 class Peers(contextlib.AbstractContextManager["Peers"]):
-    """A process that left would leave the others waiting for ever. So all `agree` before each update, and whoever
-    leaves the block says why at that same meeting. Unless `together`, this process is alone and nothing is said."""
+    """Keeps processes in step, since one that left would leave the others waiting for ever. All `agree` before each
+    update, and one that exits the block says why at that barrier. Unless `together`, this process is alone."""
 
     def __init__(self, *, together: bool) -> None:
         together = together and jax.distributed.is_initialized()
@@ -42,7 +42,7 @@ class Peers(contextlib.AbstractContextManager["Peers"]):
         return self.index == 0
 
     def agree(self, run: str = "") -> None:
-        """Wait for the others. `run` is text that must be the same in all."""
+        """Wait for the other processes. `run` is text that must be the same in all."""
         if self.count == 1:
             return
         words, checksums = self._say(_Word.GO_ON, zlib.crc32(run.encode()) >> 1).T
@@ -83,7 +83,7 @@ def _hides_behind_loopback(host: str) -> bool:
 
 @contextlib.contextmanager
 def joined(coordinator: str, processes: int, index: int, devices: int | None) -> Iterator[None]:
-    """JAX's distributed runtime, for a command. Process 0 serves at `coordinator`, on that interface if it can."""
+    """Join JAX's distributed runtime. Process 0 serves at `coordinator`, on that interface if it can."""
     host, port = host_and_port(coordinator, "the coordinator")
     if index >= processes:
         raise SurefootError(f"--process-id counts from 0, so with {processes} processes it cannot be {index}.")
@@ -92,7 +92,7 @@ def joined(coordinator: str, processes: int, index: int, devices: int | None) ->
         require_server(coordinator, "the coordinator", remedy, seconds=_PATIENCE_SECONDS)
     if devices and "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
         jax.config.update("jax_num_cpu_devices", max(1, devices // processes))
-    jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM for itself.
+    jax.config.update("jax_enable_preemption_service", False)  # It would take over SIGTERM.
     jax.distributed.initialize(
         coordinator,
         processes,

@@ -39,7 +39,7 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
         return max(1, int(self.ray.cluster_resources().get("CPU", 1)))
 
     def hire(self, launch: Launch, label: str, *, cpus: int = 0) -> "Actor":
-        """Workers that must all run at once claim no CPU, since one left waiting for it would hold up the rest."""
+        """Start an actor. Workers that must all run at once claim no CPU, or one left waiting would block the rest."""
         options = {"num_cpus": cpus, "scheduling_strategy": "DEFAULT" if cpus else self._least_busy_node()}
         options["enable_task_events"] = False  # Or each step of each worker is reported to the cluster's head.
         return Actor(self.ray, self.ray.remote(Host).options(**options).remote(), launch, label)
@@ -60,7 +60,7 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
         self._to_undo.close()
 
     def _least_busy_node(self) -> Any:
-        """Left to itself, Ray may put all actors that claim nothing on one node."""
+        """A placement on the least busy node. Left to itself, Ray may put all actors that claim no CPU on one."""
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in self.ray.nodes() if node["Alive"]}
@@ -76,7 +76,7 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
             require_server(address, "a Ray cluster", _REMEDY, seconds=_PATIENCE_SECONDS)
         on_sigterm = signal.getsignal(signal.SIGTERM)
         try:
-            with warnings.catch_warnings():  # JAX fears every fork, but these at once become other programs.
+            with warnings.catch_warnings():  # JAX warns of every fork, but these at once exec other programs.
                 warnings.filterwarnings("ignore", r"os\.fork")
                 self.ray.init(self._address, logging_level=logging.ERROR, **options)
         except (ConnectionError, RuntimeError) as error:
@@ -87,7 +87,7 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
 
 
 def _auto_address() -> str | None:
-    """What `auto` stands for, which may be a note left by a cluster that has gone."""
+    """The address that `auto` stands for, which may be stale if its cluster has gone."""
     from ray._private.utils import read_ray_address
 
     address = os.environ.get("RAY_ADDRESS") or read_ray_address()
@@ -95,14 +95,14 @@ def _auto_address() -> str | None:
 
 
 class Actor:
-    """A worker in the cluster. Beside messages, it takes calls to the role that it has become."""
+    """A worker in the cluster. Besides messages, it takes method calls to its role: see `become`."""
 
     def __init__(self, ray: Any, handle: Any, launch: Launch, label: str) -> None:
         self._ray, self._handle, self._launch, self._label = ray, handle, launch, label
         self._promise: Any = None
 
     def become(self) -> None:
-        """Take on the role that the launch's factory makes. `receive` waits until it has."""
+        """Have the actor make its role, the object that the launch's factory returns. `receive` waits until it has."""
         self.send(wire.BECOME, self._launch.request())
 
     def send(self, kind: int, body: bytes) -> None:
@@ -112,7 +112,7 @@ class Actor:
         return self.result(self._promise)
 
     def call(self, method: str, *arguments: Any) -> Any:
-        """A promise of the result. An argument may be another actor's promise, and then does not pass through here."""
+        """Return a future for the result. An argument may be another actor's future, whose value then goes direct."""
         return self._handle.call.remote(method, *arguments)
 
     def result(self, promise: Any) -> Any:

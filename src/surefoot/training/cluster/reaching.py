@@ -1,4 +1,4 @@
-"""Finding out quickly that nobody is at an address. JAX and Ray would each go on trying for minutes."""
+"""Finding out quickly that no server is at an address. JAX and Ray would each go on trying for minutes."""
 
 import contextlib
 import socket
@@ -22,7 +22,7 @@ def host_and_port(address: str, what: str) -> tuple[str, int]:
 
 
 def require_server(address: str, what: str, remedy: str, *, seconds: float) -> None:
-    """Wait for about that long for a server that may still be starting."""
+    """Raise unless a server, which may still be starting, answers within about `seconds`."""
     where, deadline = host_and_port(address, what), time.monotonic() + seconds
     while True:
         try:

@@ -1,4 +1,4 @@
-"""What Ray's actors do for an off-policy method: collectors act, and a replay actor holds the replay."""
+"""Ray's actors for an off-policy method: collectors step environments, and a replay actor holds the replay buffer."""
 
 import dataclasses
 from typing import Any
@@ -23,7 +23,7 @@ Collected = tuple[Stream, Rollout]
 
 
 class Collector:
-    """Acts in `size` of the run's `copies`. It keeps nothing but the insides of Python environments."""
+    """Steps `size` of the run's `copies` environments. Its only state is the internal state of Python environments."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Collector:
 
 
 class ReplayActor:
-    """Holds the replay, and draws minibatches from it as the serial form does."""
+    """Holds the replay buffer, and samples minibatches from it as single-process training does."""
 
     def __init__(self, driver: ReplayDriver, source: Source, minibatches: int) -> None:
         jax.config.update("jax_platforms", "cpu")
@@ -74,7 +74,7 @@ class ReplayActor:
         self._adding = jax.jit(lambda replay, parts: without_rows(replay.adding(joined(parts)[1])))
 
     def hold(self, replay: Replay, slots: int) -> None:
-        """Begin from a `trimmed` replay."""
+        """Start from a `trimmed` replay buffer."""
 
         def padded(store: Store) -> Store:
             rows = jax.tree.map(lambda a: np.pad(a, [(0, slots - len(a))] + [(0, 0)] * (a.ndim - 1)), store.rows)
@@ -99,7 +99,7 @@ class ReplayActor:
 
 
 def joined(parts: Any) -> Collected:
-    """What several collectors gave, as if one had held all their copies."""
+    """Concatenate several collectors' results, as if one had held all their environments."""
     streams, rollouts = zip(*parts, strict=True)
     stream = jax.tree.map(lambda *each: jnp.concatenate(each) if each[0].ndim else each[0], *streams)
     return stream, jax.tree.map(lambda *each: jnp.concatenate(each, axis=1), *rollouts)

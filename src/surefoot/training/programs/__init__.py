@@ -1,1 +1,1 @@
-"""An algorithm on its environments, compiled: for one seed, for many, over devices, or around a replay actor."""
+"""An algorithm compiled with its environments: for one seed, for many, over devices, or around a replay actor."""

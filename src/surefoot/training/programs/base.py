@@ -22,7 +22,7 @@ from surefoot.training.programs.checks import as_arrays, checked, learned
 
 MOST_UPDATES = 256
 RUN_FAST = {
-    # Left to itself, XLA's matrix library swallows the elementwise work around each product, and does it more slowly.
+    # By default XLA's matrix library absorbs the elementwise work around each product, and does it more slowly.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_prefer_vector_width": 512,  # Where the processor has such vectors.
 }
@@ -30,7 +30,7 @@ RUN_FAST = {
 COMPILE_FAST = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 Position = Any
-"""Where one seed stands: its state, or whatever a program keeps in its place."""
+"""One seed's training state, in whatever form its program keeps it."""
 
 
 class Chunk(NamedTuple):
@@ -52,7 +52,7 @@ class Order(NamedTuple):
 
 
 class AbstractProgram(abc.ABC):
-    """`init`, and chunks of `step` for each seed. Results cannot depend on where chunks end."""
+    """Runs `init`, and chunks of `step`, for each seed. Results must not depend on where chunks end."""
 
     def __init__(self, algorithm: Algorithm, envs: Envs, horizon: int) -> None:
         self.algorithm, self.envs = algorithm, envs
@@ -66,7 +66,7 @@ class AbstractProgram(abc.ABC):
 
     @abc.abstractmethod
     def advance(self, orders: Sequence[Order]) -> list[Chunk]:
-        """A chunk for each seed."""
+        """Run a chunk of updates for each seed."""
 
     def start(self, seed: int) -> Any:
         state = self.envs.run(partial(self._compiled_init, np.uint32(seed)))
@@ -74,21 +74,21 @@ class AbstractProgram(abc.ABC):
         return state
 
     def restarted(self, state: Any, seed: int, updates: int) -> Any:
-        """A loaded state, with new episodes in Python environments, whose insides cannot be saved."""
+        """A loaded state, with new episodes in Python environments, whose internal state cannot be saved."""
         if self.envs.compiled:
             return state
         return self._with_new_episodes(state, jax.random.fold_in(jax.random.key(np.uint32(seed)), updates))
 
     def adopt(self, states: list[Any]) -> list[Position]:
-        """The first positions, from each seed's state."""
+        """Convert each seed's state to its first position."""
         return states
 
     def settled(self, positions: list[Position]) -> list[Position]:
-        """With what was due written to the stores. The old positions are of no use afterwards."""
+        """Apply the pending writes to the replay buffers. The old positions must not be used afterwards."""
         return positions
 
     def light(self, position: Position) -> Any:
-        """The state, perhaps without its stores."""
+        """The state, possibly without its replay buffers."""
         return self.whole(position)
 
     def whole(self, position: Position) -> Any:
@@ -99,7 +99,7 @@ class AbstractProgram(abc.ABC):
         """Release what the program holds."""
 
     def failure(self, chunk: Chunk, update: int, steps: int) -> SurefootError:
-        """Why a chunk is not sound. Its last update was number `update`, which began after `steps` steps."""
+        """The error for a failed chunk. Its last update was number `update`, which began after `steps` steps."""
         state = self.light(chunk.state)
         try:
             self._raise_faults(state)
@@ -118,7 +118,7 @@ class AbstractProgram(abc.ABC):
         return compiled(self._init.lower(np.uint32(0)), COMPILE_FAST)
 
     def _with_new_episodes(self, state: Any, key: Array) -> Any:
-        """In every batch that lives in Python; or where all are compiled, in all."""
+        """Restart the episodes of every Python batch; or, if all batches are compiled, of them all."""
 
         def restart(state: Any) -> Any:
             keys = iter(jax.random.split(key, count))
@@ -142,7 +142,7 @@ class AbstractProgram(abc.ABC):
 
 
 def compiled_chunk(step: Any, capacity: int, state: Any, updates: Array, steps: Array) -> Chunk:
-    """A chunk as one program, whose number of updates is traced. The state comes back without its stores' rows."""
+    """A chunk as one program, whose number of updates is traced. The state is returned without replay buffer rows."""
 
     def unfinished(chunk: Chunk) -> Array:
         return (chunk.count < updates) & (chunk.steps < steps) & chunk.sound & ~jnp.any(chunk.metrics.stop)
@@ -172,7 +172,7 @@ def compiled(lowered: jax.stages.Lowered, cpu_options: Mapping[str, Any] = RUN_F
 
 
 def compiler_options(cpu_options: Mapping[str, Any]) -> dict[str, Any] | None:
-    """Those that this release of XLA has. They only tune it, so a run goes on without any."""
+    """The `cpu_options` that this release of XLA supports. They only tune speed, so any may be dropped."""
     return dict(_supported(tuple(cpu_options.items()))) if jax.default_backend() == "cpu" else None
 
 

@@ -15,7 +15,7 @@ from surefoot.experience.store import without_rows
 
 
 def checked(algorithm: Algorithm, state: Any, returned: Any) -> tuple[Any, Metrics, Array]:
-    """What a step from `state` returned, and whether everything is still finite after it."""
+    """Validate what a step from `state` returned, and add whether everything is still finite after it."""
     name = type(algorithm).__name__
     if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Metrics)):
         raise SurefootError(f"{name}.step must return (state, surefoot.parts.Metrics(...)).")
@@ -35,7 +35,7 @@ def checked(algorithm: Algorithm, state: Any, returned: Any) -> tuple[Any, Metri
 
 
 def as_arrays(tree: Any) -> Any:
-    """With no Python numbers and no weak types, a state has the same type whether it was made, stepped or loaded."""
+    """Convert leaves to strongly typed arrays, so that a state has one type whether it was made, stepped or loaded."""
 
     def firm(leaf: Any) -> Array:
         array = jnp.asarray(leaf)
@@ -45,6 +45,6 @@ def as_arrays(tree: Any) -> Any:
 
 
 def learned(state: Any) -> dict[str, Array]:
-    """The floats that must stay finite. An environment may keep infinities inside, and has checks of its own."""
+    """The float arrays that must stay finite. An environment's state may hold infinities, and has its own checks."""
     named = trees.named_arrays(trees.replace(without_rows(state), EnvState, lambda _: None))
     return {name: leaf for name, leaf in named.items() if jnp.issubdtype(leaf.dtype, jnp.floating)}

@@ -11,7 +11,7 @@ from surefoot.experience.store import Store, without_rows, written
 
 
 class Layout:
-    """Where each part of a state stands among its leaves."""
+    """The index of each part of a state among its leaves."""
 
     def __init__(self, skeleton: Any) -> None:
         leaves, self._form = jax.tree.flatten(skeleton)
@@ -21,7 +21,7 @@ class Layout:
             for store in trees.find(places, Store)
         ]
         self.light: list[int] = jax.tree.leaves(without_rows(places))
-        """The places of all but the stores' rows, which are what a step gives back."""
+        """The indices of the leaves that a step returns: all but the replay buffers' rows."""
 
     def state(self, leaves: Sequence[Any]) -> Any:
         return jax.tree.unflatten(self._form, leaves)
@@ -30,7 +30,7 @@ class Layout:
         return _replaced(leaves, self.light, light)
 
     def settled(self, leaves: list[Array]) -> list[Array]:
-        """As `store.settled`."""
+        """Apply the pending writes to the replay buffers, as `store.settled` does."""
         for rows, due, slots in self._stores:
             tables = written([leaves[i] for i in rows], [leaves[i] for i in due], leaves[slots])
             leaves = _replaced(leaves, rows, tables)

@@ -1,4 +1,4 @@
-"""One off-policy learner here, with its collectors and its replay on Ray.
+"""One off-policy learner here, with its collectors and its replay buffer on Ray.
 
 In each round the collectors act, the replay actor stores the last round's steps and draws the next one's minibatches,
 and the learner trains, all at once. Whoever is done first waits, so `updates_per_step` holds exactly.
@@ -28,7 +28,7 @@ from surefoot.training.programs.checks import checked
 
 
 class Relay(NamedTuple):
-    """A state without its replay; and promises of its round's steps, which the replay actor may not have stored yet."""
+    """A state without its replay buffer, and futures of its round's steps, which may not have been stored yet."""
 
     state: Any
     round: int
@@ -74,7 +74,7 @@ class RayOffPolicy(AbstractProgram):
         return position.state
 
     def whole(self, position: Relay) -> Any:
-        self._saving = True  # A save often follows an interrupt, and must not hear it again.
+        self._saving = True  # A save often follows an interrupt, and must not raise it again.
         try:
             self._ask_replay_actor(self._replay_actor.call("add", position.round, *position.collected))
             return dataclasses.replace(
@@ -122,7 +122,7 @@ class RayOffPolicy(AbstractProgram):
         )
 
     def _delivery(self, index: int, promise: Any, task: tuple[Any, ...]) -> tuple[Any, Any]:
-        """A collector's promise and what it came to. One that is lost is replaced, and its round is played anew."""
+        """A collector's future and its result. A lost collector is replaced, and its round is collected again."""
         try:
             return promise, self._collectors[index].result(promise)
         except WorkerLostError as loss:

@@ -18,7 +18,7 @@ from surefoot.training.programs.checks import checked
 
 
 class Sharded(AbstractProgram):
-    """`envs` holds this process's share of the copies, while a state has rows for everyone's."""
+    """`envs` holds this process's share of the environments, while a state has rows for those of all processes."""
 
     def __init__(self, algorithm: Algorithm, envs: Envs, horizon: int, shards: int, peers: Peers) -> None:
         super().__init__(algorithm, envs, horizon)

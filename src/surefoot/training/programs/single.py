@@ -28,7 +28,7 @@ Arrays = list[Array]
 
 
 class Program(AbstractProgram):
-    """Its position is the state's leaves."""
+    """The program for one seed. Its position is the list of the state's leaves."""
 
     def __init__(self, algorithm: Algorithm, envs: Envs, horizon: int) -> None:
         super().__init__(algorithm, envs, horizon)
@@ -68,7 +68,7 @@ class Program(AbstractProgram):
         return chunk._replace(state=jax.tree.leaves(chunk.state))
 
     def _hosted_chunk(self, step: Callable[..., Arrays], leaves: Arrays, updates: int, steps: int) -> Chunk:
-        """`compiled_chunk`, for a step that is several programs or that reads a store."""
+        """`compiled_chunk` as a Python loop, for a step that is several programs or that reads a replay buffer."""
         rows, taken, sound, stopped, size = list[Any](), 0, True, False, len(self._layout.light)
         while len(rows) < updates and taken < steps and sound and not stopped:
             outputs = step(*leaves)

@@ -15,7 +15,7 @@ _HELPER = ThreadPoolExecutor(1, thread_name_prefix="surefoot-stage")
 
 
 def first_mark(traced: jax.stages.Traced) -> int | None:
-    """Where the program's first pair of marked jobs is, unless it has none outside its loops and branches."""
+    """The index of the first pair of marked jobs, or None if there is none outside loops and branches."""
     marks = [equation.params.get("name") == MARK for equation in traced.jaxpr.eqns]
     return next((i for i in range(len(marks) - 1) if marks[i] and marks[i + 1]), None)
 
@@ -57,7 +57,7 @@ class Stages:
 
 
 def _at_precision(x64: bool, job: Callable[[int], None], index: int) -> None:
-    with jax.enable_x64(x64):  # As a context, it holds only on the thread that entered it.
+    with jax.enable_x64(x64):  # This setting applies only to the thread that entered it.
         job(index)
 
 

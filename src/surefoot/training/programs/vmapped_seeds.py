@@ -47,7 +47,7 @@ class Member(NamedTuple):
 
 
 class VmappedSeeds(AbstractProgram):
-    """The last group is padded with seeds that never move."""
+    """Trains seeds under `vmap`, in equal groups. The last group is padded with seeds that take no updates."""
 
     def __init__(self, algorithm: Algorithm, envs: Envs, horizon: int, seeds: int) -> None:
         super().__init__(algorithm, envs, horizon)
@@ -96,14 +96,14 @@ class VmappedSeeds(AbstractProgram):
 
     def advance(self, orders: Sequence[Order]) -> list[Chunk]:
         by_group = [orders[first : first + self._width] for first in range(0, self._seeds, self._width)]
-        x64 = [jax.enable_x64.value] * len(by_group)  # As a context, it holds only on the thread that entered it.
+        x64 = [jax.enable_x64.value] * len(by_group)  # This setting is per thread.
         return [chunk for own in self._threads.map(self._advance, self._devices, by_group, x64) for chunk in own]
 
     def close(self) -> None:
         self._threads.shutdown()
 
     def _seed_step(self) -> Any:
-        """On a CPU, seeds collect together but learn from large batches in turn, since one's rows fit the cache."""
+        """On a CPU, seeds collect together but learn from large batches in turn, since one batch fits the cache."""
         algorithm, driver = self.algorithm, self.algorithm.rollout_driver
         if jax.default_backend() != "cpu" or driver is None or driver.algorithm.batch_steps < _LARGE_BATCH:
             return self._step
