@@ -1,1 +1,1 @@
-"""A folder per family, a file per algorithm."""
+"""The algorithms: one folder per family, one file per algorithm."""

@@ -1,4 +1,4 @@
-"""What the training loop asks of an algorithm."""
+"""The interface between an algorithm and the training loop."""
 
 import abc
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -30,33 +30,33 @@ class Metrics(eqx.Module):
     blank: dict[str, ArrayLike] = eqx.field(default_factory=dict)
     """For any of `values`, whether this update had nothing to measure, so that its cell is left empty."""
     warming_up: ArrayLike = False
-    """Whether it was cheaper than those to come, and so stays out of the steady rate."""
+    """Whether this was a warm-up update, which is cheaper and so is left out of the steady-state speed."""
 
 
 class Evaluate(Protocol):
-    """Plays as many fresh episodes as the user asked for."""
+    """Evaluates a policy on as many fresh episodes as the user asked for."""
 
     source: Source
-    """The environment that it plays in."""
+    """The evaluation environment."""
     episodes: int
 
     def __call__(self, policy: Policy) -> Score: ...
 
     def adapted(self, policy: Policy) -> Score:
-        """The same with a new task in place of each episode, once the policy has adapted as it was taught to."""
+        """Evaluate with a new task in place of each episode, after the policy has adapted to that task."""
 
 
 class Algorithm(Settings):
     """Settings, and `init` and `step`. Whatever changes lives in the state, which is a tree of arrays."""
 
     for_teams: ClassVar[bool] = False
-    """Whether it trains a team of agents, and not one."""
+    """Whether it is a multi-agent algorithm."""
     for_tasks: ClassVar[bool] = False
     """Whether it needs a family of tasks."""
 
     @abc.abstractmethod
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> Any:
-        """The first state. `horizon` is the number of steps over which schedules run. It is compiled."""
+        """The initial state. `horizon` is the number of steps over which schedules run. It is compiled."""
 
     @abc.abstractmethod
     def step(self, envs: Envs, state: Any) -> tuple[Any, Metrics]:
@@ -68,14 +68,14 @@ class Algorithm(Settings):
 
     @classmethod
     def refusal(cls, spec: EnvSpec) -> str | None:
-        """Why the algorithm cannot serve an environment, to follow its name in a sentence; or None if it can."""
+        """Why the algorithm does not support an environment, worded to follow its name; or None if it does."""
         return None
 
     def prepare(self, envs: Envs) -> None:
         """Work on the host before anything is compiled, such as checking the environment."""
 
     def default_num_envs(self, spec: EnvSpec) -> int:
-        """How many environments to run side by side, unless the user says."""
+        """The default number of parallel environments."""
         return 16
 
     @property
@@ -84,12 +84,12 @@ class Algorithm(Settings):
 
     @property
     def rollout_driver(self) -> "RolloutDriver | None":
-        """If it has one, a step's `collect` and `learn` can be run apart, as on several devices."""
+        """The on-policy driver, if any. It lets `collect` and `learn` run separately, as on several devices."""
         return None
 
     @property
     def replay_driver(self) -> "ReplayDriver | None":
-        """If it has one, other processes can collect for it and hold its replay buffer."""
+        """The off-policy driver, if any. It lets other processes collect experience and hold the replay buffer."""
         return None
 
     def stays_compiled(self, source: Source) -> bool:
@@ -97,5 +97,5 @@ class Algorithm(Settings):
         return source.compiled
 
     def score(self, policy: Policy, evaluate: Evaluate) -> Score:
-        """How good a policy is, during training or at its end."""
+        """Evaluate a policy, during training or at its end."""
         return evaluate(policy)

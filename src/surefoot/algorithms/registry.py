@@ -1,4 +1,4 @@
-"""The algorithms that ship, by the names that the command line uses. Nothing here imports JAX."""
+"""The built-in algorithms, by the names that the command line uses. Nothing here imports JAX."""
 
 from typing import Any
 
@@ -32,7 +32,7 @@ ALGORITHMS = {
 
 
 def shipped(name: str) -> Any:
-    """The class of an algorithm that ships, whatever the letter case, hyphens and underscores of `name`."""
+    """The class of a built-in algorithm, ignoring the letter case, hyphens and underscores of `name`."""
     by_letters = {_letters(known): reference for known, reference in ALGORITHMS.items()}
     if _letters(name) not in by_letters:
         raise SurefootError(
@@ -48,7 +48,7 @@ def name_of(algorithm: Any) -> str:
 
 
 def require_fit(algorithm: Any, spec: Any) -> None:
-    """Refuse an environment that an algorithm cannot serve, with the names of those that can."""
+    """Raise an error if the algorithm does not support the environment, naming the algorithms that do."""
     if reason := misfit(algorithm, spec):
         able = [cls.__name__ for cls in map(shipped, ALGORITHMS) if not misfit(cls, spec)]
         others = f"These can take it as it is: {', '.join(able)}." if able else ""
@@ -57,7 +57,7 @@ def require_fit(algorithm: Any, spec: Any) -> None:
 
 
 def misfit(algorithm: Any, spec: Any) -> str | None:
-    """Why an algorithm, or its class, cannot serve an environment; or None."""
+    """Why an algorithm, or its class, does not support an environment; or None if it does."""
     if spec.agents and not algorithm.for_teams:
         return f"trains one agent, but this environment is a team of {len(spec.agents)}."
     if algorithm.for_teams and not spec.agents:

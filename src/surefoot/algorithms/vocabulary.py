@@ -1,4 +1,4 @@
-"""Settings that several algorithms have, each with one name and one description; and the conditions for them."""
+"""Settings that several algorithms share, each with one name and one description; and when each applies."""
 
 import typing
 from collections.abc import Callable
@@ -96,10 +96,10 @@ CriticNetwork = Annotated[
 ]
 MemorySize = Annotated[int, About("The width of the GRU.", at_least=1, at_most=4096), WITH_MEMORY]
 InitialStd = Annotated[
-    float, About("The first standard deviation of continuous actions, on a scale where their bounds are ±1.", above=0)
+    float, About("The initial standard deviation of continuous actions, where their bounds are ±1.", above=0)
 ]
 NormaliseObservations = Annotated[bool, About("Standardise observations, so that their units do not matter.")]
-RelativeGoals = Annotated[bool, About("In a goal environment, networks see the desired goal less the achieved one.")]
+RelativeGoals = Annotated[bool, About("In a goal environment, networks see the desired goal minus the achieved one.")]
 
 # Optimisers
 ActorOptimiser = Annotated[OptimiserKind, About(f"The actor's optimiser. {_OPTIMISERS}", code=True)]
@@ -131,14 +131,14 @@ CgDamping = Annotated[
 ]
 FisherFraction = Annotated[
     float,
-    About("The share of each batch that Fisher-vector products use.", above=0, at_most=1),
+    About("The fraction of each batch that Fisher-vector products use.", above=0, at_most=1),
     _step_rule_reads("fisher_fraction"),
 ]
 
 # PPO
 WITH_CLIPPING = Only("with objective='clipped'", lambda ppo: ppo.objective == "clipped")
 ProximalObjective = Annotated[Literal["clipped", "kl_penalty"], About("What holds the policy near the old one.")]
-Clip = Annotated[float, About("How far from 1 the probability ratio may go.", above=0), WITH_CLIPPING]
+Clip = Annotated[float, About("The clip range: how far from 1 the probability ratio may go.", above=0), WITH_CLIPPING]
 TargetKl = Annotated[
     float | None,
     About("The target for an update's mean KL: it stops the epochs early, or steers the KL penalty.", above=0),
@@ -157,12 +157,12 @@ EarlyStop = Annotated[
 # Cost limits
 CostLimit = Annotated[
     float | tuple[float, ...],
-    About("The most that an episode may cost, on average and undiscounted; one for each cost."),
+    About("The limit on the mean undiscounted episode cost; one for each cost."),
 ]
 Headroom = Annotated[
     float | None,
     About(
-        "Training aims this share below each limit. None is as much as the costs' noise and the verdict need.",
+        "Training aims this fraction below each limit. None sets it from the costs' noise and the verdict's needs.",
         at_least=0,
         below=1,
     ),
@@ -170,7 +170,7 @@ Headroom = Annotated[
 ]
 VerdictEpisodes = Annotated[
     int | None,
-    About("The most episodes that a verdict may play. None goes by the run's steps.", at_least=2, at_most=10**6),
+    About("The most episodes that a verdict may play. None scales with the run's steps.", at_least=2, at_most=10**6),
     WITH_COST_LIMIT,
 ]
 WITH_COST_ADVANTAGES = Only(
@@ -187,7 +187,7 @@ CostGaeLambda = Annotated[
 ]
 Penalty = Annotated[
     Literal["objective", "reward"],
-    About("Where costs are penalised. In the reward no cost critic is needed, but the critic's targets drift."),
+    About("Where costs are penalised. A penalised reward needs no cost critic, but the critic's targets drift."),
 ]
 
 # Replay
@@ -195,16 +195,16 @@ ReplaySize = Annotated[
     int, About("The replay buffer's size in steps, over all environments.", at_least=1, at_most=2**30)
 ]
 ReplayMinibatchSize = Annotated[int, About("Steps in a minibatch.", at_least=1, at_most=2**20)]
-UpdatesPerStep = Annotated[float, About("Minibatches to learn from, for each environment step.", above=0, at_most=1000)]
+UpdatesPerStep = Annotated[float, About("Minibatch updates per environment step.", above=0, at_most=1000)]
 WarmupSteps = Annotated[int, About("Steps before learning begins.", at_least=0, at_most=2**30)]
 RandomWarmup = Annotated[bool, About("Warm up with uniformly random actions. Turn it off to fine-tune.")]
-NStep = Annotated[int, About("Steps of real reward in a target, before it bootstraps.", at_least=1, at_most=64)]
-Tau = Annotated[float, About("The Polyak coefficient: how far a target network moves.", above=0, at_most=1)]
+NStep = Annotated[int, About("The n of n-step returns: rewards summed before bootstrapping.", at_least=1, at_most=64)]
+Tau = Annotated[float, About("The Polyak coefficient of soft target network updates.", above=0, at_most=1)]
 TopRewardShare = Annotated[
-    float, About("The share of a minibatch from the tenth of steps with most reward.", at_least=0, at_most=1)
+    float, About("The fraction of a minibatch from the top 10% of steps by reward.", at_least=0, at_most=1)
 ]
 TopReturnShare = Annotated[
-    float, About("The share of a minibatch from the tenth of steps whose episodes earned most.", at_least=0, at_most=1)
+    float, About("The fraction of a minibatch from the top 10% of steps by episode return.", at_least=0, at_most=1)
 ]
 
 # DDPG, TD3 and SAC
@@ -216,11 +216,11 @@ NoiseStd = Annotated[
 ]
 NoiseTheta = Annotated[
     float,
-    About("The share of the noise that fades in a step.", at_least=0, at_most=1),
+    About("The Ornstein-Uhlenbeck θ: the fraction of the noise that decays per step.", at_least=0, at_most=1),
     Only("with noise='ornstein-uhlenbeck'", lambda settings: settings.noise != "gaussian"),
 ]
 ExploreFraction = Annotated[
-    float, About("The share of the horizon for which the noise is on; 1 is for ever.", at_least=0, at_most=1)
+    float, About("The fraction of the horizon with exploration noise; 1 keeps it on for ever.", at_least=0, at_most=1)
 ]
 TD3Variant = Annotated[
     Literal["standard", "max-target", "actor-on-minimum", "single-critic"], About("How the critics are used.")
@@ -231,12 +231,12 @@ TargetNoiseClip = Annotated[
     About("The smoothing noise is clipped to this.", at_least=0),
     Only("with target_noise", lambda settings: settings.target_noise),
 ]
-PolicyDelay = Annotated[int, About("Critic steps for each step of the actor.", at_least=1, at_most=10**6)]
+PolicyDelay = Annotated[int, About("Critic updates per actor update.", at_least=1, at_most=10**6)]
 ActionPenalty = Annotated[
-    float, About("The weight of the actor's squared outputs, which keeps it from sticking at a bound.", at_least=0)
+    float, About("The penalty on the actor's squared pre-tanh outputs, which prevents saturation.", at_least=0)
 ]
 ActualizationWeight = Annotated[
-    float, About("How far the actor also climbs a prediction of its whole episode's return. 0 is off.", at_least=0)
+    float, About("The weight of a predicted whole-episode return in the actor's objective. 0 is off.", at_least=0)
 ]
 SACForm = Annotated[
     Literal["modern", "value-network", "deterministic"],
@@ -248,14 +248,12 @@ WITH_LEARNED_TEMPERATURE = Only(
 )
 InitialTemperature = Annotated[
     float,
-    About("Where the temperature starts, as a multiple of the rewards' root mean square.", above=0),
+    About("The initial entropy coefficient, as a multiple of the rewards' root mean square.", above=0),
     WITH_LEARNED_TEMPERATURE,
 ]
 
 # Teams
 ActorSharing = Annotated[
     Sharing,
-    About(
-        "What like agents share of their actor: all but the head, all, or none. An actor_network has no separate head."
-    ),
+    About("The actor layers that like agents share: all but the head, all, or none. An actor_network has no head."),
 ]

@@ -1,1 +1,1 @@
-"""What an agent gathers from its environment."""
+"""Collecting and storing experience: rollouts, replay buffers and evaluation results."""

@@ -1,4 +1,4 @@
-"""A replay for each agent of a group, kept side by side in one table."""
+"""A replay buffer for each agent of a group, kept side by side in one table."""
 
 import dataclasses
 
@@ -24,12 +24,12 @@ class AgentReplay(eqx.Module):
 
     @staticmethod
     def blank(group: Group, *, size: int, episodes: int, length: int) -> "AgentReplay":
-        """Room for `size` steps of each agent, or for one addition if that is more."""
+        """An empty buffer with room for `size` steps per agent, or for one batch of episodes if that is more."""
         size = max(size, episodes * length) * group.size
         return AgentReplay(Replay.blank(group.spec, size=size, copies=episodes * group.size, block=length), group.size)
 
     def adding(self, team: Team, index: int, steps: Timestep, scores: Float[Array, " episode"]) -> "AgentReplay":
-        """With the steps that group `index` took in a team's episodes, which are shaped (episode, time).
+        """Add the steps that group `index` took in a team's episodes, which are shaped (episode, time).
 
         An agent's row has its own reward, and is tagged with the score of the team's whole episode.
         """
@@ -69,7 +69,7 @@ class AgentReplay(eqx.Module):
         return jax.tree.map(lambda part: part.reshape(shape[0], -1), picks)
 
     def _part(self, columns: Int[Array, " column"]) -> Replay:
-        """Those columns alone, to be read: ranking an agent's rows need not sort everyone's."""
+        """A read-only buffer of those columns alone, so that ranking one agent's rows need not sort everyone's."""
         table = self.table
         steps, spans = (
             dataclasses.replace(store, rows=jax.tree.map(lambda rows: rows[:, columns], store.rows))

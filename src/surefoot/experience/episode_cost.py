@@ -1,4 +1,4 @@
-"""What the episodes of training have cost."""
+"""Running estimates of the episode cost during training."""
 
 import equinox as eqx
 import jax
@@ -18,10 +18,10 @@ class Recent(eqx.Module):
     """Running means over the last few batches of episodes, or the last one if it is large."""
 
     variance: PerCost
-    """Of one episode's cost."""
+    """The variance of one episode's cost."""
     mean: PerCost
     square: PerCost
-    """Of J_c, and of its square."""
+    """The running means of the batch's mean cost J_c, and of its square."""
     batch_episodes: Scalar
 
 
@@ -31,14 +31,14 @@ class EpisodeCost(eqx.Module):
     cost: PerCost
     length: Scalar
     known: Bool[Array, ""]
-    """Until an episode has finished, the numbers are those of the episodes so far."""
+    """Until an episode has finished, `cost` and `length` are those of the episodes in progress."""
     recent: Recent
     extent: Extent
-    """Of all episodes' costs."""
+    """The lowest and highest episode costs so far."""
     episodes: Scalar
     steps: Scalar
     pending: Moments
-    """The costs of episodes that are waiting for their batch to fill."""
+    """The statistics of finished episodes' costs that are waiting for their batch to fill."""
     pending_steps: Scalar
 
     @staticmethod
@@ -53,7 +53,7 @@ class EpisodeCost(eqx.Module):
         return jnp.minimum(self.extent.lowest, 0)
 
     def after(self, rollout: Rollout, batch_steps: ScalarLike = 0) -> "EpisodeCost":
-        """Rollouts are pooled until they come to `batch_steps`."""
+        """The estimates after a rollout. Rollouts are pooled until they come to `batch_steps`."""
         episode, finished = rollout.transition.episode, Average(rollout.transition.finished, rollout.axis_name)
         under_way = Average(jnp.ones_like(rollout.first[-1]), rollout.axis_name)
         cost, length = trees.select(

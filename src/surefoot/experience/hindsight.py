@@ -1,4 +1,4 @@
-"""Hindsight replay (Andrychowicz et al., 2017): stored steps, read as if they had aimed at goals that were reached."""
+"""Hindsight experience replay (Andrychowicz et al., 2017): stored steps, relabelled with goals that were reached."""
 
 import dataclasses
 from typing import Literal
@@ -65,7 +65,7 @@ def relabel(
     # be a guess, so goals end nothing where real episodes mostly went on after theirs.
     goals_end = (old & steps.terminated).sum() >= (old & ~steps.terminated).sum()
     terminated = jnp.where(goals_end, new | (steps.terminated & ~old), steps.terminated)
-    unexplained = steps.reward - ruling.reward[1]  # Such as a charge for a collision, which any goal would have met.
+    unexplained = steps.reward - ruling.reward[1]  # Such as a collision penalty, which is the same for any goal.
     reward, terminated = (
         jnp.where(chosen, ruling.reward[0] + unexplained, steps.reward),
         jnp.where(chosen, terminated, steps.terminated),
@@ -74,9 +74,9 @@ def relabel(
 
 
 def including_goals(normaliser: Normaliser, rollout: Rollout, goals: Goals) -> Normaliser:
-    """The normaliser once it has seen a rollout, with achieved goals as desired ones too.
+    """The normaliser updated from a rollout, with achieved goals also counted as desired ones.
 
-    By the real goals' moments alone, new ones would be clipped away in any coordinate where the real ones are fixed.
+    By the real goals' statistics alone, new ones would be clipped away in any coordinate where the real ones are fixed.
     """
     seen = rollout.view.observation
     relabelled = goals.aimed_at(goals.achieved(rollout.transition.successor), seen)
@@ -84,6 +84,6 @@ def including_goals(normaliser: Normaliser, rollout: Rollout, goals: Goals) -> N
 
 
 def rewards_on_arrival(rollout: Rollout, goals: Goals) -> Float[Array, "time copy"]:
-    """What each step would have paid, had it aimed at just what it achieved."""
+    """The reward that each step would have had if its achieved goal had been the desired one."""
     achieved = goals.achieved(rollout.transition.successor)
     return goals.rule(achieved, achieved, goal_info(goals.spec, rollout.transition.extras)).reward

@@ -17,11 +17,11 @@ from surefoot.experience.tally import Tally
 from surefoot.networks.network import Memory
 
 MOST_COPIES = 256
-"""Unless the user asks for more, a larger population plays in waves."""
+"""The default cap on the number of environments. A larger population plays in waves."""
 
 
 class Timestep(NamedTuple):
-    """One step of every copy. The copies that are waiting have transitions that are not valid."""
+    """One step of every environment. Those that are waiting have transitions that are not valid."""
 
     time: Int[Array, ""] | None
     view: View
@@ -30,11 +30,11 @@ class Timestep(NamedTuple):
 
 
 Watch = Callable[[PyTree, Timestep], PyTree]
-"""(notes, moment) → the notes after it. Each of their arrays has a row for each copy."""
+"""(notes, timestep) → the updated notes. Each of their arrays has a row for each environment."""
 
 
 class Played(eqx.Module):
-    """Every array has the leading axes (member, episode)."""
+    """The results of a population's episodes. Every array has the leading axes (member, episode)."""
 
     notes: PyTree
     tallies: Tally
@@ -53,7 +53,7 @@ class Played(eqx.Module):
 
 @dataclasses.dataclass(frozen=True)
 class PopulationRollout:
-    """A batch on which a population plays. With too few copies for everyone, it plays in waves.
+    """Rolls out a population in a batch of environments. With too few for every episode, it plays in waves.
 
     An episode is cut after `limit` steps. `normalise` prepares observations for the actors, and is the same for all.
     """
@@ -78,7 +78,7 @@ class PopulationRollout:
         """Each of the stacked `actors` plays an episode from each of its `starts`, which are shaped (member, episode).
 
         Equal keys give equal starts. Members act greedily unless they are `sampling`, and those `resting` do not play.
-        In a family, `tasks` has the number of each member's task.
+        In a family, `tasks` has the index of each member's task.
         """
         seating = _Seating(len(starts), starts.shape[1], self.batch.size)
         blank = jax.tree.map(lambda part: jnp.broadcast_to(part, (self.batch.size, *part.shape)), blank_notes)
@@ -166,7 +166,7 @@ class _Progress(NamedTuple):
 
 
 class _Seating:
-    """Which copy plays which episode. The copies at one table share a member, and so one matrix product."""
+    """Assigns episodes to environments. Those at one "table" share a member, and so one matrix product."""
 
     def __init__(self, members: int, episodes: int, copies: int) -> None:
         self._shape, self._copies, self._seats = (members, episodes), copies, min(episodes, copies)
@@ -176,7 +176,7 @@ class _Seating:
         self.in_order = self.waves == self._turns == 1
 
     def plan(self) -> tuple[np.ndarray, ...]:
-        """For each wave: each table's member, each copy's episode among all, and which copies play."""
+        """For each wave: each table's member, each environment's episode index, and which environments are used."""
         members, episodes = self._shape
         member, turn = np.divmod(np.arange(self.waves * self.tables).reshape(self.waves, -1, 1), self._turns)
         episode = turn * self._seats + np.arange(self._seats)

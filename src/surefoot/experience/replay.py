@@ -1,4 +1,4 @@
-"""Replay: a ring of past steps for each copy of the environment, and the minibatches that are read from it."""
+"""The replay buffer: a ring of past steps for each environment, and the minibatches that are read from it."""
 
 import dataclasses
 import math
@@ -25,7 +25,7 @@ from surefoot.networks.actor import output_size
 
 
 class Step(eqx.Module):
-    """A row of the replay. Observations are raw; the action is the one executed, with its bounds at ±1."""
+    """A row of the replay buffer. Observations are raw; the action is the one executed, with its bounds at ±1."""
 
     observation: Leaves
     action: Float[Array, "*batch action"]
@@ -34,7 +34,7 @@ class Step(eqx.Module):
     successor: Leaves
     terminated: Bool[Array, "*batch"]
     episode: Int[Array, "*batch"]
-    """Its episode's number, within its copy."""
+    """The index of its episode, within its environment."""
     agents: Agents | None = None
     info: Float[Array, "*batch key"] | None = None
     """For hindsight, `goal_info`, with zeros where `has_info` is false: a state holds no NaN."""
@@ -42,7 +42,7 @@ class Step(eqx.Module):
 
 
 class Span(eqx.Module):
-    """An episode as far as it has come. Its steps are those of its copy from `last` − `length` + 1 to `last`."""
+    """An episode so far. Its steps are those of its environment from `last` − `length` + 1 to `last`."""
 
     last: Int[Array, "*batch"]
     length: Int[Array, "*batch"]
@@ -51,7 +51,7 @@ class Span(eqx.Module):
 
 
 class Picks(NamedTuple):
-    """Rows of a replay. `step` counts a copy's steps since the run began."""
+    """Indices into a replay buffer. `step` counts an environment's steps since the run began."""
 
     step: Int[Array, "*batch"]
     copy: Int[Array, "*batch"]
@@ -82,7 +82,7 @@ class Minibatch(eqx.Module):
 
 
 class Replay(eqx.Module):
-    """Each copy's valid steps in order, so that an episode's steps are neighbours; and a span for each episode."""
+    """A replay buffer: each environment's valid steps in order, so an episode is contiguous; and a span for each."""
 
     steps: Store
     spans: Store
@@ -92,7 +92,7 @@ class Replay(eqx.Module):
 
     @staticmethod
     def blank(spec: EnvSpec, *, size: int, copies: int, block: int, hindsight: bool = False) -> "Replay":
-        """Room for `size` steps, to which each copy adds `block` at a time."""
+        """An empty buffer for `size` steps, to which each environment adds `block` at a time."""
         slots = math.ceil(size / copies)
         if slots < block:
             raise SettingError(
@@ -123,7 +123,7 @@ class Replay(eqx.Module):
         return jnp.minimum(self.written, self.steps.slots)
 
     def adding(self, rollout: Rollout) -> "Replay":
-        """The replay with a rollout's valid steps due. It must be `settled` before it is read or added to again."""
+        """Queue a rollout's valid steps. The buffer must be `settled` before it is read or added to again."""
         taken, valid = rollout.transition, rollout.transition.valid
         index = self.written + jnp.cumsum(valid, axis=0, dtype=jnp.int32) - 1
         episode = self.episodes + jnp.cumsum(valid & rollout.first, axis=0, dtype=jnp.int32) - 1
@@ -150,7 +150,7 @@ class Replay(eqx.Module):
         return Replay(steps, spans, index[-1] + 1, episode[-1] + 1, self.spec)
 
     def uniform(self, shape: tuple[int, ...], key: PRNGKeyArray) -> Picks:
-        """Rows drawn with replacement, each as likely as any other."""
+        """Rows sampled uniformly, with replacement."""
         ends = jnp.cumsum(self.held)
         row = jax.random.randint(key, shape, 0, ends[-1], jnp.int32)
         copy = jnp.minimum(jnp.searchsorted(ends, row, side="right"), len(ends) - 1)
@@ -190,7 +190,7 @@ class Replay(eqx.Module):
 
 
 def _check_room(slots: int, copies: int, row_bytes: int) -> None:
-    rows, room = slots * copies, memory_bytes() / 2  # Resuming holds the saved replay and the new one at once.
+    rows, room = slots * copies, memory_bytes() / 2  # Resuming holds both the saved buffer and the new one.
     if rows * row_bytes > room:
         most = int(room // row_bytes // copies) * copies
         raise SettingError(
@@ -201,6 +201,6 @@ def _check_room(slots: int, copies: int, row_bytes: int) -> None:
 
 
 def _stored_dtype(leaf: Leaf) -> np.dtype:
-    """The environment's own, unless that is wider than the 32 bits in which compiled code works."""
+    """The environment's dtype, unless that is wider than the 32 bits in which compiled code works."""
     own = np.dtype(leaf.dtype)
     return own if own.itemsize < leaf.narrow_dtype.itemsize else leaf.narrow_dtype

@@ -1,4 +1,4 @@
-"""The latest rows of something, few enough to live in an algorithm's state. A replay is for more."""
+"""A small ring buffer that lives in an algorithm's state. `Replay` is for larger ones."""
 
 import equinox as eqx
 import jax
@@ -15,7 +15,7 @@ class Ring(eqx.Module):
 
     @staticmethod
     def empty(like: PyTree, capacity: int) -> "Ring":
-        """For rows shaped as those of `like` are."""
+        """An empty ring for rows shaped as those of `like` are."""
         rows = jax.tree.map(lambda part: jnp.zeros((capacity, *part.shape[1:]), part.dtype), like)
         return Ring(rows, jnp.int32(0), jnp.int32(0))
 

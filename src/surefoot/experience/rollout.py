@@ -1,4 +1,4 @@
-"""Collecting experience from a batch."""
+"""Collecting rollouts from a batch of environments."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +21,7 @@ Behaviour = Callable[[Any, PyTree, "Stream"], tuple[PyTree, Memory]]
 
 
 class Stream(eqx.Module):
-    """What one collection hands to the next: where the environments stand, and what the actor remembers."""
+    """What one rollout hands to the next: the environments' state, and the actor's hidden state."""
 
     env: EnvState
     memory: Memory
@@ -32,12 +32,12 @@ class Stream(eqx.Module):
 
 
 class Rollout(eqx.Module):
-    """Steps of a batch, shaped (time, copy). Observations are raw; actions are as the actor sampled them."""
+    """Steps shaped (time, environment). Observations are raw; actions are as the actor sampled them."""
 
     view: View
     first: Bool[Array, "time copy"]
     memory: Memory
-    """The actor's, before each step."""
+    """The actor's hidden state before each step."""
     action: PyTree
     transition: Transition
     axis_name: str | None = eqx.field(static=True, default=None)
@@ -58,9 +58,9 @@ def collect(
     finish_within: int = 0,
     behaviour: Behaviour | None = None,
 ) -> tuple[Stream, Rollout]:
-    """Take `steps` steps in each copy, sampling from the model's actor unless there is another `behaviour`.
+    """Take `steps` steps in each environment, sampling from the model's actor unless there is another `behaviour`.
 
-    With `finish_within`, each copy then plays on to the end of its episode, for up to that many more steps, and waits
+    With `finish_within`, each environment then finishes its episode, for up to that many more steps, and waits
     for the others. The rollout has room for all of those steps, and the ones not taken are not valid.
     """
 
@@ -94,7 +94,7 @@ def collect(
 def collect_episodes(
     batch: Batch, model: AbstractModel, stream: Stream, episodes: int, length: int, key: PRNGKeyArray
 ) -> tuple[Stream, Rollout]:
-    """Play `episodes` episodes in each copy. The rollout has `length` rows, and a column for each episode.
+    """Play `episodes` episodes in each environment. The rollout has `length` rows, and a column for each episode.
 
     A longer episode is cut, and its rest takes the next column.
     """

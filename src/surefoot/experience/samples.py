@@ -18,7 +18,7 @@ Tree = TypeVar("Tree")
 
 
 class Samples(eqx.Module):
-    """Independent rows: single steps, or for a network with memory whole sequences of one copy.
+    """Independent rows: single steps, or for a recurrent network whole sequences from one environment.
 
     Minibatches and Fisher subsamples pick rows, so they never break a sequence.
     """
@@ -49,11 +49,11 @@ class Samples(eqx.Module):
         return Average(self.counts, self.axis_name)
 
     def arrange(self, steps: Tree) -> Tree:
-        """Arrays shaped (time, copy, ...), laid out like these samples."""
+        """Arrays shaped (time, environment, ...), laid out like these samples."""
         return _arrange(steps, self.length)
 
     def remembering(self, memories: Memory) -> Self:
-        """These samples for a network whose memory before each step, shaped (time, copy, size), was `memories`."""
+        """These samples with initial hidden states from `memories`, which is shaped (time, environment, size)."""
         if memories is None:
             return self
         first_memory = self.arrange(memories)[:, 0]

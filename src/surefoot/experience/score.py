@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Score:
-    """What each episode of an evaluation came to. Returns and costs are undiscounted sums."""
+    """The results of each episode of an evaluation. Returns and costs are undiscounted sums."""
 
     returns: np.ndarray
     lengths: np.ndarray
@@ -28,11 +28,11 @@ class Score:
     unit: str = "episode"
     """What an entry is the score of: an "episode", a "trial", an adapted "task", or a graph's "question"."""
     seeds: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
-    """What each episode's environment was reset with."""
+    """The seed that each episode's environment was reset with."""
     action_seeds: np.ndarray | None = None
-    """And what its actions were sampled from, if they were."""
+    """The seed that each episode's actions were sampled with, or None if they were greedy."""
     verdict: "Finding | None" = None
-    """Given a cost limit, whether it is kept. That may have taken more episodes than these."""
+    """Given a cost limit, whether it is met. Deciding that may have taken more episodes than these."""
 
     @property
     def episodes(self) -> int:
@@ -48,11 +48,11 @@ class Score:
 
     @property
     def success_rate(self) -> float | None:
-        """The share of episodes that ended in success, or None if none of them said."""
+        """The fraction of episodes that ended in success, or None if none reported `is_success`."""
         return None if np.isnan(self.successes).all() else float(np.nan_to_num(self.successes).mean())
 
     def clearly_beats(self, other: "Score") -> bool:
-        """By two standard errors."""
+        """Whether the mean return is above `other`'s by more than two standard errors."""
         error = np.sqrt(self.returns.var() / self.episodes + other.returns.var() / other.episodes)
         return bool(self.mean_return - other.mean_return > 2 * error)
 

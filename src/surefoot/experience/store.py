@@ -17,7 +17,7 @@ State = TypeVar("State")
 
 
 class Store(eqx.Module):
-    """A table shaped (slot, copy), which an algorithm's `step` only reads.
+    """A table shaped (slot, environment), which an algorithm's `step` only reads.
 
     The step leaves what it would write as `due`, and the training loop writes that in place before the next step. So
     the table is never copied, and a step that fails or is interrupted has not touched it. Writing twice is harmless.
@@ -25,9 +25,9 @@ class Store(eqx.Module):
 
     rows: PyTree
     due: PyTree
-    """Shaped (time, copy)."""
+    """The rows that are waiting to be written, shaped (time, environment)."""
     due_slots: Int[Array, "time copy"]
-    """Where each goes. A slot past the end means nowhere."""
+    """The slot for each of those rows. A slot past the end means that it is dropped."""
     used: Int[Array, ""]
     """Every slot from this one on is still blank, and so is left out of a checkpoint."""
 
@@ -43,7 +43,7 @@ class Store(eqx.Module):
         return len(jax.tree.leaves(self.rows)[0])
 
     def ordering(self, block: PyTree, index: Int[Array, "time copy"], wanted: Array) -> "Store":
-        """The store with the `wanted` entries of `block` due. An index counts on for ever, around the ring."""
+        """Queue the `wanted` entries of `block` for writing. `index` grows without bound, and wraps round the ring."""
         slots = index % self.slots
         used = jnp.max(slots + 1, where=wanted, initial=self.used)
         return Store(self.rows, block, jnp.where(wanted, slots, self.slots), used)

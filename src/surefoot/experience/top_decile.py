@@ -1,4 +1,4 @@
-"""Minibatches that lean towards the best tenth of a replay. No weights undo that: the bias is their purpose."""
+"""Minibatches biased towards the top 10% of a replay buffer. No importance weights undo that: it is their purpose."""
 
 import math
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from surefoot.maths.descent import Values
 
 
 class _Ranking(NamedTuple):
-    """A number for each slot of a replay, newest first, and whether that slot is a candidate."""
+    """A value for each slot of a replay buffer, newest first, and whether that slot is a candidate."""
 
     rows: Picks
     value: Float[Array, " slot"]
@@ -42,7 +42,7 @@ def draw(
 ) -> tuple[Picks, Values]:
     """Minibatches, shaped (minibatch, row), and a summary of what was ranked.
 
-    A share of each comes from the best tenth by a step's own reward, a share from the best tenth by its finished
+    A fraction of each comes from the best tenth by a step's own reward, another from the best tenth by its finished
     episode's return, and the rest from anywhere.
     """
     uniform_key, *keys = jax.random.split(key, 3)

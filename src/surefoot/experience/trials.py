@@ -36,7 +36,7 @@ class Trials(eqx.Module):
     boundary: Bool[Array, "trial time"]
     """Whether the last step ended an episode."""
     noise: Float[Array, "trial time latent"]
-    """Behind the latent that the policy saw, if it sees a sample."""
+    """The noise behind the latent that the policy saw, if it sees a sample."""
     action: Leaves
     transition: Transition
 
@@ -62,7 +62,7 @@ class _Progress(NamedTuple):
 def play_trials(
     batch: Batch, model: BeliefModel, env: EnvState, tasks: Int[Array, "wave copy"], length: int, key: PRNGKeyArray
 ) -> tuple[EnvState, Trials]:
-    """A trial of each task, from a blank mind. One that has not ended after `length` steps is cut."""
+    """One trial of each task, from the initial belief state. One that has not ended after `length` steps is cut."""
     assert batch.spec.tasks is not None
     episodes, nobody = batch.spec.tasks.trial_episodes, jnp.zeros(batch.size, bool)
 

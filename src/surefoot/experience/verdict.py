@@ -1,4 +1,4 @@
-"""Whether a policy keeps its cost limits, as far as a sample of episodes can tell."""
+"""Whether a policy meets its cost limits, as far as a sample of episodes can tell."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ FEWEST_EPISODES, MOST_EPISODES, LEAST_STEPS = 32, 10_000, 100_000
 
 
 class Evidence(NamedTuple):
-    """Of episodes other than those that are being judged: the highest of each cost, and how many there were."""
+    """The highest of each cost in episodes other than those being judged, and how many of those there were."""
 
     worst: np.ndarray | float = -np.inf
     episodes: int = 0
@@ -35,7 +35,7 @@ class Episode(NamedTuple):
 
     seed: int
     action_seed: int | None
-    """For a policy that samples."""
+    """The seed of the sampled actions, or None for a greedy policy."""
     costs: np.ndarray
 
     def __str__(self) -> str:
@@ -45,7 +45,7 @@ class Episode(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Finding:
-    """One way of acting, held against the limits."""
+    """The evaluation of one mode of a policy, sampling or greedy, against the cost limits."""
 
     score: Score
     limits: tuple[float, ...]
@@ -102,12 +102,12 @@ class Finding:
 
     @property
     def violation_bound(self) -> float:
-        """The exact upper bound on that share, at 95%."""
+        """The exact 95% upper bound on the violation rate."""
         return share_bound(self.violations, self.score.episodes)
 
     @property
     def worst_episode(self) -> Episode:
-        """The one that came nearest to a limit, or went furthest beyond it, for the size of that limit."""
+        """The episode that came nearest to a limit, or went furthest beyond it, relative to that limit's size."""
         costs, limits = self.score.costs, np.array(self.limits)
         sizes = np.where(limits, np.abs(limits), np.abs(costs).max(axis=0))
         excess = np.divide(costs - limits, sizes, out=np.full(costs.shape, -np.inf), where=sizes > 0)
@@ -171,7 +171,7 @@ class Finding:
 
     @property
     def _bounds(self) -> np.ndarray:
-        """Costs are summed from 32-bit steps, so a total that is exactly at its limit may be a rounding above it."""
+        """The limits plus a tolerance: a sum of 32-bit costs that is exactly at its limit may round above it."""
         return np.array(self.limits) + 1e-6 * np.abs(self.limits)
 
 
@@ -200,7 +200,7 @@ class Verdict:
 
     @property
     def status(self) -> Status:
-        """Of the policy as it is saved."""
+        """The status of the policy in the mode in which it is saved."""
         return self.finding.status
 
     def given_training(self, metrics: Mapping[str, np.ndarray]) -> "Verdict":

@@ -1,4 +1,4 @@
-"""Answers with reasons from a knowledge graph: train a walker on triples, and ask it (head, relation, ?)."""
+"""Multi-hop reasoning on a knowledge graph: train a walker on triples, and ask it (head, relation, ?)."""
 
 from surefoot.graph.adaptation import Adaptation, adapt
 from surefoot.graph.asking import Answer, Hop, ask

@@ -1,4 +1,4 @@
-"""`graph.adapt`."""
+"""`graph.adapt`: fine-tuning a walker on few-shot relations."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -29,20 +29,20 @@ _QUESTIONS = 32
 class GraphAdaptOptions(RankingOptions):
     """How a walker is adapted, and then scored."""
 
-    relations: Annotated[tuple[str, ...], About("Those to adapt to, if not the run's few-shot ones.")] = ()
-    updates: Annotated[int, About(f"Minibatches of {_QUESTIONS} facts, for each.", at_least=0, at_most=10**6)] = 100
-    learning_rate: Annotated[float, About("Adam's first rate, which falls to zero.", above=0)] = 3e-3
-    shots: Annotated[int | None, About("Learn from only so many facts. The rest stay as edges.", at_least=1)] = None
+    relations: Annotated[tuple[str, ...], About("The relations to adapt to, if not the run's few-shot ones.")] = ()
+    updates: Annotated[int, About(f"Minibatches of {_QUESTIONS} facts per relation.", at_least=0, at_most=10**6)] = 100
+    learning_rate: Annotated[float, About("Adam's initial learning rate, which decays to zero.", above=0)] = 3e-3
+    shots: Annotated[int | None, About("Facts per relation to learn from. The rest stay as edges.", at_least=1)] = None
     seed: Seed = 0
 
 
 @dataclasses.dataclass(frozen=True)
 class Adaptation:
     policy: Policy
-    """It answers each of the relations with a network of its own, and the others as it did."""
+    """The adapted policy. It has a separate network for each adapted relation, and is unchanged for the others."""
     relations: tuple[str, ...]
     before: Rankings | None
-    """On those relations' held-out facts, if they have any."""
+    """The rankings of those relations' held-out facts before adapting, or None if they have none."""
     after: Rankings | None
 
 
@@ -60,11 +60,11 @@ def adapt(
 
     Args:
         run: A run, a policy, a run folder or a policy file.
-        relations: Those to adapt to, if not the run's few-shot ones.
+        relations: The relations to adapt to, if not the run's few-shot ones.
         updates: Minibatches for each relation.
-        learning_rate: Adam's first rate, which falls to zero.
+        learning_rate: Adam's initial learning rate, which decays to zero.
         shots: Learn from only so many of each relation's facts. The rest stay in the graph, as edges.
-        seed: Where all randomness starts.
+        seed: The random seed.
         scoring: The other arguments of `evaluate`.
     """
     own = {"relations": relations, "updates": updates, "learning_rate": learning_rate, "shots": shots, "seed": seed}
@@ -89,7 +89,7 @@ def adapt(
 
 
 def _walker(model: GraphModel) -> Walker:
-    """As it was trained, but for its optimiser, which may have been the user's own code."""
+    """The `Walker` that trained the model, except for its optimiser, which may have been the user's own code."""
     recorded = origin(model, "walker")
     return applicable(Walker, **{name: recorded[name] for name in recorded.keys() - {"optimiser", "learning_rate"}})
 

@@ -1,4 +1,4 @@
-"""`graph.ask`."""
+"""`graph.ask`: answering one question, with a path for each answer."""
 
 import dataclasses
 from typing import Annotated, NamedTuple, final
@@ -16,7 +16,7 @@ from surefoot.settings import About
 class AskOptions(Search):
     """How a question is answered."""
 
-    top: Annotated[int, About("New answers to give, and the most known ones.", at_least=1, at_most=10**6)] = 10
+    top: Annotated[int, About("The most new answers to give, and the most known ones.", at_least=1, at_most=10**6)] = 10
 
 
 class Hop(NamedTuple):
@@ -32,9 +32,9 @@ class Hop(NamedTuple):
 class Answer:
     entity: str
     score: float
-    """The new answers' scores add up to at most 1. They order the answers, and are not chances of being true."""
+    """The new answers' scores add up to at most 1. They order the answers, and are not calibrated probabilities."""
     path: tuple[Hop, ...] | None
-    """The likeliest path to it, without its stays; or None if the walker found none."""
+    """The most probable path to the entity, without self-loops; or None if the walker found none."""
     known: bool = False
     """Whether this is a training fact, which is then its own path."""
 
@@ -55,10 +55,10 @@ def ask(
         run: A run, a policy, a run folder or a policy file.
         head: An entity's name.
         relation: A relation's name.
-        top: New answers to give, and the most known ones.
-        beam: Paths that are kept at each step.
+        top: The most new answers to give, and the most known ones.
+        beam: The beam width: paths kept at each step.
         merge: An entity scores its "best" path's probability, or the "sum" of its paths'.
-        fallback: The share of a score that needs no path. With 0, every answer has one.
+        fallback: The weight in a score of the methods that need no path. With 0, every answer has a path.
     """
     options, model = AskOptions(top=top, beam=beam, merge=merge, fallback=fallback), walker_of(run)
     (entities, relations), ranker = model.vocabulary(), Ranker(model, options)

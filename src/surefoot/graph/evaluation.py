@@ -1,4 +1,4 @@
-"""`graph.evaluate`."""
+"""`graph.evaluate`: filtered ranking metrics on held-out facts."""
 
 import dataclasses
 import warnings
@@ -22,11 +22,11 @@ from surefoot.settings import About, settings_of
 class RankingOptions(Search):
     """Which held-out facts are asked for, and how they are ranked."""
 
-    data: Annotated[str | None, About("The facts, if they are not where the run found them.")] = None
+    data: Annotated[str | None, About("The dataset's path, if not the one used in training.")] = None
     columns: Columns = None
-    split: Annotated[Literal["test", "dev"], About("The facts to ask for.")] = "test"
-    relations: Annotated[tuple[str, ...], About("Only these relations.")] = ()
-    ties: Annotated[Ties, About("Where an answer stands among those that score the same.")] = "expected"
+    split: Annotated[Literal["test", "dev"], About("The split to evaluate on.")] = "test"
+    relations: Annotated[tuple[str, ...], About("Evaluate only these relations.")] = ()
+    ties: Annotated[Ties, About("How an answer is ranked among those with the same score.")] = "expected"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,15 +34,15 @@ class Rankings:
     """The filtered ranks of held-out facts' tails, by each way of answering."""
 
     walker: Ranks
-    """By paths alone. An answer that no path in the beam ends on counts as 0."""
+    """Ranked by paths alone. An answer that no path in the beam ends on counts as 0."""
     with_fallback: Ranks
     scorer: Ranks | None
-    """By the model that shaped the walker's reward."""
+    """Ranked by the embedding model that shaped the walker's reward."""
     floor: Ranks
-    """By how often each entity is the relation's tail in training, whatever the head."""
+    """A frequency baseline: ranked by how often each entity is the relation's tail in training."""
     questions: int
     reached: float
-    """The share of the answers that the walker found a path to."""
+    """The fraction of the answers that the walker found a path to."""
 
 
 def evaluate(
@@ -61,13 +61,13 @@ def evaluate(
 
     Args:
         run: A run, a policy, a run folder or a policy file.
-        data: The facts, if they are not where the run found them. A name that the walker has never met is a miss.
-        split: The facts to ask for.
-        relations: Only these relations.
-        columns: The files' order, if it is not the run's.
-        beam: Paths that are kept at each step.
+        data: The dataset's path, if not the one used in training. A name that the walker has never seen is a miss.
+        split: The split to evaluate on.
+        relations: Evaluate only these relations.
+        columns: The column order, if it is not the run's.
+        beam: The beam width: paths kept at each step.
         merge: An entity scores its "best" path's probability, or the "sum" of its paths'.
-        fallback: In `with_fallback`, the share of a score that needs no path.
+        fallback: In `with_fallback`, the weight in a score of the methods that need no path.
         ties: "expected" is the mean over every order of the tied; or "middle", "optimistic" or "pessimistic".
     """
     given = locals()

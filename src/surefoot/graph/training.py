@@ -1,4 +1,4 @@
-"""`graph.train`."""
+"""`graph.train`: training a walker on a knowledge graph."""
 
 import os
 from collections.abc import Sequence
@@ -35,13 +35,13 @@ def train(
 
     Args:
         data: A folder with train, dev and test files; or one file, which is split. None is a small graph of families.
-        walker: Such as `Walker(scorer="conve")`. None has the defaults.
-        columns: The files' order, as in "head,tail,relation". None reads a header, or else is head, relation, tail.
+        walker: The algorithm, such as `Walker(scorer="conve")`. None has the defaults.
+        columns: Column order, as in "head,tail,relation". None reads a header, or else is head, relation, tail.
         few_shot: Relations to keep for `adapt`: their names, or a file with one on each line.
         hops: Edges in a walk. None is 2, or 3 where entities have under 20 edges on average.
         inverse: Whether an edge can be walked backwards too.
         max_actions: Edges kept for an entity. None suits the graph.
-        steps: Edges walked, and facts studied by the scorer. None is 8,000 for each fact, from 1 to 24 million.
+        steps: Edges walked, plus facts that train the scorer. None is 8,000 per fact, from 1 to 24 million.
         options: Those of `surefoot.train`, such as `out` and `seed`. An evaluation's episodes are dev facts.
     """
     given = locals()

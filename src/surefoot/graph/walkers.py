@@ -1,4 +1,4 @@
-"""Opening a walker, and reading facts under its names."""
+"""Loading a trained walker, and reading facts with its vocabulary."""
 
 import json
 import warnings
@@ -56,7 +56,7 @@ def read_facts(model: GraphModel, data: Location | None, columns: Any) -> dict[s
 
 
 def _read(data: Location | None, columns: Any, usual: Any) -> Dataset:
-    """Without `columns`, they are in the `usual` order, unless a header gives another."""
+    """Read a dataset. Without `columns`, they are in the `usual` order, unless a header gives another."""
     try:
         return GraphSettings(data=data, columns=columns or usual).read()
     except SettingError:

@@ -60,7 +60,7 @@ class Average(eqx.Module):
         return mean, self((values - mean) ** 2)
 
     def extremes(self, values: Float[Array, "*batch_and_more"]) -> tuple[Array, Array]:
-        """The lowest and the highest. An empty batch has the largest float as its lowest, and the reverse."""
+        """The minimum and maximum. An empty batch has the largest float as its minimum, and the reverse."""
         counts, axes = self.weighted(jnp.ones_like(values)) > 0, range(self.weight.ndim)
         largest = jnp.finfo(jnp.float32).max
         both = jnp.stack([jnp.max(sign * values, axes, initial=-largest, where=counts) for sign in (-1, 1)])

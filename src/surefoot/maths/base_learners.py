@@ -25,13 +25,13 @@ class Geometry(NamedTuple):
 
 
 class Pace(eqx.Module):
-    """What a learner carries. Its momentum counts steps, and the rest counts adaptations."""
+    """A base learner's optimiser state. Its momentum counts steps, and the rest counts adaptations."""
 
     adaptations: Scalar
     weights: Scalar
-    """Their rounds' weights, summed."""
+    """The sum of the adaptation rounds' weights."""
     second: Array
-    """The running square: of each entry, or for a natural step of ½·dᵀF⁻¹d."""
+    """The running second moment: of each entry, or for a natural step of ½·dᵀF⁻¹d."""
     size: Scalar
     """A natural step's α."""
     steps: Scalar
@@ -141,7 +141,7 @@ class Natural:
 
 
 def _root(square: Array) -> Array:
-    """To divide by. Gradients are in reward units, so what keeps it from zero is a share of the largest entry."""
+    """A square root to divide by. Gradients are in reward units, so its epsilon is relative to the largest entry."""
     return jnp.sqrt(square) + 1e-8 * jnp.sqrt(square.max()) + TINY
 
 

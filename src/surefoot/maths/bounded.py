@@ -27,7 +27,7 @@ class AbstractBounded(eqx.Module):
         return self.shape_noise(self.noise(key))
 
     def uniform(self, noise: Action) -> Action:
-        """The action that standard normal `noise` stands for, were all equally likely."""
+        """A uniformly distributed action, from standard normal `noise`."""
         return jax.scipy.special.erf(noise / math.sqrt(2))
 
     def smoothed(self, noise: Action, std: float, most: float) -> Action:
@@ -35,7 +35,7 @@ class AbstractBounded(eqx.Module):
         return self.choosing(jnp.clip(self.mode() + jnp.clip(std * noise, -most, most), -1, 1), noise)
 
     def choosing(self, numbers: Action, noise: Action, temperature: float = 1.0) -> Action:
-        """`numbers`, with a differentiable sample in place of any entries that are choices."""
+        """`numbers`, with a differentiable sample in place of any discrete entries."""
         return numbers
 
     def appraised(self, worth: Callable[[Action], Array], action: Action) -> Float[Array, " row"]:
@@ -43,7 +43,7 @@ class AbstractBounded(eqx.Module):
         return worth(action)
 
     def regulariser(self) -> Float[Array, "*batch"]:
-        """What a deterministic actor's loss adds."""
+        """The penalty that a deterministic actor's loss adds."""
         return jnp.zeros(self.centre.shape[:-1])
 
     @abc.abstractmethod
@@ -60,7 +60,7 @@ class Squashed(AbstractBounded):
         return jnp.tanh(self._unsquashed(noise))
 
     def log_prob(self, noise: Action) -> Float[Array, "*batch"]:
-        """Of the sample that `noise` stands for. Going back from the action would fail where tanh has saturated."""
+        """The log-probability of the sample from `noise`. Inverting the action would fail where tanh saturates."""
         u = self._unsquashed(noise)
         log_slope = 2 * (math.log(2) - u - jax.nn.softplus(-2 * u))  # log(1 − tanh²u)
         return jnp.sum(-0.5 * (noise**2 + math.log(2 * math.pi)) - self.log_std - log_slope, axis=-1)

@@ -29,9 +29,9 @@ class ConstrainedStep(NamedTuple):
     """4: no cost has a gradient. 3: the whole region is feasible. 2: feasible now, and a limit cuts the region.
     1: infeasible now, and one step repairs it. 0: no point of the region is feasible, so this is a recovery step."""
     kl_multiplier: Scalar
-    """λ."""
+    """λ, the Lagrange multiplier of the KL constraint."""
     cost_multipliers: PerCost
-    """ν."""
+    """ν, the Lagrange multipliers of the cost constraints."""
     unreachable: Bool[Array, ""]
     """No step of any length meets the linearised limits: a broken one has no gradient, or they contradict."""
     q: Scalar
@@ -40,7 +40,7 @@ class ConstrainedStep(NamedTuple):
     spare_gain: PerCost
     """The paper's A = q − r²/s, for each cost alone. Like B, it is 0 for a cost with no gradient."""
     spare_kl: PerCost
-    """And B = 2δ − c²/s, which is negative where the limit's plane misses the trust region."""
+    """The paper's B = 2δ − c²/s, which is negative where the limit's plane misses the trust region."""
 
 
 def constrained_step(reward: Solution, costs: Solution, gap: PerCost, max_kl: ScalarLike) -> ConstrainedStep:
@@ -122,12 +122,12 @@ class _Face(NamedTuple):
     overlap: PerCost
     along: Scalar
     distance: Scalar
-    """From θ_old to the plane, under H."""
+    """The distance from θ_old to the plane, under H."""
     gain: Scalar
     violation: Scalar
-    """Of the other constraints, at the best point."""
+    """The largest violation of the other constraints, at the best point."""
     nearest_violation: Scalar
-    """And at the plane's nearest point."""
+    """The largest violation of the other constraints, at the plane's nearest point."""
 
 
 class _Unit(NamedTuple):

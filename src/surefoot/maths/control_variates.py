@@ -1,6 +1,6 @@
 """Control variates for the policy gradient (Cheng et al., 2019). Whatever Q̂ is, they add no bias.
 
-Arrays are shaped (time, copy). With z = ∇log π(a|s), a step's estimate is z·G + (u − z·Q̂) − z·C − (D − D̄).
+Arrays are shaped (time, environment). With z = ∇log π(a|s), a step's estimate is z·G + (u − z·Q̂) − z·C − (D − D̄).
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ Critic = Callable[[Action], Steps]
 
 
 class Parts(NamedTuple):
-    """They add up to the estimate, which points uphill. All but the first have mean zero."""
+    """The terms that add up to the gradient estimate, which points uphill. All but the first have mean zero."""
 
     monte_carlo: Vector
     """z·G."""
@@ -37,7 +37,7 @@ class Parts(NamedTuple):
 
 
 class Expected(NamedTuple):
-    """One Q̂ at the action taken, and averaged over the policy's."""
+    """Q̂ at the action taken, and its expectation under the policy."""
 
     taken: Steps
     mean: Steps
@@ -47,12 +47,12 @@ class Expected(NamedTuple):
 
 
 def of_state(distribution: Joint, value: Steps) -> Expected:
-    """For a Q̂ that ignores the action."""
+    """The expectation of a Q̂ that ignores the action."""
     return Expected(value, value, jax.tree.map(jnp.zeros_like, distribution))
 
 
 def exact(distribution: Joint, action: Action, critic: Critic, every: Action) -> Expected:
-    """By summing over `every` action, which are stacked."""
+    """The exact expectation, by summing over `every` action, which are stacked."""
 
     def spread(one: Action) -> Action:
         return jax.tree.map(lambda part, like: jnp.broadcast_to(part, like.shape), one, action)
@@ -66,7 +66,7 @@ def exact(distribution: Joint, action: Action, critic: Critic, every: Action) ->
 
 
 def sampled(distribution: Joint, action: Action, critic: Critic, count: int, key: PRNGKeyArray) -> Expected:
-    """From `count` fresh actions. Inside u, each has the mean of the others as its baseline."""
+    """The expectation from `count` fresh actions. Inside u, each has the mean of the others as its baseline."""
     fresh = jax.vmap(distribution.sample)(jax.random.split(key, count))
     values = jax.lax.map(critic, fresh)
     weights = (values - values.mean(axis=0)) / (count - 1)
@@ -77,7 +77,7 @@ def sampled(distribution: Joint, action: Action, critic: Critic, count: int, key
 def quadratic(
     distribution: Joint, action: Action, c: Steps, b: Float[Array, "... n"], a: Float[Array, "... n n"]
 ) -> Expected:
-    """In closed form, for Gaussian actions and Q̂ = c + bᵀδ + ½·δᵀAδ, where δ is the action less its mean."""
+    """The closed-form expectation, for Gaussian actions and Q̂ = c + bᵀδ + ½·δᵀAδ, where δ = action − mean."""
     joined = as_one_gaussian(distribution)
     delta = jnp.concatenate(action, axis=-1) - joined.mean
     taken = c + jnp.sum(delta * (b + 0.5 * jnp.matvec(a, delta)), axis=-1)

@@ -41,7 +41,7 @@ class Optimiser:
     max_norm: float | None = None
 
     def decayed(self, decay: ArrayLike) -> "Optimiser":
-        """With its rate multiplied by `decay`, unless the rate follows a schedule of its own."""
+        """The optimiser with its learning rate multiplied by `decay`, unless that follows its own schedule."""
         return self if callable(self.rate) else dataclasses.replace(self, rate=decay * self.rate)
 
     def init(self, params: PyTree) -> PyTree:

@@ -47,7 +47,7 @@ class Gaussian(eqx.Module):
 
 
 class Categorical(eqx.Module):
-    """One choice for each entry."""
+    """An independent categorical distribution for each entry."""
 
     logits: Float[Array, "*batch entry choice"]
 
@@ -75,7 +75,7 @@ class Categorical(eqx.Module):
         return -jnp.sum(jnp.exp(log_p) * log_p, axis=(-2, -1))
 
     def log_barrier(self) -> Float[Array, "*batch"]:
-        """Each entry's mean log-probability over its allowed choices. Unlike the entropy, it falls without limit as one
+        """Each entry's mean log-probability over its allowed actions. Unlike the entropy, it falls without limit as one
         of them dies out (Agarwal et al., 2021)."""
         allowed = self.logits > FORBIDDEN
         total = jnp.where(allowed, jax.nn.log_softmax(self.logits), 0.0).sum(axis=-1)
@@ -119,7 +119,7 @@ class Joint(eqx.Module):
         return _add([part.entropy() for part in self.parts])
 
     def log_barrier(self) -> Float[Array, "*batch"]:
-        """Of the parts that are choices."""
+        """The sum of the discrete parts' log barriers."""
         return _add([part.log_barrier() for part in self.parts if isinstance(part, Categorical)] or [jnp.zeros(())])
 
     def kl(self, other: "Joint") -> Float[Array, "*batch"]:

@@ -1,4 +1,4 @@
-"""Choices that a critic's gradient can pass through (Jang et al., 2017)."""
+"""Gumbel-softmax: discrete actions that a critic's gradient can pass through (Jang et al., 2017)."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ from surefoot.maths.distributions import FORBIDDEN
 
 _LOGIT_PENALTY = 1e-3
 _MOST_TRIED = 32
-"""Each value of a choice costs a pass through the critic, so wider choices go by its slope after all."""
+"""Each value of a discrete action costs a pass through the critic, so larger ones use the critic's gradient instead."""
 
 
 def gumbel_softmax(logits: Float[Array, "*batch choice"], uniform: Array, temperature: float = 1.0) -> Array:
@@ -29,12 +29,12 @@ def straight_through(soft: Float[Array, "*batch choice"]) -> Array:
 
 
 class Mixed(AbstractBounded):
-    """Numbers as in `Jittered`, beside choices that are one-hot. For those, `centre` holds the logits."""
+    """Continuous entries as in `Jittered`, beside one-hot discrete ones. For those, `centre` holds the logits."""
 
     allowed: Bool[Array, "*batch entry"]
-    """True for every number."""
+    """The action mask. It is true for every continuous entry."""
     choices: tuple[tuple[int, int], ...] = eqx.field(static=True)
-    """Where each choice's entries start and stop."""
+    """Where each discrete action's one-hot entries start and stop."""
     std: float = eqx.field(static=True)
 
     def mode(self) -> Action:
@@ -53,7 +53,7 @@ class Mixed(AbstractBounded):
         return self._with_choices(numbers, sample)
 
     def appraised(self, worth: Callable[[Action], Array], action: Action) -> Float[Array, " row"]:
-        """A choice's gradient is what each of its values is worth, and not the critic's slope.
+        """`worth(action)`, where a discrete action's gradient is the Q-value of each value, not the critic's slope.
 
         A critic has seen only one-hot actions. Its slope at one of them need not point to a better one.
         """
@@ -70,7 +70,7 @@ class Mixed(AbstractBounded):
         return total
 
     def regulariser(self) -> Float[Array, "*batch"]:
-        """Keeps allowed logits from growing until no other choice is ever tried."""
+        """A penalty that keeps allowed logits from growing until no other action is ever tried."""
         logits, allowed = (
             jnp.concatenate([part[..., start:stop] for start, stop in self.choices], axis=-1)
             for part in (self.centre, self.allowed)

@@ -14,7 +14,7 @@ def importance_weights(
     per_decision: bool = True,
     normalise: bool = True,
 ) -> Float[Array, "time episode"]:
-    """Each live step's product of ratios so far, or else its whole episode's; normalised, a time's sum to 1."""
+    """Each live step's product of ratios so far, or else its episode's. If normalised, they sum to 1 at each time."""
     log_ratio = jnp.where(live, log_ratio, 0.0)
     log_weight = jnp.cumsum(log_ratio, axis=0) if per_decision else jnp.broadcast_to(log_ratio.sum(axis=0), live.shape)
     if normalise:

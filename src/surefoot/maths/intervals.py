@@ -22,7 +22,7 @@ def interquartile_mean(values: np.ndarray, axis: int = 0) -> np.ndarray:
 
 
 def over_seeds(values: np.ndarray) -> Estimate:
-    """Along the first axis. The resamples are the same at every call."""
+    """The interquartile mean and its interval, along the first axis. The resamples are the same at every call."""
     middle, seeds = interquartile_mean(values), len(values)
     if seeds == 1:
         return Estimate(middle, *np.full((2, *middle.shape), np.nan))

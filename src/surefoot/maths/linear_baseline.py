@@ -30,7 +30,7 @@ def advantages(
     gamma: float,
     gae_lambda: float,
 ) -> Float[Array, "time episode"]:
-    """Standardised over the valid steps of these episodes, which begin at time 0 and are worth 0 after their last."""
+    """GAE, standardised over the valid steps. Episodes begin at time 0, and are not bootstrapped at their end."""
     reward, last = jnp.where(valid, reward, 0), ~jnp.concatenate([valid[1:], jnp.zeros_like(valid[:1])])
     zeros, average = jnp.zeros_like(reward), Average(valid)
     returns = gae(reward, zeros, zeros, last, last, gamma=gamma, gae_lambda=1.0)

@@ -20,7 +20,7 @@ class Moments(eqx.Module):
 
     @property
     def std(self) -> Float[Array, "*shape"]:
-        """With a floor that grows with the mean, so that the rounding of a constant is not magnified into a signal."""
+        """The standard deviation, with a floor that grows with the mean so that rounding error is not magnified."""
         return jnp.sqrt(self.variance) + 1e-6 * jnp.abs(self.mean) + TINY
 
     @property
@@ -38,17 +38,17 @@ class Moments(eqx.Module):
         return jnp.where(self.has_magnitude, self.magnitude / later.magnitude, 1.0)
 
     def including(self, values: Float[Array, "*batch_and_shape"], average: Average) -> "Moments":
-        """The moments once a batch is added."""
+        """The running mean and variance, updated with a batch."""
         return self.merged(average.count, *average.moments(values))
 
     def pooled(self, others: "Moments") -> "Moments":
-        """These with a batch of other moments."""
+        """These statistics, merged with a batch of others."""
         average = Average(others.count)
         mean, between = average.moments(others.mean)
         return self.merged(average.count, mean, between + average(others.variance))
 
     def merged(self, more: Array | float, mean: Array, variance: Array | float) -> "Moments":
-        """With `more` values of that mean and variance (the pairwise update of Chan, Golub and LeVeque)."""
+        """Merge in `more` values of that mean and variance (the pairwise update of Chan, Golub and LeVeque)."""
         count = self.count + more
         new = more / jnp.maximum(count, 1)
         shift = mean - self.mean
@@ -77,7 +77,7 @@ class Extent(eqx.Module):
         return Extent(jnp.minimum(self.lowest, lowest), jnp.maximum(self.highest, highest))
 
     def pooled(self, others: "Extent") -> "Extent":
-        """This with a batch of other extents."""
+        """This range, merged with a batch of others."""
         batch = range(others.lowest.ndim - self.lowest.ndim)
         return Extent(
             jnp.minimum(self.lowest, others.lowest.min(batch)), jnp.maximum(self.highest, others.highest.max(batch))

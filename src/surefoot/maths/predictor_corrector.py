@@ -18,13 +18,13 @@ _TRUSTED_FACTOR, _SHORTENINGS = 0.5, 10
 
 
 class Course(eqx.Module):
-    """Where the optimisation stands, apart from the parameters."""
+    """PicCoLO's optimiser state: everything but the parameters."""
 
     pace: Pace
     prediction: Vector
     """ĝ, exactly as it was stepped on."""
     rounds: Scalar
-    """Corrections so far."""
+    """The number of corrections so far."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,7 @@ class PredictorCorrector:
         return Course(self.learner.init(params), jnp.zeros_like(params), jnp.zeros(()))
 
     def correct(self, course: Course, params: Vector, gradient: Vector, geometry: Geometry) -> tuple[Vector, Course]:
-        """θ̂, from the real gradient at θ."""
+        """The corrected parameters θ̂, from the real gradient at θ."""
         pace, course = course.pace, dataclasses.replace(course, rounds=course.rounds + 1)
         if self.rule != "model-based":
             error = gradient - course.prediction if self.rule == "piccolo" else gradient
@@ -56,7 +56,7 @@ class PredictorCorrector:
     ) -> Vector:
         """`predicted`, shortened if its step would pass `max_kl`, taking the KL to grow with the step's square.
 
-        Far out, a choice's KL grows only linearly, so a step that was far too long is measured again.
+        Far out, a categorical KL grows only linearly, so a step that was far too long is measured again.
         """
 
         def shorten(at: tuple[Vector, Scalar, Array]) -> tuple[Vector, Scalar, Array]:
@@ -82,7 +82,7 @@ class PredictorCorrector:
         """The ĝ that `model(θ, step, carry)` gives at the θ that ĝ itself leads to, starting from `predicted`.
 
         The step is affine in ĝ, so moving ĝ half way to the model's answer is a half step on w·L̂(θ) + ½‖θ − θ̂‖²_H.
-        Solving for ĝ, and not for θ, keeps what is stored equal to what is applied. The course itself does not move.
+        Solving for ĝ, and not for θ, keeps what is stored equal to what is applied. `course` itself is not updated.
         """
 
         def lands(predicted: Vector) -> Vector:

@@ -1,4 +1,4 @@
-"""Reciprocal ranks and hits, with ties counted honestly."""
+"""Mean reciprocal rank and Hits@k, with a choice of how ties are counted."""
 
 import dataclasses
 from typing import Literal
@@ -11,7 +11,7 @@ _SHARE_OF_TIES = {"optimistic": 0.0, "middle": 0.5, "pessimistic": 1.0}
 
 @dataclasses.dataclass(frozen=True)
 class Ranks:
-    """Means over questions."""
+    """The mean reciprocal rank and Hits@k, as means over questions."""
 
     mrr: float
     hits_at_1: float

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Scalar
 
 
 class Variances(NamedTuple):
-    """Each is summed over the parameters. They are unbiased, so a small one may come out below zero."""
+    """The variance components, summed over the parameters. They are unbiased, so a small one may be negative."""
 
     state: Scalar
     action: Scalar
@@ -19,7 +19,7 @@ def variance_parts(
     returns: Float[Array, "state action continuation"],
     baseline: Float[Array, " state"],
 ) -> Variances:
-    """From nested samples. The variance of a sample mean holds the level within it, which is taken out.
+    """Estimate them from nested samples. A sample mean's variance includes the level below, which is subtracted.
 
     `baseline` leaves each state's mean as it is, and only lowers the noise of the estimate.
     """

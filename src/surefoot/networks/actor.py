@@ -17,10 +17,10 @@ from surefoot.networks.network import Architecture, Inputs, Memory, Network
 
 
 class Actor(eqx.Module):
-    """A categorical for each choice, and for numbers a Gaussian whose spread does not depend on the state.
+    """Categorical for discrete actions, and Gaussian with a state-independent standard deviation for continuous ones.
 
-    Its samples are indices from zero, and numbers on a scale where the bounds are ±1. Those are what is scored;
-    `to_env` makes the copy that the environment gets.
+    Its samples are indices from zero, and continuous values scaled so that the bounds are ±1. Log-probabilities are of
+    those samples; `to_env` converts them to the action that the environment gets.
     """
 
     network: Network = eqx.field(metadata=trees.stored_as(""))
@@ -54,7 +54,7 @@ class Actor(eqx.Module):
     def step(
         self, observation: Leaves, mask: Array | None, memory: Memory, first: Array | None = None
     ) -> tuple[Joint, Memory]:
-        """The distribution for one normalised observation of each copy, and the memory after it."""
+        """The distribution for one normalised observation per environment, and the next hidden state."""
         outputs, memory = self.network.step(observation, memory, first)
         return self._distribution(outputs, mask), memory
 
@@ -70,7 +70,7 @@ class Actor(eqx.Module):
 
 
 def output_size(actions: Space) -> int:
-    """An output for each number, and a logit for each value of each choice."""
+    """One output for each continuous dimension, and one logit for each value of each discrete one."""
     return sum(int(leaf.choices.sum()) if leaf.is_discrete else leaf.size for leaf in actions.leaves)
 
 
@@ -102,7 +102,7 @@ def distribution_of(
 def _categorical(
     leaf: Leaf, logits: Float[Array, "*batch flat"], mask: Bool[Array, "*batch flat"] | None
 ) -> Categorical:
-    """A row of logits for each entry. Entries with fewer choices than the widest are padded with forbidden ones."""
+    """A row of logits for each entry. Entries with fewer values than the widest are padded with masked ones."""
     widest = int(leaf.choices.max())
     real = np.arange(widest) < leaf.choices[:, None]
     if real.all():
@@ -113,7 +113,7 @@ def _categorical(
 
 
 def in_env_units(leaf: Leaf, flat: Array) -> Array:
-    """One leaf of an action, from indices that start at zero or numbers whose bounds are ±1."""
+    """One leaf of an action in the environment's units, from zero-based indices or continuous values within ±1."""
     sample = flat.reshape(*flat.shape[:-1], *leaf.shape)
     if leaf.is_discrete:
         return (sample + leaf.low.astype(np.int32)).astype(jnp.int32)

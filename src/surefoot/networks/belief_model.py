@@ -49,14 +49,14 @@ class BeliefForm:
 
 
 class BeliefState(NamedTuple):
-    """What a trial carries from step to step."""
+    """What a trial carries from step to step: the encoder's hidden state and the last action."""
 
     hidden: Float[Array, "copy memory"]
     action: Float[Array, "copy action"]
 
 
 class InputEmbedding(eqx.Module):
-    """Each input, perhaps through a tanh layer of its own, side by side. The actor and the critic both read this."""
+    """Concatenates the inputs, each through an optional tanh layer. The actor and the critic both read this."""
 
     observations: StandardEncoder | OwnEncoder | None
     embeddings: dict[str, Dense]
@@ -79,7 +79,7 @@ class BeliefModel(AbstractModel):
     embedding: InputEmbedding = eqx.field(metadata=trees.stored_as("senses"))
     moments: dict[str, Moments]
     largest_reward: Scalar
-    """In size, so far. The encoder and the decoders read rewards as shares of it; or if it is negative, as they are."""
+    """The largest absolute reward so far, by which the VAE's rewards are divided. If negative, they are not."""
     inference: TaskEncoder | None
     decoders: Decoders | None
     design: BeliefForm = eqx.field(static=True)
@@ -208,7 +208,7 @@ class BeliefModel(AbstractModel):
 
     @property
     def reward_unit(self) -> Scalar:
-        """A binary loss asks whether a reward is 1, which takes it as it is."""
+        """The divisor of the VAE's rewards. It is 1 for a binary loss, which asks whether the raw reward is 1."""
         is_scaled = (self.largest_reward > 0) & (self.design.decoders.reward_loss == "squared")
         return jnp.where(is_scaled, self.largest_reward, 1.0)
 
@@ -216,7 +216,7 @@ class BeliefModel(AbstractModel):
         return belief_state._replace(action=action_features(self.spec.actions, action))
 
     def informed(self, belief_state: BeliefState, previous: PreviousStep) -> BeliefState:
-        """Once it has heard what its last action came to."""
+        """The belief state, updated with the reward and observation that followed the last action."""
         if self.inference is None:
             return belief_state
         step = Step(
@@ -246,7 +246,7 @@ class BeliefModel(AbstractModel):
         return context
 
     def embedded(self, observation: Leaves, mask: Array | None, boundary: Array, context: Context) -> Inputs:
-        """What the actor and the critic take, from a normalised observation."""
+        """The actor's and the critic's inputs, from a normalised observation."""
         standard = {
             name: jnp.clip((context[name] - seen.mean) * jax.lax.rsqrt(seen.variance + 1e-8), -10, 10)
             for name, seen in self.moments.items()
@@ -254,12 +254,12 @@ class BeliefModel(AbstractModel):
         return Inputs((self.embedding(observation, boundary, context | standard),), mask)
 
     def including(self, observation: Leaves, context: Context, taken: Transition) -> "BeliefModel":
-        """The model once its running moments have seen raw inputs."""
+        """The model, with its running statistics updated from raw inputs."""
         moments = {name: seen.including(context[name], Average(taken.valid)) for name, seen in self.moments.items()}
         return dataclasses.replace(self, normaliser=self._normaliser_with(observation, taken), moments=moments)
 
     def primed(self, observation: Leaves, taken: Transition) -> "BeliefModel":
-        """Ready to learn from these steps: no reward is beyond its unit, and a first batch has set the scales."""
+        """The model with its reward scale updated, and its normaliser initialised if this is the first batch."""
         normaliser = self.normaliser.primed(self._normaliser_with(observation, taken))
         so_far = self.largest_reward
         largest = jnp.where(so_far < 0, so_far, jnp.abs(taken.reward).max(initial=so_far))

@@ -1,4 +1,4 @@
-"""A critic that sees the whole team."""
+"""A centralised critic, which sees every agent."""
 
 import dataclasses
 
@@ -19,7 +19,7 @@ from surefoot.networks.team import ByGroup, of_members, split_action
 
 
 class CentralCritic(eqx.Module):
-    """Q(x, a), of every observation and action, and of who is present. Those of absent agents count as zeros."""
+    """Q(x, a), of all agents' observations, actions and presence flags. Absent agents' inputs are zeros."""
 
     encoders: tuple[StandardEncoder | OwnEncoder, ...]
     network: Network = eqx.field(metadata=trees.stored_as(""))

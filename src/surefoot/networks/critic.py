@@ -1,4 +1,4 @@
-"""A state critic that answers in reward units while its network works at unit scale."""
+"""A state-value critic that predicts in reward units while its network works at unit scale."""
 
 import dataclasses
 
@@ -14,7 +14,7 @@ from surefoot.networks.network import Architecture, Network
 
 
 class Critic(eqx.Module):
-    """V = mean + scale·network, by the running moments of its targets (van Hasselt et al., 2016).
+    """V = mean + scale·network, by the running statistics of its targets (PopArt; van Hasselt et al., 2016).
 
     This is how rewards are normalised. Dividing the rewards themselves would move every target whenever the divisor
     moved, and would leave values in no fixed unit.
@@ -40,7 +40,7 @@ class Critic(eqx.Module):
         return (values - self.targets.mean) / self.scale
 
     def rescaled_for(self, targets: Float[Array, "*batch"], average: Average) -> "Critic":
-        """The same values, from a network rescaled for moments that include `targets`.
+        """The critic with its statistics updated from `targets`, and its head rescaled to preserve its values.
 
         The first time, there is nothing to keep, and the values start from the targets' mean.
         """

@@ -79,7 +79,7 @@ class Paired(eqx.Module):
 
 
 class Rewards(eqx.Module):
-    """Factored, it is ψ(m)·φ(step), so that all pairs are one matrix product. Per state, φ is s′, one-hot."""
+    """The reward decoder. Factored, it is ψ(m)·φ(step): one matrix product for all pairs. Per state, φ = one-hot s′."""
 
     observations: StandardEncoder | OwnEncoder | None
     of_latent: Head | None
@@ -141,7 +141,7 @@ class Rewards(eqx.Module):
 
 
 class States(eqx.Module):
-    """It predicts the normalised s′ from m, s and a."""
+    """The state decoder, which predicts the normalised s′ from m, s and a."""
 
     observations: StandardEncoder | OwnEncoder
     network: Paired
@@ -163,12 +163,12 @@ class States(eqx.Module):
         if not self.gaussian:
             return jnp.mean((output - target) ** 2, axis=-1)
         mean, log_std = jnp.split(output, 2, axis=-1)
-        # Without a floor on the spread, an entry that can be predicted exactly would have no least loss.
+        # Without a floor on the standard deviation, the loss of an exactly predictable entry would have no minimum.
         return -Gaussian(mean, jnp.logaddexp(log_std, math.log(0.01))).log_prob(target) / target.shape[-1]
 
 
 class Identity(eqx.Module):
-    """It names the task, which only training is told."""
+    """The task decoder, which predicts the task's index or description. Only training knows those."""
 
     network: Head
     tasks: TaskSpec = eqx.field(static=True)
@@ -204,7 +204,7 @@ def picked(steps: Array, picks: Picks) -> Array:
 
 
 def num_states(space: Space) -> int:
-    """How many observations there are, or 0 if they cannot be counted."""
+    """The number of distinct observations, or 0 if any part of the space is a Box."""
     if any(leaf.kind == "Box" for leaf in space.leaves):
         return 0
     return math.prod(int(count) for leaf in space.leaves for count in leaf.choices)

@@ -1,4 +1,4 @@
-"""A learned model of one step of an environment whose observation is one array of numbers."""
+"""A learned one-step dynamics model, for an environment whose observation is one continuous array."""
 
 import dataclasses
 from typing import NamedTuple
@@ -55,7 +55,7 @@ class Dynamics(eqx.Module):
         return Moves(inputs, change, reward, self._ending(inputs, change) > 0)
 
     def loss(self, moves: Moves, average: Average) -> tuple[Array, Values]:
-        """The errors are shares of the targets' variances."""
+        """The total loss and its terms. Squared errors are relative to the targets' variances."""
         change = moves.change / (jnp.sqrt(self.changes.variance) + TINY)
         reward = (moves.reward - self.rewards.mean) / (jnp.sqrt(self.rewards.variance) + TINY)
         errors = {
@@ -69,7 +69,7 @@ class Dynamics(eqx.Module):
         return sum(values.values(), start=jnp.zeros(())), values
 
     def including(self, moves: Moves, average: Average) -> "Dynamics":
-        """With moments that have seen `moves`. Changes are scaled and not centred, so a zero output means s′ = s."""
+        """Update the running statistics. Changes are scaled but not centred, so a zero output means s′ = s."""
         changes = self.changes.merged(average.count, jnp.zeros_like(self.changes.mean), average(moves.change**2))
         inputs, rewards = self.inputs.including(moves.inputs, average), self.rewards.including(moves.reward, average)
         return dataclasses.replace(self, inputs=inputs, changes=changes, rewards=rewards)
@@ -83,7 +83,7 @@ class Dynamics(eqx.Module):
 
 
 def model_inputs(observation: Float[Array, "*batch entry"], actions: Space, action: Leaves) -> Array:
-    """`action` is in the environment's units. Numbers are clipped to their bounds, and choices are one-hot."""
+    """The observation and the action, in the environment's units: clipped if continuous, and one-hot if discrete."""
     parts = [observation]
     for leaf, part in zip(actions.leaves, action, strict=True):
         flat, low, high = part.reshape(*observation.shape[:-1], -1), leaf.low.ravel(), leaf.high.ravel()

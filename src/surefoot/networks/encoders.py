@@ -50,7 +50,7 @@ class Convolution(eqx.Module):
 
 
 class StandardEncoder(eqx.Module):
-    """Every leaf as floats, images through convolutions, all side by side."""
+    """Concatenates every leaf as floats, with images passed through convolutions first."""
 
     convolutions: tuple[tuple[Convolution, ...], ...]
     space: Space = eqx.field(static=True)

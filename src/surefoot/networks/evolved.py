@@ -1,4 +1,4 @@
-"""The policy that evolution searches over. It can take the weights of any other single agent's."""
+"""The policy that evolution searches over. It can load the weights of other single-agent policies."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, final
@@ -20,11 +20,11 @@ from surefoot.networks.network import Architecture, Memory, Network
 
 
 class PlainActor(eqx.Module):
-    """A softmax over each choice, and numbers with no spread, which are clipped to their bounds."""
+    """A softmax for discrete actions. Continuous actions are deterministic, and clipped to their bounds."""
 
     network: Network = eqx.field(metadata=trees.stored_as(""))
     squashed: Bool[Array, ""]
-    """Whether numbers go through tanh first, as they do in an off-policy actor that this one started from."""
+    """Whether continuous actions go through tanh first, as in an off-policy actor that this one started from."""
     actions: Space = eqx.field(static=True)
 
     def step(self, observation: Leaves, mask: Array | None, memory: Memory, *_: Any) -> tuple[Joint, Memory]:
@@ -73,7 +73,7 @@ class EvolvedModel(AbstractModel):
         return EvolvedModel.make(spec, architecture, relative_goals=details["relative_goals"], **common)
 
     def adopting(self, arrays: dict[str, np.ndarray], family: str) -> dict[str, np.ndarray] | None:
-        """The greedy policy that another family's arrays hold: no critic, and no spread."""
+        """The greedy policy in another family's arrays, without its critic or standard deviation."""
         if family == "belief":
             return None
         kept = {name: array for name, array in arrays.items() if name.startswith(("actor.", "normaliser."))}
@@ -88,5 +88,5 @@ class EvolvedModel(AbstractModel):
 
     @property
     def weights(self) -> Array:
-        """The network's, as one vector."""
+        """The network's weights, as one vector."""
         return ravel_pytree(self.actor.network)[0]

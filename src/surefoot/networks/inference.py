@@ -27,7 +27,7 @@ class Step(NamedTuple):
 
 
 def action_features(actions: Space, action: Leaves) -> Float[Array, "*batch feature"]:
-    """An actor's sample: each choice one-hot, and numbers as the environment got them, on the actor's scale."""
+    """An action as features: one-hot if discrete; if continuous, clipped to its bounds on the actor's ±1 scale."""
     parts = []
     for leaf, part in zip(actions.leaves, action, strict=True):
         if leaf.is_discrete:
@@ -42,7 +42,7 @@ def action_size(actions: Space) -> int:
 
 
 class TaskEncoder(eqx.Module):
-    """A GRU over embeddings of (a, s′, r), whose state gives a Gaussian belief. The blank state gives the prior."""
+    """A GRU over embeddings of (a, s′, r), whose state gives a Gaussian belief. The zero state gives the prior."""
 
     observations: StandardEncoder | OwnEncoder
     embeddings: dict[str, Dense]

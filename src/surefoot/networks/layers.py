@@ -74,7 +74,7 @@ class MLP(eqx.Module):
 
 
 class GRU(eqx.Module):
-    """A gated recurrent unit (Cho et al., 2014). The inputs' part is apart, so a sequence computes it all at once."""
+    """A gated recurrent unit (Cho et al., 2014). Its input projection is separate, to run on a whole sequence."""
 
     from_input: Dense
     from_memory: Dense

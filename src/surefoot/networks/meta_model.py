@@ -43,12 +43,12 @@ class AdaptationRecipe:
 
 @final
 class MetaModel(AbstractModel):
-    """The parameters that every task starts from."""
+    """MAML's initial parameters, from which every task's adaptation starts."""
 
     normaliser: Normaliser
     actor: Actor
     log_rates: Actor | None
-    """With learned rates, the log of each parameter's multiple of the inner rate."""
+    """With learned rates, the log of each parameter's multiple of the inner learning rate."""
     recipe: AdaptationRecipe = eqx.field(static=True)
 
     family: ClassVar[str] = "meta"
@@ -73,7 +73,7 @@ class MetaModel(AbstractModel):
 
     @staticmethod
     def of(model: AbstractModel) -> "MetaModel":
-        """Any model that `takes_policy_gradients`, with the default recipe unless it has its own."""
+        """Convert any model that `takes_policy_gradients`, with the default recipe unless it has its own."""
         log_rates, recipe = getattr(model, "log_rates", None), getattr(model, "recipe", AdaptationRecipe())
         return MetaModel(
             model.normaliser, model.actor, model.spec, model.architecture.recorded(critic=False), log_rates, recipe
@@ -97,12 +97,12 @@ class MetaModel(AbstractModel):
 
     @property
     def params(self) -> Array:
-        """The actor's, as one vector."""
+        """The actor's parameters, as one vector."""
         return ravel_pytree(self.actor)[0]
 
     @property
     def rate(self) -> Array:
-        """The inner rate: one number, or one for each of `params`."""
+        """The inner learning rate: a scalar, or one for each of `params`."""
         scale = 1.0 if self.log_rates is None else jnp.exp(ravel_pytree(self.log_rates)[0])
         return jnp.asarray(self.recipe.inner_learning_rate * scale)
 
@@ -110,5 +110,5 @@ class MetaModel(AbstractModel):
         return ravel_pytree(self.actor)[1](params)
 
     def adapted(self, actor: Actor) -> Model:
-        """An ordinary model, around one task's actor."""
+        """An ordinary model that holds one task's adapted actor."""
         return Model(self.normaliser, actor, self.spec, self.architecture, None)

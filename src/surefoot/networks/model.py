@@ -23,7 +23,7 @@ from surefoot.networks.normaliser import Normaliser
 
 
 class PreviousStep(NamedTuple):
-    """What the last action came to, in each copy. The arrays are NumPy's or JAX's."""
+    """The outcome of the last action, in each environment. The arrays are NumPy's or JAX's."""
 
     reward: Any
     successor: Any
@@ -35,7 +35,7 @@ class AbstractModel(eqx.Module):
     """What a policy acts with. `start_from` replaces the one that it finds in a state."""
 
     normaliser: Any
-    """It turns raw observations into what the actor takes."""
+    """Turns raw observations into the actor's inputs."""
     actor: Any
     """Unless the model overrides `act`, it has a `step` that gives a distribution, `blank_memory` and `to_env`."""
     spec: EnvSpec = eqx.field(static=True)
@@ -55,10 +55,10 @@ class AbstractModel(eqx.Module):
     def from_details(
         spec: EnvSpec, architecture: Architecture, details: Mapping[str, Any], **common: Any
     ) -> "AbstractModel":
-        """`common` is `normalise_observations` and `key`."""
+        """Rebuild a model from its `details`. `common` holds `normalise_observations` and `key`."""
 
     def adopting(self, arrays: dict[str, np.ndarray], family: str) -> dict[str, np.ndarray] | None:
-        """The arrays of a model of another family as this one's, or None if they cannot be."""
+        """Convert the arrays of another family's model to this one's, or return None if that is impossible."""
         return None
 
     @property
@@ -72,13 +72,13 @@ class AbstractModel(eqx.Module):
 
     @property
     def hints_read(self) -> tuple[str, ...]:
-        """What an oracle must be told."""
+        """The privileged inputs ("task", "belief") that an oracle policy needs."""
         return ()
 
     def act(self, view: View, memory: Any, previous: PreviousStep | None, keys: Any) -> tuple[Leaves, Any]:
-        """Each copy's action in the environment's units, sampled from its key or else greedy; and the new memory.
+        """Each environment's action in its own units, sampled with its key or else greedy; and the new memory.
 
-        There is no memory and no news at a trial's first step.
+        `memory` and `previous` are None at a trial's first step.
         """
         blank = self.actor.blank_memory(view.observation[0].shape[0])
         if memory is not None and previous is not None:
@@ -99,7 +99,7 @@ class AbstractModel(eqx.Module):
         raise SurefootError("This policy has no belief. VariBAD's has, with 'latent' among its inputs.")
 
     def expected_reward(self, belief: Gaussian, successor: Sequence[Any]) -> Array:
-        """For a model that has a `belief`."""
+        """The reward that a `belief` predicts for arriving at `successor`. Only models with a belief have it."""
         raise NotImplementedError
 
     @property
@@ -194,7 +194,7 @@ class Model(AbstractModel):
         return not self.remembers
 
     def inputs(self, view: View) -> Inputs:
-        """What the actor takes, where it has no memory."""
+        """The inputs of an actor that is not recurrent."""
         return Inputs(self.normaliser(view.observation), view.mask)
 
     @property
@@ -202,7 +202,7 @@ class Model(AbstractModel):
         return self.critic is not None
 
     def value(self, observation: Leaves) -> Float[Array, "*batch"]:
-        """With memory, as at an episode's start."""
+        """The critic's value of raw observations. A recurrent critic starts from a zero hidden state."""
         assert self.critic is not None
         network = self.critic.network
         batch = batch_shape(self.spec.observations, observation)

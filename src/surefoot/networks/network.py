@@ -45,7 +45,7 @@ class Architecture:
         return {name: getattr(self, name) for name in OWN_NETWORKS if getattr(self, name) is not None}
 
     def recorded(self, *, critic: bool) -> "Architecture":
-        """As a model keeps it: with names in place of the user's code, and nothing of a `critic` that it lacks."""
+        """The architecture that a model stores: names in place of the user's code, and no unused critic settings."""
         names: dict[str, Any] = {
             name: own if isinstance(own, str) else own_code.name_of(own) for name, own in self.own_networks.items()
         }
@@ -57,14 +57,14 @@ class Inputs(eqx.Module):
     """Rows for a network: single steps, or with memory whole sequences, shaped (row, time), and their first memory."""
 
     observation: Leaves
-    """Already normalised."""
+    """The observation, already normalised."""
     mask: Bool[Array, "row *time choice"] | None = None
     first: Bool[Array, "row time"] | None = None
     memory: Memory = None
 
 
 class Network(eqx.Module):
-    """With memory, the head reads the GRU beside the last hidden layer, so what needs no memory need not pass it.
+    """An encoder, an MLP and a head. If recurrent, the head reads both the GRU and the last hidden layer.
 
     The user's `own` network takes the place of the hidden layers and the head.
     """
@@ -114,7 +114,7 @@ class Network(eqx.Module):
     def step(
         self, observation: Leaves, memory: Memory, first: Array | None = None, *, extra: Array | None = None
     ) -> tuple[Array, Memory]:
-        """The output for one step, and the memory after it. The memory is wiped where an episode is `first`."""
+        """The output for one step, and the next hidden state. The hidden state is reset where `first` is true."""
         features = self.encoder(observation)
         features = self.hidden(features if extra is None else jnp.concatenate([features, extra], axis=-1))
         if self.gru is None:

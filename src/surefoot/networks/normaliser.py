@@ -26,25 +26,25 @@ _UNKNOWN_VARIANCE = 1e36
 _MOST_STANDARDISED_PIXELS = 2048
 """An image this small is often a map of tile codes, in which each place has a meaning and a scale of its own."""
 RANGE_SHARE = 0.5
-"""For methods that learn from a replay or from goals. By its standard deviation alone, a rare event such as a
+"""For off-policy and goal-conditioned methods. By its standard deviation alone, a rare event such as a
 landing would be a huge input, and every input would grow as the policy settles."""
 
 
 class Normaliser(eqx.Module):
     """Standardises each Box and clips it to ±10. Other leaves pass unchanged.
 
-    A large image stays bytes, with each channel stretched over their whole range.
+    A large image stays as bytes, with each channel stretched to fill 0 to 255.
     """
 
     moments: tuple[Moments | None, ...] = eqx.field(metadata=trees.stored_as(""))
     extents: tuple[Extent | None, ...]
     least_spread: Scalar
-    """An entry is divided by its standard deviation, or by this if it is more."""
+    """The minimum divisor. An entry is divided by its standard deviation, or by this if it is larger."""
     range_share: Scalar
-    """Or by this share of its range, if that is more still."""
+    """A second floor on the divisor, as a fraction of the entry's range."""
     leaves: tuple[Leaf, ...] = eqx.field(static=True)
     difference: tuple[int, int] | None = eqx.field(static=True, default=None)
-    """Two leaves, of which the first is read as itself less the second. That is scaled but not centred."""
+    """Two leaves, of which the first is replaced by itself minus the second. That is scaled but not centred."""
 
     @staticmethod
     def make(
@@ -56,7 +56,7 @@ class Normaliser(eqx.Module):
         range_share: float = 0.0,
         difference: tuple[int, int] | None = None,
     ) -> "Normaliser":
-        """Without `images`, those pass unchanged too."""
+        """A normaliser with no statistics yet. Without `images`, images pass unchanged too."""
 
         def moments(leaf: Leaf) -> Moments | None:
             if leaf.is_image and not (
@@ -99,7 +99,7 @@ class Normaliser(eqx.Module):
         return jnp.maximum(jnp.maximum(moments.std, self.least_spread), by_range)
 
     def including(self, observation: Leaves, average: Average) -> "Normaliser":
-        """The normaliser once it has seen a batch of raw observations."""
+        """The normaliser, with its statistics updated from a batch of raw observations."""
         moments, extents = [], []
         for leaf, part, own, extent in zip(
             self.leaves, self._read(observation), self.moments, self.extents, strict=True
@@ -113,18 +113,18 @@ class Normaliser(eqx.Module):
         return self._with(moments, extents)
 
     def pooled(self, others: "Normaliser") -> "Normaliser":
-        """The normaliser with all that a batch of others has seen."""
+        """The normaliser, with the statistics of a batch of other normalisers merged in."""
         moments = [own and other and own.pooled(other) for own, other in zip(self.moments, others.moments, strict=True)]
         extents = [own and other and own.pooled(other) for own, other in zip(self.extents, others.extents, strict=True)]
         return self._with(moments, extents)
 
     def emptied(self) -> "Normaliser":
-        """As if it had seen nothing."""
+        """The normaliser with its statistics reset."""
         moments = [own and Moments.empty(own.mean.shape) for own in self.moments]
         return self._with(moments, [own and Extent.empty(own.lowest.shape) for own in self.extents])
 
     def primed(self, later: "Normaliser") -> "Normaliser":
-        """If it has seen nothing yet, with the scales of a `later` one, though not with its counts.
+        """If it has no statistics yet, take those of a `later` normaliser, though not its counts.
 
         An actor that has only been `blind` acts almost alike on any input, so its first batch can be read by the
         scales of that very batch.
@@ -136,7 +136,7 @@ class Normaliser(eqx.Module):
         return trees.select(jnp.array(seen, bool).all(), self, self._with(moments, list(later.extents)))
 
     def where_constant(self, later: "Normaliser") -> "Normaliser":
-        """With the scales of a `later` one only for entries that have not varied yet. The others stay as they are."""
+        """Take the statistics of a `later` normaliser only for entries that have not varied yet."""
         moments, extents = list(later.moments), list(later.extents)
         for i, (own, extent) in enumerate(zip(self.moments, self.extents, strict=True)):
             if extent:
@@ -154,7 +154,7 @@ class Normaliser(eqx.Module):
         return dataclasses.replace(self, moments=tuple(moments), extents=tuple(extents))
 
     def _read(self, observation: Leaves) -> Leaves:
-        """What is standardised."""
+        """The observation to standardise, with any goal replaced by its `difference`."""
         if self.difference is None:
             return observation
         at, other = self.difference
@@ -162,7 +162,7 @@ class Normaliser(eqx.Module):
 
 
 def blind(state: Tree) -> Tree:
-    """A first state whose normalisers show zeros until they have seen a batch, since until then no unit is known."""
+    """An initial state whose normalisers output zeros until they have seen a batch, as no scale is known before."""
 
     def unknown(moments: Moments) -> Moments:
         return dataclasses.replace(moments, variance=jnp.full_like(moments.variance, _UNKNOWN_VARIANCE))
@@ -171,7 +171,7 @@ def blind(state: Tree) -> Tree:
 
 
 def _stretched(image: Array, extent: Extent) -> Array:
-    """Still bytes, so that a batch of images takes no more memory for it."""
+    """Stretch an image to fill 0 to 255. It stays as bytes, so that a batch of images takes no more memory."""
     seen = extent.highest >= extent.lowest
     lowest, gain = jnp.where(seen, extent.lowest, 0), jnp.where(seen, 255 / jnp.maximum(extent.width, 1), 1)
     return jnp.clip(jnp.round((image - lowest) * gain), 0, 255).astype(image.dtype)

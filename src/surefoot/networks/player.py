@@ -1,4 +1,4 @@
-"""A policy with its memory."""
+"""A stateful policy, which carries its hidden state from step to step."""
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,7 +19,7 @@ class Belief(NamedTuple):
 
 
 class Player:
-    """A policy with its memory, for one trial."""
+    """A policy with its hidden state, for one trial."""
 
     def __init__(self, policy: "Policy", random: np.random.Generator) -> None:
         self._policy, self._random = policy, random
@@ -27,7 +27,7 @@ class Player:
         self._batch: tuple[int, ...] = ()
 
     def reset(self) -> None:
-        """Forget, for a new trial."""
+        """Clear the hidden state, for a new trial."""
         self._memory = None
 
     def act(
@@ -64,12 +64,12 @@ class Player:
 
     @property
     def belief(self) -> Belief:
-        """What it believed of its task when it last acted."""
+        """The belief over the task when it last acted."""
         belief = self._policy.model.belief(self._memory)
         return Belief(*(np.asarray(part).reshape(*self._batch, -1) for part in (belief.mean, np.exp(belief.log_std))))
 
     def expected_reward(self, next_observation: Any) -> np.ndarray:
-        """What that belief's mean expects arriving at an observation, or at each of a batch, to pay.
+        """The reward that the belief's mean predicts for arriving at an observation, or at each of a batch.
 
         With a binary reward loss, it is the chance of a reward of 1.
         """

@@ -45,17 +45,17 @@ class Policy:
 
     @property
     def model(self) -> AbstractModel:
-        """Surefoot's own, and no part of the public surface. It is fixed, since acting uses its arrays laid flat."""
+        """The internal model, which is not public API. It is read-only, since acting uses its flattened arrays."""
         return self._model
 
     @property
     def verdict(self) -> dict[str, Any] | None:
-        """As in verdict.json, if the policy has been judged in its present mode."""
+        """The contents of verdict.json, or None unless the policy has been judged in its current mode."""
         return self._verdict if self._verdict and self._verdict["deterministic"] == self.deterministic else None
 
     @property
     def recurrent(self) -> bool:
-        """Whether it needs memory, and so acts through `start()`."""
+        """Whether it has a hidden state, and so acts through `start()`."""
         return self._recurrent
 
     def act(self, observation: Any, *, deterministic: bool | None = None, action_mask: Any = None) -> Any:
@@ -71,7 +71,7 @@ class Policy:
         return self._act(observation, deterministic, action_mask, None, self._random)[0]
 
     def start(self, *, seed: int | None = None) -> Player:
-        """An actor with blank memory, for one trial. `seed` fixes the actions that it samples."""
+        """A stateful actor with a fresh hidden state, for one trial. `seed` fixes the actions that it samples."""
         return Player(self, np.random.default_rng(seed))
 
     def value(self, observation: Any) -> Any:
@@ -105,7 +105,7 @@ class Policy:
 
     @property
     def _notes(self) -> dict[str, Any]:
-        """What it knows beside its model."""
+        """The constructor's arguments other than the model."""
         return {"deterministic": self.deterministic, "cost_limits": self.cost_limits, "verdict": self.verdict}
 
     def _in_mode(self, *, deterministic: bool) -> "Policy":
@@ -229,7 +229,7 @@ class Policy:
 
 @functools.lru_cache(maxsize=32)
 def _compiled(structure: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """Functions of a model's flat arrays. Policies of one form share them, and a call need not walk the model."""
+    """Compiled functions of a model's flat arrays, shared by policies of one structure. A call walks no tree."""
 
     def decide(
         arrays: list[Array], view: tuple[Any, ...], memory: Any, previous: PreviousStep | None, seeds: Array | None

@@ -1,4 +1,4 @@
-"""The networks of off-policy methods: an actor for bounded numbers, and critics of an observation and an action."""
+"""The networks of off-policy methods: an actor for bounded continuous actions, and Q-function critics."""
 
 import dataclasses
 import itertools
@@ -26,7 +26,7 @@ from surefoot.networks.normaliser import RANGE_SHARE, Normaliser
 
 @dataclasses.dataclass(frozen=True)
 class ActionStd:
-    """How an actor samples: with a log spread that it learns, clipped to a range; or else with fixed noise."""
+    """An actor's standard deviation: learned, with its log clipped to a range; or else fixed exploration noise."""
 
     log_std_range: tuple[float, float] | None = None
     std: float = 0.0
@@ -37,9 +37,9 @@ class ActionStd:
 
 
 class BoundedActor(eqx.Module):
-    """Its actions are one flat vector, on a scale where the bounds are ±1.
+    """An actor whose actions are one flat vector, on a scale where the bounds are ±1.
 
-    In a team it may have choices too. They are one-hot, and the last leaf of its observation says which are allowed.
+    In a team it may have discrete actions too. They are one-hot, and its observation's last leaf is their action mask.
     """
 
     network: Network = eqx.field(metadata=trees.stored_as(""))
@@ -71,7 +71,7 @@ class BoundedActor(eqx.Module):
         return Squashed(centre, jnp.clip(log_std, *self.spread.log_std_range))
 
     def step(self, observation: Leaves, *_: Any) -> tuple[AbstractBounded, None]:
-        """As `Actor.step`, with no mask to heed and nothing to remember."""
+        """Like `Actor.step`, with no action mask and no hidden state."""
         return self(observation), None
 
     def blank_memory(self, *batch: int) -> None:
@@ -85,7 +85,7 @@ class BoundedActor(eqx.Module):
         return tuple(in_env_units(leaf, flat(leaf, spans)) for leaf, spans in self._entries())
 
     def _entries(self) -> Iterator[tuple[Leaf, list[tuple[int, int]]]]:
-        """Each leaf, and where in the vector its numbers, or each of its choices, start and stop."""
+        """Each leaf, with the span in the vector of its continuous values, or of each of its discrete entries."""
         start = 0
         for leaf in self.actions.leaves:
             edges = list(
@@ -123,7 +123,7 @@ def each_value(critics: tuple[ActionCritic, ...], observation: Leaves, action: A
 class QModel(AbstractModel):
     """A normaliser, a bounded actor, one or two action critics, and perhaps a state critic.
 
-    The critics answer in units of the rewards' magnitude, so that no rate or temperature depends on the task's units.
+    The critics predict in units of the rewards' root mean square, so no rate or temperature depends on their scale.
     """
 
     normaliser: Normaliser

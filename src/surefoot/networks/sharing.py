@@ -26,7 +26,7 @@ class SharedNetwork(eqx.Module):
 
     @staticmethod
     def of(stack: Network, sharing: Sharing) -> "SharedNetwork":
-        """From a network for each agent. What they share is the first one's."""
+        """Build from a stack with a network for each agent. Shared layers come from the first."""
         own = stack if sharing == "none" else first(stack)
         if sharing == "trunk":
             own = eqx.tree_at(lambda network: network.head, own, stack.head)
@@ -50,7 +50,7 @@ class SharedNetwork(eqx.Module):
 
 
 def shared(stack: Tree, sharing: Sharing) -> Tree:
-    """From a stack with a tree for each agent: one tree, with its networks shared and the first of all else."""
+    """Merge a stack with a tree for each agent into one: networks are shared, and other leaves are the first's."""
 
     def one(node: Any) -> Any:
         if isinstance(node, Network):

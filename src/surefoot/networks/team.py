@@ -49,7 +49,7 @@ def split_action(team: Team, action: Action) -> list[Action]:
 
 
 class TeamNormaliser(eqx.Module):
-    """Members of a group share their moments, so that a number means the same to a network that they share."""
+    """One normaliser per group, so that an input means the same for every agent that shares a network."""
 
     groups: tuple[Normaliser, ...] = eqx.field(metadata=trees.stored_as(""))
     spec: EnvSpec = eqx.field(static=True)
@@ -73,7 +73,7 @@ class TeamNormaliser(eqx.Module):
 
 
 class TeamDistribution(eqx.Module):
-    """Each group's, shaped (*batch, agent, entry). An action is all of their entries in one vector."""
+    """Each group's action distribution, shaped (*batch, agent, entry). An action concatenates all their entries."""
 
     groups: tuple[AbstractBounded, ...]
     spec: EnvSpec = eqx.field(static=True)
@@ -113,7 +113,7 @@ class TeamActor(eqx.Module):
         return TeamDistribution(tuple(map(one, self.groups, observation)), self.spec)
 
     def step(self, observation: ByGroup, *_: Any) -> tuple[TeamDistribution, None]:
-        """As `Actor.step`. Masks are in the observation, and there is nothing to remember."""
+        """Like `Actor.step`. Action masks are in the observation, and there is no hidden state."""
         return self(observation), None
 
     def blank_memory(self, *batch: int) -> None:
@@ -129,7 +129,7 @@ class TeamActor(eqx.Module):
 
 @final
 class TeamModel(AbstractModel):
-    """Only what acts: a team's critics are of no use without the rest of its run."""
+    """A team's normaliser and actors. Its critics are left out, as they are of no use outside training."""
 
     normaliser: TeamNormaliser
     actor: TeamActor

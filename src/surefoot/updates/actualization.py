@@ -16,12 +16,12 @@ from surefoot.networks.q_model import ActionCritic
 
 
 def actualization_error(prediction: Array, outcome: Array, eta: float, scale: float) -> Float[Array, "*batch"]:
-    """(A − z)², where z = η·k·G + (1 − η)·A is held still. It is least at A = k·E[G]."""
+    """(A − z)², where z = η·k·G + (1 − η)·A has no gradient. It is least at A = k·E[G]."""
     return (prediction - (eta * scale * outcome + (1 - eta) * jax.lax.stop_gradient(prediction))) ** 2
 
 
 class Actualization(eqx.Module):
-    """It has no target copy, and does not bootstrap."""
+    """The actualization network and its optimiser state. It has no target network, and does not bootstrap."""
 
     network: ActionCritic
     opt_state: PyTree = eqx.field(metadata=trees.stored_as("moments"))
@@ -37,7 +37,7 @@ class Actualization(eqx.Module):
         )
 
     def fit(self, batch: Minibatch, eta: float, scale: float, optimiser: Optimiser) -> tuple["Actualization", Values]:
-        """One step, on the rows whose episodes are over."""
+        """One gradient step, on the rows whose episodes have finished."""
 
         def loss(network: ActionCritic) -> tuple[Scalar, Values]:
             prediction = network(batch.observation, batch.action)[:, 0]

@@ -21,14 +21,14 @@ from surefoot.networks.normaliser import Normaliser
 
 
 class CriticState(eqx.Module):
-    """The optimiser's state, and what the critic remembers of each environment's episode."""
+    """The optimiser state, and a recurrent critic's hidden state for each environment."""
 
     opt_state: PyTree = eqx.field(metadata=trees.stored_as("moments"))
     memory: Memory
 
 
 class Estimate(eqx.Module):
-    """A critic's reading of a rollout, in reward units."""
+    """A critic's advantages and values for a rollout, in reward units."""
 
     advantage: Float[Array, "time copy"]
     value: Float[Array, "time copy"]
@@ -85,7 +85,7 @@ class CriticFit:
     """How a critic is fitted to its targets, advantage + value. For L-BFGS an epoch is an iteration."""
 
     optimiser: Optimiser
-    """Its kind may also be "lbfgs"."""
+    """The optimiser's kind may also be "lbfgs"."""
     epochs: int = 10
     minibatch_size: int | None = 128
     loss: Literal["plain", "huber", "clipped"] = "plain"

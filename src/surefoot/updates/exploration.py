@@ -16,18 +16,18 @@ class Exploration:
     """Uniform actions for `uniform_steps`, then the actor's samples until `noisy_steps`, and greedy ones after that.
 
     The actor's noise follows x ← x − θ·x + e, from zero at each episode's start (Ornstein and Uhlenbeck, 1930).
-    With `theta` at 1 each step's is independent.
+    With `theta` at 1 the noise is independent at each step.
     """
 
     uniform_steps: int
     noisy_steps: ArrayLike = math.inf
     theta: float = 1.0
     share: float = 1.0
-    """The stream's share of the run's copies, and so of its steps."""
+    """This stream's fraction of the run's environments, and so of its steps."""
 
     @staticmethod
     def of(settings: Any, horizon: Scalar) -> "Exploration":
-        """By those of `random_warmup`, `explore_fraction`, `noise` and `noise_theta` that an algorithm has."""
+        """Built from whichever of `random_warmup`, `explore_fraction`, `noise` and `noise_theta` an algorithm has."""
         fraction, drifts = (
             getattr(settings, "explore_fraction", 1),
             getattr(settings, "noise", "gaussian") != "gaussian",

@@ -1,4 +1,4 @@
-"""The one loop over minibatches that every replay method runs."""
+"""The loop over minibatches that every off-policy algorithm runs."""
 
 import dataclasses
 from collections.abc import Callable

@@ -17,7 +17,7 @@ _MOST_HEADROOM = 0.5
 
 @dataclasses.dataclass(frozen=True)
 class Limits:
-    """The settings of these names. An algorithm without a `cost_limit` has no `costs`."""
+    """The cost-limit settings of these names. Without a `cost_limit`, `costs` is empty."""
 
     cost_limit: float | tuple[float, ...] | None = None
     headroom: float | None = None
@@ -38,7 +38,7 @@ class Limits:
         return dict(zip(per_cost("episode_cost", len(self.costs)), self.costs, strict=True))
 
     def aims(self, episode_cost: EpisodeCost) -> PerCost:
-        """Training hovers around its aim, and a verdict can pass only a mean that is some way under the limit."""
+        """The episode costs that training aims at. They are below the limits, since a verdict needs some margin."""
         limits, recent = jnp.array(self.costs, float), episode_cost.recent
         if self.headroom is not None:
             return limits - self.headroom * jnp.abs(limits)

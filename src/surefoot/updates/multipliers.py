@@ -18,9 +18,9 @@ from surefoot.settings import About, Settings
 
 _UNITS_IN_LIMIT, _UNITS_IN_DISTANCE = 60, 15
 
-Initial = Annotated[float, About("The multiplier's first value.", at_least=0)]
-AdamRate = Annotated[float, About("Roughly how far it moves in an update, whatever the violation.", above=0)]
-Smoothing = Annotated[float, About("The share of the last smoothed value that is kept.", at_least=0, below=1)]
+Initial = Annotated[float, About("The multiplier's initial value.", at_least=0)]
+AdamRate = Annotated[float, About("Adam's learning rate: roughly the change per update.", above=0)]
+Smoothing = Annotated[float, About("The exponential moving average's weight on its last value.", at_least=0, below=1)]
 
 
 @runtime_checkable
@@ -33,7 +33,7 @@ class Multiplier(Protocol):
 
 
 class LagrangeState(eqx.Module):
-    """The multipliers ν, and the state of the rule that sets them."""
+    """The Lagrange multipliers ν, and the state of the rule that updates them."""
 
     multipliers: PerCost
     rule: PyTree
@@ -50,7 +50,7 @@ class LagrangeState(eqx.Module):
         limits: tuple[float, ...],
         gain: ScalarLike = 1.0,
     ) -> "LagrangeState":
-        """A rule sees each cost in a unit of its own, so that its gains suit any task.
+        """One update of the multipliers. The rule sees each cost in its own unit, so that its gains suit any task.
 
         That is a 60th of the limit; or if it is more, a 15th of the cost's recent distance from its aim, so that
         neither noise nor a large violation winds the rule up.
@@ -58,7 +58,7 @@ class LagrangeState(eqx.Module):
         recent = episode_cost.recent
         distance = jnp.sqrt(jnp.maximum(recent.square - 2 * aims * recent.mean + aims**2, 0))
         units = jnp.maximum(jnp.abs(jnp.array(limits, float)) / _UNITS_IN_LIMIT, distance / _UNITS_IN_DISTANCE) + TINY
-        # No cost is below an aim of 0, so the price could only rise, until nothing else mattered.
+        # No cost is below an aim of 0, so the multiplier could only rise, until nothing else mattered.
         aims = jnp.where((aims == 0) & (episode_cost.floor == 0), 1.0, aims / units)
         return LagrangeState(*rule.update(self.rule, aims + gain * (episode_cost.cost / units - aims), aims))
 
@@ -67,7 +67,7 @@ class LagrangeState(eqx.Module):
 class ProjectedMultiplier(Settings):
     """ν ← max(0, ν + rate·(cost − limit))."""
 
-    rate: Annotated[float, About("The rise for each unit of cost over the limit.", above=0)] = 0.002
+    rate: Annotated[float, About("The learning rate: the rise per unit of cost over the limit.", above=0)] = 0.002
     initial: Initial = 0.0
 
     def init(self, limit: PerCost) -> tuple[PerCost, PerCost]:
@@ -116,8 +116,8 @@ class SoftplusMultiplier(Settings):
     """
 
     rate: AdamRate = 0.05
-    initial: Annotated[float, About("The multiplier's first value.", above=0)] = 1.0
-    floor: Annotated[float, About("The least u, so that a long safe stretch does not delay the response.")] = -5.0
+    initial: Annotated[float, About("The multiplier's initial value.", above=0)] = 1.0
+    floor: Annotated[float, About("The minimum of u, so that a long safe stretch does not delay the response.")] = -5.0
 
     def __check_init__(self) -> None:
         # The first update would lift such a multiplier to the floor, even under the limit.
@@ -149,12 +149,12 @@ class PIDState(eqx.Module):
 class PIDMultiplier(Settings):
     """A PID controller, which damps the overshoot of the plain multiplier (Stooke et al., 2020)."""
 
-    kp: Annotated[float, About("The gain on the smoothed excess cost.", at_least=0)] = 0.1
-    ki: Annotated[float, About("The gain on its running sum.", at_least=0)] = 0.01
-    kd: Annotated[float, About("The gain on a rise in the smoothed cost.", at_least=0)] = 0.01
+    kp: Annotated[float, About("The proportional gain, on the smoothed excess cost.", at_least=0)] = 0.1
+    ki: Annotated[float, About("The integral gain, on the running sum of the excess cost.", at_least=0)] = 0.01
+    kd: Annotated[float, About("The derivative gain, on a rise in the smoothed cost.", at_least=0)] = 0.01
     p_smoothing: Smoothing = 0.5
     d_smoothing: Smoothing = 0.95
-    delay: Annotated[int, About("Over how many updates a rise is measured.", at_least=1, at_most=10_000)] = 10
+    delay: Annotated[int, About("Updates over which the derivative term is measured.", at_least=1, at_most=10_000)] = 10
     initial: Initial = 0.001
     cap: Annotated[float | None, About("The largest multiplier.", above=0)] = 100.0
 

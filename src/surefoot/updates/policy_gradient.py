@@ -18,7 +18,7 @@ from surefoot.networks.model import Model
 from surefoot.updates.critics import CriticState, Estimate
 
 ActorStep = tuple[Actor, PyTree, Values]
-"""The improved actor, its optimiser's state, and numbers to log."""
+"""The improved actor, its optimiser's state, and metrics to log."""
 
 
 class CostCritic(eqx.Module):
@@ -27,7 +27,7 @@ class CostCritic(eqx.Module):
 
 
 class Learner(eqx.Module):
-    """What an update changes."""
+    """The model and its optimiser states: everything that an update changes."""
 
     model: Model = eqx.field(metadata=trees.stored_as(""))
     opt_state: PyTree = eqx.field(metadata=trees.stored_as("actor_optimiser"))
@@ -36,23 +36,23 @@ class Learner(eqx.Module):
     cost_critics: tuple[CostCritic, ...] = ()
 
     def primed(self, rollout: Rollout) -> Self:
-        """If this is the first rollout, with a normaliser that knows its scales."""
+        """The learner, with its normaliser initialised from this rollout if it is the first."""
         normaliser = self.model.normaliser
         normaliser = normaliser.primed(normaliser.including(rollout.view.observation, rollout.average))
         return dataclasses.replace(self, model=dataclasses.replace(self.model, normaliser=normaliser))
 
 
 class AdvantageBatch(NamedTuple):
-    """A rollout, as an update reads it."""
+    """A rollout with its samples and advantages, ready for an update."""
 
     rollout: Rollout
     samples: Samples
     estimates: tuple[Estimate, ...]
-    """Of the reward's critic, and then of each cost's."""
+    """The reward critic's estimate, then each cost critic's."""
     advantage: Float[Array, " row *time"]
-    """The reward's, standardised."""
+    """The reward advantages, standardised."""
     cost_advantages: tuple[Float[Array, " row *time"], ...] = ()
-    """Centred but not rescaled: their size must stay in the units of the limits."""
+    """The cost advantages, centred but not rescaled: they must stay in the units of the limits."""
 
 
 def policy_gradient_step(

@@ -23,7 +23,7 @@ from surefoot.updates.multipliers import LagrangeState
 
 
 class Targets(eqx.Module):
-    """Slow copies. An algorithm keeps those that it bootstraps from, and the rest are None."""
+    """The target networks. An algorithm keeps those that it bootstraps from, and the rest are None."""
 
     actor: BoundedActor | None = None
     critics: tuple[ActionCritic, ...] | None = None
@@ -32,12 +32,12 @@ class Targets(eqx.Module):
 
 
 class CostState(eqx.Module):
-    """With cost limits: what episodes have been costing, and the price that is put on each cost."""
+    """With cost limits: the running episode costs, and a Lagrange multiplier for each cost."""
 
     episode_cost: EpisodeCost = eqx.field(metadata=trees.stored_as("spending"))
     lagrange: LagrangeState = eqx.field(metadata=trees.stored_as("prices"))
     costs: Moments
-    """Of single steps. The costs' critic answers in units of their magnitude."""
+    """Running statistics of per-step costs. The cost critic predicts in units of their root mean square."""
 
 
 class Learner(eqx.Module):
@@ -61,18 +61,18 @@ class Learner(eqx.Module):
         cost_critic: ActionCritic | None = None,
         budget: CostState | None = None,
     ) -> "Learner":
-        """`optimisers` are the actor's and the critics'."""
+        """The initial learner. `optimisers` are the actor's and the critics'."""
         targets = dataclasses.replace(targets, cost_critic=cost_critic)
         opt_states = optimisers[0].init(model.actor), optimisers[1].init((model.critics, cost_critic))
         return Learner(model, cost_critic, targets, *opt_states, budget, extra_state, jnp.int32(0))
 
     @property
     def reward_unit(self) -> Scalar:
-        """What a critic's output of 1 stands for."""
+        """The reward scale: what a critic's output of 1 stands for."""
         return self.model.rewards.magnitude
 
     def including_rewards(self, rewards: Float[Array, "*batch"], average: Average) -> Self:
-        """With a unit that has seen these rewards. What was learned keeps its worth (van Hasselt et al., 2016)."""
+        """Update the reward scale, and rescale the critics to preserve their values (van Hasselt et al., 2016)."""
         model, moments = self.model, self.model.rewards.including(rewards, average)
         factor = model.rewards.conversion_to(moments)
 
@@ -84,11 +84,11 @@ class Learner(eqx.Module):
         model = dataclasses.replace(converted(model), rewards=moments)
         own = self.extra_state and self.extra_state.times(
             jnp.where(self.updates > 0, factor, 1.0)
-        )  # No policy file brings this.
+        )  # A policy file does not carry this state.
         return dataclasses.replace(self, model=model, targets=converted(self.targets), extra_state=own)
 
     def including_costs(self, costs: Float[Array, "*batch cost"], average: Average) -> Self:
-        """Likewise, for a learner that has a budget."""
+        """Update the cost scales, and rescale the cost critic to preserve its values."""
         assert self.budget
         budget = dataclasses.replace(self.budget, costs=self.budget.costs.including(costs, average))
         factors, both = self.budget.costs.conversion_to(budget.costs), (self.cost_critic, self.targets.cost_critic)
@@ -99,7 +99,7 @@ class Learner(eqx.Module):
     def fit_critics(
         self, batch: Minibatch, next_value: Float[Array, " row"], next_action: Action, optimiser: Optimiser
     ) -> tuple[Self, Values]:
-        """One step of every critic towards reward + discount·`next_value`; and of the costs' critic likewise."""
+        """One gradient step of every critic towards reward + discount·`next_value`, and of any cost critic."""
         target = batch.reward + batch.discount * next_value
 
         def loss(networks: tuple[tuple[ActionCritic, ...], ActionCritic | None]) -> tuple[Scalar, Values]:
@@ -128,7 +128,7 @@ class Learner(eqx.Module):
         return dataclasses.replace(self, model=model, actor_opt_state=opt_state), values
 
     def penalty(self, observation: Leaves, action: Action) -> Float[Array, " row"] | float:
-        """ν·Q_cost: the price of the costs that an action leads to."""
+        """The Lagrangian penalty ν·Q_cost, summed over the costs; 0 without cost limits."""
         if self.cost_critic is None or self.budget is None:
             return 0.0
         return (self.cost_critic(observation, action) * self.budget.lagrange.multipliers).sum(axis=-1)
@@ -137,7 +137,7 @@ class Learner(eqx.Module):
         return self.move_targets(actor=1.0, critics=1.0)
 
     def move_targets(self, *, actor: ArrayLike | None = None, critics: ArrayLike | None = None) -> Self:
-        """Soft updates, each by its share τ of the way to the network that is being trained."""
+        """Soft (Polyak) updates of the target networks, each with its own τ. None leaves a target unchanged."""
         model, old = self.model, self.targets
 
         def moved(target: PyTree, online: PyTree, tau: ArrayLike | None) -> PyTree:

@@ -20,13 +20,13 @@ _MOST_EXPLICIT_PARAMETERS = 6000
 _FISHER_SETTINGS = ("cg_steps", "cg_damping", "fisher_fraction")
 _WITH_MOMENTUM = Only("with momentum", lambda rule: rule.momentum)
 
-Shrink = Annotated[float, About("Each try is this fraction of the last.", above=0, below=1)]
-Tries = Annotated[int, About("How many steps to try before keeping the old policy.", at_least=1, at_most=100)]
-Momentum = Annotated[float, About("The share of the last velocity that is kept.", at_least=0, below=1)]
-Dampening = Annotated[float, About("The share of each new direction that is left out.", at_least=0, at_most=1)]
+Shrink = Annotated[float, About("The line search's backtracking factor.", above=0, below=1)]
+Tries = Annotated[int, About("The most line-search steps before keeping the old policy.", at_least=1, at_most=100)]
+Momentum = Annotated[float, About("The momentum: the fraction of the last velocity that is kept.", at_least=0, below=1)]
+Dampening = Annotated[float, About("The fraction of each new direction that is left out.", at_least=0, at_most=1)]
 Nesterov = Annotated[bool, About("Use Nesterov's momentum."), _WITH_MOMENTUM]
-WeightDecay = Annotated[float, About("Pulls the parameters towards zero.", at_least=0)]
-Rate = Annotated[float, About("What the velocity is multiplied by.", above=0)]
+WeightDecay = Annotated[float, About("Weight decay, which pulls the parameters towards zero.", at_least=0)]
+Rate = Annotated[float, About("The learning rate, which multiplies the velocity.", above=0)]
 
 
 @runtime_checkable
@@ -40,11 +40,11 @@ class StepRule(Protocol):
         """The arrays that the rule carries from step to step, or None."""
 
     def step(self, problem: LocalProblem, state: Any, key: PRNGKeyArray) -> tuple[Vector, PyTree, Values]:
-        """The new parameters, the new state, and numbers to log."""
+        """The new parameters, the new state, and metrics to log."""
 
 
 def follow(rule: StepRule, state: Any, problem: LocalProblem, key: PRNGKeyArray) -> tuple[Vector, PyTree, Values]:
-    """One step of `rule`, checked, with the numbers that every such step logs."""
+    """One step of `rule`, checked, with the metrics that every such step logs."""
     returned = rule.step(problem, state, key)
     params, state, values = returned if isinstance(returned, tuple) and len(returned) == 3 else (None,) * 3
     if params is None or getattr(params, "shape", None) != problem.params.shape or not isinstance(values, dict):
@@ -66,8 +66,8 @@ def follow(rule: StepRule, state: Any, problem: LocalProblem, key: PRNGKeyArray)
 class TrustRegion(Settings):
     """The natural step, scaled to the KL limit and then shortened until it passes (Schulman et al., 2015)."""
 
-    accept: Annotated[Acceptance, About("The test that a step must pass.")] = "kl"
-    first_step: Annotated[float, About("The first try, as a multiple of the natural step.", above=0)] = 1.0
+    accept: Annotated[Acceptance, About("The line search's acceptance test.")] = "kl"
+    first_step: Annotated[float, About("The first step tried, as a multiple of the natural step.", above=0)] = 1.0
     shrink: Shrink = 0.8
     tries: Tries = 10
 
@@ -85,7 +85,7 @@ class TrustRegion(Settings):
 class NaturalGradient(Settings):
     """The natural step, unchecked (Kakade, 2001): scaled to the KL limit, or by a fixed rate."""
 
-    learning_rate: Annotated[float | None, About("A fixed multiple of H⁻¹g, in place of max_kl.", above=0)] = None
+    learning_rate: Annotated[float | None, About("A fixed step size along H⁻¹g, in place of max_kl.", above=0)] = None
 
     @property
     def unread(self) -> tuple[str, ...]:
@@ -139,7 +139,7 @@ class AdamDirection(Settings):
     def step(self, problem: LocalProblem, state: PyTree, key: PRNGKeyArray) -> tuple[Vector, PyTree, Values]:
         direction, opt_state = adam_direction(problem.gradient, state)
         step = scale_to_kl(direction, direction @ problem.fisher_product(direction), problem.max_kl)
-        # Momentum can point downhill. The step is then refused, but the moments move on, so that it can turn.
+        # Momentum can point downhill. The step is then refused, but the optimiser state advances, so that it can turn.
         step = jnp.where(problem.gradient @ direction > 0, step, 0.0)
         search = problem.search(step, "kl", shrink=self.shrink, tries=self.tries)
         return search.params, opt_state, _report(search)
@@ -170,7 +170,7 @@ class ExplicitFisher(Settings):
 
     unread: ClassVar = _FISHER_SETTINGS
 
-    damping: Annotated[float, About("Added to the matrix's diagonal.", above=0)] = 1e-4
+    damping: Annotated[float, About("Added to the Fisher matrix's diagonal.", above=0)] = 1e-4
     multiplier: Annotated[float, About("What the natural step is multiplied by.", above=0)] = 1.0
     learning_rate: Rate = 1.0
     momentum: Momentum = 0.0
@@ -216,7 +216,7 @@ class HessianNoise(Settings):
 
     unread: ClassVar = ("max_kl", "cg_steps", "fisher_fraction")
 
-    noise_std: Annotated[float, About("The noise's spread, before the Hessian shapes it.", at_least=0)] = 0.01
+    noise_std: Annotated[float, About("The noise's standard deviation, before Hessian shaping.", at_least=0)] = 0.01
     learning_rate: Rate = 0.1
     momentum: Momentum = 0.0
     dampening: Dampening = 0.0
@@ -242,7 +242,7 @@ def _report(search: Search) -> Values:
 StepRuleSetting = Annotated[
     StepRule,
     About(
-        "How the gradient becomes a step: a rule that ships, or your own.",
+        "How the gradient becomes a step: a built-in rule, or your own.",
         parts={
             "trust_region": TrustRegion,
             "natural_gradient": NaturalGradient,

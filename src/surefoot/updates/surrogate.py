@@ -26,7 +26,7 @@ Divergence = Literal["exact", "quadratic", "sampled"]
 
 @dataclasses.dataclass(frozen=True)
 class TrustRegionSettings:
-    """An algorithm's settings of these names."""
+    """The algorithm's trust-region settings of these names."""
 
     max_kl: float
     entropy_weight: float
@@ -47,7 +47,7 @@ class _LogProbs(NamedTuple):
 class Surrogate:
     """L(θ) = mean(ρ·A) + β·mean(entropy), where ρ = π_θ(a|s)/π_old(a|s), and the geometry around θ_old.
 
-    `barrier_weight` adds the choices' log barrier to it.
+    `barrier_weight` adds a log barrier on the probabilities of discrete actions.
     """
 
     def __init__(
@@ -84,7 +84,7 @@ class Surrogate:
         return self.average(fall if self._divergence == "sampled" else fall**2 / 2)
 
     def fisher_product(self, fraction: float, key: PRNGKeyArray) -> Product:
-        """v → F·v, on a share of the rows that is drawn once: a new draw for each product would change F."""
+        """v → F·v, on a fraction of the rows that is drawn once: a new draw for each product would change F."""
         samples, rows = self.samples, len(self.samples.valid)
         if fraction < 1:
             order = shuffle(samples.valid.reshape(rows, -1).any(axis=1), 1, key)[0]
@@ -125,7 +125,7 @@ class Surrogate:
     def problem(
         self, advantage: Array, settings: TrustRegionSettings, decay: ScalarLike, key: PRNGKeyArray
     ) -> LocalProblem:
-        """Raising L within the KL limit, as a step rule sees it."""
+        """The problem that a step rule solves: maximise L within the KL limit."""
         average, entropy_weight = self.average, settings.entropy_weight
 
         def share(params: Vector) -> Scalar:
@@ -149,6 +149,6 @@ class Surrogate:
         )
 
     def follow(self, rule: StepRule, state: Any, problem: LocalProblem, key: PRNGKeyArray) -> tuple[Actor, Any, Values]:
-        """The actor after one step of `rule`, the rule's new state, and what the step came to."""
+        """The actor after one step of `rule`, the rule's new state, and the step's metrics."""
         params, state, values = follow(rule, state, problem, key)
         return self.unflatten(params), state, {"entropy": self.average(self.old.entropy())} | values

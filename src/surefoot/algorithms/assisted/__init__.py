@@ -1,1 +1,1 @@
-"""Policy gradients that a model speeds up without lending them its bias."""
+"""Model-assisted policy gradients: a model speeds up learning without biasing it."""

@@ -1,4 +1,4 @@
-"""The on-policy step around a gradient estimator, which PicCoLO takes, and VPG and NPG when they are given one."""
+"""The on-policy step with a gradient estimator. PicCoLO uses it, and so do VPG and NPG when given an estimator."""
 
 import dataclasses
 import math
@@ -48,16 +48,16 @@ class AssistedLearner(Learner):
 
 
 class GradientBatch(NamedTuple):
-    """What a real batch says of the actor that played it."""
+    """A real rollout, with the estimated policy gradient of the actor that collected it."""
 
     reading: Reading
     samples: Samples
     gradient: Vector
-    """A mean over the steps."""
+    """The policy gradient, as a mean over the steps."""
     number: Int[Array, ""]
-    """Updates of the actor before this one. It is negative during the warm-up."""
+    """The number of actor updates before this one. It is negative during the warm-up."""
     simulate: Callable[[Model, Any, PRNGKeyArray], tuple[Stream, Reading]]
-    """Plays a batch in the simulator, from where a stream stands."""
+    """Collects a batch in the simulator, continuing from the given stream."""
 
     def after_warmup(self, learner: Learner, actor: Actor, opt_state: PyTree) -> Learner:
         """The learner with this actor and optimiser state, once the warm-up is over."""
@@ -66,7 +66,7 @@ class GradientBatch(NamedTuple):
 
 
 class AssistedDriver:
-    """Nothing is fitted to a real batch until that batch's gradient has been taken. Then `update` follows it."""
+    """Estimates a real batch's gradient before anything is fitted to that batch, then passes it to `update`."""
 
     splittable = None
 
@@ -130,7 +130,7 @@ class AssistedDriver:
     def learn(
         self, envs: Envs, learner: AssistedLearner, rollout: Rollout, *, decay: Any = 1.0, key: PRNGKeyArray
     ) -> tuple[AssistedLearner, Values]:
-        """Learn from a real rollout of `learner.model`. Of the environments, it touches only the simulator."""
+        """Learn from a real rollout of `learner.model`. Only the simulator is stepped, never the real environment."""
         keys, aid, settings = iter(jax.random.split(key, 6)), learner.assistance, self._settings
         stream, world, values = aid.simulated, aid.world, Values()
         fitting, number = aid.rounds >= self._rounds(settings.normaliser_steps), aid.rounds - self._warmup_rounds
@@ -159,7 +159,7 @@ class AssistedDriver:
         batch = GradientBatch(reading, samples, gradient, number, simulate)
         learner, actor_values = self._update(learner, batch, decay=decay, key=next(keys))
 
-        # The normaliser moves last, and only by real data: it is part of the policy.
+        # The normaliser is updated last, and only from real data: it is part of the policy.
         normaliser = learner.model.normaliser.including(rollout.view.observation, rollout.average)
         frozen = fitting & (settings.normaliser_steps is not None)
         model = dataclasses.replace(
@@ -177,7 +177,7 @@ class AssistedDriver:
         return steps, room if self._estimator.bootstrap else room_to_finish(envs)
 
     def simulated_steps(self, envs: Envs, num_envs: int) -> tuple[int, int]:
-        """The same, for so many environments of the simulator."""
+        """Like `rollout_steps`, for a simulator with `num_envs` environments."""
         steps = self._settings.simulated_steps or self._algorithm.batch_steps
         return math.ceil(steps / num_envs), self.rollout_steps(envs)[1]
 
@@ -222,7 +222,7 @@ class AssistedDriver:
         ), values
 
     def _diagnosis(self, envs: Envs, model: Model, rounds: Array, key: PRNGKeyArray) -> tuple[Values, dict[str, Any]]:
-        """Its columns, and which of them are blank."""
+        """The variance diagnostic's metrics, and for each whether it went unmeasured in this update."""
         copies = simulators.restartable(envs.batch())
         if self._settings.diagnose_every is None or copies is None:
             return {}, {}

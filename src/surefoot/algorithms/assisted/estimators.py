@@ -30,7 +30,7 @@ _MOST_EXACT_ACTIONS = 256
 
 
 class Reading(NamedTuple):
-    """A rollout, as an estimator reads it."""
+    """A rollout with the values, advantages and step weights that an estimator needs."""
 
     rollout: Rollout
     found: Estimate
@@ -47,7 +47,7 @@ class Estimator(Settings):
 
     discount_steps: Annotated[bool, About("Weight step t by γᵗ, as the discounted objective strictly needs.")] = False
     bootstrap: Annotated[
-        bool, About("The critic values what follows a time limit. Without, that is the end, and episodes are whole.")
+        bool, About("Bootstrap from the critic at a time limit. If off, that is terminal, and episodes are whole.")
     ] = True
 
     def read(self, model: Model, rollout: Rollout, gamma: float, gae_lambda: float) -> Reading:
@@ -61,7 +61,7 @@ class Estimator(Settings):
         return Reading(rollout, found, weight, gamma, gae_lambda)
 
     def parts(self, model: Model, reading: Reading, simulator: CompiledCopies | None, key: PRNGKeyArray) -> Parts:
-        """The gradient's parts, summed over the steps. The critic and the simulator must not have seen them."""
+        """The gradient's parts, summed over the steps. The critic and simulator must not be fitted to those yet."""
         rollout, (params, unflatten) = reading.rollout, ravel_pytree(model.actor)
         inputs = model.inputs(rollout.view)
         distribution, pull = jax.vjp(lambda params: unflatten(params)(inputs), params)
@@ -87,7 +87,7 @@ class Estimator(Settings):
         return reading.found.value
 
     def later(self, expected: Expected, reading: Reading) -> Array | None:
-        """C."""
+        """C, the discounted sum of later actions' advantages under Q̂; or None if the estimator does not use it."""
         return None
 
     def completed(self, parts: Parts, reading: Reading, simulated_q: SimulatedQ | None, key: PRNGKeyArray) -> Parts:
@@ -109,7 +109,7 @@ class NoBaseline(Estimator):
 class StateBaseline(Estimator):
     """z·(G − V̂(s))."""
 
-    centre: Annotated[bool, About("Also subtract the batch's mean advantage, for a bias of 1 / its steps.")] = True
+    centre: Annotated[bool, About("Also subtract the batch's mean advantage, which adds O(1/steps) bias.")] = True
 
     def baseline(self, reading: Reading) -> Array:
         found = reading.found
@@ -117,13 +117,13 @@ class StateBaseline(Estimator):
 
 
 class AbstractImagining(Estimator):
-    """An estimator whose Q̂(s, a) is a simulator's reward, and the critic's value of its next state."""
+    """An estimator whose Q̂(s, a) is a simulator's reward plus the critic's discounted value of the next state."""
 
     needs_simulator: ClassVar[bool] = True
 
     expectation: Annotated[
         Literal["exact", "sampled", "quadratic"] | None,
-        About("How Q̂ is averaged over actions. None is exact for up to 256 choices, and otherwise sampled."),
+        About("How Q̂ is averaged over actions. None is exact for up to 256 discrete actions, else sampled."),
     ] = None
     actions: Annotated[
         int,
@@ -132,7 +132,7 @@ class AbstractImagining(Estimator):
     ] = 32
     style: Annotated[
         Style,
-        About("Where Q̂ expands the critic; gn adds its Gauss-Newton curvature."),
+        About("The state around which Q̂ expands the critic; gn adds Gauss-Newton curvature."),
         Only("with expectation='quadratic'", lambda own: own.expectation == "quadratic"),
     ] = "next-gn"
 
@@ -166,14 +166,14 @@ class AbstractImagining(Estimator):
 
 @final
 class StateActionBaseline(AbstractImagining):
-    """z·(G − Q̂(s, a)) + E[z·Q̂]: it takes out the noise of the present action."""
+    """z·(G − Q̂(s, a)) + E[z·Q̂], which removes the variance due to the current action."""
 
 
 class AbstractTrajectoryWise(AbstractImagining):
-    """An estimator that also takes out C, what later actions added to the return."""
+    """An estimator that also subtracts C, the contribution of later actions to the return."""
 
-    kappa: Annotated[float, About("A decay of later actions' terms, on top of γ·λ.", at_least=0, at_most=1)] = 1.0
-    window: Annotated[int | None, About("How many steps' terms are kept, the present one's too.", at_least=1)] = None
+    kappa: Annotated[float, About("Extra decay of later actions' terms, on top of γ·λ.", at_least=0, at_most=1)] = 1.0
+    window: Annotated[int | None, About("Steps whose terms are kept, counting the current one.", at_least=1)] = None
 
     def later(self, expected: Expected, reading: Reading) -> Array:
         taken = reading.rollout.transition
@@ -186,16 +186,16 @@ class AbstractTrajectoryWise(AbstractImagining):
 
 @final
 class TrajectoryWise(AbstractTrajectoryWise):
-    """The control variate of Cheng, Yan and Boots (2019): it takes out the noise of later actions too."""
+    """The control variate of Cheng, Yan and Boots (2019), which also removes the variance due to later actions."""
 
 
 @final
 class DoublyRobust(AbstractTrajectoryWise):
-    """DR-PG (Huang and Jiang, 2020): it also takes out the noise of which states the actions lead to."""
+    """DR-PG (Huang and Jiang, 2020), which also removes the variance due to which states the actions lead to."""
 
     rollouts: Annotated[int, About("Pairs of simulated rollouts from each real step.", at_least=1, at_most=1000)] = 8
-    rollout_steps: Annotated[int, About("Their length.", at_least=2, at_most=10_000)] = 30
-    rollout_decay: Annotated[float, About("The discount along them.", above=0, at_most=1)] = 0.9
+    rollout_steps: Annotated[int, About("The length of each simulated rollout.", at_least=2, at_most=10_000)] = 30
+    rollout_decay: Annotated[float, About("The discount factor along a simulated rollout.", above=0, at_most=1)] = 0.9
 
     def completed(self, parts: Parts, reading: Reading, simulated_q: SimulatedQ | None, key: PRNGKeyArray) -> Parts:
         assert simulated_q is not None
@@ -209,7 +209,7 @@ class DoublyRobust(AbstractTrajectoryWise):
 
 
 def _count(actions: Space) -> int:
-    """How many actions there are, or 0 if some are numbers."""
+    """The number of discrete actions, or 0 if any part of the action is continuous."""
     choices = all(leaf.is_discrete for leaf in actions.leaves)
     return math.prod(int(count) for leaf in actions.leaves for count in leaf.choices) if choices else 0
 

@@ -1,4 +1,4 @@
-"""What a simulator and a state critic say of actions that were not taken."""
+"""Q-values of actions that were not taken, from a simulator and a state-value critic."""
 
 import dataclasses
 from typing import Literal
@@ -32,7 +32,7 @@ class SimulatedQ:
         return self.model.value(observation) if self.model.has_values else jnp.zeros(())
 
     def step(self, observation: Leaves, action: Leaves, key: PRNGKeyArray) -> tuple[View, Scalar, Array]:
-        """What comes next, the reward, and whether the episode goes on. What is not finite ends it."""
+        """The next observation, the reward, and whether the episode continues. A non-finite result ends it."""
         view, result = self.simulator.imagine(observation, self.model.actor.to_env(action), key)
         finite = jnp.stack([jnp.isfinite(part).all() for part in (*view.observation, result.reward)]).all()
         seen, reward = trees.select(

@@ -1,4 +1,4 @@
-"""A simulator that is fitted to the real transitions of a run."""
+"""A learned dynamics model, fitted to a run's real transitions and used as a simulator."""
 
 import dataclasses
 from collections.abc import Callable
@@ -26,7 +26,7 @@ Known = Callable[[Any, Any, Any], tuple[Any, Any]]
 
 
 class LearnedWorld(eqx.Module):
-    """The model, the transitions that it is fitted to, and real first observations for it to start from."""
+    """The dynamics model, a buffer of transitions to fit it to, and real initial observations to reset it to."""
 
     dynamics: Dynamics
     opt_state: PyTree = eqx.field(metadata=trees.stored_as("moments"))
@@ -42,7 +42,7 @@ class LearnedWorld(eqx.Module):
         )
 
     def fitted(self, rollout: Rollout, actor: Actor, updates: int, key: PRNGKeyArray) -> tuple["LearnedWorld", Values]:
-        """After a real rollout, and `updates` minibatches from all that is kept."""
+        """Add a real rollout to the buffer, then fit the model on `updates` minibatches from the buffer."""
         taken, shape = rollout.transition, rollout.first.shape
         before, after = (seen[0].reshape(*shape, -1) for seen in (rollout.view.observation, taken.successor))
         inputs = model_inputs(before, actor.actions, actor.to_env(rollout.action))
@@ -84,7 +84,7 @@ class _LearnedEnv(Env):
         after = (state + change).astype(state.dtype)
         if self._known is not None:
             reward, terminated = self._known(self._observe(state), action, self._observe(after))
-        # A prediction that has run away ends the episode where it was.
+        # A prediction that diverges ends the episode at the previous state.
         sound = jnp.all(jnp.abs(after) < _FARTHEST) & jnp.isfinite(reward)
         after, reward = trees.select(sound, (after, reward), (state, jnp.zeros_like(reward)))
         return after, Outcome(self._observe(after), reward, terminated | ~sound)

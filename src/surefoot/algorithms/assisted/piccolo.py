@@ -33,7 +33,7 @@ from surefoot.updates.policy_gradient import Learner
 
 _RATES = {"adam": 0.005, "adagrad": 0.02, "natural": 0.1, "guarded-natural": 0.1, "trust-region": 0.01}
 _DISTRUST = 0.05
-"""The share of `max_prediction_kl` after a prediction that was worse than none. A correction undoes a wrong step only
+"""The fraction of `max_prediction_kl` after a prediction that was worse than none. A correction undoes a bad step only
 as far as the step size and the Fisher matrix have stayed the same, so long wrong steps would add up."""
 
 
@@ -51,9 +51,9 @@ class PicCoLOState(eqx.Module):
     anchor: Vector
     """The last θ̂."""
     evidence: Scored | None
-    """What the last prediction rested on: a simulated batch, or the latest real ones."""
+    """The data behind the last prediction: a simulated batch, or the latest real ones."""
     largest: Scalar
-    """The adversary's scale."""
+    """The largest predicted gradient norm so far, which scales the adversarial predictor."""
 
 
 @final
@@ -66,10 +66,10 @@ class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
     gae_lambda: words.GaeLambda = 0.98
     batch_steps: words.BatchSteps = 4096
     estimator: Annotated[Estimator, ESTIMATOR] = StateBaseline()
-    warmup_steps: Annotated[int, About("Steps that only fit the critic and the models.", at_least=0)] = 1
+    warmup_steps: Annotated[int, About("Initial steps that only fit the critic and the models.", at_least=0)] = 1
 
     rule: Annotated[
-        Rule, About("Correct the prediction; or step on the real gradient with no predictor, the model's, or both.")
+        Rule, About("Predict and correct (piccolo); or step on the real gradient, the model's, or both (dyna).")
     ] = "piccolo"
     predictor: Annotated[
         Literal["auto", "simulator", "last-gradient", "last-batch", "replay", "adversarial", "none"],
@@ -78,7 +78,7 @@ class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
     ] = "auto"
     replay_batches: Annotated[
         int,
-        About("How many batches are kept.", at_least=1, at_most=1000),
+        About("The number of past batches that the replay predictor keeps.", at_least=1, at_most=1000),
         Only("with predictor='replay'", lambda piccolo: piccolo.source == "replay"),
     ] = 5
     predict_first: Annotated[bool, About("Predict at the end of the warm-up, before any correction.")] = False
@@ -86,16 +86,16 @@ class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
         float | None, About("A prediction's step is shortened to this mean KL.", above=0), _WITH_CORRECTION
     ] = 0.05
     shift: Annotated[
-        bool, About("A prediction takes its Fisher matrix at θ̂, on the model's states."), _WITH_CORRECTION
+        bool, About("Compute a prediction's Fisher matrix at θ̂, on the model's states."), _WITH_CORRECTION
     ] = False
     fixed_point_steps: Annotated[
-        int, About("Refinements towards the prediction at the point that it leads to.", at_least=0, at_most=1000)
+        int, About("Fixed-point iterations that re-predict where the step lands.", at_least=0, at_most=1000)
     ] = 0
     freeze_std: Annotated[
-        bool, About("The refinements leave the actions' standard deviation alone."), _WITH_FIXED_POINT
+        bool, About("Keep the actions' standard deviation fixed in fixed-point iterations."), _WITH_FIXED_POINT
     ] = False
     lift_advantages: Annotated[
-        bool, About("The refinements shift advantages so that none is negative."), _WITH_FIXED_POINT
+        bool, About("Shift advantages to be non-negative in fixed-point iterations."), _WITH_FIXED_POINT
     ] = False
 
     base_learner: Annotated[
@@ -105,7 +105,7 @@ class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
     learning_rate: Annotated[
         float | None, About("η. None is 0.005 for Adam, 0.02 for AdaGrad, 0.1 if natural, or a KL of 0.01.", above=0)
     ] = None
-    rate_decay: Annotated[float, About("c, where the rate is η / (1 + c·√n).", at_least=0)] = 0.01
+    rate_decay: Annotated[float, About("The learning rate's decay c, in η / (1 + c·√n).", at_least=0)] = 0.01
     weight_power: Annotated[float, About("Round n has weight n to this power.", at_least=0, at_most=4)] = 0.0
     cg_steps: Annotated[words.CgSteps, _WITH_FISHER] = 10
     cg_damping: Annotated[words.CgDamping, _WITH_FISHER] = 0.1
@@ -131,7 +131,7 @@ class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
 
     @property
     def source(self) -> str:
-        """The predictor in force."""
+        """The predictor in use, with "auto" resolved."""
         return part_from(self, ModelAssistance).predictor_in_force
 
     @property
@@ -148,7 +148,7 @@ class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
     def update(
         self, learner: AssistedLearner, batch: GradientBatch, /, *, decay: Any = 1.0, key: PRNGKeyArray
     ) -> tuple[AssistedLearner, Values]:
-        """The correction, on the real gradient less what was predicted of it; and then the next prediction."""
+        """Correct by the real gradient minus its prediction, then step on the next prediction."""
         model, state, stream, method = (
             learner.model,
             learner.opt_state,
@@ -201,7 +201,7 @@ class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
         return dataclasses.replace(learner, model=model, opt_state=state, assistance=assistance), values
 
     def _prediction(self, model: Model, state: PicCoLOState, evidence: Scored, real: Vector) -> tuple[Vector, Scalar]:
-        """ĝ at θ̂, and the adversary's scale."""
+        """The predicted gradient ĝ at θ̂, and the adversarial predictor's scale."""
         if self.source == "last-gradient":
             return real, state.largest
         honest = evidence.gradient(model, state.anchor, self.entropy_weight)

@@ -1,4 +1,4 @@
-"""Batches that predict the gradient at other parameters, and the geometry of their states."""
+"""Batches that predict the gradient at other parameters, and the Fisher matrix and KL on their states."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -23,7 +23,7 @@ _LARGEST_LOG_RATIO = 20.0
 
 
 class States(eqx.Module):
-    """Rows of raw observations, which are normalised when they are used, as the policy then does."""
+    """Rows of raw observations. They are normalised on use, with the policy's statistics at that time."""
 
     view: View
     valid: Bool[Array, " row"]
@@ -32,7 +32,7 @@ class States(eqx.Module):
         return ravel_pytree(model.actor)[1](params)(model.inputs(self.view))
 
     def thinned(self, fraction: float) -> "States":
-        """About that share of the rows, evenly spread."""
+        """About `fraction` of the rows, evenly spaced."""
         rows = jnp.linspace(0, len(self.valid) - 1, max(1, round(fraction * len(self.valid)))).round().astype(int)
         return self if fraction == 1 else jax.tree.map(lambda array: array[rows], self)
 
@@ -48,7 +48,7 @@ class Scored(eqx.Module):
 
     @staticmethod
     def of(model: Model, reading: Reading, *, centre: bool) -> "Scored":
-        """`model` is the one that played."""
+        """Flatten a rollout that `model` collected."""
         rollout, advantage = reading.rollout, reading.found.advantage
         states = States(View(rollout.view.observation, rollout.view.mask), rollout.transition.valid)
         log_prob = states.policy(model, ravel_pytree(model.actor)[0]).log_prob(rollout.action)
@@ -58,7 +58,7 @@ class Scored(eqx.Module):
         return trees.flat(steps)
 
     def followed_by(self, newer: "Scored") -> "Scored":
-        """As many rows as these, of which the last are `newer`."""
+        """Append the `newer` rows, and drop as many of the oldest."""
         return jax.tree.map(lambda old, new: jnp.concatenate([old[len(new) :], new]), self, newer)
 
     def gradient(self, model: Model, params: Vector, entropy_weight: float, *, lifted: bool = False) -> Vector:
@@ -76,7 +76,7 @@ class Scored(eqx.Module):
 
 
 def geometry(model: Model, places: Sequence[tuple[Vector, States]], damping: float, cg_steps: int) -> Geometry:
-    """With the mean of the Fisher matrices at each (parameters, states) that has any states, and the first one's KL."""
+    """F⁻¹ and the KL. F is the mean over the non-empty (parameters, states) pairs, and the KL uses the first pair."""
 
     def solve(target: Vector) -> Vector:
         products = [

@@ -1,4 +1,4 @@
-"""The settings that bring an estimator or a simulator to a policy gradient."""
+"""The settings that add a gradient estimator or a simulator to a policy-gradient algorithm."""
 
 import dataclasses
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from surefoot.settings import About, Only, is_data, part_from
 ESTIMATOR = About("How the gradient is estimated.", parts=ESTIMATORS)
 DiagnosticTime = Annotated[int, About("The step of an episode whose gradient is diagnosed.", at_least=0)]
 DiagnosticSamples = Annotated[
-    tuple[int, int, int], About("States, actions in each, and continuations of each.", at_least=3, at_most=1000)
+    tuple[int, int, int], About("States, actions per state, and rollouts per action.", at_least=3, at_most=1000)
 ]
 
 
@@ -39,10 +39,10 @@ class ModelAssistance:
     rule: str = "model-free"
     predictor: str = "none"
 
-    plain_updates: Annotated[int, About("The first updates use the state baseline.", at_least=0), _WITH_ESTIMATOR] = 0
+    plain_updates: Annotated[int, About("Initial updates with the state baseline.", at_least=0), _WITH_ESTIMATOR] = 0
     simulator: Annotated[
         Any | None,
-        About("An environment; or same, learned, or learned-dynamics, with the known reward."),
+        About("The simulator: an environment, same, learned, or learned-dynamics (which uses the known reward)."),
         _WITH_ESTIMATOR,
         _WITH_SIMULATION,
     ] = None
@@ -53,7 +53,7 @@ class ModelAssistance:
     ] = dataclasses.field(default_factory=dict)
     perturbation: Annotated[
         float,
-        About("The simulator's masses and hinge damping are off by this share.", at_least=0, below=1),
+        About("The simulator's masses and hinge damping are off by this fraction.", at_least=0, below=1),
         _WITH_ESTIMATOR,
         _WITH_SIMULATION,
         _only("to a simulator with masses, not a learned one", lambda own: not simulators.is_learned(own.simulator)),
@@ -75,16 +75,16 @@ class ModelAssistance:
         tuple[int, ...], About("Widths of the simulator's hidden layers.", at_least=1, at_most=16_384), _WITH_LEARNED
     ] = (64, 64)
     model_updates: Annotated[
-        int, About("The simulator's minibatches in each update.", at_least=1, at_most=100_000), _WITH_LEARNED
+        int, About("Minibatches per update that fit the learned simulator.", at_least=1, at_most=100_000), _WITH_LEARNED
     ] = 256
     model_replay_size: Annotated[
-        int, About("Real steps that are kept to fit the simulator.", at_least=1, at_most=2**26), _WITH_LEARNED
+        int, About("The learned simulator's replay buffer size, in steps.", at_least=1, at_most=2**26), _WITH_LEARNED
     ] = 100_000
     normaliser_steps: Annotated[
         int | None, About("The first steps only set the normaliser, which is then frozen.", at_least=1), _WITH_ESTIMATOR
     ] = None
     warmup_steps: Annotated[
-        int, About("Steps after those, that only fit the critic and the models.", at_least=0), _WITH_ESTIMATOR
+        int, About("Steps after normaliser_steps that only fit the critic and models.", at_least=0), _WITH_ESTIMATOR
     ] = 0
     diagnose_every: Annotated[
         int | None, About("Updates between variance diagnostics.", at_least=1), _WITH_ESTIMATOR
@@ -120,13 +120,13 @@ class ModelAssistance:
 
     @property
     def chosen_simulator(self) -> Any:
-        """Where none is named: the environment itself if it is to be perturbed, or a learned one if one is needed."""
+        """The named simulator; by default the real environment if it is perturbed, or a learned one if needed."""
         if self.simulator is not None:
             return self.simulator
         return simulators.SAME if self.perturbation else simulators.LEARNED if self.simulates else None
 
     def simulator_source(self, real: Source) -> Source | None:
-        """Unless there is no simulator, or it is learned."""
+        """The simulator's environment source, or None if there is no simulator or it is learned."""
         if (named := self.chosen_simulator) is None or simulators.is_learned(named):
             return None
         return simulators.simulator_source(

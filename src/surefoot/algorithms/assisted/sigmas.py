@@ -21,12 +21,12 @@ _ENDLESS_STEPS = 1000
 class Sigmas(NamedTuple):
     variances: Variances
     survivors: Int[Array, ""]
-    """How many of the episodes lasted until that time. The others count, with a gradient of zero."""
+    """How many episodes reached the diagnosed step. The others count with a gradient of zero."""
     steps: Float[Array, ""]
 
     @property
     def by_name(self) -> dict[str, Array]:
-        """The square roots."""
+        """The standard deviations, by the name of each variance component."""
         return {name: jnp.sqrt(jnp.maximum(part, 0)) for name, part in self.variances._asdict().items()}
 
 
@@ -42,7 +42,7 @@ class _Walk(NamedTuple):
 def measure_sigmas(
     copies: CompiledCopies, model: Model, gamma: float, time: int, samples: tuple[int, int, int], key: PRNGKeyArray
 ) -> Sigmas:
-    """At step `time`, from `samples` states, actions in each, and continuations of each. A time limit ends a return."""
+    """The gradient's variance at step `time`. `samples` counts states, actions per state and rollouts per action."""
     (states, actions, continuations), keys = samples, jax.random.split(key, 4)
     params, unflatten = ravel_pytree(model.actor)
 

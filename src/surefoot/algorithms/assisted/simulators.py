@@ -21,12 +21,12 @@ def is_learned(simulator: Any) -> bool:
 
 
 def is_named(simulator: Any) -> bool:
-    """Whether it is given as an environment is."""
+    """Whether the simulator is a separate environment, and not None, "same" or a learned one."""
     return not (simulator is None or is_learned(simulator) or (isinstance(simulator, str) and simulator == SAME))
 
 
 def simulator_source(real: Source, simulator: Any, kwargs: Mapping[str, Any], share: float, seed: int) -> Source:
-    """For a simulator that is not learned."""
+    """The source of a simulator that is not learned, checked against the real environment's spaces."""
     source = resolve(simulator, kwargs)[1] if is_named(simulator) else real
     if real.shared and (source is real or any(held is simulator for held in vars(real).values())):
         raise SettingError("One instance cannot be its own simulator too. Give its id, class or factory.", "simulator")
@@ -67,7 +67,7 @@ def known_outcome(real: Source, simulator: str) -> Known | None:
 
 
 def restart_refusal(source: Source) -> str | None:
-    """Why a simulator cannot say what another action would have done."""
+    """Why the simulator cannot be restarted from an observation to try another action, or None if it can."""
     if source.compiled and hasattr(source.env, "state_of"):
         return None
     return (

@@ -29,19 +29,17 @@ class ARSState(eqx.Module):
 
 @final
 class ARS(AbstractEvolution):
-    """Augmented random search: it tries random changes to the weights both ways, and moves along those that paid.
+    """Augmented random search: it tries random weight perturbations with both signs, and steps along the best.
 
     Mania et al. (2018). It is their V2, or V1 without `normalise_observations`.
     """
 
     directions: Annotated[
-        int, About("Random directions in a generation, each tried both ways.", at_least=1, at_most=2**15)
+        int, About("Random directions per generation, each tried with both signs.", at_least=1, at_most=2**15)
     ] = 8
-    top_directions: Annotated[int | None, About("How many of the best are followed; none means all.", at_least=1)] = (
-        None
-    )
-    learning_rate: Annotated[float, About("The length of a step. `schedule` makes it fall.", above=0)] = 0.05
-    weight_std: Annotated[float, About("The spread of the changes that are tried.", above=0)] = 0.1
+    top_directions: Annotated[int | None, About("How many of the best to use; none means all.", at_least=1)] = None
+    learning_rate: Annotated[float, About("The step size. `schedule` decays it.", above=0)] = 0.05
+    weight_std: Annotated[float, About("The standard deviation of the weight perturbations.", above=0)] = 0.1
     schedule: words.ScheduleDecay = "constant"
 
     def __check_init__(self) -> None:

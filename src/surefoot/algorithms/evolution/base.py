@@ -1,4 +1,4 @@
-"""What CMA-ES and ARS share: a policy whose weights are one vector, and the score of many such vectors."""
+"""What CMA-ES and ARS share: a policy whose weights are one vector, and the evaluation of many such vectors."""
 
 import abc
 import dataclasses
@@ -25,24 +25,24 @@ _ENDLESS_STEPS = 10_000
 
 
 class Trial(NamedTuple):
-    """What came of trying some weights."""
+    """The result of evaluating a generation of candidates."""
 
     fitness: Float[Array, " candidate"]
     model: EvolvedModel
-    """The one that was given, with a normaliser that has seen the episodes."""
+    """The given model, with its normaliser updated from the episodes."""
     env: EnvState
     tally: Tally
 
 
 class AbstractEvolution(Algorithm):
-    """An algorithm proposes weights, has them `tried`, and moves its model's."""
+    """A subclass proposes candidate weights, evaluates them with `tried`, and updates the model's weights."""
 
     episodes: Annotated[int, About("Episodes that each candidate plays.", at_least=1, at_most=10_000)] = 1
     episode_steps: Annotated[
         int | None, About("Episodes are cut here. None is the time limit, or else 10,000.", at_least=1, at_most=2**30)
     ] = None
-    alive_bonus: Annotated[float, About("Taken from each step's reward in the search, and not in the log.")] = 0.0
-    sample_choices: Annotated[bool, About("Draw choices from the softmax, and not the most likely one.")] = False
+    alive_bonus: Annotated[float, About("Subtracted from each step's reward in the search, but not in the log.")] = 0.0
+    sample_choices: Annotated[bool, About("Sample discrete actions from the softmax instead of the argmax.")] = False
 
     hidden_sizes: Annotated[
         words.HiddenSizes,
@@ -60,7 +60,7 @@ class AbstractEvolution(Algorithm):
 
     @abc.abstractmethod
     def candidates(self, weights: int) -> int:
-        """How many are tried in a generation, for a policy with that many weights."""
+        """The number of candidates per generation, for a policy with that many weights."""
 
     def default_num_envs(self, spec: EnvSpec) -> int:
         return min(self.candidates(self.num_weights(spec)) * self.episodes, MOST_COPIES)
@@ -113,7 +113,7 @@ class AbstractEvolution(Algorithm):
 
 
 def _note(seen: Normaliser, now: Timestep) -> Normaliser:
-    """A normaliser for each copy, of the observations that it acted on."""
+    """Update each environment's normaliser with the observation that was acted on."""
     return jax.vmap(lambda own, observation, valid: own.including(observation, Average(valid)))(
         seen, now.view.observation, now.transition.valid
     )

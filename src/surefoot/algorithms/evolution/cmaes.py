@@ -27,7 +27,7 @@ _MOST_FITNESSES = 2**22
 
 
 class CMAESState(eqx.Module):
-    """The search itself is on the host. `origin`, `seed` and `fitnesses` are enough to make it again."""
+    """The search state lives on the host. `origin`, `seed` and `fitnesses` are enough to rebuild it."""
 
     model: EvolvedModel = eqx.field(metadata=trees.stored_as(""))
     origin: Float[Array, " weight"]
@@ -40,7 +40,7 @@ class CMAESState(eqx.Module):
 
 @final
 class CMAES(AbstractEvolution):
-    """CMA-ES: it draws small policies from a Gaussian, and learns that Gaussian's shape. The policy is its mean.
+    """CMA-ES: it samples small policies from a Gaussian, and adapts that Gaussian's covariance. The policy is its mean.
 
     Hansen (2016), by way of the `cma` package.
     """
@@ -48,15 +48,15 @@ class CMAES(AbstractEvolution):
     population: Annotated[
         int | None, About("Candidates in a generation. None is 4 + 3·ln(weights).", at_least=4, at_most=2**16)
     ] = None
-    weight_std: Annotated[float, About("The first spread of each weight.", above=0)] = 0.5
-    diagonal: Annotated[bool, About("Learn only each weight's own spread, which suits thousands of them.")] = False
-    tolerance: Annotated[float, About("The search stops once no weight's spread is above this.", at_least=0)] = 1e-6
+    weight_std: Annotated[float, About("The initial standard deviation of each weight.", above=0)] = 0.5
+    diagonal: Annotated[bool, About("Learn only a diagonal covariance, which suits thousands of weights.")] = False
+    tolerance: Annotated[float, About("Stop once every weight's standard deviation is below this.", at_least=0)] = 1e-6
 
     def candidates(self, weights: int) -> int:
         return self.population or 4 + math.floor(3 * math.log(weights))
 
     def stays_compiled(self, source: Source) -> bool:
-        return False  # The search is the `cma` package's.
+        return False  # The `cma` package runs on the host.
 
     def prepare(self, envs: Envs) -> None:
         super().prepare(envs)
@@ -94,7 +94,7 @@ class CMAES(AbstractEvolution):
 
         search = origin, state.seed, table.rows, generation
         candidates = envs.on_host(ask, (population, size), *search)
-        # Everyone has the same starts, so that the ranking is not the luck of a start.
+        # All candidates share the same initial states, so that the ranking does not depend on a lucky start.
         starts = jnp.tile(jax.random.split(start_key, (1, self.episodes)), (population, 1))
         trial = self.tried(envs, state.env, state.model, candidates, starts, play_key)
         found = envs.on_host(tell, (size + 2,), trial.fitness, *search)

@@ -1,6 +1,6 @@
 """The `cma` package, as a pure function of where a search began and the fitnesses that it has been told.
 
-Its objects can be saved only by pickling them. But with its randomness in hand it repeats itself exactly, so the
+Its objects can be saved only by pickling them. But given its random numbers it repeats itself exactly, so the
 fitnesses are all that a checkpoint needs.
 """
 
@@ -22,7 +22,7 @@ class Summary(NamedTuple):
 
 
 class Strategy:
-    """Remembers the last search that it was asked about, so that one more generation costs only that generation."""
+    """Caches the last search, so that one more generation does not replay the whole history."""
 
     def __init__(self, std: float, population: int, *, diagonal: bool) -> None:
         with warnings.catch_warnings():

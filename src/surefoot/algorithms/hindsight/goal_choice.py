@@ -6,13 +6,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 Chosen = tuple[Int[Array, " goal"], Bool[Array, " goal"]]
-"""Rows of the candidates, and which of them are real: there may be fewer candidates than goals."""
+"""Indices of the chosen candidates, and which of them are valid: there may be fewer candidates than goals."""
 
 
 def distinct(
     goals: Float[Array, "row entry"], usable: Bool[Array, " row"], resolution: ArrayLike
 ) -> Bool[Array, " row"]:
-    """One usable row of each value, after rounding to `resolution`."""
+    """A mask with one usable row for each distinct goal, after rounding to `resolution`."""
     rounded = jnp.where(resolution, jnp.round(goals / resolution), goals).astype(jnp.float32)
     words = jax.lax.bitcast_convert_type(jnp.where(rounded == 0, 0, rounded), jnp.uint32)  # −0 is 0.
     # Rows are told apart by a hash, as sorting whole rows is slow. A collision only loses one candidate.

@@ -40,7 +40,7 @@ from surefoot.updates.surrogate import Divergence, Surrogate, TrustRegionSetting
 
 _ASSUMED_EPISODE_STEPS, _EPISODES = 100, 16
 _RESOLUTION = 0.01
-"""As a share of the widest range of any entry of the goals in a batch."""
+"""The default goal resolution, as a fraction of the widest range of any entry of the goals in a batch."""
 _WITH_GOALS = Only("unless goals=0", lambda htrpo: htrpo.goals != 0)
 _WITH_TRUST_REGION = Only("with method='trust-region'", lambda htrpo: htrpo.method == "trust-region")
 _WITH_POLICY_GRADIENT = Only("with method='policy-gradient'", lambda htrpo: htrpo.method == "policy-gradient")
@@ -55,15 +55,15 @@ class HTRPO(Algorithm):
 
     gamma: words.Gamma = 0.98
     batch_steps: Annotated[
-        int | None, About("Steps an update, if no episode ends early. None is 16 episodes.", at_least=1, at_most=2**24)
+        int | None, About("Steps per update if no episode ends early. None is 16 episodes.", at_least=1, at_most=2**24)
     ] = None
     episode_steps: Annotated[
         int | None, About("Longer episodes are cut into pieces. None is the time limit, or else 100.", at_least=1)
     ] = None
-    reward: Annotated[Pay, About("Pay for arriving early, for staying at the goal, or what the task pays.")] = "arrival"
+    reward: Annotated[Pay, About("Reward early arrival, or staying at the goal; or use the task's reward.")] = "arrival"
 
-    goals: Annotated[int | None, About("Hindsight goals an update; none means all.", at_least=0, at_most=2**24)] = 256
-    goal_filter: Annotated[bool, About("Choose goals that are near the real ones and spread out."), _WITH_GOALS] = False
+    goals: Annotated[int | None, About("Hindsight goals per update; none means all.", at_least=0, at_most=2**24)] = 256
+    goal_filter: Annotated[bool, About("Choose diverse goals that are near the real ones."), _WITH_GOALS] = False
     goal_resolution: Annotated[
         float | None,
         About("Achieved goals closer than this count as one. None is 1% of the goals' range.", at_least=0),
@@ -72,7 +72,7 @@ class HTRPO(Algorithm):
     keep_original: Annotated[bool, About("Learn from the real goals too.")] = True
     weighting: Annotated[Weighting, About("How importance weights are formed."), _WITH_GOALS] = "per-decision"
     sample_steps: Annotated[
-        int | None, About("Relabelled steps that are drawn to learn from; none means all.", at_least=1), _WITH_GOALS
+        int | None, About("Relabelled steps sampled per update; none means all.", at_least=1), _WITH_GOALS
     ] = 1536
 
     method: Annotated[
@@ -88,8 +88,8 @@ class HTRPO(Algorithm):
     cg_damping: Annotated[words.CgDamping, _WITH_TRUST_REGION] = 0.1
     fisher_fraction: Annotated[words.FisherFraction, _WITH_TRUST_REGION] = 0.5
     entropy_weight: words.EntropyWeight = 0.0
-    # A choice that the policy stops making is in no hindsight goal, so nothing else would ever bring it back.
-    barrier_weight: Annotated[float, About("The weight of a log barrier that keeps choices alive.", at_least=0)] = 0.05
+    # A discrete action that the policy stops taking is in no hindsight goal, so nothing else would bring it back.
+    barrier_weight: Annotated[float, About("The weight of a log barrier on discrete actions.", at_least=0)] = 0.05
     schedule: words.ScheduleDecay = "constant"
 
     hidden_sizes: words.HiddenSizes = (256,)
@@ -100,7 +100,7 @@ class HTRPO(Algorithm):
     bounded_mean: Annotated[bool, About("Keep the mean of continuous actions inside their bounds, by a tanh.")] = True
     normalise_observations: words.NormaliseObservations = True
     relative_goals: words.RelativeGoals = True
-    critic: Annotated[bool, About("Without one, the importance weights go inside the returns.")] = True
+    critic: Annotated[bool, About("Use a critic. Without one, the importance weights go inside the returns.")] = True
     critic_hidden_sizes: words.CriticHiddenSizes = None
     critic_network: words.CriticNetwork = None
     critic_optimiser: words.CriticOptimiser = "adam"
@@ -178,7 +178,7 @@ class HTRPO(Algorithm):
         improved = Learner(dataclasses.replace(model, actor=actor, critic=critic), opt_state, critic_state)
         skipped = values["pairs"] == 0
         learner = trees.select(skipped, learner, improved)
-        # The normaliser moves last, so that the update saw each observation as the collection did.
+        # The normaliser is updated last, so that the update normalises observations as the collection did.
         model = dataclasses.replace(learner.model, normaliser=including_goals(model.normaliser, rollout, goals))
         return dataclasses.replace(learner, model=model), values | {"skipped": skipped} | actor_values | critic_values
 
@@ -218,7 +218,7 @@ class HTRPO(Algorithm):
         return Policy(state.learner.model)
 
     def _choose_goals(self, relabeller: Relabeller, key: PRNGKeyArray) -> tuple[Array, Array]:
-        """Goals, and which of them to use: none, if nothing moved."""
+        """The hindsight goals, and a mask of those to use, which is all false if no achieved goal moved."""
         goals, rollout = relabeller.goals, relabeller.rollout
         achieved, valid = goals.achieved(relabeller.successor), rollout.transition.valid
         start, desired = (get(rollout.view.observation)[0] for get in (goals.achieved, goals.desired))
@@ -267,7 +267,7 @@ class HTRPO(Algorithm):
 
 
 def _read(relabeller: Relabeller, rows: Rows) -> tuple[Samples, Estimate]:
-    """The rows as a network sees them, with their new goals; and their one-step advantages."""
+    """The rows as normalised samples with their relabelled goals, and their one-step advantages."""
     rollout, model = relabeller.rollout, relabeller.model
     steps = rollout.view.observation, relabeller.successor, rollout.view.mask, rollout.action
     observation, successor, mask, action = jax.tree.map(lambda array: trees.flat(array)[rows.step], steps)

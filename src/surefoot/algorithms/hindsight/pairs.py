@@ -1,4 +1,4 @@
-"""A batch of episodes, replayed as if they had aimed at another goal."""
+"""A batch of episodes, relabelled with another goal."""
 
 import dataclasses
 from typing import Literal, NamedTuple
@@ -32,10 +32,10 @@ class Pairs(NamedTuple):
 
 
 class Rows(eqx.Module):
-    """Steps of pairs that stand for all of them. A sum over these, by `weight`, estimates the whole sum."""
+    """A weighted sample of steps from the (episode, goal) pairs. A sum by `weight` estimates the sum over all."""
 
     step: Int[Array, " row"]
-    """Into the batch, laid flat."""
+    """The step's index in the flattened batch."""
     goal: Array
     reward: Float[Array, " row"]
     terminated: Bool[Array, " row"]
@@ -46,7 +46,7 @@ class Rows(eqx.Module):
 
 @dataclasses.dataclass(frozen=True)
 class Relabeller:
-    """`rollout` has a column for each episode, which starts in its first row."""
+    """Relabels a rollout with new goals. `rollout` has a column for each episode, which starts in its first row."""
 
     rollout: Rollout
     model: Model
@@ -61,7 +61,7 @@ class Relabeller:
         return self.model.actor(inputs).log_prob(self.rollout.action)
 
     def rule(self, goal: Array) -> Ruling:
-        """At each episode's start, and then after each step. `goal` is one for all, or one for each step."""
+        """Reward, success and termination at the start and after each step, for one `goal` or one per step."""
         start, after = (self.goals.achieved(seen) for seen in (self.rollout.view.observation, self.successor))
         goal = self.goals.desired(self.goals.aimed_at(goal, self.successor))
         achieved, desired = jnp.concatenate([start[:1], after]), jnp.concatenate([goal[:1], goal])
@@ -70,19 +70,19 @@ class Relabeller:
 
     @property
     def successor(self) -> tuple[Array, ...]:
-        """Steps that were not taken repeat the first, so that the environment is asked only about its own goals."""
+        """Next observations. Invalid steps repeat the first, so that the environment sees only its own goals."""
         taken = self.rollout.transition
         return trees.select(taken.valid, taken.successor, tuple(part[:1] for part in taken.successor))
 
     def pairs(self, ruling: Ruling, real: Ruling, log_ratio: Float[Array, "time episode"] | None) -> Pairs:
-        """With no `log_ratio`, the goals are the real ones, and every weight is 1."""
+        """Every episode under `ruling`'s goal. With no `log_ratio`, the goals are real and every weight is 1."""
         taken, success = self.rollout.transition, ruling.success[1:]
         terminated = ruling.terminated[1:] | (taken.terminated & ~real.terminated[1:])
         if self.pay != "staying":
             terminated |= success
         # A goal that holds from the start cannot teach how to reach it.
         live = taken.valid & (jnp.cumsum(terminated, axis=0) == terminated) & ~ruling.success[0]
-        unexplained = taken.reward - real.reward[1:]  # Such as a charge for a collision, which any goal would have met.
+        unexplained = taken.reward - real.reward[1:]  # Such as a collision penalty, which is the same for any goal.
         reward = success.astype(float) if self.pay == "staying" else ruling.reward[1:] + unexplained
         if self.pay == "arrival":
             steps_left = jnp.arange(len(live), 0, -1)[:, None]

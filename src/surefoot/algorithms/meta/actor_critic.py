@@ -23,7 +23,7 @@ ValueLoss = Literal["clipped-huber", "huber", "clipped", "plain"]
 
 
 class PolicyBatch(eqx.Module):
-    """Trials, with what the model that played them made of each step. Values are in the critic's own units."""
+    """Trials, with each step's old log-probability, value and advantage. Values are in the critic's own units."""
 
     trials: Trials
     context: Context
@@ -40,7 +40,7 @@ def value_loss(kind: ValueLoss, value: Array, old: Array, target: Array, clip: f
 
 @dataclasses.dataclass(frozen=True)
 class ActorCritic:
-    """The names are VariBAD's settings."""
+    """The A2C or PPO loss. The fields are VariBAD's settings of the same names."""
 
     learner: PolicyLearner
     gamma: float
@@ -54,7 +54,7 @@ class ActorCritic:
     truncation: int | None
 
     def batch(self, model: BeliefModel, trials: Trials) -> tuple[BeliefModel, PolicyBatch]:
-        """The model, with its critic rescaled for the new returns, and what there is to learn from."""
+        """The model, with its critic rescaled for the new returns, and the batch of advantages and targets."""
         assert model.spec.tasks is not None
         taken, average = trials.transition, Average(trials.transition.valid)
         before, after = self._beliefs(model, trials)
@@ -99,7 +99,7 @@ class ActorCritic:
         return total, values
 
     def _beliefs(self, model: BeliefModel, trials: Trials) -> tuple[Gaussian | None, Gaussian | None]:
-        """Those that each step was taken with, and those that it led to."""
+        """The beliefs before and after each step."""
         if model.inference is None:
             return None, None
         beliefs = model.inference.beliefs(trials.trajectory(model).steps(model), self.truncation)

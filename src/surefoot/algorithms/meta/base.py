@@ -1,4 +1,4 @@
-"""What MAML and variBAD share: a family of tasks, whole episodes, and the form of the actor."""
+"""What MAML and variBAD share: a family of tasks, whole episodes, and the actor's architecture."""
 
 from typing import Annotated, ClassVar
 
@@ -13,7 +13,7 @@ from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SettingError
 from surefoot.settings import About
 
-Tasks = Annotated[int, About("Tasks that are drawn for each update.", at_least=1, at_most=10_000)]
+Tasks = Annotated[int, About("Tasks sampled per update.", at_least=1, at_most=10_000)]
 PYTHON_COPIES = 20
 
 
@@ -25,7 +25,7 @@ class AbstractMeta(Algorithm):
     episode_steps: Annotated[
         int | None,
         About(
-            "The steps to set aside for an episode. None is the time limit, or else measured.",
+            "The most steps in an episode. None is the time limit, or else measured.",
             at_least=1,
             at_most=2**20,
         ),
@@ -52,5 +52,5 @@ def episode_room(episode_steps: int | None, spec: EnvSpec) -> int:
 
 
 def draw_tasks(key: PRNGKeyArray, *shape: int) -> Int[Array, "*shape"]:
-    """The numbers of new training tasks."""
+    """The indices of newly sampled training tasks."""
     return jax.random.randint(key, shape, 0, FIRST_HELD_OUT, "int32")

@@ -76,7 +76,7 @@ class Elbo:
 
 
 def _terms(counts: Array, room: int, samples: int | None, mean: bool, key: PRNGKeyArray) -> tuple[Picks, Array]:
-    """For sums over the first `counts` of `room` terms: which terms to take (None is all), and the weight of each."""
+    """For sums over the first `counts` of `room` terms: the terms to take (None is all), and each one's weight."""
     scale = 1 / jnp.maximum(counts, 1) if mean else 1.0
     if samples is None or samples >= room:
         return None, scale * (jnp.arange(room) < counts)

@@ -33,7 +33,7 @@ def over_tasks(one: Callable[..., Any], *stacks: Any) -> Any:
 
 
 class Episodes(eqx.Module):
-    """One task's batch, a row for each step, frozen: nothing in it moves when the parameters do."""
+    """One task's batch, with a row for each step. It is constant with respect to the parameters."""
 
     samples: Samples
     advantage: Float[Array, " row"]
@@ -41,7 +41,7 @@ class Episodes(eqx.Module):
     """The distribution that each action was drawn from."""
 
     def thinned(self, fraction: float, key: PRNGKeyArray) -> "Episodes":
-        """A random share of the rows."""
+        """A random `fraction` of the rows."""
         if fraction == 1:
             return self
         rows = shuffle(self.samples.valid, 1, key)[0, : math.ceil(fraction * len(self.advantage))]
@@ -58,7 +58,7 @@ class Episodes(eqx.Module):
 
 @dataclasses.dataclass(frozen=True)
 class Adapter:
-    """A model's recipe, carried out. But for `play` and `learn`, each method serves one task."""
+    """Runs a model's adaptation recipe. Except for `play` and `learn`, each method handles one task."""
 
     model: MetaModel
 
@@ -85,7 +85,7 @@ class Adapter:
         return episodes, path.params[-1], path.directions
 
     def episodes(self, steps: Timestep, params: Vector) -> Episodes:
-        """What `params` played, shaped (episode, time), with advantages from a baseline of its own."""
+        """One task's batch from steps shaped (episode, time), with advantages from a linear baseline."""
         model, valid = self.model, steps.transition.valid
         seen = model.normaliser(steps.view.observation)
         pairs = zip(model.spec.observations.leaves, seen, strict=True)
@@ -101,7 +101,7 @@ class Adapter:
         return self.model.actor_with(params)(episodes.samples.inputs)
 
     def steps_on(self, batches: Sequence[Episodes]) -> list[InnerStep]:
-        """A step for each batch, or with `reuse_batch` all of the inner steps for each."""
+        """One inner step for each batch, or with `reuse_batch`, `inner_steps` of them."""
         repeats = self.model.recipe.inner_steps if self.model.recipe.reuse_batch else 1
         return [self._step(episodes, stale=repeat > 0) for episodes in batches for repeat in range(repeats)]
 

@@ -55,12 +55,12 @@ class MAML(AbstractMeta):
     """
 
     tasks: Tasks = 20
-    episodes: Annotated[int, About("Episodes in each batch of a task.", at_least=1, at_most=10_000)] = 20
+    episodes: Annotated[int, About("Episodes per task in each batch.", at_least=1, at_most=10_000)] = 20
     gamma: words.Gamma = 0.99
     gae_lambda: words.GaeLambda = 1.0
     activation: words.HiddenActivation = "relu"
 
-    inner_steps: Annotated[int, About("Steps that adapt to a task.", at_least=1, at_most=10)] = 1
+    inner_steps: Annotated[int, About("Inner steps that adapt to a task.", at_least=1, at_most=10)] = 1
     reuse_batch: Annotated[
         bool,
         About("Take every inner step on one batch, and not on fresh episodes."),
@@ -68,24 +68,24 @@ class MAML(AbstractMeta):
     ] = False
     inner_step: Annotated[Literal["gradient", "natural"], About("The direction of an inner step.")] = "gradient"
     inner_learning_rate: Annotated[
-        float | None, About("What that direction is multiplied by. None is 0.1, or 0.01 if natural.", at_least=0)
+        float | None, About("The inner learning rate. None is 0.1, or 0.01 for natural steps.", at_least=0)
     ] = None
-    learn_rates: Annotated[bool, About("Learn an inner rate for each parameter.")] = False
+    learn_rates: Annotated[bool, About("Learn an inner learning rate for each parameter.")] = False
     objective: Annotated[
         Literal["likelihood", "lvc"],
-        About("An inner step's loss: the log-likelihood's, or that of low-variance curvature."),
+        About("The inner loss: log-likelihood, or low-variance curvature (lvc)."),
         Only("with inner_step='gradient'", lambda maml: maml.inner_step == "gradient"),
     ] = "likelihood"
     inner_damping: Annotated[
-        float, About("Added to a natural inner step's Fisher matrix.", above=0), _WITH_NATURAL_STEPS
+        float, About("Damping added to a natural inner step's Fisher matrix.", above=0), _WITH_NATURAL_STEPS
     ] = 0.01
     inner_cg_steps: Annotated[
         int,
-        About("Iterations for a natural inner step. Its derivative takes twice as many.", at_least=1, at_most=1000),
+        About("Conjugate-gradient iterations per inner step; doubled for its derivative.", at_least=1, at_most=1000),
         _WITH_NATURAL_STEPS,
     ] = 20
     meta_gradient: Annotated[
-        MetaGradient | None, About("How it passes the inner steps. None is exact: automatic, or implicit if natural.")
+        MetaGradient | None, About("How inner steps are differentiated. None is automatic, or implicit if natural.")
     ] = None
 
     step_rule: StepRuleSetting = TrustRegion(accept="strict_kl", tries=15)
@@ -131,7 +131,7 @@ class MAML(AbstractMeta):
         decay = state.schedule(state.env.total_steps)
         env, meta_batch, played = self.collect(envs, state.env, state.model, collect_key)
         model, opt_state, values = self.update(state.model, state.opt_state, meta_batch, decay=decay, key=update_key)
-        # The normaliser moves last, so that the update saw each observation as the collection did.
+        # The normaliser is updated last, so that the update normalises observations as the collection did.
         normaliser = model.normaliser
         for batch in played:
             normaliser = normaliser.including(batch.notes.view.observation, Average(batch.notes.transition.valid))
@@ -144,7 +144,7 @@ class MAML(AbstractMeta):
     def collect(
         self, envs: Envs, env: EnvState, model: MetaModel, key: PRNGKeyArray
     ) -> tuple[EnvState, MetaBatch, list[Played]]:
-        """Draw tasks, and in each: play, adapt, and so on, and last play the adapted policy."""
+        """Sample tasks. In each, alternate collecting and adapting, then collect with the adapted policy."""
         adapter, (task_key, *keys) = Adapter(model), jax.random.split(key, model.recipe.batches + 2)
 
         tasks, params = draw_tasks(task_key, self.tasks), jnp.tile(model.params, (self.tasks, 1))
@@ -194,5 +194,5 @@ class MAML(AbstractMeta):
         return Policy(state.model)
 
     def score(self, policy: Policy, evaluate: Evaluate) -> Score:
-        """By the return after adapting. Before that, a good policy may do nothing useful."""
+        """The return after adaptation. Before adapting, a good policy may do nothing useful."""
         return evaluate.adapted(policy)

@@ -1,4 +1,4 @@
-"""MAML's outer problem: the gain and the KL of the adapted policies, as functions of what they all start from."""
+"""MAML's outer problem: the gain and the KL of the adapted policies, as functions of the initial parameters."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -21,16 +21,16 @@ from surefoot.networks.meta_model import MetaModel
 
 
 class MetaBatch(eqx.Module):
-    """Every task's episodes, stacked: those that the inner steps took, and those of the adapted policy."""
+    """Every task's episodes, stacked: the support sets of the inner steps, and the adapted policy's query set."""
 
     support: list[Episodes]
     query: Episodes
     directions: list[Array]
-    """Of each inner step, as it was taken."""
+    """The direction of each inner step, as it was taken."""
 
 
 class MetaSurrogate:
-    """The flat vector holds the actor, and then the log rates if they are learned."""
+    """The outer objective. Its flat vector holds the actor, then the log learning rates if they are learned."""
 
     def __init__(self, model: MetaModel, batch: MetaBatch, kind: MetaGradient) -> None:
         self._model, self._adapter, self._batch, self._kind = model, Adapter(model), batch, kind
@@ -66,7 +66,7 @@ class MetaSurrogate:
         return gain.mean(), kl.mean()
 
     def fisher_product(self, fraction: float, key: PRNGKeyArray) -> Product:
-        """v → mean(Jᵀ·F·J)·v, where J = ∂θ_K/∂θ. It takes a share of each batch's rows, drawn once.
+        """v → mean(Jᵀ·F·J)·v, where J = ∂θ_K/∂θ. It uses a fraction of each batch's rows, drawn once.
 
         Where the directions are not differentiated (first order, and natural steps), they count as constants in J.
         """
@@ -100,7 +100,7 @@ class MetaSurrogate:
         params, constant = model.params, self._kind == "first-order" or model.recipe.inner_step == "natural"
         for step, direction in zip(self._adapter.steps_on(support), taken, strict=True):
             if not constant:
-                # The share of the rows gives only the derivative, so that J is taken along the true path.
+                # The subsample gives only the derivative, so that J is taken along the true path.
                 rough = step.direction(params)
                 direction += rough - jax.lax.stop_gradient(rough)
             params -= model.rate * direction

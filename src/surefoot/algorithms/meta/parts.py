@@ -1,4 +1,4 @@
-"""The three parts of a belief model that learn, each with a rate and a limit on its gradient of its own."""
+"""The three trained parts of a belief model, each with its own learning rate and gradient clipping."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ _WHERE: dict[str, Callable[[BeliefModel], Any]] = {
 
 
 class Progress(NamedTuple):
-    """Some parts, and their optimisers' states, by name."""
+    """The parameters and optimiser states of some parts, by name."""
 
     params: dict[str, PyTree]
     opt_state: dict[str, PyTree]

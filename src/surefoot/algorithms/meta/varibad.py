@@ -65,13 +65,13 @@ def _count(about: str, *, at_least: int = 1, at_most: int = 100_000) -> About:
 
 
 class Learner(eqx.Module):
-    """What an update changes."""
+    """The model, optimiser states and replay buffer: everything that an update changes."""
 
     model: BeliefModel = eqx.field(metadata=trees.stored_as(""))
     opt_states: dict[str, PyTree] = eqx.field(metadata=trees.stored_as("optimisers"))
     replay: Ring | None = eqx.field(metadata=trees.stored_as("library"))
     updates: Int[Array, ""]
-    """Since the warm-up."""
+    """The number of updates since the warm-up."""
 
 
 class VariBADState(eqx.Module):
@@ -92,19 +92,17 @@ class VariBAD(AbstractMeta):
     tasks: Tasks = 32
     inputs: Annotated[tuple[Input, ...], About("What the policy sees.")] = ("state", "latent")
     input_embedding: Annotated[int, _count("Width of a tanh layer on each input. 0 is none.", at_least=0)] = 32
-    normalise_inputs: Annotated[bool, About("Standardise the latent, belief and task by running moments.")] = True
-    sample_latent: Annotated[bool, About("The policy sees a sample, and not the mean and log variance."), _INFERS] = (
-        False
-    )
+    normalise_inputs: Annotated[bool, About("Standardise the latent, belief and task by running statistics.")] = True
+    sample_latent: Annotated[bool, About("The policy sees a sample, not the mean and log variance."), _INFERS] = False
     latent_relu: Annotated[bool, About("The latent goes through a ReLU, as in RL²."), _INFERS] = False
 
     critic_hidden_sizes: words.CriticHiddenSizes = None
     critic_network: words.CriticNetwork = None
-    learner: Annotated[PolicyLearner, About("How the policy learns.")] = "ppo"
+    learner: Annotated[PolicyLearner, About("The algorithm that trains the policy.")] = "ppo"
     optimiser: words.ActorOptimiser = "adam"
     gamma: words.Gamma = 0.97
     gae_lambda: words.GaeLambda = 0.95
-    bootstrap_trials: Annotated[bool, About("Treat a time limit at a trial's end as one, and not as the end.")] = False
+    bootstrap_trials: Annotated[bool, About("Bootstrap at a time limit that ends a trial.")] = False
     learning_rate: Annotated[
         words.LearningRate,
         About("The actor's and the critic's learning rate, or an Optax schedule.", above=0, code=True),
@@ -113,7 +111,7 @@ class VariBAD(AbstractMeta):
     epochs: Annotated[words.Epochs, _BY_PPO] = 4
     minibatch_size: Annotated[words.MinibatchSize, _BY_PPO] = 480
     clip: Annotated[
-        float, About("How far from 1 a ratio may go, and how far a clipped value may move.", above=0), _BY_PPO
+        float, About("The clip range, for the probability ratio and for a clipped value loss.", above=0), _BY_PPO
     ] = 0.2
     value_loss: Annotated[ValueLoss, About("The critic's loss."), _BY_PPO] = "clipped-huber"
     value_weight: Annotated[float, _weight("the critic's loss")] = 0.5
@@ -128,15 +126,15 @@ class VariBAD(AbstractMeta):
     memory_size: Annotated[int, _count("The width of the encoder's GRU.", at_most=4096), _INFERS] = 64
     embedding_sizes: Annotated[
         tuple[int, int, int],
-        _count("Widths for the action, state and reward. 0 hides one.", at_least=0, at_most=4096),
+        _count("Action, state and reward embedding widths. 0 omits one.", at_least=0, at_most=4096),
         _INFERS,
     ] = (8, 16, 8)
-    truncation: Annotated[int | None, _count("The encoder's gradients stop after every so many steps."), _INFERS] = None
-    max_encoder_norm: Annotated[float | None, About("The limit on the encoder's gradient.", above=0), _INFERS] = None
+    truncation: Annotated[int | None, _count("Truncate the encoder's gradients every this many steps."), _INFERS] = None
+    max_encoder_norm: Annotated[float | None, About("The encoder's maximum gradient norm.", above=0), _INFERS] = None
 
     reward_decoder: Annotated[
         RewardDecoder | None,
-        About("Features of the latent times features of the step; one network; or a head a state."),
+        About("The reward decoder: latent features times step features, one network, or one head per state."),
         _INFERS,
     ] = "factored"
     reward_inputs: Annotated[
@@ -159,29 +157,27 @@ class VariBAD(AbstractMeta):
         32,
         32,
     )
-    max_decoder_norm: Annotated[float | None, About("The limit on the decoders' gradient.", above=0), _DECODES] = None
+    max_decoder_norm: Annotated[float | None, About("The decoders' maximum gradient norm.", above=0), _DECODES] = None
 
     kl_weight: Annotated[float, _weight("each belief's KL from its prior"), _DECODES] = 0.1
     reward_weight: Annotated[float, _weight("the reward decoder's loss"), _DECODES, _with("reward_decoder")] = 1.0
     state_weight: Annotated[float, _weight("the state decoder's loss"), _DECODES, _with("state_decoder")] = 1.0
     task_weight: Annotated[float, _weight("the task decoder's loss"), _DECODES, _with("task_decoder")] = 1.0
     prior: Annotated[Prior, About("A belief's prior is the one before it, or N(0, I)."), _DECODES] = "chained"
-    decode: Annotated[Decoded, About("What each belief must predict."), _DECODES] = "trial"
+    decode: Annotated[Decoded, About("Each belief decodes the whole trial, or only the past."), _DECODES] = "trial"
     sample_beliefs: Annotated[bool, About("Decoders get a sample, and not the mean and log variance."), _DECODES] = True
-    elbo_means: Annotated[Means | None, About("Which of the loss's sums are means instead."), _DECODES] = None
-    belief_samples: Annotated[int | None, _count("Beliefs drawn from a trial that has more."), _DECODES] = 64
-    step_samples: Annotated[
-        int | None, _count("Steps drawn for each belief, from a trial that has more."), _DECODES
-    ] = None
-    vae_learning_rate: Annotated[float, About("Adam's rate for the encoder and the decoders.", above=0), _INFERS] = 1e-3
+    elbo_means: Annotated[Means | None, About("Which of the ELBO's sums become means."), _DECODES] = None
+    belief_samples: Annotated[int | None, _count("The most beliefs sampled per trial for the ELBO."), _DECODES] = 64
+    step_samples: Annotated[int | None, _count("The most steps sampled per belief for the ELBO."), _DECODES] = None
+    vae_learning_rate: Annotated[float, About("The VAE's learning rate, with Adam.", above=0), _INFERS] = 1e-3
     vae_updates: Annotated[
         int,
-        _count("Their steps in each update."),
+        _count("The VAE's gradient steps per update."),
         _DECODES,
         Only("without joint=True", lambda varibad: not varibad.joint),
     ] = 3
-    vae_trials: Annotated[int, _count("Stored trials in each of those steps."), _DECODES] = 25
-    pretraining_updates: Annotated[int, _count("Further steps, once the warm-up ends.", at_least=0), _DECODES] = 0
+    vae_trials: Annotated[int, _count("Stored trials in each VAE minibatch."), _DECODES] = 25
+    pretraining_updates: Annotated[int, _count("Extra VAE steps when the warm-up ends.", at_least=0), _DECODES] = 0
     replay_size: Annotated[words.ReplaySize, _DECODES] = 2**18
     warmup_steps: Annotated[words.WarmupSteps, _DECODES] = 5000
 
@@ -251,7 +247,7 @@ class VariBAD(AbstractMeta):
         )
 
     def init_learner(self, model: BeliefModel, like: Trials) -> Learner:
-        """For updates on trials shaped like these."""
+        """The initial learner, for updates on trials shaped as `like` is."""
         optimisers, (count, length) = self._optimisers(1.0), like.boundary.shape
         opt_state = {name: optimisers[name].init(part) for name, part in parts_of(model).items()}
         trajectory, capacity = jax.eval_shape(Trials.trajectory, like, model), max(count, self.replay_size // length)
@@ -278,7 +274,7 @@ class VariBAD(AbstractMeta):
         return VariBADState(learner, env, state.schedule, key), metrics
 
     def collect(self, envs: Envs, model: BeliefModel, env: EnvState, key: PRNGKeyArray) -> tuple[EnvState, Trials]:
-        """A trial of each of `tasks` new tasks, rounded up so that every copy plays."""
+        """One trial on each of `tasks` new tasks, rounded up to a multiple of the number of environments."""
         assert envs.spec.tasks is not None
         task_key, key = jax.random.split(key)
         tasks = draw_tasks(task_key, math.ceil(self.tasks / envs.num_envs), envs.num_envs)
@@ -310,7 +306,7 @@ class VariBAD(AbstractMeta):
         values: Values = {}
         for progress, own_values in results:
             learner, values = _advanced(learner, progress), values | own_values
-        # The moments move last, so that the first ratios were 1, and the old values the centre of their clip.
+        # Running statistics are updated last, so that the first ratios are 1 and the value clip is centred.
         model = learner.model.including(trials.view.observation, batch.context, trials.transition)
         return dataclasses.replace(learner, model=model, updates=learner.updates + ready), values
 

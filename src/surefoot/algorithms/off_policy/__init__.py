@@ -1,1 +1,1 @@
-"""Actor-critics that learn from a replay of past steps."""
+"""Off-policy actor-critics, which learn from a replay buffer."""

@@ -1,4 +1,4 @@
-"""The settings of DDPG, TD3 and SAC, and how they draw minibatches and keep their scales."""
+"""The settings of DDPG, TD3 and SAC, and how they sample minibatches and normalise observations and rewards."""
 
 import abc
 import dataclasses
@@ -35,14 +35,14 @@ from surefoot.updates.q_learning import CostState, Learner, Targets
 from surefoot.updates.schedule import Decay
 
 _PRICING_SHARE, _MOST_PRICING_STEPS = 0.02, 2000
-"""Multipliers move once in this share of the steps so far, so that their gains do not depend on an episode's length."""
+"""Multipliers update once per this fraction of the steps so far, so their gains do not depend on episode length."""
 
 Noise = Float[Array, "2 row action"]
-"""An update's standard normal draws: for the action at each successor, and for a fresh one at each observation."""
+"""An update's standard normal noise: for the action at each next observation, and for a new one at each observation."""
 
 
 class AbstractOffPolicy(Algorithm):
-    """An algorithm supplies `init_learner` and `update`. A `ReplayDriver` takes its steps."""
+    """A subclass supplies `init_learner` and `update`. A `ReplayDriver` runs the steps around them."""
 
     gamma: words.Gamma = 0.99
     n_step: words.NStep = 1
@@ -67,7 +67,7 @@ class AbstractOffPolicy(Algorithm):
     top_reward_share: words.TopRewardShare = 0.0
     top_return_share: words.TopReturnShare = 0.0
     hindsight: Annotated[
-        Strategy | None, About("In a goal environment, where a replayed step's new goal comes from. None is off.")
+        Strategy | None, About("Hindsight experience replay's goal selection strategy. None is off.")
     ] = None
     hindsight_ratio: Annotated[
         float,
@@ -84,7 +84,7 @@ class AbstractOffPolicy(Algorithm):
     normalise_observations: words.NormaliseObservations = True
     least_spread: Annotated[
         float | None,
-        About("The least that normalising divides an observation by. None goes by its range.", at_least=0),
+        About("The minimum standard deviation for normalising observations. None uses their range.", at_least=0),
         Only("with normalise_observations", lambda settings: settings.normalise_observations),
     ] = None
 
@@ -121,7 +121,7 @@ class AbstractOffPolicy(Algorithm):
 
     @property
     def target_steps(self) -> int:
-        """`n_step`, as it is in force."""
+        """The n of n-step returns, with any default resolved."""
         return self.n_step
 
     @classmethod
@@ -170,7 +170,7 @@ class AbstractOffPolicy(Algorithm):
     def make_learner(
         self, spec: EnvSpec, model: QModel, targets: Targets, key: PRNGKeyArray, extra_state: PyTree = None
     ) -> Learner:
-        """With a critic and multipliers for the costs, if there are limits."""
+        """The initial learner. With cost limits it also has a cost critic and Lagrange multipliers."""
         start, count = (
             partial(Learner.start, model, targets, self.optimisers(), extra_state=extra_state),
             spec.num_costs,
@@ -209,12 +209,12 @@ class AbstractOffPolicy(Algorithm):
         return batch.normalised(learner.model.normaliser, learner.reward_unit)
 
     def observe(self, learner: Learner, rollout: Rollout, goals: Goals | None, decay: Scalar) -> tuple[Learner, Values]:
-        """Move the normaliser and the unit of reward; and the multipliers, once a learning policy ends episodes."""
+        """Update the normaliser and reward scale; and the Lagrange multipliers, as episodes end after warm-up."""
         old, seen = learner.model.normaliser, rollout.view.observation
         normaliser = including_goals(old, rollout, goals) if goals else old.including(seen, rollout.average)
         learner = dataclasses.replace(learner, model=dataclasses.replace(learner.model, normaliser=normaliser))
         learner = learner.including_rewards(rollout.transition.reward, rollout.average)
-        if goals:  # Real goals may never have paid.
+        if goals:  # The real goals may never have been rewarded.
             learner = learner.including_rewards(rewards_on_arrival(rollout, goals), rollout.average)
         if learner.budget is None:
             return learner, {}

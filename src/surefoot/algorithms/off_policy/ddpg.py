@@ -17,7 +17,7 @@ from surefoot.updates.q_learning import Learner, Targets
 
 @final
 class DDPG(AbstractOffPolicy):
-    """Deep deterministic policy gradient: the actor climbs one critic. It is simple, and prone to overestimate.
+    """Deep deterministic policy gradient: the actor maximises one critic. It is simple, and prone to overestimate.
 
     Lillicrap et al. (2016).
     """

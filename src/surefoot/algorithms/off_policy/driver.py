@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _MOST_ROUNDING = 0.1
 
 Read = Callable[[Array], Any]
-"""Gives one of a round's minibatches by its number, with raw observations."""
+"""Returns one of a round's minibatches by its index, with raw observations."""
 
 
 class OffPolicyState(eqx.Module):
@@ -46,13 +46,13 @@ class OffPolicyState(eqx.Module):
 
     @property
     def keys(self) -> tuple[PRNGKeyArray, ...]:
-        """For learning, for collecting, and for the next state."""
+        """The random keys for learning, for collecting, and for the next state."""
         return tuple(jax.random.split(self.key, 3))
 
 
 @dataclasses.dataclass(frozen=True)
 class ReplayDriver:
-    """It has the algorithm `draw` minibatches, `normalise` each, `update` on it, and `observe` what is collected."""
+    """Has the algorithm `draw` minibatches, `normalise` each, `update` on it, and `observe` what is collected."""
 
     algorithm: "AbstractOffPolicy | AbstractTeam"
     decay: Decay
@@ -94,7 +94,7 @@ class ReplayDriver:
         return OffPolicyState(learner, replay, stream, Schedule(horizon, self.decay), key)
 
     def step(self, envs: Envs, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
-        # Learning comes first, so that a step only reads its replay: the loop writes the new rows in between.
+        # Learning comes first, so that a step only reads the replay buffer: the loop writes the new rows in between.
         (learn_key, collect_key, _), minibatches = state.keys, self.minibatches(envs)
 
         @jax.jit
@@ -118,7 +118,7 @@ class ReplayDriver:
         return state.stream.env.total_steps >= max(1, self.algorithm.warmup_steps)
 
     def draw(self, replay: Replay, minibatches: int, key: PRNGKeyArray, goals: Goals | None) -> tuple[Read, Values]:
-        """Choose the rows of that many minibatches; and what there is to log about the choice."""
+        """Sample that many minibatches. Returns a function that reads them, and metrics about the sample."""
         return self.algorithm.draw(replay, (minibatches, self.algorithm.minibatch_size), key, goals)
 
     def learn(self, state: OffPolicyState, read: Read, minibatches: int) -> tuple[Any, Values]:
@@ -137,7 +137,7 @@ class ReplayDriver:
     def after_round(
         self, envs: Envs, state: OffPolicyState, learner: Any, values: Values, stream: Stream, rollout: Rollout
     ) -> tuple[OffPolicyState, Metrics]:
-        """The next state, but for its replay, from what was learned and what was collected."""
+        """The next state and the metrics, from what was learned and collected. The replay buffer is unchanged."""
         decay, waiting = state.schedule(state.stream.env.total_steps), ~self.is_warm(state)
         learner, observed = self.algorithm.observe(learner, rollout, self.goals(envs), decay)
         after = OffPolicyState(
@@ -150,7 +150,7 @@ class ReplayDriver:
 
 
 def _checked(stream: Stream, rollout: Rollout, spec: EnvSpec) -> Stream:
-    """With a fault where an observation would be altered by the dtype that the replay keeps it in."""
+    """The stream, with a fault recorded if the replay buffer's dtype would alter an observation."""
     seen = zip(rollout.view.observation, rollout.transition.successor, strict=True)
     faults = stream.env.faults.after(
         spec, stream.env.steps, stored=[jnp.concatenate(pair).swapaxes(0, 1) for pair in seen]

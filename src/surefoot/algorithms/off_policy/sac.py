@@ -34,14 +34,14 @@ class SoftState(eqx.Module):
     value_opt_state: PyTree = eqx.field(metadata=trees.stored_as("value_moments"))
 
     def times(self, factor: Array) -> "SoftState":
-        if self.temperature_opt_state is None:  # One that is not learned stays a multiple of the unit.
+        if self.temperature_opt_state is None:  # A fixed temperature stays a multiple of the reward scale.
             return self
         return dataclasses.replace(self, log_temperature=self.log_temperature + jnp.log(factor))
 
 
 @final
 class SAC(AbstractOffPolicy):
-    """Soft actor-critic: a random actor that is paid for its entropy too. It needs the least tuning of its family.
+    """Soft actor-critic: a stochastic actor that also maximises its entropy. It needs the least tuning of its family.
 
     Haarnoja et al. (2018), in the modern form of their second paper by default.
     """
@@ -49,7 +49,7 @@ class SAC(AbstractOffPolicy):
     n_step: Annotated[
         int | None,
         About(
-            "Steps of real reward in a target. None is 5, or 1 with hindsight, which more would bias.",
+            "The n of n-step returns. None is 5, or 1 with hindsight, where more would add bias.",
             at_least=1,
             at_most=64,
         ),
@@ -63,11 +63,11 @@ class SAC(AbstractOffPolicy):
     initial_temperature: words.InitialTemperature = 1.0
     target_entropy: Annotated[
         float | None,
-        About("What a learned temperature aims at. None is minus the number of action entries."),
+        About("The entropy that a learned temperature targets. None is minus the action dimension."),
         words.WITH_LEARNED_TEMPERATURE,
     ] = None
     target_update_interval: Annotated[
-        int, About("Gradient steps between moves of the targets.", at_least=1, at_most=10**6)
+        int, About("Gradient steps between target network updates.", at_least=1, at_most=10**6)
     ] = 1
     noise_std: Annotated[words.NoiseStd, Only("with form='deterministic'", lambda sac: sac.form == "deterministic")] = (
         0.4
@@ -139,7 +139,7 @@ class SAC(AbstractOffPolicy):
         return learner.move_targets(critics=jnp.where(due, self.tau, 0.0)), values
 
     def regulariser(self, distribution: AbstractBounded) -> ArrayLike:
-        """The older forms keep the actor's outputs small."""
+        """The penalty on the actor's outputs in the value-network and deterministic forms; otherwise 0."""
         if isinstance(distribution, Jittered):
             return _REGULARISER * jnp.mean(distribution.mode() ** 2)
         if self.form == "value-network" and isinstance(distribution, Squashed):
@@ -177,6 +177,6 @@ class SAC(AbstractOffPolicy):
 
 
 def _draw(distribution: AbstractBounded, noise: Action) -> tuple[Action, Float[Array, " row"]]:
-    """An action and its log-probability. Fixed noise earns nothing for its entropy."""
+    """An action and its log-probability, which is 0 for a deterministic actor: fixed noise earns no entropy bonus."""
     log_prob = distribution.log_prob(noise) if isinstance(distribution, Squashed) else jnp.zeros(len(noise))
     return distribution.shape_noise(noise), log_prob

@@ -26,7 +26,7 @@ class _Variant(NamedTuple):
     bootstrap: Callable[..., Array]
     """How the target critics are combined."""
     guides: int
-    """The actor climbs the least of this many critics."""
+    """The actor maximises the minimum of this many critics."""
 
 
 _VARIANTS = {
@@ -40,7 +40,7 @@ _WITH_ACTUALIZATION = Only("with an actualization_weight", lambda td3: td3.actua
 
 @final
 class TD3(AbstractOffPolicy):
-    """Twin delayed DDPG: two critics, a smoothed target and a slower actor keep the values from running high.
+    """Twin delayed DDPG: two critics, target policy smoothing and delayed actor updates reduce overestimation.
 
     Fujimoto et al. (2018).
     """
@@ -53,16 +53,16 @@ class TD3(AbstractOffPolicy):
     target_noise: words.TargetNoise = 0.2
     target_noise_clip: words.TargetNoiseClip = 0.5
     policy_delay: words.PolicyDelay = 2
-    delay_targets: Annotated[bool, About("Move the critics' targets only when the actor moves.")] = True
+    delay_targets: Annotated[bool, About("Update the target critics only when the actor is updated.")] = True
     action_penalty: words.ActionPenalty = 0.0
     actualization_weight: words.ActualizationWeight = 0.0
     actualization_rate: Annotated[
         float,
-        About("The share of the real return in the prediction's target.", above=0, at_most=1),
+        About("The weight of the real return in the actualization network's target.", above=0, at_most=1),
         _WITH_ACTUALIZATION,
     ] = 0.2
     actualization_scale: Annotated[
-        float, About("The factor on the return that is predicted.", above=0), _WITH_ACTUALIZATION
+        float, About("The scale of the return that the actualization network predicts.", above=0), _WITH_ACTUALIZATION
     ] = 10.0
 
     def init_learner(self, spec: EnvSpec, key: PRNGKeyArray) -> Learner:

@@ -53,7 +53,7 @@ MaxGradientNorm = Annotated[
 
 
 class AbstractOnPolicy(Algorithm):
-    """An algorithm supplies `init_learner` and `update`, and restates the settings whose defaults it changes."""
+    """A subclass supplies `init_learner` and `update`, and restates the settings whose defaults it changes."""
 
     gamma: words.Gamma = 0.99
     gae_lambda: words.GaeLambda = 0.95
@@ -69,12 +69,10 @@ class AbstractOnPolicy(Algorithm):
     initial_std: words.InitialStd = 1.0
     recurrent: Annotated[bool, About("Give the actor and the critic each a GRU.")] = False
     memory_size: words.MemorySize = 64
-    sequence_length: Annotated[int, About("How many steps a gradient reaches back.", at_least=1), words.WITH_MEMORY] = (
-        32
-    )
+    sequence_length: Annotated[int, About("Steps of backpropagation through time.", at_least=1), words.WITH_MEMORY] = 32
     normalise_observations: words.NormaliseObservations = True
 
-    critic: Annotated[bool, About("Without one, advantages are the returns of whole episodes.")] = True
+    critic: Annotated[bool, About("Use a critic. Without one, advantages are the returns of whole episodes.")] = True
     critic_hidden_sizes: words.CriticHiddenSizes = None
     critic_network: words.CriticNetwork = None
     normalise_rewards: Annotated[
@@ -91,7 +89,7 @@ class AbstractOnPolicy(Algorithm):
     )
     value_clip: Annotated[
         float,
-        About("How far a normalised value may move in an update.", above=0),
+        About("The clip range of the value loss, in normalised units.", above=0),
         Only("with value_loss='clipped'", lambda settings: settings.value_loss == "clipped"),
     ] = 0.2
     minibatch_size: MinibatchSize = 128
@@ -102,7 +100,7 @@ class AbstractOnPolicy(Algorithm):
 
     @abc.abstractmethod
     def update(self, learner: Any, batch: Any, /, *, decay: Any = 1.0, key: PRNGKeyArray) -> tuple[Learner, Values]:
-        """Learn from what `learner.model` played, without touching the real environment. `decay` is the schedule's."""
+        """Learn from what `learner.model` collected, without stepping the real environment. `decay` scales rates."""
 
     def __check_init__(self) -> None:
         self.limits.check()
@@ -113,7 +111,7 @@ class AbstractOnPolicy(Algorithm):
 
     @property
     def driver(self) -> Driver:
-        """What takes the steps around `update`."""
+        """The driver that collects rollouts and calls `update`."""
         return RolloutDriver(self)
 
     @property
@@ -136,7 +134,7 @@ class AbstractOnPolicy(Algorithm):
         return Policy(state.learner.model, deterministic=not self.limits.costs, cost_limits=self.limits.costs)
 
     def default_num_envs(self, spec: EnvSpec) -> int:
-        """With limits, so few that episodes finish in every batch: a stale cost makes training overshoot."""
+        """With cost limits, few enough that episodes finish in every batch: a stale cost makes training overshoot."""
         return max(1, min(16, self.batch_steps // (spec.max_episode_steps or 1))) if self.limits.costs else 16
 
     def rollout_steps(self, envs: Envs) -> tuple[int, int]:
@@ -186,7 +184,7 @@ class AbstractOnPolicy(Algorithm):
         (actor, opt_state, values), ((critic, critic_state, critic_values), *cost_fits) = stepped, fits
         for name, (_, _, cost_values) in zip(per_cost("cost", len(cost_fits)), cost_fits, strict=True):
             critic_values |= {f"{name}_{column}": value for column, value in cost_values.items()}
-        # The normaliser moves last, so that the update saw each observation as the collection did.
+        # The normaliser is updated last, so that the update normalises observations as the collection did.
         normaliser = model.normaliser.including(batch.rollout.view.observation, batch.rollout.average)
         after = dataclasses.replace(
             learner,
@@ -203,7 +201,7 @@ class AbstractOnPolicy(Algorithm):
 
     @property
     def centres_advantages(self) -> bool:
-        """Not where a batch is one episode: its mean advantage is the only word on how well that episode went."""
+        """Whether to subtract the mean advantage. Not for a one-episode batch, where that mean is the signal."""
         return True
 
     @property

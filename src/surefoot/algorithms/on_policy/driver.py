@@ -43,7 +43,7 @@ class OnPolicyState(eqx.Module):
 
 
 class Driver(Protocol):
-    """The methods of `Algorithm` that have these names; and the driver itself, if it can collect and learn apart."""
+    """Implements the `Algorithm` methods of these names. `splittable` is itself, if collection can run separately."""
 
     @property
     def splittable(self) -> "RolloutDriver | None": ...
@@ -86,7 +86,7 @@ class RolloutDriver:
         return collect(envs.batch(), state.learner.model, state.stream, steps, key, finish_within=room)
 
     def learn(self, state: OnPolicyState, stream: Stream, rollout: Rollout) -> tuple[OnPolicyState, Metrics]:
-        """The rest of a step, from what `collect` gave."""
+        """The learning half of a step, on the result of `collect`."""
         _, update_key, key = jax.random.split(state.key, 3)
         decay = state.schedule(state.stream.env.total_steps)
         learner, values = self.algorithm.update(state.learner.primed(rollout), rollout, decay=decay, key=update_key)
@@ -94,7 +94,7 @@ class RolloutDriver:
 
 
 def room_to_finish(envs: Envs) -> int:
-    """The steps to set aside for playing an episode to its end. A longer one is cut, and goes on next time."""
+    """The steps to reserve for finishing an episode. A longer one is cut, and continues in the next rollout."""
     if not envs.can_pause and envs.num_envs > 1:
         raise SettingError(
             "Whole episodes (also used by critic=False and episodic=True) need copies that can wait for one another, "

@@ -45,7 +45,7 @@ class NPG(AbstractOnPolicy, including=ModelAssistance):
     cg_steps: words.CgSteps = 10
     cg_damping: words.CgDamping = 0.1
     fisher_fraction: words.FisherFraction = 1.0
-    learning_rate: Annotated[float | None, About("A fixed multiple of F⁻¹g, in place of max_kl.", above=0)] = None
+    learning_rate: Annotated[float | None, About("A fixed step size along F⁻¹g, in place of max_kl.", above=0)] = None
     episodic: Annotated[bool, About("Update after one episode of each environment, from its returns.")] = False
     estimator: Annotated[Estimator | None, ESTIMATOR] = None
 
@@ -97,7 +97,7 @@ class NPG(AbstractOnPolicy, including=ModelAssistance):
     def follow_estimate(
         self, learner: Learner, batch: GradientBatch, /, *, decay: Any, key: PRNGKeyArray
     ) -> tuple[Learner, Values]:
-        """The same step, on an estimator's gradient."""
+        """The natural-gradient step, on an estimator's gradient."""
         advantage = batch.samples.arrange(batch.reading.found.advantage)
         actor, opt_state, values = self.step_actor(learner, batch.samples, advantage, decay, key, batch.gradient)
         return batch.after_warmup(learner, actor, opt_state), values

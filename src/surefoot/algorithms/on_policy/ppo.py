@@ -72,11 +72,11 @@ class PPO(AbstractOnPolicy):
         key: PRNGKeyArray,
         unclipped: Array | None = None,
     ) -> ActorStep:
-        """`unclipped` is a second advantage, whose surrogate is added to the objective as it is."""
+        """PPO's epochs on the actor. `unclipped` is a second advantage, whose surrogate is added without clipping."""
         actor, kl_weight, target_kl = learner.model.actor, learner.opt_state.kl_weight, self.max_kl or _DEFAULT_KL
         old, penalised = actor(samples.inputs), self.objective == "kl_penalty"
         stops_early = (self.max_kl is not None and not penalised) if self.early_stop is None else self.early_stop
-        # With nothing to gain the penalty rests: its gradient at θ_old is rounding, which Adam would make a step of.
+        # With no advantage the penalty is off: its gradient at θ_old is rounding error, which Adam would amplify.
         driven = self.entropy_weight > 0 or unclipped is not None or samples.average(jnp.abs(advantage)) > 0
 
         def loss(actor: Actor, data: PyTree, average: Average) -> tuple[Scalar, Values]:

@@ -56,7 +56,7 @@ class VPG(AbstractOnPolicy, including=ModelAssistance):
     def follow_estimate(
         self, learner: Learner, batch: GradientBatch, /, *, decay: Any, key: PRNGKeyArray
     ) -> tuple[Learner, Values]:
-        """The same step, on an estimator's gradient."""
+        """The optimiser's step, on an estimator's gradient."""
         # That gradient is in reward units, and an optimiser's constants suit one of standardised advantages.
         unit = jnp.sqrt(batch.reading.rollout.average(batch.reading.found.advantage**2)) + TINY
         actor = learner.model.actor

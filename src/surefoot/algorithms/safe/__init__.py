@@ -1,1 +1,1 @@
-"""Raising the return while mean episode costs stay within limits."""
+"""Safe RL: maximising the return while mean episode costs stay within limits."""

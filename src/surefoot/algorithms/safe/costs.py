@@ -30,7 +30,7 @@ def with_costs(
     *,
     critics: bool = True,
 ) -> SafeLearner:
-    """A first learner, with the `control` and, unless the costs go into the reward, their `critics`."""
+    """The initial learner, with `control` and, if `critics` is set, a critic for each cost."""
 
     def cost_critic(index: int) -> CostCritic:
         if not algorithm.critic:
@@ -57,7 +57,7 @@ def with_cost_advantages(
     gamma: float | None,
     gae_lambda: float | None,
 ) -> AdvantageBatch:
-    """GAE for each cost that has a place among the learner's critics. None stands for the reward's γ or λ."""
+    """The batch with GAE advantages for each of the learner's cost critics. A γ or λ of None means the reward's."""
     rollout, samples, costs = batch.rollout, batch.samples, batch.rollout.transition.costs
     gamma = algorithm.gamma if gamma is None else gamma
     gae_lambda = algorithm.advantage_lambda if gae_lambda is None else gae_lambda
@@ -65,7 +65,7 @@ def with_cost_advantages(
         estimate(each.critic, each.state, learner.model.normaliser, rollout, costs[..., i], gamma, gae_lambda)
         for i, each in enumerate(learner.cost_critics)
     ]
-    # Under a limit of 0 there is no slack, so the critic's errors would rule a batch that in truth cost nothing.
+    # Under a limit of 0 there is no slack, so the critic's errors would dominate a batch that had no cost.
     aims = algorithm.limits.aims(learner.episode_cost)
     counts = (aims != 0) | (learner.episode_cost.cost != 0) | (rollout.average(jnp.abs(costs)) > 0)
     advantages = samples.arrange([each.advantage for each in found])

@@ -1,4 +1,4 @@
-"""What Lagrangian methods share: they move a multiplier for each cost, and mix its advantage into the reward's."""
+"""What Lagrangian methods share: they update a multiplier for each cost, and mix its advantage into the reward's."""
 
 import dataclasses
 from typing import Literal
@@ -29,14 +29,14 @@ class Pricing(eqx.Module):
 
     @property
     def rates(self) -> PerCost:
-        """What a unit of each cost is charged. At ν = 1 it weighs as much as the reward."""
+        """The penalty per unit of each cost. At ν = 1 a cost weighs as much as the reward."""
         known = self.squared_units > 0
         return known * self.lagrange.multipliers / jnp.sqrt(jnp.where(known, self.squared_units, 1.0))
 
 
 @dataclasses.dataclass(frozen=True)
 class Lagrangian:
-    """The actor raises (L_r − ν·L_c)/(1 + Σν), with ν moved once a batch and then held (Ray et al., 2019).
+    """The actor maximises (L_r − ν·L_c)/(1 + Σν), with ν updated once per batch (Ray et al., 2019).
 
     The other fields are the algorithm's settings of those names.
     """
@@ -53,7 +53,7 @@ class Lagrangian:
         return with_costs(self.algorithm, learner, envs, pricing, key, critics=self.penalty == "objective")
 
     def step_multipliers(self, learner: SafeLearner, rollout: Rollout) -> tuple[SafeLearner, Values]:
-        """Estimate the episode costs J_C, and move ν by how far they are from their aims."""
+        """Estimate the episode costs J_C, and update the Lagrange multipliers ν by how far J_C is from its target."""
         episode_cost, limits, pricing = learner.episode_cost.after(rollout), self.algorithm.limits, learner.control
         aims = limits.aims(episode_cost)
         moved = pricing.lagrange.after(self.multiplier, episode_cost, aims, limits.costs)
@@ -62,7 +62,7 @@ class Lagrangian:
         return dataclasses.replace(learner, episode_cost=episode_cost, control=pricing), values
 
     def estimate_advantages(self, learner: SafeLearner, rollout: Rollout) -> tuple[SafeLearner, AdvantageBatch]:
-        """The batch's advantages; and the learner, once its units of cost have seen them."""
+        """The learner with its running cost scales updated, and the batch's advantages."""
         taken, old = rollout.transition, learner.control.squared_units
         step_costs = rollout.average(taken.costs**2)
         if self.penalty == "objective":
@@ -79,7 +79,7 @@ class Lagrangian:
 
 
 def objective_terms(pricing: Pricing, batch: AdvantageBatch) -> tuple[Array, Array]:
-    """A_r/(1 + Σν) and ν·A_c/(1 + Σν), whose difference the actor raises."""
+    """A_r/(1 + Σν) and ν·A_c/(1 + Σν), whose difference the actor maximises."""
     if not batch.cost_advantages:
         return batch.advantage, jnp.zeros(())
     costs = jnp.stack(batch.cost_advantages, axis=-1)

@@ -20,7 +20,7 @@ from surefoot.updates.multipliers import MultiplierSetting, PIDMultiplier
 
 @final
 class PPOLagrangian(AbstractOnPolicy):
-    """PPO on the reward less a learned price for each cost. It meets its limits late in training, not throughout.
+    """PPO with a Lagrange multiplier for each cost. It meets its limits late in training, not throughout.
 
     Ray et al. (2019), with the PID multiplier of Stooke et al. (2020) by default.
     """

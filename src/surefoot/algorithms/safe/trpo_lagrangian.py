@@ -21,7 +21,7 @@ from surefoot.updates.step_rules import StepRuleSetting, TrustRegion
 
 @final
 class TRPOLagrangian(AbstractOnPolicy):
-    """TRPO on the reward less a learned price for each cost. It meets its limits late in training, not throughout.
+    """TRPO with a Lagrange multiplier for each cost. It meets its limits late in training, not throughout.
 
     Ray et al. (2019), with the PID multiplier of Stooke et al. (2020) by default.
     """

@@ -1,1 +1,1 @@
-"""Several agents that learn together."""
+"""Multi-agent algorithms."""

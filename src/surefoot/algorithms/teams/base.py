@@ -1,4 +1,4 @@
-"""What MADDPG and MATD3 share: each agent acts on what it sees, and learns from critics that see everyone."""
+"""What MADDPG and MATD3 share: decentralised actors, and centralised critics that see every agent."""
 
 import abc
 import dataclasses
@@ -46,11 +46,11 @@ class JointBatch(eqx.Module):
     reward: Float[Array, "row agent"]
     successor: ByGroup
     remains: Bool[Array, "row agent"]
-    """Who is present at the successor, or was only cut off there."""
+    """Which agents are present at the next observation, or were only truncated there."""
     counts: Bool[Array, "row agent"]
-    """Whose critic learns from the row."""
+    """Which agents' critics learn from the row."""
     continues: Bool[Array, "row agent"]
-    """Whose critic bootstraps."""
+    """Which agents' critics bootstrap."""
 
 
 class CentralLearner(eqx.Module):
@@ -61,11 +61,11 @@ class CentralLearner(eqx.Module):
     actor_opt_state: PyTree = eqx.field(metadata=trees.stored_as("actor_moments"))
     critic_opt_state: PyTree = eqx.field(metadata=trees.stored_as("critic_moments"))
     rewards: Moments
-    """Each agent's critics answer in units of its rewards' magnitude."""
+    """Running reward statistics. Each agent's critics predict in units of its rewards' root mean square."""
     updates: Int[Array, ""]
 
     def including_rewards(self, rewards: Float[Array, "*batch agent"], average: Average) -> "CentralLearner":
-        """With units that have seen these rewards. What the critics learned keeps its worth."""
+        """Update the reward scales, and rescale the critics so that their values in reward units are unchanged."""
         moments = self.rewards.including(rewards, average)
         factors = jnp.where(self.updates > 0, self.rewards.conversion_to(moments), 1.0)
         critics, targets = (
@@ -85,7 +85,7 @@ class CentralLearner(eqx.Module):
 
 
 class AbstractTeam(Algorithm):
-    """Every agent takes its step at once, on the same rows, so none comes last and each target moves once."""
+    """All agents update at once on the same minibatch, so their order does not matter and each target moves once."""
 
     for_teams: ClassVar[bool] = True
     num_critics: ClassVar[int]
@@ -177,7 +177,7 @@ class AbstractTeam(Algorithm):
     def observe(
         self, learner: CentralLearner, rollout: Rollout, goals: Goals | None, decay: Scalar
     ) -> tuple[CentralLearner, Values]:
-        """Move the normaliser and the units of reward."""
+        """Update the observation normaliser and the reward scales."""
         normaliser = learner.model.normaliser.including(rollout.view.observation, rollout.transition.valid)
         learner = dataclasses.replace(learner, model=dataclasses.replace(learner.model, normaliser=normaliser))
         return learner.including_rewards(self._rewards(rollout.transition), rollout.average), {}
@@ -199,7 +199,7 @@ class AbstractTeam(Algorithm):
     def fit_critics(
         self, learner: CentralLearner, batch: JointBatch, next_action: Action, decay: ArrayLike
     ) -> tuple[CentralLearner, Values]:
-        """Each agent's critics step towards y = r + γ·(1 − d)·(the least of its target critics)."""
+        """Each agent's critics step towards y = r + γ·(1 − d)·(the minimum of its target critics)."""
         next_value = _values(learner.target_critics, batch.successor, next_action, batch.remains).min(axis=0)
         unit = learner.rewards.magnitude
         target = batch.reward / unit + self.gamma * jnp.where(batch.continues, next_value, 0.0)
@@ -234,7 +234,7 @@ class AbstractTeam(Algorithm):
     def improve_actor(
         self, learner: CentralLearner, batch: JointBatch, noise: Action, decay: ArrayLike
     ) -> CentralLearner:
-        """One step of the actor, and then of every target."""
+        """One gradient step of the actor, then a soft update of every target network."""
         actor, opt_state, _ = actor_and_critic_optimisers(self, decay)[0].step(
             lambda actor: (self.actor_loss(actor, learner.critics, batch, noise), {}),
             learner.model.actor,
@@ -244,7 +244,7 @@ class AbstractTeam(Algorithm):
         return dataclasses.replace(learner, model=model, actor_opt_state=opt_state).move_targets(self.tau)
 
     def _rewards(self, steps: Step | Transition) -> Float[Array, "*batch agent"]:
-        """What each agent learns from."""
+        """The reward that each agent learns from: its own, or the team's."""
         assert steps.agents
         own = steps.agents.reward
         return own if self.reward == "own" else jnp.broadcast_to(steps.reward[..., None], own.shape)
@@ -255,5 +255,5 @@ def _values(critics: Critics, observation: ByGroup, action: Action, present: Arr
 
 
 def _mean(values: Float[Array, "row agent"], counts: Bool[Array, "row agent"]) -> Scalar:
-    """Over each agent's own rows, and then over the agents."""
+    """The mean over each agent's own rows, and then over the agents."""
     return jnp.mean(jnp.sum(values, axis=0, where=counts) / jnp.maximum(counts.sum(axis=0), 1))

@@ -1,4 +1,4 @@
-"""MERL's population: the teams that it fields, and its next generation."""
+"""MERL's population: forming teams from it, and breeding the next generation."""
 
 import dataclasses
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _COMPARED = 1000
 
 
 class Lines(eqx.Module):
-    """What is known of one population's members."""
+    """The fitness history, migrant flags and pairwise differences of one population's members."""
 
     history: Float[Array, "member age"]
     """The fitness of each member, then of its parents, and so on back."""
@@ -81,7 +81,7 @@ class Population(eqx.Module):
     """Whole teams; or, where agents share nothing, a population for each agent, from which teams are drawn."""
 
     actors: TeamActor
-    """Stacked."""
+    """The members' actors, stacked."""
     lines: Lines
     """With a leading axis: one entry for whole teams, or one for each agent."""
     by_agent: bool = eqx.field(static=True)
@@ -93,21 +93,21 @@ class Population(eqx.Module):
         return Population(actors, lines, by_agent)
 
     def line_up(self, episodes: int, key: PRNGKeyArray) -> Int[Array, "team population"]:
-        """Each whole team once; or for each episode, every population shuffled and dealt out."""
+        """The member indices of each team: each whole team once, or per episode a shuffle of every population."""
         count, size = self.lines.migrant.shape
         if not self.by_agent:
             return jnp.arange(size)[:, None]
         return jnp.argsort(jax.random.uniform(key, (episodes, size, count)), axis=1).reshape(-1, count)
 
     def scored(self, members: Array, scores: Float[Array, " team"], combine: Callable[..., Array]) -> "Population":
-        """With each member's fitness, from the scores of the teams of a `line_up` that it was in."""
+        """Record each member's fitness, from the scores of the `line_up` teams that it was in."""
         count, size = self.lines.migrant.shape
         team = jnp.argsort(members.reshape(-1, size, count), axis=1)
         fitness = combine(jnp.take_along_axis(scores.reshape(-1, size, 1), team, axis=1), axis=0)
         return dataclasses.replace(self, lines=self.lines.scored(fitness.T))
 
     def compared(self, normalise: TeamNormaliser, steps: Timestep, key: PRNGKeyArray) -> "Population":
-        """With the differences between members' actions, on a sample of the observations in `steps`."""
+        """Record the differences between members' actions, on a sample of the observations in `steps`."""
         team, valid = team_of(self.actors.spec), steps.transition.valid
         rows = jnp.unravel_index(
             jax.random.choice(key, valid.size, (_COMPARED,), p=valid.ravel() / valid.sum()), valid.shape
@@ -134,13 +134,13 @@ class Population(eqx.Module):
 
     @property
     def champion(self) -> TeamActor:
-        """The fittest, or a team of the fittest."""
+        """The fittest team, or the team made of each agent's fittest member."""
         return jax.tree.map(lambda stack: stack[0], self.teams(self.lines.history[..., 0].argmax(axis=1)[None]))
 
     def bred(
         self, breed: Callable[..., Any], migrant: TeamActor | None, generations: Array, key: PRNGKeyArray
     ) -> tuple["Population", Scalar]:
-        """The next generation, and the share of the last migrants that were selected."""
+        """The next generation, and the fraction of the last migrants that were selected."""
         if not self.by_agent:
             actors, lines, selected = breed(
                 self.actors, jax.tree.map(lambda a: a[0], self.lines), migrant, generations, key

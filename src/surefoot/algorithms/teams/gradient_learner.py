@@ -27,7 +27,7 @@ _DRAWN_AT_ONCE = 64
 
 
 class GradientLearner(eqx.Module):
-    """One group's. Its critics see one agent's observation and action, and are shared unless nothing is."""
+    """One group's learner and replay buffer. Its critics see one agent, and are shared unless sharing is "none"."""
 
     learner: Learner = eqx.field(metadata=trees.stored_as(""))
     replay: AgentReplay
@@ -43,7 +43,7 @@ class GradientLearner(eqx.Module):
         return GradientLearner(learner.move_targets(actor=1.0), self.replay)
 
     def adding(self, team: Team, index: int, steps: Timestep, scores: Float[Array, " episode"]) -> "GradientLearner":
-        """With what group `index` did in a team's episodes, as `AgentReplay.adding` takes them."""
+        """Store group `index`'s steps from a team's episodes, and update the reward scale."""
         group, taken = team.groups[index], steps.transition
         assert taken.agents
         acted = of_members(group, presence(team, steps.view.observation) & taken.valid[..., None])
@@ -58,7 +58,7 @@ class GradientLearner(eqx.Module):
         decay: ArrayLike,
         key: PRNGKeyArray,
     ) -> tuple["GradientLearner", Values]:
-        """After that many updates, and the mean of what they reported."""
+        """The learner after `updates` gradient steps, and the mean of their metrics."""
         table, rows = self.replay.table, self.replay.agents * method.minibatch_size
         updates = jnp.where(table.written.any(), updates, 0)
 

@@ -10,7 +10,7 @@ from surefoot.maths.descent import Values
 
 @final
 class MADDPG(AbstractTeam):
-    """Multi-agent DDPG: for agents that cooperate or compete, each climbs a critic of its own that sees everyone.
+    """Multi-agent DDPG: for agents that cooperate or compete, each with its own centralised critic.
 
     Lowe et al. (2017).
     """

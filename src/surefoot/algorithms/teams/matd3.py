@@ -12,7 +12,7 @@ from surefoot.maths.descent import Values
 
 @final
 class MATD3(AbstractTeam):
-    """Multi-agent TD3: MADDPG with two critics for each agent, a smoothed target and a slower actor.
+    """Multi-agent TD3: MADDPG with two critics for each agent, target policy smoothing and delayed actor updates.
 
     Ackermann et al. (2019).
     """

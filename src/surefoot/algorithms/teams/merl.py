@@ -44,11 +44,11 @@ _BY_SAC = Only("with learner='sac'", lambda merl: merl.learner == "sac")
 
 class MERLState(eqx.Module):
     model: TeamModel = eqx.field(metadata=trees.stored_as(""))
-    """The champion, or with no population the learner's actor; and the normaliser that everyone uses."""
+    """The champion, or with no population the learner's actor; and the normaliser that all teams use."""
     population: Population | None
     learners: tuple[GradientLearner, ...] = eqx.field(metadata=trees.stored_as("skills"))
     owed: Scalar
-    """Gradient steps that the latest episodes have paid for."""
+    """Gradient steps that are due for the episodes collected so far."""
     generation: Int[Array, ""]
     steps: Scalar
     env: EnvState
@@ -58,7 +58,7 @@ class MERLState(eqx.Module):
 
 @final
 class MERL(Algorithm):
-    """MERL: evolution pursues a sparse team reward, while a gradient learner feeds it skills from the agents' own.
+    """MERL: evolution maximises a sparse team reward, while a gradient learner learns from each agent's own reward.
 
     Khadka, Majumdar et al. (2020).
     """
@@ -66,23 +66,23 @@ class MERL(Algorithm):
     for_teams: ClassVar[bool] = True
 
     population: Annotated[
-        int, About("The population's size. 0 leaves the learner alone.", at_least=0, at_most=10_000)
+        int, About("The population size. 0 runs only the gradient learner.", at_least=0, at_most=10_000)
     ] = 10
     episodes: Annotated[int, About("Episodes that each member plays in a generation.", at_least=1, at_most=10_000)] = 10
     episode_steps: Annotated[
         int | None, About("Episodes are cut here. None is the time limit, or else 1,000.", at_least=1, at_most=2**24)
     ] = None
-    elites: Annotated[int, About("The fittest members, which are kept unchanged.", at_least=1), _EVOLVES] = 4
+    elites: Annotated[int, About("How many of the fittest members are kept unchanged.", at_least=1), _EVOLVES] = 4
     lineage: Annotated[
         bool,
-        About("Keep as many again for the fitness of their ancestors."),
+        About("Keep as many elites again, chosen by their ancestors' fitness."),
         _EVOLVES,
         Only("without anchors", lambda merl: not merl.anchors),
     ] = True
     anchors: Annotated[
         int,
         About(
-            "For multipoint search, how many good and unlike members breed. 0 holds tournaments.",
+            "For multipoint search, how many fit and diverse members breed. 0 is tournament selection.",
             at_least=0,
             at_most=100,
         ),
@@ -93,15 +93,13 @@ class MERL(Algorithm):
     ] = 0.9
     team_fitness: Annotated[
         Literal["max", "mean", "min"],
-        About("A member's fitness, from those of its teams."),
+        About("How the scores of a member's teams combine into its fitness."),
         _EVOLVES,
         Only("with sharing='none'", lambda merl: merl.sharing == "none"),
     ] = "max"
     champion_every: Annotated[int, About("Generations between tests of the champion. 0 is never.", at_least=0)] = 5
 
-    learner: Annotated[Literal["td3", "sac"] | None, About("The gradient learner; none leaves evolution alone.")] = (
-        "td3"
-    )
+    learner: Annotated[Literal["td3", "sac"] | None, About("The gradient learner; none runs only evolution.")] = "td3"
     learner_episodes: Annotated[
         int, About("Noisy episodes that the learner plays in a generation.", at_least=1, at_most=10_000), _LEARNS
     ] = 50
@@ -115,8 +113,8 @@ class MERL(Algorithm):
     schedule: words.ScheduleDecay = "linear"
     updates_per_step: Annotated[words.UpdatesPerStep, _LEARNS] = 0.06
     warmup_steps: Annotated[words.WarmupSteps, _LEARNS] = 5000
-    minibatch_size: Annotated[int, About("Each agent's steps in a minibatch.", at_least=1, at_most=2**20), _LEARNS] = 32
-    replay_size: Annotated[int, About("Steps that are kept for each agent.", at_least=1, at_most=2**30), _LEARNS] = (
+    minibatch_size: Annotated[int, About("Steps per agent in a minibatch.", at_least=1, at_most=2**20), _LEARNS] = 32
+    replay_size: Annotated[int, About("Replay buffer steps for each agent.", at_least=1, at_most=2**30), _LEARNS] = (
         100_000
     )
     top_reward_share: Annotated[words.TopRewardShare, _LEARNS] = 0.0
@@ -157,7 +155,7 @@ class MERL(Algorithm):
 
     @property
     def method(self) -> AbstractOffPolicy:
-        """The algorithm whose update the learner takes, with every setting that has the same name here."""
+        """The TD3 or SAC whose update the learner uses, built from the settings of the same names."""
         return part_from(self, SAC if self.learner == "sac" else TD3)
 
     @property
@@ -207,7 +205,7 @@ class MERL(Algorithm):
         return MERLState(blind(model), population, learners, zero, jnp.int32(0), zero, env, schedule, key)
 
     def step(self, envs: Envs, state: MERLState) -> tuple[MERLState, Metrics]:
-        # A step only reads its replays, so it begins with what the paper's generation ends with: learning and breeding.
+        # A step only reads the replay buffers, so it begins where the paper's generation ends: learning and breeding.
         learn_key, breed_key, play_key, compare_key, key = jax.random.split(state.key, 5)
         state, first = self._seeded(state), state.generation == 0
         learners, updates, values = self._learned(state, learn_key)
@@ -263,7 +261,7 @@ class MERL(Algorithm):
         return Breeder(self.elites, self.lineage, self.anchors, self.mutation_probability)
 
     def _seeded(self, state: MERLState) -> MERLState:
-        """At first, the learner and one member are the model's actor, which `start_from` may have replaced."""
+        """In generation 0, set the learner and one member to the model's actor, which `start_from` may replace."""
         actor, first, population = state.model.actor, state.generation == 0, state.population
         pairs = zip(state.learners, actor.groups, strict=False)
         learners = (
@@ -296,7 +294,7 @@ class MERL(Algorithm):
         testing: Array,
         key: PRNGKeyArray,
     ) -> tuple[EnvState, Played, Played, Population | None]:
-        """Members play from the same starts, and the learner with noise. Apart from those, the champion's test."""
+        """Roll out the members from shared starts, the learner with noise, and the champion if `testing`."""
         start_key, team_key, play_key = jax.random.split(key, 3)
         teams, learners, champions = self._turns
         stacks = [_repeated(learner, learners)] if learner else []
@@ -329,7 +327,7 @@ class MERL(Algorithm):
 
     @property
     def _turns(self) -> tuple[int, int, int]:
-        """Those of the members, of the learner and of the champion."""
+        """The number of turns for the members, the learner and the champion. A turn is `_seats` episodes."""
         each, learner = self.episodes // self._seats, math.ceil(self.learner_episodes / self._seats)
         return self.population * each, learner if self.learner else 0, each if self.champion_every else 0
 

@@ -1,4 +1,4 @@
-"""Who makes the next generation. A plan names parents in the old population, which is never written over."""
+"""Selection of the next generation. A plan names parents in the old population, which is never overwritten."""
 
 import math
 from typing import NamedTuple
@@ -15,27 +15,27 @@ _CROSSED_WINNERS, _CROSSED_ANCHORS = 0.1, 0.15
 
 
 class Plan(NamedTuple):
-    """What goes in each slot: one of the two children of a crossing. Equal parents make a copy."""
+    """What goes in each slot: one of the two children of a crossover. Equal parents make a copy."""
 
     parents: Int[Array, "member 2"]
     crossing: Int[Array, " member"]
-    """Slots with the same number hold the two children of one crossing."""
+    """Slots with the same number hold the two children of one crossover."""
     child: Int[Array, " member"]
     protected: Flags
-    """From mutation."""
+    """The slots that are protected from mutation."""
     migrant: Flags
     """The slot that the learner's actor takes instead."""
     selected: Flags
-    """Of the old members, those that were chosen to survive."""
+    """The old members that were selected to survive."""
 
 
 def ranks(scores: Scores) -> Int[Array, " member"]:
-    """0 for the best. Ties go to the first."""
+    """Each member's rank, from 0 for the best. Ties go to the first."""
     return jnp.argsort(jnp.argsort(-scores))
 
 
 def tournaments(fitness: Scores, count: int, key: PRNGKeyArray) -> Int[Array, " count"]:
-    """Each one's winner, among three members drawn with replacement."""
+    """The winners of `count` tournaments, each among three members drawn with replacement."""
     entrants = jax.random.randint(key, (count, _TOURNAMENT_SIZE), 0, len(fitness))
     return entrants[jnp.arange(count), ranks(fitness)[entrants].argmin(axis=1)]
 
@@ -72,7 +72,7 @@ def by_tournament(fitness: Scores, elite: Flags, *, migrates: bool, key: PRNGKey
 
 
 def choose_anchors(lineage: Scores, difference: Float[Array, "member member"], count: int) -> Flags:
-    """The best line; then each time the member whose ranks by lineage, and by unlikeness to the chosen, sum least."""
+    """The best lineage; then repeatedly the member whose ranks by lineage and by distance to the chosen sum least."""
     chosen = ranks(lineage) == 0
     for _ in range(count - 1):
         by_lineage, by_diversity = (ranks(jnp.where(chosen, -jnp.inf, one)) for one in (lineage, difference @ chosen))

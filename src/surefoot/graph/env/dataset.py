@@ -38,7 +38,7 @@ class Names:
         return found
 
     def look_alikes(self) -> list[str]:
-        """A doubt, if two names differ only in typography."""
+        """A warning, if two names differ only in typography."""
         for name in self.names:
             if not name.isascii():
                 plain = unicodedata.normalize("NFKC", name).translate(_PLAIN)
@@ -47,7 +47,7 @@ class Names:
         return []
 
     def _nearest(self, name: str) -> list[str]:
-        """Those that hold it come first. Only the names with most of its letter pairs are compared in full."""
+        """The three closest names, those that contain it first. Only the best by letter pairs are compared in full."""
         pairs = {name[i : i + 2] for i in range(len(name) - 1)}
         folded = [known.casefold() for known in self.names]
         shared = np.array([sum(pair in known for pair in pairs) - len(known) / 100 for known in folded])
@@ -65,7 +65,7 @@ class Dataset:
     facts: dict[str, np.ndarray]
     """For each split, distinct rows of (head, relation, tail) in sorted order."""
     doubts: tuple[str, ...] = ()
-    """What the user should be warned of."""
+    """Warnings for the user."""
 
     @staticmethod
     def of(splits: dict[str, list[Triple]], doubts: Iterable[str] = ()) -> "Dataset":
@@ -103,12 +103,12 @@ def read_dataset(location: str | Path, columns: Order | None = None) -> Dataset:
 
 
 def count_shared(one: np.ndarray, other: np.ndarray) -> int:
-    """How many distinct facts stand in both."""
+    """How many distinct facts appear in both."""
     return len(_distinct(one)) + len(_distinct(other)) - len(_distinct(np.concatenate([one, other])))
 
 
 def _files(location: Path) -> tuple[dict[str, Path], list[str]]:
-    """Each split's file, and doubts about those that were passed over."""
+    """Each split's file, and warnings about files that were skipped."""
     if not location.is_dir():
         return {"train": location}, []
     there = sorted(path for path in location.iterdir() if path.is_file() and not path.name.startswith((".", "~")))
@@ -134,7 +134,7 @@ def _files(location: Path) -> tuple[dict[str, Path], list[str]]:
 
 
 def _drop_strange_headers(tables: dict[str, Table], files: dict[str, Path]) -> list[str]:
-    """A first line whose names stand nowhere else is a header in the user's own words."""
+    """Drop, with a warning, a first line whose names appear nowhere else: it is a header in the user's own words."""
     firsts = {split: table.triples[0] for split, table in tables.items() if table.triples and not table.has_header}
     rest = [triple for split, table in tables.items() for triple in table.triples[split in firsts :]]
     used, doubts = set(itertools.chain(*rest)), []
@@ -146,7 +146,7 @@ def _drop_strange_headers(tables: dict[str, Table], files: dict[str, Path]) -> l
 
 
 def _swapped(table: Table, path: Path) -> list[str]:
-    """Relations are few, and are not entities. Another column may fit that better."""
+    """A warning if the columns look swapped: relations are few and are not entities, and another column fits better."""
     names = [{triple[role] for triple in table.triples} for role in range(3)]
     for suspect, other in ((2, 0), (0, 2)):
         shared, would_share = len(names[other] & names[suspect]), len(names[other] & names[1])

@@ -1,4 +1,4 @@
-"""The training facts as edges that can be walked, in memory that follows their number."""
+"""The training facts as a graph of edges, in memory proportional to their number."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -24,13 +24,13 @@ class Question(NamedTuple):
     head: Any
     relation: Any
     answer: Any
-    """The one that is sought, or −1."""
+    """The target answer, or −1."""
     first: Any
     known: Any
 
 
 class Choices(NamedTuple):
-    """The edges out of each walk's entity. The first stays there."""
+    """The edges out of each walk's entity. The first is a self-loop."""
 
     label: Int[Array, "walk slot"]
     target: Int[Array, "walk slot"]
@@ -65,7 +65,7 @@ class Graph(eqx.Module):
     def of(
         facts: np.ndarray, entities: int, relations: int, *, hops: int | None, inverse: bool, max_actions: int | None
     ) -> "Graph":
-        """From distinct, sorted facts. Past `max_actions`, an entity keeps the edges to those of highest PageRank."""
+        """Build from distinct, sorted facts. Past `max_actions`, edges to entities of highest PageRank are kept."""
         (head, relation, tail), everyone = facts.T.astype(np.int64), np.arange(entities)
         kinds = [(everyone, np.full(entities, STAY), everyone), (head, forward(relation), tail)]
         source, label, target = np.concatenate(kinds + inverse * [(tail, forward(relation) + 1, head)], axis=1)
@@ -127,7 +127,7 @@ class Graph(eqx.Module):
 
 
 def _groups(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each key, where it first stands and how often."""
+    """For each key, the index of its first occurrence, and its count."""
     _, first, group, count = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
     return first[group], count[group]
 

@@ -1,4 +1,4 @@
-"""One file of triples, as people save them."""
+"""Reading one file of triples, in any common delimited format."""
 
 import csv
 import itertools
@@ -15,7 +15,7 @@ from surefoot.text import read_text
 Triple = tuple[str, str, str]
 """Head, relation, tail."""
 Order = tuple[int, ...]
-"""The columns that hold those."""
+"""The column indices of the head, the relation and the tail."""
 
 ROLES = ("head", "relation", "tail")
 MOST_BYTES = 256 * 2**20
@@ -37,7 +37,7 @@ class Table(NamedTuple):
 
 
 def read_triples(path: Path, columns: Order | None = None) -> Table:
-    """Without `columns`, a header gives their order; and without a header, it is head, relation, tail."""
+    """Read a file. Without `columns`, a header gives their order; and without one, it is head, relation, tail."""
     text = read_text(path, "file of triples", MOST_BYTES).replace("\ufeff", "")
     lines = ((number, line) for number, line in enumerate(text.split("\n"), start=1) if not _BLANK.fullmatch(line))
     opening = list(itertools.islice(lines, _LINES_LOOKED_AT))
@@ -67,7 +67,7 @@ def read_triples(path: Path, columns: Order | None = None) -> Table:
 
 
 def column_order(columns: str | Sequence[str]) -> Order:
-    """From "head,tail,relation", a list of those words, or "htr"."""
+    """Parse a column order from "head,tail,relation", a list of those words, or "htr"."""
     words = re.findall(r"\w+", columns) if isinstance(columns, str) else list(columns)
     words = list(words[0]) if len(words) == 1 else words
     if len(words) != len(ROLES) or (order := _order_named(words)) is None:
@@ -83,12 +83,12 @@ def tidy(name: str) -> str:
 
 
 def _is_comment(line: str) -> bool:
-    """Without the space, it may be a name such as #1."""
+    """Whether a line is a comment. Without the space, it may be a name such as #1."""
     return line.startswith("# ")
 
 
 def _fields(line: str, separator: str) -> list[str] | None:
-    """Without the empty ones at the end. None if its quotes do not pair up."""
+    """A line's fields, without empty ones at the end; or None if its quotes do not pair up."""
     fields = line.split(None if separator == " " else separator)
     if '"' in line:
         try:
@@ -106,7 +106,7 @@ def _fields(line: str, separator: str) -> list[str] | None:
 
 
 def _separator(path: Path, lines: list[str]) -> str:
-    """The one that gives most lines three fields or more. Tabs win a tie, and spaces lose it."""
+    """The separator that gives most lines three fields or more. Tabs win a tie, and spaces lose it."""
     sizes = {one: [len(_fields(line, one) or ()) for line in lines] for one in _SEPARATORS}
     fits = {one: (sum(size >= len(ROLES) for size in own), own.count(len(ROLES))) for one, own in sizes.items()}
     if 2 * fits["\t"][0] > len(lines):

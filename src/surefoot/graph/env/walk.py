@@ -21,7 +21,7 @@ from surefoot.text import read_text
 
 GRAPH_WALK = "surefoot/GraphWalk-v0"
 Data = Annotated[str | None, About("A folder with train, dev and test files; or one file, which is split.")]
-Columns = Annotated[tuple[str, ...] | None, About("The files' order, as in head,tail,relation. None reads a header.")]
+Columns = Annotated[tuple[str, ...] | None, About("Column order, as in head,tail,relation. None reads a header.")]
 
 
 @final
@@ -34,7 +34,7 @@ class GraphSettings(Settings):
         tuple[str, ...], About("Relations to keep for `adapt`: their names, or a file with one on each line.")
     ] = ()
     hops: Annotated[
-        int | None, About("Edges in a walk. None is 2, or 3 where entities have under 20.", at_least=1, at_most=8)
+        int | None, About("Edges in a walk. None is 2, or 3 if the mean degree is under 20.", at_least=1, at_most=8)
     ] = None
     inverse: Annotated[bool, About("An edge can be walked backwards too.")] = True
     max_actions: Annotated[
@@ -42,7 +42,7 @@ class GraphSettings(Settings):
     ] = None
 
     def read(self) -> Dataset:
-        """With no data, it is a small graph of families."""
+        """Read the dataset. With no `data`, it is a small built-in graph of families."""
         if self.data is None:
             return Dataset.of({"train": family_facts()})
         return read_dataset(self.data, column_order(self.columns) if self.columns else None)
@@ -60,11 +60,11 @@ class Walk(NamedTuple):
     step: Int[Array, ""]
     labels: Int[Array, " hop"]
     entities: Int[Array, " hop"]
-    """Those that the walk has stood on, from the head on."""
+    """The entities visited so far, starting with the head."""
 
 
 class GraphWalk(Env):
-    """Walk from the head of a training fact to its tail, without the fact's own edge. Ending there pays 1.
+    """Walk from the head of a training fact to its tail, without the fact's own edge. Ending there gives reward 1.
 
     It takes the arguments of `GraphSettings`. An observation has the relation that is asked for, and the path so far.
     """

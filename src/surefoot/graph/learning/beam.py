@@ -18,7 +18,7 @@ class Found(NamedTuple):
     log_prob: Float[Array, "*question place"]
     labels: Int[Array, "*question place hop"]
     entities: Int[Array, "*question place hop"]
-    """Those that the path's edges lead to. The last is the answer."""
+    """The entities that the path's edges lead to. The last is the answer."""
 
 
 def beam_search(model: GraphModel, question: Question, beam: int, merge: Merge) -> Found:

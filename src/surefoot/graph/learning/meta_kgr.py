@@ -16,7 +16,7 @@ from surefoot.maths.descent import Values
 
 
 class Draw(NamedTuple):
-    """Training facts, by number."""
+    """A minibatch of training facts, by index."""
 
     fact: Int[Array, " question"]
     valid: Bool[Array, " question"]
@@ -40,7 +40,7 @@ class QuestionSampler(NamedTuple):
         return Draw(jax.random.choice(key, self.facts, (count,)), jnp.ones(count, bool))
 
     def task(self, count: int, key: PRNGKeyArray) -> tuple[Draw, Draw]:
-        """Disjoint support and query sets of up to `count` facts, of a relation that is drawn by its size."""
+        """Disjoint support and query sets of up to `count` facts, of a relation sampled in proportion to its size."""
         start, places = jax.random.randint(key, (), 0, len(self.facts)), jnp.arange(2 * count)
         first, end = jnp.searchsorted(self.relations, self.relations[start] + jnp.arange(2))
         both = Draw(self.facts[first + (start - first + places) % (end - first)], places < end - first)
@@ -50,7 +50,7 @@ class QuestionSampler(NamedTuple):
 def task_gradient(
     loss: Loss, network: WalkerNetwork, support: Draw, query: Draw, rate: float, kind: MetaGradient, key: PRNGKeyArray
 ) -> tuple[WalkerNetwork, Values]:
-    """The gradient of the query's loss after one step on the support's, and the values of the walks of both."""
+    """The gradient of the query loss after one step on the support loss, and the metrics of both sets' walks."""
     (params, unflatten), (support_key, query_key) = ravel_pytree(network), jax.random.split(key)
     step = GradientStep(lambda own: loss(unflatten(own), support, support_key)[0])
 

@@ -19,14 +19,14 @@ _QUESTIONS_AT_ONCE = 16
 
 
 class Search(Settings):
-    """How answers are looked for."""
+    """The settings of the beam search for answers."""
 
-    beam: Annotated[int, About("Paths that are kept at each step.", at_least=1, at_most=4096)] = 128
+    beam: Annotated[int, About("The beam width: paths kept at each step.", at_least=1, at_most=4096)] = 128
     merge: Annotated[Merge, About("An entity scores its best path's probability, or its paths' sum.")] = "sum"
     fallback: Annotated[
         float,
         About(
-            "The share of a score that needs no path: the scorer's, and the relation's usual tails.",
+            "The weight in a score of the methods that need no path: the scorer, and tail frequency.",
             at_least=0,
             at_most=1,
         ),
@@ -34,7 +34,7 @@ class Search(Settings):
 
 
 class Scores(NamedTuple):
-    """Of every entity, by each way of answering. Higher is better, and −∞ is no answer."""
+    """Every entity's score, by each way of answering. Higher is better, and −∞ is no answer."""
 
     walker: np.ndarray
     with_fallback: np.ndarray

@@ -18,7 +18,7 @@ Baseline = Literal["none", "mean", "standardised", "moving"]
 
 @dataclasses.dataclass(frozen=True)
 class Reinforce:
-    """Its fields are settings of `Walker`."""
+    """The REINFORCE loss. Its fields are settings of `Walker`."""
 
     rollouts: int
     gamma: float
@@ -34,7 +34,7 @@ class Reinforce:
     def __call__(
         self, model: GraphModel, questions: Question, valid: Bool[Array, " question"], level: Array, key: PRNGKeyArray
     ) -> tuple[Scalar, Values]:
-        """It walks as it goes, and no gradient passes through the draws. `level` is the moving baseline."""
+        """Sample walks and return their loss, with no gradient through sampling. `level` is the moving baseline."""
         keys = jax.random.split(key, len(valid))
         values = jax.tree.map(Average(valid), jax.vmap(self._one, (None, 0, None, 0))(model, questions, level, keys))
         return values["policy_loss"] - self.entropy_weight * values["entropy"], values
@@ -49,7 +49,7 @@ class Reinforce:
         return f if self.shaping_only else jnp.where(hit, 1.0, self.shaping_weight * f * (f > self.shaping_threshold))
 
     def _one(self, model: GraphModel, question: Question, level: Array, key: PRNGKeyArray) -> Values:
-        # Every rollout begins alike, so the first step has one row, which the draws then spread.
+        # Every rollout begins alike, so the first step has one row, which sampling then expands.
         trail, label, here = None, jnp.full(1, START), question.head[None]
         hops, size = model.graph.shape.hops, (self.rollouts, model.graph.shape.width)
         earlier, entropy = jnp.zeros((self.rollouts, 1)), jnp.zeros(())

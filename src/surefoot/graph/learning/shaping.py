@@ -20,7 +20,7 @@ def scorer_loss(
     *,
     rivals: int = _RIVALS,
 ) -> Scalar:
-    """An unbiased estimate of it, from facts that are asked forwards or `backwards`. `rate` is the dropout.
+    """An unbiased estimate of the loss, from facts asked forwards or `backwards`. `rate` is the dropout rate.
 
     With targets 0.9·label + 1/N, a question's loss is Σₑ [softplus(lₑ) − lₑ/N] − 0.9·Σ l over its k answers. So each
     fact takes its own term and 1/k of the first sum, and no labels need be looked up.
@@ -45,7 +45,7 @@ def scorer_loss(
 
 
 def _rivals(graph: Graph, count: int, key: PRNGKeyArray) -> tuple[Array, Array]:
-    """Entities drawn by their numbers of edges, staying included, and weights that make their sum stand for all."""
+    """Negative samples, drawn by degree (self-loop included), and weights that make their sum unbiased for all."""
     edges = graph.offsets[-1]
     drawn = jnp.searchsorted(graph.offsets, jax.random.randint(key, (count,), 0, edges), side="right") - 1
     return drawn, edges / (count * (graph.offsets[drawn + 1] - graph.offsets[drawn]))

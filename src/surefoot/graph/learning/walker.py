@@ -53,7 +53,7 @@ def _share(about: str) -> About:
 
 
 class Learner(eqx.Module):
-    """What a minibatch of walks changes."""
+    """The network, optimiser state and baseline: everything that a minibatch of walks changes."""
 
     network: WalkerNetwork
     opt_state: PyTree
@@ -69,7 +69,7 @@ class WalkerState(eqx.Module):
     syllabus: QuestionSampler
     steps: Scalar
     scorer_steps: Scalar
-    """When the scorer stops learning, and the walker starts."""
+    """The step at which the scorer stops learning, and the walker starts."""
     schedule: Schedule
     key: PRNGKeyArray
 
@@ -85,50 +85,46 @@ class Walker(Algorithm):
     embedding_size: Annotated[int, _count("The length of a relation's embedding, and of an entity's.")] = 64
     embedded_entities: Annotated[
         int,
-        _count("Past so many, those with fewest facts share one. 0 sees only relations.", at_least=0, at_most=2**24),
+        _count("The most entity embeddings; rare entities share one. 0 is none.", at_least=0, at_most=2**24),
     ] = 1024
     memory_size: Annotated[int, _count("The width of the LSTM that reads the path.")] = 64
     hidden_size: Annotated[int, _count("The width of the hidden layer.", at_most=16_384)] = 256
-    dropout: Annotated[float, _share("The share of the walker's features that are dropped in training.")] = 0.1
+    dropout: Annotated[float, _share("The dropout rate of the walker's features.")] = 0.1
 
     batch_steps: words.BatchSteps = 32_768
     questions: Annotated[int, _count("Training facts in a minibatch.", at_least=2, at_most=65_536)] = 128
-    rollouts: Annotated[int, _count("Walks for each.")] = 8
+    rollouts: Annotated[int, _count("Rollouts per training fact.")] = 8
     gamma: words.Gamma = 1.0
-    baseline: Annotated[Baseline, About("Nothing; a question's mean; that, and its spread; or a moving mean.")] = "none"
+    baseline: Annotated[Baseline, About("REINFORCE's baseline. Mean and standardised are per question.")] = "none"
     action_dropout: Annotated[
         float | None,
-        About("The chance that an edge is hidden from a draw. None suits the graph.", at_least=0, at_most=1),
+        About("The rate at which edges are dropped when sampling. None suits the graph.", at_least=0, at_most=1),
     ] = None
-    sum_last_step: Annotated[bool, About("Average over the last step's edges, and do not draw one.")] = True
+    sum_last_step: Annotated[bool, About("Take the expectation over the last step's edges, not a sample.")] = True
     entropy_weight: words.EntropyWeight = 0.02
     optimiser: words.ActorOptimiser = "adam"
     learning_rate: words.LearningRate = 3e-3
     max_gradient_norm: words.MaxGradientNorm = 5.0
     schedule: words.ScheduleDecay = "linear"
 
-    scorer: Annotated[ScorerKind | None, About("The embedding model that pays for plausible misses.")] = "complex"
-    scorer_size: Annotated[int, _count(f"The length of its embeddings, a multiple of {SIZE_STEP}."), _WITH_SCORER] = 128
+    scorer: Annotated[ScorerKind | None, About("The embedding model for reward shaping.")] = "complex"
+    scorer_size: Annotated[int, _count(f"The scorer's embedding size, a multiple of {SIZE_STEP}."), _WITH_SCORER] = 128
     scorer_share: Annotated[
-        float, _share("The share of the steps that train it, first. A fact is a step."), _WITH_SCORER
+        float, _share("The fraction of the steps that pretrain the scorer. A fact is a step."), _WITH_SCORER
     ] = 0.15
-    scorer_facts: Annotated[int, _count("Facts in each of its minibatches.", at_most=65_536), _WITH_SCORER] = 1024
-    scorer_learning_rate: Annotated[float, About("Adam's rate for it, which falls to zero.", above=0), _WITH_SCORER] = (
-        0.01
-    )
-    scorer_dropout: Annotated[
-        float, _share("The share of its embeddings that are dropped in training."), _WITH_SCORER
-    ] = 0.2
-    shaping_weight: Annotated[float, About("μ: a miss pays this times its score.", at_least=0), _WITH_SCORER] = 1.0
-    shaping_threshold: Annotated[float, _share("τ: a miss that scores no more pays nothing."), _WITH_SCORER] = 0.0
-    shaping_only: Annotated[bool, About("A hit pays its score too, and not 1."), _WITH_SCORER] = False
+    scorer_facts: Annotated[int, _count("Facts in a scorer minibatch.", at_most=65_536), _WITH_SCORER] = 1024
+    scorer_learning_rate: Annotated[float, About("The scorer's initial learning rate.", above=0), _WITH_SCORER] = 0.01
+    scorer_dropout: Annotated[float, _share("The dropout rate of the scorer's embeddings."), _WITH_SCORER] = 0.2
+    shaping_weight: Annotated[float, About("μ: a miss earns this times its score.", at_least=0), _WITH_SCORER] = 1.0
+    shaping_threshold: Annotated[float, _share("τ: a miss scoring at most this gets no reward."), _WITH_SCORER] = 0.0
+    shaping_only: Annotated[bool, About("Reward a correct answer with its score too, and not 1."), _WITH_SCORER] = False
 
     meta: Annotated[
         Literal["auto", "none", "first-order", "second-order"],
         About("Meta-KGR's gradient. Auto is first-order where there are few-shot relations, and otherwise none."),
     ] = "auto"
-    tasks: Annotated[int, _count("The relations that share a minibatch."), _WITH_META] = 4
-    inner_learning_rate: Annotated[float, About("The rate of its inner step.", at_least=0), _WITH_META] = 0.2
+    tasks: Annotated[int, _count("Relations (tasks) per meta-training minibatch."), _WITH_META] = 4
+    inner_learning_rate: Annotated[float, About("Meta-KGR's inner learning rate.", at_least=0), _WITH_META] = 0.2
 
     def __check_init__(self) -> None:
         if self.scorer_size % SIZE_STEP:
@@ -204,7 +200,7 @@ class Walker(Algorithm):
         return Policy(state.model)
 
     def score(self, policy: Policy, evaluate: Evaluate) -> Score:
-        """By the filtered MRR of dev facts, one for each episode that is asked for. Test facts play no part."""
+        """The filtered MRR on dev facts, one for each evaluation episode. Test facts play no part."""
         env, model = _walk_of(evaluate.source), policy.model
         assert isinstance(model, GraphModel)
         train, dev = env.dataset.facts["train"], env.dataset.facts["dev"]
@@ -215,7 +211,7 @@ class Walker(Algorithm):
         return Score(earned[:, 0], lengths, costs, earned[:, 1], unit="question")
 
     def _walk(self, env: GraphWalk, state: WalkerState, key: PRNGKeyArray) -> tuple[WalkerState, Values]:
-        """Minibatches of walks, for `batch_steps` steps."""
+        """Train the walker on minibatches of walks, for `batch_steps` steps."""
         model, schedule = state.model, state.schedule
         meta = self.meta if self.meta != "auto" else "first-order" if env.few_shot.any() else "none"
         kind: MetaGradient = "first-order" if meta == "first-order" else "automatic"
@@ -252,7 +248,7 @@ class Walker(Algorithm):
         return state, jax.tree.map(jnp.mean, each) | {"walks": walks, "steps": walks * hops}
 
     def _study(self, state: WalkerState, key: PRNGKeyArray) -> tuple[WalkerState, Values]:
-        """Minibatches of the scorer, on `batch_steps` training facts, few-shot ones among them."""
+        """Train the scorer on `batch_steps` training facts, few-shot ones among them."""
         graph, rate = state.model.graph, self.scorer_learning_rate * (1 - state.steps / state.scorer_steps)
 
         def minibatch(carry: tuple[Any, PyTree], key: PRNGKeyArray) -> tuple[tuple[Any, PyTree], Values]:

@@ -22,7 +22,7 @@ class FactScorer(eqx.Module):
     entities: Float[Array, "entity size"]
     relations: Float[Array, "label size"]
     bias: Float[Array, " #entity"]
-    """One for each entity in ConvE, and otherwise one for all."""
+    """One bias for each entity in ConvE, and otherwise one for all."""
     layers: tuple[Dense, ...]
     kind: ScorerKind = eqx.field(static=True)
 
@@ -45,7 +45,7 @@ class FactScorer(eqx.Module):
         rate: float = 0.0,
         key: PRNGKeyArray | None = None,
     ) -> Float[Array, "*batch size"]:
-        """With a key, the embeddings meet dropout at this rate."""
+        """The features of (head, label). With a key, dropout is applied at this rate."""
         h, q = dropout(jnp.stack([self.entities[head], self.relations[label]]), rate, key)
         if self.kind == "distmult":
             return h * q
@@ -61,7 +61,7 @@ class FactScorer(eqx.Module):
         return jax.nn.relu(jax.nn.standardize(mixed))
 
     def logits(self, features: Float[Array, "*batch size"], entities: Array | None = None) -> Array:
-        """Of each of `entities` or else of all, for each of the batch."""
+        """The logit of each of `entities`, or else of all entities, for each row of the batch."""
         if entities is None:
             return features @ self.entities.T + self.bias
         return jnp.inner(features, self.entities[entities]) + self.bias.at[entities].get(mode="clip")

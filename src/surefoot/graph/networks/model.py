@@ -26,12 +26,12 @@ class GraphForm(NamedTuple):
     embedding_size: int
     memory_size: int
     rows: int
-    """Of the entities' embeddings. Where there are more entities, those with fewest edges share the last."""
+    """The number of entity embeddings. Where there are more entities, those with fewest facts share the last."""
     scorer: ScorerKind | None
     scorer_size: int
     name_bytes: int
     digest: int
-    """Of the names and the training facts."""
+    """A checksum of the names and the training facts."""
     origin: str
     """As JSON, the settings of the graph and of the walker, for `evaluate` and `adapt`."""
     adapted: tuple[int, ...] = ()
@@ -42,7 +42,7 @@ class GraphForm(NamedTuple):
 class GraphModel(AbstractModel):
     actor: WalkerNetwork
     specialists: WalkerNetwork | None
-    """Stacked, in the order of `design.adapted`."""
+    """The adapted relations' networks, stacked in the order of `design.adapted`."""
     scorer: FactScorer | None
     graph: Graph
     rows: Int[Array, " entity"]
@@ -56,7 +56,7 @@ class GraphModel(AbstractModel):
     def make(
         spec: EnvSpec, architecture: Architecture, design: GraphForm, shape: Shape, key: PRNGKeyArray
     ) -> "GraphModel":
-        """With a blank graph."""
+        """A new model with an empty graph of the given shape."""
         (actor_key, scorer_key), labels = jax.random.split(key), forward(shape.relations)
         sizes = design.embedding_size, design.memory_size, architecture.hidden_sizes[0]
         actor = WalkerNetwork.make(labels, design.rows, *sizes, actor_key)
@@ -92,7 +92,7 @@ class GraphModel(AbstractModel):
         return Names("entity", names[:entities]), Names("relation", names[entities:])
 
     def for_relation(self, relation: Any) -> "GraphModel":
-        """With the relation's own network as the actor, if it has one."""
+        """The model with the relation's own network as the actor, if it has one."""
         if self.specialists is None:
             return self
         own = jnp.array(self.design.adapted) == relation
@@ -104,7 +104,7 @@ class GraphModel(AbstractModel):
     def advance(
         self, trail: Trail | None, label: Array, here: Array, relation: Array, rate: float = 0.0, key: Any = None
     ) -> tuple[Trail, Array]:
-        """For walks of one question that came to `here` by `label`: their trails, and z."""
+        """The LSTM state and z, for walks of one question that came to `here` by `label`."""
         return self.actor(trail, label, self.rows[here], forward(relation), rate, key)
 
     def log_probs(self, z: Array, choices: Choices) -> Float[Array, "walk slot"]:

@@ -9,7 +9,7 @@ from surefoot.maths.dropout import dropout
 from surefoot.networks.layers import Dense
 
 Trail = tuple[Float[Array, "walk memory"], Float[Array, "walk memory"]]
-"""The LSTM's output and its cell."""
+"""The LSTM's hidden state and cell state."""
 
 
 class WalkerNetwork(eqx.Module):
@@ -23,7 +23,7 @@ class WalkerNetwork(eqx.Module):
 
     @staticmethod
     def make(labels: int, rows: int, size: int, memory_size: int, width: int, key: PRNGKeyArray) -> "WalkerNetwork":
-        """With no `rows`, entities have no embeddings."""
+        """A new network. If `rows` is 0, entities have no embeddings."""
         keys, edge = jax.random.split(key, 5), size * (2 if rows else 1)
         return WalkerNetwork(
             jax.random.normal(keys[0], (labels, size)) * 0.3,
@@ -42,7 +42,7 @@ class WalkerNetwork(eqx.Module):
         rate: float = 0.0,
         key: PRNGKeyArray | None = None,
     ) -> tuple[Trail, Float[Array, "walk edge"]]:
-        """The trail with one more edge, and z. With a key, the embeddings and z meet dropout at this rate."""
+        """The LSTM state after one more edge, and z. With a key, the embeddings and z get dropout at this rate."""
         keys = (None, None) if key is None else jax.random.split(key)
         embedded = [self.labels[label], self.labels[jnp.broadcast_to(asked, label.shape)]]
         embedded += [] if self.entities is None else [self.entities[row]]
