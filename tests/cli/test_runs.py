@@ -141,11 +141,12 @@ def test_mistakes(surefoot, plain, line, message):
     assert message in surefoot(line).error
 
 
-def test_an_interpreter_that_a_run_names_is_not_started(surefoot, plain):
+@pytest.mark.parametrize(("name", "value"), [("env_python", "./python"), ("cost", "my.py:toll")])
+def test_an_interpreter_or_a_cost_that_a_config_names_is_asked_for_again(surefoot, plain, name, value):
     (plain / "checkpoint.safetensors").unlink()
     config = plain / "config.toml"
-    config.write_text(config.read_text().replace('env_python = "none"', 'env_python = "./python"'))
-    assert surefoot("eval run").error.endswith("surefoot eval run --env-python ./python\n")
+    config.write_text(config.read_text().replace(f'{name} = "none"', f'{name} = "{value}"'))
+    assert surefoot("eval run").error.endswith(f"surefoot eval run --{name.replace('_', '-')} {value}\n")
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def test_a_batch_of_masks():
 def test_a_mask_that_does_not_fit_is_refused():
     with pytest.raises(sf.SurefootError, match=r"needs 5 flags.*shape \(4,\)"):
         flatten_mask(np.ones(4), SEVERAL)
-    with pytest.raises(sf.SurefootError, match="hold no choice"):
+    with pytest.raises(sf.SurefootError, match="are all continuous"):
         flatten_mask([1], Space.of(spaces.Box(0, 1, (1,)), "action"))
 
 

@@ -37,7 +37,10 @@ def run(words: Sequence[str]) -> Report:
     fit = adapt(subject.policy, subject.env, task=read_task(typed), **options)
 
     count = len(fit.policies)
-    lines = [str(subject), f"Mean return over {count:,} task{'s' * (count != 1)}, with the spread between them:"]
+    lines = [
+        str(subject),
+        f"Mean return over {count:,} task{'s' * (count != 1)}, ± the standard deviation between them:",
+    ]
     lines += [f"  after {n} update{'s' * (n != 1)}: {r.mean():.6g} ± {r.std():.3g}" for n, r in enumerate(fit.returns)]
     if out:
         for number, policy in enumerate(fit.policies):

@@ -26,9 +26,7 @@ def run(words: Sequence[str]) -> Report:
     lines = [str(subject)]
     if found.sigmas:
         sigmas = ", ".join(f"{name} {sigma:.3g}" for name, sigma in found.sigmas.items())
-        lines.append(
-            f"The spread of one step's gradient, by its cause: {sigmas} ({found.survivors} episodes got there)."
-        )
+        lines.append(f"One step's gradient has a std, by cause, of: {sigmas} ({found.survivors} episodes got there).")
     lines.append("The squared error of an episode's gradient:")
     lines += [f"  {name:<16}{error:.3g} ± {found.standard_errors[name]:.2g}" for name, error in found.errors.items()]
     lines += [f"Not measured. {note}" for note in found.notes]

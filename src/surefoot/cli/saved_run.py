@@ -16,7 +16,7 @@ from surefoot.storage.outputs import CONFIG, SNAPSHOTS
 from surefoot.storage.records import record_of, to_give_again
 from surefoot.training.reopen import needed_again
 
-_ENVS = {name: Setting(name, str | None, None, About()) for name in ("env", "eval_env")}
+_NAMES = {name: Setting(name, str | None, None, About()) for name in ("env", "eval_env", "cost")}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,8 +62,8 @@ class SavedRun:
         except SurefootError:
             if not (folder / CONFIG).is_file():
                 return None
-        file, known = SettingsFile(folder / CONFIG), _ENVS | settings_of(RunOptions)
-        wanted = ("env", "eval_env", "env_kwargs", "eval_env_kwargs", "env_python", "eval_max_steps")
+        file, known = SettingsFile(folder / CONFIG), settings_of(RunOptions) | _NAMES
+        wanted = (*_NAMES, "env_kwargs", "eval_env_kwargs", "env_python", "eval_max_steps")
         file.values = {name: value for name, value in file.values.items() if name in wanted}
         return cls(file.checked(known), [])
 

@@ -76,7 +76,7 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         """Raise unless an environment can pause while the others step, as collecting whole episodes needs."""
         if not self.can_pause:
             raise SurefootError(
-                f"{who} plays whole episodes, which needs copies that can wait for one another. Those of a vector "
+                f"{who} plays whole episodes, which needs environments that can wait for each other. Those of a vector "
                 "environment cannot. Pass an id, a class or a factory of single environments."
             )
 

@@ -32,7 +32,7 @@ TWO_METHODS = """Give it these two methods:
 A vector environment or a team cannot be a family.
 """
 UNREPEATABLE = (
-    "sample_task gave two different tasks from the same generator or key, so copies could not share a task. Draw "
+    "sample_task gave two different tasks from the same generator or key, so environments could not share one. Draw "
     "everything from what it is given."
 )
 

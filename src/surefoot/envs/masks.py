@@ -38,7 +38,9 @@ def flatten_mask(mask: Any, actions: Space, batch: tuple[int, ...] = (), xp: Any
     """
     size = mask_size(actions)
     if size == 0:
-        raise SurefootError(f"There is an action mask, but the actions ({actions}) hold no choice. Remove the mask.")
+        raise SurefootError(
+            f"There is an action mask, but the actions ({actions}) are all continuous. Remove the mask."
+        )
     if actions.nesting is not None and isinstance(mask, Mapping | tuple):
         parts = [_leaf_mask(mask, leaf, batch, xp) for leaf in actions.leaves if leaf.is_discrete]
         return xp.concatenate(parts, axis=-1)

@@ -73,9 +73,8 @@ class Finding:
                 return "not met"
             else:
                 is_within = self.seen.episodes >= ENOUGH_EPISODES and is_below(costs, worst, limit)
-            return (
-                "met" if is_within and not self.score.cut else "undecided"
-            )  # A cut episode's rest could cost anything.
+            # The rest of an episode that was cut could cost anything.
+            return "met" if is_within and not self.score.cut else "undecided"
 
         return list(map(status, self.score.costs.T, np.asarray(self.seen.worst), self._bounds))
 

@@ -15,6 +15,7 @@ from surefoot.envs.spaces import Space
 from surefoot.maths.average import TINY, Average
 from surefoot.maths.descent import Values
 from surefoot.maths.moments import Moments
+from surefoot.networks.actor import output_size
 from surefoot.networks.layers import MLP, Dense
 
 Net = tuple[MLP, Dense]
@@ -40,7 +41,7 @@ class Dynamics(eqx.Module):
     @staticmethod
     def make(spec: EnvSpec, hidden_sizes: tuple[int, ...], key: PRNGKeyArray) -> "Dynamics":
         size = spec.observations.size
-        inputs = size + sum(int(leaf.choices.sum()) if leaf.is_discrete else leaf.size for leaf in spec.actions.leaves)
+        inputs = size + output_size(spec.actions)
         shapes, nets = {"change": (inputs, size), "reward": (inputs, 1), "ending": (size, 1)}, {}
         for (name, (first, last)), keys in zip(shapes.items(), jax.random.split(key, (3, 2)), strict=True):
             sizes = first, *hidden_sizes

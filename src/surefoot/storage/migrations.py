@@ -15,15 +15,15 @@ Settings = TypeVar("Settings")
 
 _LIMITED = {"headroom": 0.2, "verdict_episodes": 32}
 _PROXIMAL = {"max_kl": 0.01, "early_stop": False}
-_PRICED = {"multiplier": PIDMultiplier(p_smoothing=0.95), **_LIMITED}
-_REPLAYING = {"schedule": "constant", **_PRICED}
+_LAGRANGIAN = {"multiplier": PIDMultiplier(p_smoothing=0.95), **_LIMITED}
+_REPLAYING = {"schedule": "constant", **_LAGRANGIAN}
 _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "sac": {"n_step": 5, **_REPLAYING},
     **dict.fromkeys(("ddpg", "td3"), _REPLAYING),
-    "trpo-lagrangian": _PRICED,
-    "ppo-lagrangian": {**_PROXIMAL, **_PRICED},
+    "trpo-lagrangian": _LAGRANGIAN,
+    "ppo-lagrangian": {**_PROXIMAL, **_LAGRANGIAN},
     "ppo": _PROXIMAL,
-    "cpo": {"gamma": 0.995, "gae_lambda": 0.97, **_LIMITED},
+    "cpo": {"gae_lambda": 0.97, **_LIMITED},
     "htrpo": {"goal_resolution": 0.01},
     "maml": {"normalise_observations": False},
 }

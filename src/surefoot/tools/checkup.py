@@ -81,7 +81,7 @@ def examine(source: Source, steps: int) -> Checkup:
         findings += [*_costs(spec, sample), _seeding(simulator, sample)]
     findings += _kinds(source)
     if source.compiled:
-        speed = "It is compiled, so its copies step together inside the training program."
+        speed = "It is compiled, so its environments step together inside the training program."
         return Checkup([*findings, Finding("ok", "speed", speed)])
     rate = sample.steps_per_second
     speed = f"{rate:,.0f} steps a second in one process: {1e6 / rate / 60:,.1f} minutes a million."

@@ -82,9 +82,8 @@ class Learner(eqx.Module):
             return dataclasses.replace(holder, critics=critics, state_critic=state_critic)
 
         model = dataclasses.replace(converted(model), rewards=moments)
-        own = self.extra_state and self.extra_state.times(
-            jnp.where(self.updates > 0, factor, 1.0)
-        )  # A policy file does not carry this state.
+        # A policy file does not carry this state, so before the first update there is nothing to convert.
+        own = self.extra_state and self.extra_state.times(jnp.where(self.updates > 0, factor, 1.0))
         return dataclasses.replace(self, model=model, targets=converted(self.targets), extra_state=own)
 
     def including_costs(self, costs: Float[Array, "*batch cost"], average: Average) -> Self:

@@ -157,7 +157,7 @@ class AbstractImagining(Estimator):
 
     def refusal(self, spec: EnvSpec) -> str | None:
         if self.expectation == "exact" and not 0 < _count(spec.actions) <= _MOST_EXACT_ACTIONS:
-            return f"An exact expectation needs at most {_MOST_EXACT_ACTIONS} choices, not {spec.actions}."
+            return f"An exact expectation needs at most {_MOST_EXACT_ACTIONS} discrete actions, not {spec.actions}."
         smooth = all(leaf.is_float for space in (spec.actions, spec.observations) for leaf in space.leaves)
         if self.expectation == "quadratic" and not smooth:
             return "A quadratic expectation needs actions and observations that are all real numbers."

@@ -97,7 +97,7 @@ def room_to_finish(envs: Envs) -> int:
     """The steps to reserve for finishing an episode. A longer one is cut, and continues in the next rollout."""
     if not envs.can_pause and envs.num_envs > 1:
         raise SettingError(
-            "Whole episodes (also used by critic=False and episodic=True) need copies that can wait for one another, "
+            "Whole episodes (also used by critic=False and episodic=True) need environments that can wait, "
             "which those of a vector environment cannot. Pass an id, a class or a factory of single environments.",
             "whole_episodes",
         )

@@ -37,6 +37,7 @@ class CPO(AbstractOnPolicy):
     verdict_episodes: words.VerdictEpisodes = None
     cost_gamma: words.CostGamma = None
     cost_gae_lambda: words.CostGaeLambda = None
+    gamma: words.Gamma = 0.995
     batch_steps: words.BatchSteps = 4096
     initial_std: words.InitialStd = 0.6
     schedule: words.ScheduleDecay = "linear"
@@ -70,9 +71,8 @@ class CPO(AbstractOnPolicy):
         return self.step_actor_and_critics(learner, batch, step_actor, decay, critic_key)
 
     def margins_after(self, margins: PerCost, episode_cost: EpisodeCost) -> PerCost:
-        aims = self.limits.aims(
-            episode_cost
-        )  # No cost is below an aim of 0, so there a margin could never shrink again.
+        # No cost is below an aim of 0, so there a margin could never shrink again.
+        aims = self.limits.aims(episode_cost)
         return jnp.maximum(0.0, margins + self.margin_rate * (episode_cost.cost - aims)) * (aims != 0)
 
     def step_actor(self, learner: SafeLearner, batch: AdvantageBatch, decay: Any, key: PRNGKeyArray) -> ActorStep:

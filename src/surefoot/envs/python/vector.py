@@ -68,7 +68,7 @@ class VectorCopies:
         elif chosen.any():
             if not self._standard or self._reset_leaks:
                 raise SurefootError(
-                    "This algorithm restarts copies one by one, which this vector environment cannot do. Pass an id, "
+                    "This algorithm restarts environments singly, which this vector environment cannot. Pass an id, "
                     "a class or a factory of single environments."
                 )
             self._start(chosen, seed=numbers, options={"reset_mask": chosen.copy()})
