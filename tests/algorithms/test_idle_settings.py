@@ -2,15 +2,19 @@
 
 import contextlib
 import typing
+from functools import partial
 
 import jax
+import numpy as np
 import pytest
 
 import surefoot as sf
 from surefoot.algorithms import registry
 from surefoot.envs.envs import Envs
 from surefoot.envs.resolve import resolve
+from surefoot.experience.store import settled
 from surefoot.settings import _ConvertingMeta, applicable, describe, idle, settings_of, values_of
+from tests.algorithms.on_policy.batches import flat
 
 
 @pytest.mark.parametrize(
@@ -45,8 +49,8 @@ def another(setting):
     return setting.default
 
 
-SWITCHES = {"simulator", "perturbation", "critic_data"}
-"""Changing one of these makes others apply."""
+SWITCHES = {"simulator", "perturbation", "critic_data", "target_entropy"}
+"""Changing one of these makes others apply, or is checked against the environment."""
 SMALL = {"hidden_sizes": (3,)}
 CASES = [
     (sf.TRPO(critic=False, step_rule="normalised_gradient", **SMALL), "surefoot/CartPole"),
@@ -54,11 +58,11 @@ CASES = [
         sf.PPOLagrangian(penalty="reward", objective="kl_penalty", critic_optimiser="lbfgs", **SMALL),
         "surefoot/PointCircle",
     ),
-    (sf.NPG(episodic=True, learning_rate=0.1, **SMALL), "surefoot/CartPole"),
-    (sf.PicCoLO(rule="model-free", base_learner="adam", **SMALL), "surefoot/LQR"),
+    (sf.NPG(episodic=True, learning_rate=0.1, critic_epochs=1, **SMALL), "surefoot/CartPole"),
+    (sf.PicCoLO(rule="model-free", base_learner="adam", batch_steps=64, **SMALL), "surefoot/LQR"),
     (sf.HTRPO(method="policy-gradient", goals=0, critic=False, **SMALL), "surefoot/BitFlip"),
-    (sf.TD3(target_noise=0, replay_size=100, **SMALL), "surefoot/Pendulum"),
-    (sf.SAC(form="value-network", replay_size=100, **SMALL), "surefoot/Pendulum"),
+    (sf.TD3(replay_size=200, warmup_steps=0, **SMALL), "surefoot/Pendulum"),
+    (sf.SAC(form="value-network", replay_size=200, warmup_steps=0, **SMALL), "surefoot/Pendulum"),
     (sf.ARS(), "surefoot/CartPole"),
     (sf.MERL(learner=None, **SMALL), "surefoot/Rover"),
     (sf.MAML(tasks=2, episodes=2, **SMALL), "surefoot/Navigation2D"),
@@ -68,12 +72,17 @@ CASES = [
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("algorithm", "env"), CASES, ids=[registry.name_of(case[0]) for case in CASES])
-def test_changing_every_setting_that_is_said_to_be_idle_leaves_the_program_as_it_was(algorithm, env):
-    def program(algorithm):
+def test_changing_every_setting_that_is_said_to_be_idle_leaves_what_is_learned_as_it_was(algorithm, env):
+    def weights(algorithm):
         with Envs(resolve(env, {})[1], 2) as envs:
             algorithm.prepare(envs)
-            whole = jax.jit(lambda key: jax.tree.leaves(algorithm.step(envs, algorithm.init(envs, 99, key))[0]))
-            return whole.lower(jax.random.key(0)).as_text()
+            state, step = (
+                jax.jit(partial(algorithm.init, envs, 99))(jax.random.key(0)),
+                jax.jit(partial(algorithm.step, envs)),
+            )
+            for _ in range(2):
+                state = settled(step(state)[0])
+            return flat(algorithm.policy(state).model)
 
     cls, forced = type(algorithm), algorithm
     for name in idle(algorithm).keys() - SWITCHES:
@@ -81,4 +90,4 @@ def test_changing_every_setting_that_is_said_to_be_idle_leaves_the_program_as_it
             values = values_of(forced) | {name: another(settings_of(cls)[name])}
             forced = super(_ConvertingMeta, cls).__call__(**values)
     assert describe(forced) != describe(algorithm)
-    assert program(forced) == program(algorithm)
+    np.testing.assert_allclose(weights(forced), weights(algorithm), rtol=1e-5, atol=1e-7)

@@ -90,7 +90,7 @@ def test_the_users_actor_is_the_whole_actor_in_a_file_and_in_an_export(tmp_path,
     [
         sf.PPO(batch_steps=256, actor_network=MLP, critic_network=MLP, optimiser=optax.adamw, learning_rate=FALLING),
         sf.TD3(
-            **REPLAY | {"batch_steps": 256, "updates_per_step": 0.25, "minibatch_size": 32},
+            **REPLAY | {"batch_steps": 256, "replay_size": 900, "updates_per_step": 0.25, "minibatch_size": 32},
             actor_network=MLP,
             critic_network=MLP,
             tau=0.05,

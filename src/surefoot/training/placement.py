@@ -78,7 +78,7 @@ def _check(spec: RunSpec, ray: RayOptions, peers: Peers) -> None:
         )
     elif source.fixed_size is not None or options.workers:
         raise SettingError(
-            "Each collector makes and steps its own environments. Pass an id, a class or a factory of single environments, "
+            "Each collector makes its own environments. Pass an id, a class or a factory of single environments, "
             "and leave workers out.",
             "collectors",
         )

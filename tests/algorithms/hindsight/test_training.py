@@ -91,7 +91,7 @@ def test_an_environment_without_goals_or_without_their_reward_is_refused_before_
 
 
 def test_htrpo_refuses_a_vector_environment():
-    with pytest.raises(sf.SurefootError, match="copies that can wait for one another"):
+    with pytest.raises(sf.SurefootError, match="environments that can wait"):
         train(line.htrpo(), SyncVectorEnv([Corridor] * 2, autoreset_mode=AutoresetMode.NEXT_STEP))
 
 

@@ -85,7 +85,9 @@ REPLAYING = {"hidden_sizes": (8,), "warmup_steps": 200, "minibatch_size": 16, "r
         (sf.TRPOLagrangian, SMALL),
         (sf.PPOLagrangian, {"penalty": "reward", "learning_rate": 0.01, **SMALL}),
         (sf.TD3, REPLAYING),
-        pytest.param(sf.SAC, REPLAYING, marks=pytest.mark.exhaustive),
+        pytest.param(
+            sf.SAC, {**REPLAYING, "initial_temperature": 0.01, "learning_rate": 0.01}, marks=pytest.mark.exhaustive
+        ),
     ],
 )
 def test_the_units_of_cost_do_not_matter(cls, settings):

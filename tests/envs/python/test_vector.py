@@ -99,7 +99,7 @@ def test_a_native_vector_class_is_seeded_and_has_its_limit_read():
     assert (source.fixed_size, source.can_pause, source.spec.max_episode_steps) == (3, False, 500)
     with opened(source) as simulator:
         first, again, other = (history(simulator, 30, seeds) for seeds in ([1, 2, 3], [1, 2, 3], [4, 5, 6]))
-        with pytest.raises(sf.SurefootError, match="restarts copies one by one"):
+        with pytest.raises(sf.SurefootError, match="restarts environments singly"):
             simulator.reset([1, None, None])
     np.testing.assert_array_equal(first["observation0"], again["observation0"])
     assert (first["observation0"] != other["observation0"]).any()
