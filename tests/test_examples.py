@@ -36,5 +36,6 @@ def test_the_belief_is_drawn_at_every_step_of_a_trial(capsys):
     assert drawn.count("[") == drawn.count("*") == drawn.count("episode") == 60
 
 
+@pytest.mark.exhaustive
 def test_the_off_policy_example_learns(tmp_path):
     testing.learns_numbers(Averaged(), tmp_path)

@@ -143,7 +143,7 @@ def convert_all(cls: type, given: Mapping[str, Any], *, recorded: bool = False) 
 
 def describe(settings: Any) -> dict[str, Any]:
     """Every setting as plain data. A part becomes a table with a `name`; the user's code becomes a reference."""
-    described = {}
+    described: dict[str, Any] = {}
     for name, setting in settings_of(type(settings)).items():
         value = getattr(settings, name)
         if setting.about.parts is not None and value is not None:

@@ -69,9 +69,8 @@ ALGORITHMS = {
 }
 
 
-ALWAYS_IN_FULL = ("trpo", "sac")
-"""Each of the others has one check in every test run, and the rest among the exhaustive ones."""
 ONE_OF_EACH_FAMILY = ("ppo", "trpo", "cpo", "sac", "htrpo", "ars", "maddpg", "maml", "varibad", "piccolo")
+"""These have one check in every test run. The rest of the table is exhaustive."""
 REFUSED = {
     *((name, testing.learns_choices_under_a_mask) for name in ("ddpg", "td3", "sac")),
     *(("htrpo", check) for check in testing.CHECKS[:-2]),  # Those tasks have no goals.
@@ -81,8 +80,8 @@ REFUSED = {
 def cases():
     for name, check in itertools.product(ALGORITHMS, testing.CHECKS):
         own = testing.repeats_and_resumes_exactly if name == "htrpo" else testing.learns_numbers
-        marks = () if name in ALWAYS_IN_FULL or check is own else (pytest.mark.exhaustive,)
-        marks += (pytest.mark.representative,) * (name in ONE_OF_EACH_FAMILY and check is own)
+        is_sampled = name in ONE_OF_EACH_FAMILY and check is own
+        marks = pytest.mark.representative if is_sampled else pytest.mark.exhaustive
         yield pytest.param(name, check, marks=marks, id=f"{name}-{check.__name__}")
 
 

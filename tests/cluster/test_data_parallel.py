@@ -36,6 +36,7 @@ def on_real_devices(folder):
     assert [jax.tree.leaves(run.policy.model)[0].device.id for run in runs] == [0, 1]
 
 
+@pytest.mark.exhaustive
 def test_a_run_is_the_same_on_one_two_and_four_devices(tmp_path):
     code = f"from {__name__} import on_real_devices; on_real_devices({str(tmp_path)!r})"
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=False)

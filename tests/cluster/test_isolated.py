@@ -10,6 +10,7 @@ from tests.cluster import namespace
 from tests.runs.toys import ROOT
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("isolated/test_*.py")), ids=lambda path: path.stem)
 def test_in_a_namespace(path):
     if reason := namespace.obstacle():

@@ -70,6 +70,7 @@ def test_a_cost_function_does_not_hide_that_copies_are_one_environment():
         resolve(lambda: env, {}, cost=speed)[1].open(Need(2, workers=0))
 
 
+@pytest.mark.exhaustive
 def test_a_run_with_a_cost_function_asks_for_it_again(tmp_path, capsys):
     flags = (
         f"--cost-limit 1000 --steps 256 --batch-steps 128 --hidden-sizes 4 --critic-epochs 1 --out {tmp_path}".split()

@@ -133,6 +133,7 @@ def test_only_those_sampling_stray_and_those_resting_do_not_play(at_once):
     assert steps == at_once[1] - at_once[0].tallies.steps[1].sum()
 
 
+@pytest.mark.exhaustive
 def test_python_environments_give_the_same_results_serially_and_in_waves_over_workers():
     serial, _ = played(python_stay(), MEMBERS * EPISODES, workers=0)
     spread, _ = played(python_stay(), 7, workers=2)

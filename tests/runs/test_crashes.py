@@ -92,6 +92,7 @@ def assert_finishes_like(unbroken, out):
         assert files[name] == wanted[name]
 
 
+@pytest.mark.exhaustive
 def test_a_kill_at_every_write(unbroken, tmp_path):
     moments = moments_of(tmp_path / "run", lambda: train(out=tmp_path / "run", **JOB))
     assert len(moments) > 40

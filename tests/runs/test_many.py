@@ -80,6 +80,7 @@ def test_a_seed_that_diverges_keeps_its_last_sound_update_and_spoils_no_other(tm
         sf.train_many(algorithm, TASK, seeds=[1], steps=320, **QUIET)
 
 
+@pytest.mark.exhaustive
 def test_processes_call_back_here_and_one_may_stop_or_diverge_alone(tmp_path):
     heard = []
 
@@ -97,6 +98,7 @@ def test_processes_call_back_here_and_one_may_stop_or_diverge_alone(tmp_path):
     assert_close_runs(sf.train(algorithm, Walk, out=tmp_path / "alone", **options), runs[0])
 
 
+@pytest.mark.exhaustive
 def test_a_signal_has_every_process_save(tmp_path, capsys):
     def callback(update):
         if update.row["update"] == 2:
@@ -134,6 +136,7 @@ def test_an_exception_in_a_process_is_raised_as_itself():
         sf.train_many(Drift(), Seizes, seeds=[0, 1], **QUIET)
 
 
+@pytest.mark.exhaustive
 def test_an_algorithm_that_calls_python_goes_to_processes():
     runs = sf.train_many(sf.CMAES(population=4), CartPole, seeds=[0, 1], steps=200, **QUIET)
     assert_same_run(runs[1], sf.train(sf.CMAES(population=4), CartPole, seed=1, steps=200, **QUIET))

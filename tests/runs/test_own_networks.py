@@ -52,7 +52,12 @@ def _optimised(monkeypatch):
     ("cls", "env", "settings"),
     [
         (sf.PPO, "surefoot/Pendulum", {"batch_steps": 32, "recurrent": True, "memory_size": 2}),
-        (sf.SAC, "surefoot/PointCircle", {**REPLAY, "cost_limit": 5, "schedule": "constant"}),
+        pytest.param(
+            sf.SAC,
+            "surefoot/PointCircle",
+            {**REPLAY, "cost_limit": 5, "schedule": "constant"},
+            marks=pytest.mark.exhaustive,
+        ),
         pytest.param(sf.MATD3, "surefoot/Rover", REPLAY, marks=pytest.mark.exhaustive),
     ],
     ids=["ppo", "sac", "matd3"],
@@ -145,6 +150,7 @@ def test_a_factory_that_makes_a_new_lambda_each_time_makes_networks_of_one_struc
     assert made(0.2) == made(0.2) != made(0.3)
 
 
+@pytest.mark.exhaustive
 def test_another_family_fine_tunes_an_own_actor_whatever_its_default_layers():
     first = sf.train(sf.A2C(actor_network=Gain), "surefoot/Pendulum", steps=1, **QUIET).policy
     ars = sf.ARS(actor_network=Gain, directions=1, learning_rate=1e-9)

@@ -57,6 +57,7 @@ def trainer(script, out, *, terminal=False):
             os.close(ours)
 
 
+@pytest.mark.exhaustive
 def test_in_a_terminal_the_bar_moves_during_a_slow_collection_and_ctrl_c_saves(tmp_path):
     with trainer(SLOW, tmp_path, terminal=True) as (process, read_until):
         text = read_until(r"(\bleft\b.*){3}")
@@ -67,6 +68,7 @@ def test_in_a_terminal_the_bar_moves_during_a_slow_collection_and_ctrl_c_saves(t
     assert len(set(re.findall(r"([\d,]+)/10,000,000", text))) >= 3
 
 
+@pytest.mark.exhaustive
 def test_without_a_terminal_there_are_plain_lines_and_sigterm_saves(tmp_path):
     with trainer(SLOW, tmp_path) as (process, read_until):
         read_until("left\n")
@@ -96,6 +98,7 @@ train(Drift(schedule="linear"), steps=1e7, out=out, checkpoint_seconds=0.01, cal
 """
 
 
+@pytest.mark.exhaustive
 def test_a_killed_trainer_leaves_no_lock_and_a_run_that_resumes_exactly(tmp_path):
     with trainer(KILLED, tmp_path) as (process, read_until):
         read_until("under way")

@@ -77,6 +77,7 @@ def test_it_can_be_fine_tuned():
     assert run.policy.value([1, 0, 1]) == pytest.approx(sf.load(FOLDERS["td3"]).value([1, 0, 1]), abs=0.5)
 
 
+@pytest.mark.exhaustive
 def test_a_policy_that_did_not_normalise_is_not_given_a_made_up_normaliser():
     with pytest.raises(sf.SurefootError, match="normalise_observations"):
         sf.train(sf.MAML(hidden_sizes=(4,)), "surefoot/Navigation2D", steps=1, start_from=FOLDERS["maml"])

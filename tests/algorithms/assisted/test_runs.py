@@ -17,6 +17,7 @@ LIGHT = TINY | {"base_learner": "adagrad", "predictor": "simulator", "simulated_
 LEARNED = sf.PicCoLO(**LIGHT, model_sizes=(3,), model_updates=2, model_replay_size=50)
 
 
+@pytest.mark.exhaustive
 def test_a_run_with_a_learned_simulator_resumes_exactly_and_the_diagnostic_changes_nothing(tmp_path, monkeypatch):
     watching = dataclasses.replace(LEARNED, diagnose_every=2, diagnostic_time=48, diagnostic_samples=(3, 4, 5))
     watched = train(watching, TASK, steps=160, out=tmp_path / "watched")
@@ -42,6 +43,7 @@ def test_a_run_with_a_learned_simulator_resumes_exactly_and_the_diagnostic_chang
     assert (watched.metrics["sigma_trajectory"] > 0).tolist() == [True, False, True, False, True]
 
 
+@pytest.mark.exhaustive
 def test_a_python_simulator_serves_a_compiled_environment_and_is_needed_again_to_resume(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(PythonLQR, "steps_taken", 0)
     algorithm = sf.PicCoLO(**LIGHT, simulator=PythonLQR, simulator_kwargs={"pay": 1e3}, critic_data="simulated")

@@ -52,6 +52,7 @@ def test_a_limit_that_holds_only_when_sampling_is_saved_judged_and_exported_samp
     assert json.loads(session.get_modelmeta().custom_metadata_map["verdict"]) == run.verdict.to_json()
 
 
+@pytest.mark.exhaustive
 def test_by_default_nearly_all_of_the_limits_are_used():
     run = sf.train(sf.CPO(cost_limit=(2, 3)), Pulls, steps=100_000, progress=False)
     assert run.verdict.status == "met"
@@ -69,6 +70,7 @@ def test_rare_costs_that_training_saw_keep_a_short_verdict_from_passing(tmp_path
     assert not [*tmp_path.glob("*/best.safetensors"), *tmp_path.glob("*/candidate.safetensors")]
 
 
+@pytest.mark.exhaustive
 def test_a_limit_of_zero_still_learns_the_reward():
     run = sf.train(sf.CPO(cost_limit=0), Reactor, steps=100_000, progress=False)
     assert (run.verdict.status, run.score.mean_costs[0]) == ("met", 0)

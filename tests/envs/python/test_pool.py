@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.envs import sources
+from surefoot.envs import python_sources
 from surefoot.envs.python.pool import PooledCopies
 from surefoot.envs.python.serial import SerialCopies
 from surefoot.envs.python_sources import FactorySource
@@ -38,7 +38,7 @@ def pids_of(simulator):
 
 @pytest.fixture
 def two_cores(monkeypatch):
-    monkeypatch.setattr(sources, "usable_cores", lambda: 2)
+    monkeypatch.setattr(python_sources, "usable_cores", lambda: 2)
 
 
 @pytest.mark.parametrize(("name", "workers", "exact"), [("Pendulum-v1", 2, False), ("Taxi-v4", None, True)])

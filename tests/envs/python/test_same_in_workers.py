@@ -13,7 +13,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv
 
 import surefoot as sf
-from surefoot.envs import sources
+from surefoot.envs import python_sources
 from surefoot.envs.python.launch import Launch
 from surefoot.envs.python.pool import PooledCopies
 from surefoot.envs.resolve import resolve
@@ -53,7 +53,7 @@ def plant(tmp_path, monkeypatch):
     (tmp_path / "plant.py").write_text(textwrap.dedent(PLANT))
     (tmp_path / "plant_settings.py").write_text("TABLE = {'price': 1}")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sources, "usable_cores", lambda: 2)
+    monkeypatch.setattr(python_sources, "usable_cores", lambda: 2)
     yield importlib.import_module("plant")
     del sys.modules["plant"], sys.modules["plant_settings"]
 
