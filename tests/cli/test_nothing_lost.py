@@ -31,7 +31,10 @@ class Remote(Walk):
         assert len(terrain) != 1
 
 
-gymnasium.register("Remote-v0", Remote)
+@pytest.fixture(autouse=True)
+def _registered(monkeypatch):
+    """Only for these tests, since workers import the module of every environment that is registered."""
+    monkeypatch.setitem(gymnasium.registry, "Remote-v0", gymnasium.envs.registration.EnvSpec("Remote-v0", Remote))
 
 
 def everything_written():
