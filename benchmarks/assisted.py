@@ -43,7 +43,7 @@ def simulator(seeds):
             ("20% off", {"perturbation": 0.2, "predict_first": True}),
         )
     ]
-    print(f"simulator: {best[1] / best[0]:.2f} of the base learner's steps (target: at most 2/3)")
+    print(f"simulator: {best[1] / best[0]:.2f} of the base learner's steps")
 
 
 def adversarial(seeds):

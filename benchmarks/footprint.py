@@ -31,7 +31,7 @@ def cold(args):
     commands = {
         "surefoot --help": [sys.executable, "-m", "surefoot", "--help"],
         "surefoot train trpo CartPole-v1": [*TRAIN, "CartPole-v1"],
-        "sb3-contrib, 16 copies (the speed benchmark's settings)": [*peer, "--cold"],
+        "sb3-contrib, 16 environments (the speed benchmark's settings)": [*peer, "--cold"],
     }
     for name, command in commands.items():
         print(f"{name}: {measure(command)[0]:.2f} s", flush=True)

@@ -23,15 +23,14 @@ class Row:
     algorithm: sf.Algorithm
     env: str
     steps: int
-    target: str = "0.95"
     env_kwargs: dict = dataclasses.field(default_factory=dict)
     seeds: int = 3
     eval_every: int = 5000
     start_from: "Row | None" = None
 
 
-def bit_flip(algorithm, steps, target="0.95", **env_kwargs):
-    return Row(algorithm, "surefoot/BitFlip", steps, target, env_kwargs)
+def bit_flip(algorithm, steps, **env_kwargs):
+    return Row(algorithm, "surefoot/BitFlip", steps, env_kwargs)
 
 
 REACHER = sf.HTRPO(
@@ -66,7 +65,7 @@ ROWS = {
     "bits-16": bit_flip(sf.HTRPO(), 200_000, bits=16),
     "bits-48": bit_flip(sf.HTRPO(), 200_000, bits=48),
     "bits-100": bit_flip(sf.HTRPO(hidden_sizes=(), batch_steps=400, barrier_weight=0.1), 200_000, bits=100),
-    "bits-100-trpo": bit_flip(sf.TRPO(), 200_000, "near 0", bits=100),
+    "bits-100-trpo": bit_flip(sf.TRPO(), 200_000, bits=100),
     "bits-24-random": bit_flip(sf.HTRPO(), 500_000, bits=24, random_start=True),
     "reach-htrpo": Row(REACHER, REACH, 100_000),
     "reach-sac": Row(sf.SAC(hindsight="future", n_step=1, gamma=0.95, warmup_steps=1000), REACH, 100_000),
@@ -74,7 +73,6 @@ ROWS = {
         STAYER,
         PUSH,
         640_000,
-        "0.8",
         seeds=1,
         eval_every=160_000,
         start_from=Row(PUSHER, PUSH, 480_000, eval_every=480_000),
@@ -112,4 +110,4 @@ if __name__ == "__main__":
     for name in args.rows or ROWS:
         outs = [args.out and args.out / f"{name}-{seed}" for seed in range(ROWS[name].seeds)]
         rates = [trained(ROWS[name], seed, args.fetch_python, out)[1] for seed, out in enumerate(outs)]
-        print(f"{name}: {statistics.mean(rates):.3g} (target: {ROWS[name].target})", flush=True)
+        print(f"{name}: {statistics.mean(rates):.3g}", flush=True)

@@ -18,8 +18,6 @@ import surefoot as sf
 from surefoot.cli.graph_text import table
 from surefoot.graph.env.walk import GraphWalk
 
-TARGETS = {"kinship": "0.82 within 45 minutes", "umls": "0.90 within 45 minutes", "nell": "0.253 within two hours"}
-
 
 def load():
     """200,000 entities and 200 relations, with one hub of 100,000 edges."""
@@ -32,7 +30,7 @@ def load():
         started = time.monotonic()
         edges = GraphWalk(data=path).graph.shape.edges
     seconds, peak = time.monotonic() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(f"load: {edges:,} edges in {seconds:.0f} s and {peak:.2f} GB (target: a minute and 2 GB)")
+    print(f"load: {edges:,} edges in {seconds:.0f} s and {peak:.2f} GB")
 
 
 def score(name, data, seed, out, stop_at):
@@ -47,15 +45,12 @@ def score(name, data, seed, out, stop_at):
     else:
         run = sf.graph.train(data / name, **options)
         print(table(sf.graph.evaluate(run), "test"))
-    print(
-        f"{name}: {run.steps:,} steps, {(time.monotonic() - started) / 60:.1f} minutes (target: {TARGETS[name]})",
-        flush=True,
-    )
+    print(f"{name}: {run.steps:,} steps, {(time.monotonic() - started) / 60:.1f} minutes", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("rows", nargs="+", choices=["load", *TARGETS])
+    parser.add_argument("rows", nargs="+", choices=["load", "kinship", "umls", "nell"])
     parser.add_argument("--data", type=Path, default=Path("data"))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, help="keep the run folders here")

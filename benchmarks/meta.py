@@ -21,18 +21,17 @@ class Row:
     algorithm: sf.Algorithm
     env: str
     steps: int
-    target: str = "none"
     seeds: int = 3
     seconds: float = np.inf
     tasks: int = 200
 
 
 ROWS = {
-    "maml-navigation": Row(sf.MAML(), NAVIGATION, 8_000_000, "-11.7 after one update and -3.3 after three"),
+    "maml-navigation": Row(sf.MAML(), NAVIGATION, 8_000_000),
     "maml-cheetah": Row(sf.MAML(), "surefoot/HalfCheetahDirection", 10**9, seeds=1, seconds=1800, tasks=10),
-    "varibad-grid": Row(sf.VariBAD(), GRID, 4_000_000, "33 within 20 minutes, and at most 37.21"),
+    "varibad-grid": Row(sf.VariBAD(), GRID, 4_000_000),
     "rl2-grid": Row(RL2, GRID, 4_000_000, seeds=1),
-    "oracle-grid": Row(sf.VariBAD(inputs=("state", "task")), GRID, 4_000_000, "at most 44.29", seeds=1),
+    "oracle-grid": Row(sf.VariBAD(inputs=("state", "task")), GRID, 4_000_000, seeds=1),
 }
 
 
@@ -61,7 +60,7 @@ def speed():
         run = sf.train(algorithm, NAVIGATION, steps=1_200_000, eval_episodes=0, progress=False, callback=lambda _: None)
         each = np.diff(run.metrics["seconds"])
         spread = f"{each.min():.2f} to {each.max():.2f}"
-        print(f"maml-speed, fisher_fraction={fraction}: {statistics.median(each):.2f} s ({spread}; target: 0.5 s)")
+        print(f"maml-speed, fisher_fraction={fraction}: {statistics.median(each):.2f} s ({spread})")
 
 
 def text(figures):
@@ -82,4 +81,4 @@ if __name__ == "__main__":
         results = [
             score(ROWS[name], seed, args.out and args.out / f"{name}-{seed}") for seed in range(ROWS[name].seeds)
         ]
-        print(f"{name}: {text(np.mean(results, axis=0))} (target: {ROWS[name].target})", flush=True)
+        print(f"{name}: {text(np.mean(results, axis=0))}", flush=True)

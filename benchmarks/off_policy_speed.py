@@ -2,7 +2,7 @@
 
     python benchmarks/off_policy_speed.py [--peer-python PATH] [--rounds N]
 
-One copy of Pendulum-v1, 256×256 networks, minibatches of 256, and one gradient step for each environment step. Each
+One Pendulum-v1, 256×256 networks, minibatches of 256, and one gradient step for each environment step. Each
 library is timed taking those steps in turn (every 1), and taking 64 of one kind and then 64 of the other (every 64).
 """
 

@@ -24,7 +24,7 @@ def act(_):
     policy = sf.train(sf.PPO(), "surefoot/Pendulum", steps=1, eval_episodes=0, progress=False).policy
     observation = np.array([1, 0, 0.5], np.float32)
     each = [1e3 * seconds for seconds in timeit.repeat(lambda: policy.act(observation), number=1000, repeat=21)[1:]]
-    print(f"act: {statistics.median(each):.0f} µs ({min(each):.0f} to {max(each):.0f}; target: under 100)")
+    print(f"act: {statistics.median(each):.0f} µs ({min(each):.0f} to {max(each):.0f})")
 
 
 def report(out):
@@ -50,7 +50,7 @@ def report(out):
         tab.screenshot(path=out / "report.png", full_page=True)
         opened = time.perf_counter() - started
     size = page.stat().st_size / 1e6
-    print(f"report: {size:.2f} MB, written in {written:.1f} s, drawn in {opened:.2f} s (target: 5 MB and 3 s)")
+    print(f"report: {size:.2f} MB, written in {written:.1f} s, drawn in {opened:.2f} s")
 
 
 if __name__ == "__main__":

@@ -31,10 +31,10 @@ def seeds(args):
         }
         rounds = [{name: rate(command) for name, command in sides.items()} for _ in range(args.rounds)]
     ours = statistics.median(each["together"] for each in rounds)
-    for name, target in (("Rejax", 2), ("one at a time", 1.5)):
+    for name in ("Rejax", "one at a time"):
         theirs = statistics.median(each[name] for each in rounds)
         ratios = ", ".join(f"{each['together'] / each[name]:.2f}" for each in rounds)
-        print(f"seeds: {ours:,.0f} against {name}, {theirs:,.0f}: {ours / theirs:.2f}x ({ratios}; target: {target}x)")
+        print(f"seeds: {ours:,.0f} against {name}, {theirs:,.0f}: {ours / theirs:.2f}x ({ratios})")
 
 
 class Waiting(gymnasium.Wrapper):
@@ -47,18 +47,18 @@ class Waiting(gymnasium.Wrapper):
 
 
 def workers(args):
-    """The whole of PPO's training is timed, with its default 16 copies and with more."""
+    """The whole of PPO's training is timed, with its default 16 environments and with more."""
 
-    def steady(count, copies):
+    def steady(count, num_envs):
         algorithm = sf.PPO(batch_steps=1024, epochs=4, critic_epochs=4, minibatch_size=512)
-        where = {"ray": "local", "workers": count, "num_envs": copies}
+        where = {"ray": "local", "workers": count, "num_envs": num_envs}
         return sf.train(algorithm, Waiting, steps=1024 * (1 + count), **where, **QUIET).steps_per_second
 
-    for copies in (16, 128):
-        rounds = [(steady(8, copies), steady(1, copies)) for _ in range(args.rounds)]
+    for num_envs in (16, 128):
+        rounds = [(steady(8, num_envs), steady(1, num_envs)) for _ in range(args.rounds)]
         eight, one = map(statistics.median, zip(*rounds, strict=True))
         ratios = ", ".join(f"{a / b:.2f}" for a, b in rounds)
-        print(f"workers, {copies} copies: {eight:,.0f} against {one:,.0f}: {eight / one:.2f}x ({ratios}; target: 6x)")
+        print(f"workers, {num_envs} environments: {eight:,.0f} against {one:,.0f}: {eight / one:.2f}x ({ratios})")
 
 
 def replay(args):
@@ -66,7 +66,7 @@ def replay(args):
     for seed in range(3):
         run = sf.train(sf.DDPG(), "Pendulum-v1", steps=20_000, seed=seed, ray="local", collectors=2, **QUIET)
         scores.append(sf.evaluate(run.policy, "Pendulum-v1", episodes=100, seed=1000 + seed).mean_return)
-    print(f"replay: {statistics.mean(scores):.0f} ({', '.join(f'{score:.0f}' for score in scores)}; target: -200)")
+    print(f"replay: {statistics.mean(scores):.0f} ({', '.join(f'{score:.0f}' for score in scores)})")
 
 
 if __name__ == "__main__":

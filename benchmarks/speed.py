@@ -22,16 +22,16 @@ FLAGS = {
     "ppo": "--batch-steps 2048 --epochs 4 --critic-epochs 4 --minibatch-size 512",
     "ars": "--directions 8",
 }
-# algorithm, our environment, our steps, the peer, its environment, its steps, the target ratio
+# algorithm, our environment, our steps, the peer, its environment, its steps
 ROWS = {
-    "trpo-compiled": ("trpo", "surefoot/CartPole", 400_000, "sb3", "CartPole-v1", 16_384, 15),
-    "trpo-cartpole": ("trpo", "CartPole-v1", 120_000, "sb3", "CartPole-v1", 16_384, 6),
-    "trpo-hopper": ("trpo", "Hopper-v5", 50_000, "sb3", "Hopper-v5", 12_288, 3),
-    "ppo-compiled": ("ppo", "surefoot/CartPole", 600_000, "rejax", "CartPole-v1", 400_000, 1.5),
-    "ppo-cartpole": ("ppo", "CartPole-v1", 120_000, "sb3", "CartPole-v1", 32_768, 3),
-    "ppo-hopper": ("ppo", "Hopper-v5", 50_000, "sb3", "Hopper-v5", 16_384, 2.5),
-    "cpo-circle": ("cpo", "surefoot/PointCircle", 300_000, "trpo", "surefoot/PointCircle", 300_000, 0.5),
-    "ars-compiled": ("ars", "surefoot/CartPole", 5_000_000, "sb3", "CartPole-v1", 30_000, 100),
+    "trpo-compiled": ("trpo", "surefoot/CartPole", 400_000, "sb3", "CartPole-v1", 16_384),
+    "trpo-cartpole": ("trpo", "CartPole-v1", 120_000, "sb3", "CartPole-v1", 16_384),
+    "trpo-hopper": ("trpo", "Hopper-v5", 50_000, "sb3", "Hopper-v5", 12_288),
+    "ppo-compiled": ("ppo", "surefoot/CartPole", 600_000, "rejax", "CartPole-v1", 400_000),
+    "ppo-cartpole": ("ppo", "CartPole-v1", 120_000, "sb3", "CartPole-v1", 32_768),
+    "ppo-hopper": ("ppo", "Hopper-v5", 50_000, "sb3", "Hopper-v5", 16_384),
+    "cpo-circle": ("cpo", "surefoot/PointCircle", 300_000, "trpo", "surefoot/PointCircle", 300_000),
+    "ars-compiled": ("ars", "surefoot/CartPole", 5_000_000, "sb3", "CartPole-v1", 30_000),
 }
 
 
@@ -49,7 +49,7 @@ def surefoot_command(algorithm, env, steps, scratch):
 
 
 def measure(name, args, scratch):
-    algorithm, env, steps, peer, peer_env, peer_steps, target = ROWS[name]
+    algorithm, env, steps, peer, peer_env, peer_steps = ROWS[name]
     ours = surefoot_command(algorithm, env, steps, scratch)
     theirs, setup = [args.rejax_python, PEERS / "rejax_ppo.py", peer_steps], ""
     if peer in FLAGS:
@@ -61,9 +61,7 @@ def measure(name, args, scratch):
     rounds = [(rate(ours), rate(theirs + setup.split())) for _ in range(args.rounds)]
     mine, its = (statistics.median(column) for column in zip(*rounds, strict=True))
     each = ", ".join(f"{a / b:.2f}" for a, b in rounds)
-    print(
-        f"{name}: {mine:,.0f} against {peer} {setup} {its:,.0f}: {mine / its:.2f}x (rounds: {each}; target: {target}x)"
-    )
+    print(f"{name}: {mine:,.0f} against {peer} {setup} {its:,.0f}: {mine / its:.2f}x (rounds: {each})")
 
 
 def main():

@@ -39,4 +39,4 @@ if __name__ == "__main__":
     args = parser.parse_args()
     results = [measure(getattr(sf, args.algorithm)(), args.steps, seed) for seed in range(args.seeds)]
     trained, random = map(statistics.mean, zip(*results, strict=True))
-    print(f"{args.algorithm}: {trained:.3g} against {random:.3g}: {trained / random:.1f}x (target: 3x)")
+    print(f"{args.algorithm}: {trained:.3g} against {random:.3g}: {trained / random:.1f}x")

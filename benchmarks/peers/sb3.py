@@ -16,10 +16,10 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
-COPIES = 16
+NUM_ENVS = 16
 SETTINGS = {
-    "trpo": (TRPO, {"n_steps": 4096 // COPIES, "cg_max_steps": 10, "n_critic_updates": 10, "batch_size": 128}),
-    "ppo": (PPO, {"n_steps": 2048 // COPIES, "n_epochs": 4, "batch_size": 512}),
+    "trpo": (TRPO, {"n_steps": 4096 // NUM_ENVS, "cg_max_steps": 10, "n_critic_updates": 10, "batch_size": 128}),
+    "ppo": (PPO, {"n_steps": 2048 // NUM_ENVS, "n_epochs": 4, "batch_size": 512}),
     "ars": (ARS, {"n_delta": 8}),
 }
 
@@ -44,7 +44,7 @@ def main():
             options["async_eval"] = AsyncEval([partial(make_vec_env, args.env)] * os.cpu_count(), model.policy)
             options["async_eval"].seed(0)  # Waits for the processes to start.
     else:
-        env = make_vec_env(args.env, COPIES, seed=0, vec_env_cls=SubprocVecEnv if args.subprocess else None)
+        env = make_vec_env(args.env, NUM_ENVS, seed=0, vec_env_cls=SubprocVecEnv if args.subprocess else None)
         model = cls("MlpPolicy", env, seed=0, device="cpu", **settings)
     if not args.cold and cls is not ARS:  # ARS has nothing to warm up, and closes its processes after learning.
         model.learn(1)
