@@ -35,7 +35,10 @@ def test_a_batch_pauses_and_restarts_chosen_copies(cls):
         (lambda state: (state, sf.Outcome(jnp.zeros(2), 1.0)), r"observation has shape \(2,\)"),
         (lambda state: (state, sf.Outcome(state[None], jnp.ones(2))), "reward must be one number"),
         (lambda state: (state, sf.Outcome(state[None], 1.0, info={"action_mask": jnp.ones(3)})), r"action_mask\(state"),
-        (lambda state: (state, sf.Outcome(jnp.full(1, jnp.inf), 1.0)), "observation is NaN or infinite in copy 0"),
+        (
+            lambda state: (state, sf.Outcome(jnp.full(1, jnp.inf), 1.0)),
+            "observation is NaN or infinite in environment 0",
+        ),
     ],
 )
 def test_a_broken_step_is_named(step, words):

@@ -68,5 +68,5 @@ def test_a_live_state_that_allows_nothing_is_an_error():
             observation, info = super().show(info)
             return observation, {**info, "action_mask": np.full(3, observation[0] != 41)}
 
-    with pytest.raises(sf.SurefootError, match=r"mask allows nothing in copy 0 of 2 .* at its step 9"):
+    with pytest.raises(sf.SurefootError, match=r"mask allows nothing in environment 0 of 2 .* at its step 9"):
         rollouts(source_of(DeadEnd), 10)

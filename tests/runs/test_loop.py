@@ -23,7 +23,9 @@ def count_copies_afresh():
 
 @pytest.mark.parametrize("fault", ["reward", "observation", "cost"])
 def test_a_bad_number_from_a_python_environment_is_named_with_its_copy_and_step(tmp_path, fault):
-    with pytest.raises(sf.SurefootError, match=rf"{fault} is NaN or infinite in copy 2 of 4 .* at its step 137\."):
+    with pytest.raises(
+        sf.SurefootError, match=rf"{fault} is NaN or infinite in environment 2 of 4 .* at its step 137\."
+    ):
         train(env=Breaks, env_kwargs={"fault": fault}, steps=1000, workers=0, out=tmp_path)
     assert_saved_and_finite(tmp_path, updates=136 // 8)
     assert len(metrics_file(tmp_path)["update"]) == 136 // 8
@@ -31,7 +33,7 @@ def test_a_bad_number_from_a_python_environment_is_named_with_its_copy_and_step(
 
 
 def test_a_bad_number_from_a_compiled_environment_is_named_even_in_the_first_update(tmp_path):
-    with pytest.raises(sf.SurefootError, match=r"reward is NaN or infinite in copy 0 of 4 .* at its step 3\."):
+    with pytest.raises(sf.SurefootError, match=r"reward is NaN or infinite in environment 0 of 4 .* at its step 3\."):
         train(env=Spot(nan_at=3), out=tmp_path)
     assert_saved_and_finite(tmp_path, updates=0)
 

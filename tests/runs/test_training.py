@@ -290,7 +290,7 @@ def test_an_instance_is_used_as_it_is_and_left_open():
         ({"out": ""}, "given by its path"),
         ({"out": __file__}, "is a file"),
         ({"env": Walk(), "num_envs": 1, "eval_every": 10, "eval_episodes": 1}, "Pass a second as eval_env"),
-        ({"env": Walk(), "num_envs": 4}, "has 1 copy, not 4"),
+        ({"env": Walk(), "num_envs": 4}, "num_envs=1, not 4"),
         ({"env": TASK, "eval_env": Spot}, "With eval_env, the policy is for observations"),
     ],
 )

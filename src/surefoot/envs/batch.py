@@ -22,18 +22,18 @@ class View(eqx.Module):
     """What the policy receives from each environment to choose its next action."""
 
     observation: Leaves
-    mask: Bool[Array, "copy choice"] | None
-    hints: Float[Array, "copy hint"] | None = None
+    mask: Bool[Array, "env action"] | None
+    hints: Float[Array, "env hint"] | None = None
     """In a task family, the privileged task information, as `TaskSpec` lays it out."""
 
 
 class Episode(eqx.Module):
     """Each environment's totals over its episode so far."""
 
-    reward: Float[Array, " copy"]
-    length: Int[Array, " copy"]
-    costs: Float[Array, "copy cost"]
-    agent_rewards: Float[Array, "copy agent"] | None = None
+    reward: Float[Array, " env"]
+    length: Int[Array, " env"]
+    costs: Float[Array, "env cost"]
+    agent_rewards: Float[Array, "env agent"] | None = None
 
 
 class Agents(eqx.Module):
@@ -47,14 +47,14 @@ class Result(NamedTuple):
     """What an adapter reports of one step."""
 
     successor: Leaves
-    reward: Float[Array, " copy"]
-    costs: Float[Array, "copy cost"]
-    extras: Float[Array, "copy extra"]
-    terminated: Bool[Array, " copy"]
-    truncated: Bool[Array, " copy"]
-    valid: Bool[Array, " copy"]
-    agents: Float[Array, "copy 2 agent"]
-    game: Float[Array, "copy 2"] | None = None
+    reward: Float[Array, " env"]
+    costs: Float[Array, "env cost"]
+    extras: Float[Array, "env extra"]
+    terminated: Bool[Array, " env"]
+    truncated: Bool[Array, " env"]
+    valid: Bool[Array, " env"]
+    agents: Float[Array, "env 2 agent"]
+    game: Float[Array, "env 2"] | None = None
 
 
 class Transition(eqx.Module):
@@ -62,22 +62,22 @@ class Transition(eqx.Module):
 
     successor: Leaves
     """The true next observation, from before any reset."""
-    reward: Float[Array, "*time copy"]
-    costs: Float[Array, "*time copy cost"]
-    extras: Float[Array, "*time copy extra"]
+    reward: Float[Array, "*time env"]
+    costs: Float[Array, "*time env cost"]
+    extras: Float[Array, "*time env extra"]
     """The values of `spec.extras`, with NaN for those that the step did not report."""
-    terminated: Bool[Array, "*time copy"]
-    truncated: Bool[Array, "*time copy"]
-    valid: Bool[Array, "*time copy"]
+    terminated: Bool[Array, "*time env"]
+    truncated: Bool[Array, "*time env"]
+    valid: Bool[Array, "*time env"]
     episode: Episode
     """The episode's totals up to and including this step."""
     agents: Agents | None = None
     """Per-agent results in a multi-agent environment, where `reward` is the team reward."""
-    game: Float[Array, "*time copy 2"] | None = None
+    game: Float[Array, "*time env 2"] | None = None
     """Where a Python environment's episode ended, the return and length that it reported, as in `Records`."""
 
     @property
-    def finished(self) -> Bool[Array, "*time copy"]:
+    def finished(self) -> Bool[Array, "*time env"]:
         """Whether an episode ended with this step."""
         return self.valid & (self.terminated | self.truncated)
 
@@ -93,15 +93,15 @@ class EnvState(eqx.Module):
     episode: Episode
     excess: Episode
     """The rounding error in those totals, which the next step subtracts (Kahan summation)."""
-    steps: Int[Array, " copy"]
-    laps: Int[Array, " copy"]
+    steps: Int[Array, " env"]
+    laps: Int[Array, " env"]
     """Each environment has taken `laps`·2³⁰ + `steps` steps in the whole run, which could overflow one int32."""
     faults: Faults
     statistics: Statistics
     name: str = eqx.field(static=True)
 
     @property
-    def first(self) -> Bool[Array, " copy"]:
+    def first(self) -> Bool[Array, " env"]:
         """Whether each observation is the first of its episode."""
         return self.episode.length == 0
 
@@ -113,7 +113,7 @@ class EnvState(eqx.Module):
         return dataclasses.replace(self, steps=self.steps % _LAP, laps=self.laps + self.steps // _LAP)
 
 
-class Copies(Protocol):
+class Adapter(Protocol):
     """An adapter that gives one kind of environment the batch's autoreset convention."""
 
     def reset(
@@ -134,35 +134,35 @@ class Batch:
     name: str
     spec: EnvSpec
     size: int
-    copies: Copies
+    adapter: Adapter
 
     def reset(self, key: PRNGKeyArray) -> EnvState:
         """Reset every environment."""
-        inner, view = self.copies.reset(None, jnp.ones(self.size, bool), key)
+        inner, view = self.adapter.reset(None, jnp.ones(self.size, bool), key)
         steps = jnp.zeros(self.size, jnp.int32)
         faults = Faults.none(self.size).after(self.spec, steps, observation=view.observation, mask=view.mask)
         none = self._no_episode()
         return EnvState(inner, view, none, none, steps, steps, faults, Statistics.empty(self.size), self.name)
 
     def restart(
-        self, state: EnvState, chosen: Bool[Array, " copy"], key: PRNGKeyArray, tasks: Int[Array, " copy"] | None = None
+        self, state: EnvState, chosen: Bool[Array, " env"], key: PRNGKeyArray, tasks: Int[Array, " env"] | None = None
     ) -> EnvState:
         """Abandon the chosen environments' episodes and start new ones, from one `key` or a key for each.
 
         In a task family, each keeps the task whose number is in `tasks`; if that is None, each episode draws a new one.
         """
-        inner, view = self.copies.reset(state.inner, chosen, key, tasks)
+        inner, view = self.adapter.reset(state.inner, chosen, key, tasks)
         fresh = view, self._no_episode(), self._no_episode()
         view, episode, excess = trees.select(chosen, fresh, (state.view, state.episode, state.excess))
         faults = state.faults.after(self.spec, state.steps, observation=view.observation, mask=view.mask)
         return EnvState(inner, view, episode, excess, state.steps, state.laps, faults, state.statistics, self.name)
 
     def step(
-        self, state: EnvState, action: Leaves, key: PRNGKeyArray, active: Bool[Array, " copy"] | None = None
+        self, state: EnvState, action: Leaves, key: PRNGKeyArray, active: Bool[Array, " env"] | None = None
     ) -> tuple[EnvState, Transition]:
         """Take an action, in the environment's own units, in every environment or only in the `active` ones."""
         faults = state.faults.after(self.spec, state.steps + 1, action=action)
-        inner, view, result = self.copies.step(state.inner, action, active, faults.healthy, key)
+        inner, view, result = self.adapter.step(state.inner, action, active, faults.healthy, key)
         if active is not None:
             view = trees.select(active, view, state.view)
         valid, steps = result.valid, state.steps + result.valid

@@ -66,7 +66,7 @@ def first_step(env: Env, actions: Space, key: PRNGKeyArray) -> tuple[PyTree, PyT
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class CompiledCopies:
+class CompiledEnvs:
     """`vmap` over one environment, with the time limit and the reset in the same step as an episode's end."""
 
     env: Env

@@ -11,7 +11,7 @@ from jaxtyping import Array, PyTree
 
 from surefoot import trees
 from surefoot.envs.batch import Leaves, Result
-from surefoot.envs.compiled import CompiledCopies, first_step, is_scalar, scalar
+from surefoot.envs.compiled import CompiledEnvs, first_step, is_scalar, scalar
 from surefoot.envs.env import Env
 from surefoot.envs.family import seed_and_task
 from surefoot.envs.python.goal_rewards import no_reward_function, reads_info
@@ -21,10 +21,10 @@ from surefoot.envs.simulator import EnvSpec, Records
 class CompiledSimulator:
     """JAX environments stepped from the host, for evaluation. Each one's randomness comes from its own seed."""
 
-    def __init__(self, copies: CompiledCopies) -> None:
-        self.records = Records(copies.spec, copies.size, exact=True)
-        self._spec, self._leaves = copies.spec, copies.spec.actions.leaves
-        self._start, self._advance = jax.jit(partial(_start, copies)), jax.jit(partial(_advance, copies))
+    def __init__(self, envs: CompiledEnvs) -> None:
+        self.records = Records(envs.spec, envs.size, exact=True)
+        self._spec, self._leaves = envs.spec, envs.spec.actions.leaves
+        self._start, self._advance = jax.jit(partial(_start, envs)), jax.jit(partial(_advance, envs))
         self._carry: PyTree = None
 
     def reset(self, seeds: Sequence[int | None]) -> None:
@@ -90,15 +90,15 @@ class CompiledGoalRewardFn:
         """Nothing needs releasing."""
 
 
-def _start(copies: CompiledCopies, seeds: Array, tasks: Array) -> PyTree:
+def _start(envs: CompiledEnvs, seeds: Array, tasks: Array) -> PyTree:
     keys = jax.vmap(lambda seed: jax.random.split(jax.random.key(seed)), out_axes=1)(seeds)
-    return *copies.start(keys[0], tasks), keys[1]
+    return *envs.start(keys[0], tasks), keys[1]
 
 
-def _advance(copies: CompiledCopies, carry: PyTree, action: Leaves, active: Array) -> tuple[PyTree, Result]:
+def _advance(envs: CompiledEnvs, carry: PyTree, action: Leaves, active: Array) -> tuple[PyTree, Result]:
     inner, _, keys = carry
     keys, step_keys, reset_keys = jax.vmap(partial(jax.random.split, num=3), out_axes=1)(keys)
-    inner, view, result = copies.advance(inner, action, step_keys)
+    inner, view, result = envs.advance(inner, action, step_keys)
     ended = result.terminated | result.truncated
-    inner, view = trees.select(ended, copies.following(inner, reset_keys), (inner, view))
+    inner, view = trees.select(ended, envs.following(inner, reset_keys), (inner, view))
     return trees.select(active, (inner, view, keys), carry), result._replace(valid=active)

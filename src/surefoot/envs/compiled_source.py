@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
-from surefoot.envs.compiled import CompiledCopies, read_spec
+from surefoot.envs.compiled import CompiledEnvs, read_spec
 from surefoot.envs.compiled_family import CompiledFamily
 from surefoot.envs.compiled_host import CompiledGoalRewardFn, CompiledSimulator
 from surefoot.envs.compiled_team import CompiledJointEnv
@@ -33,11 +33,11 @@ class CompiledSource(Source):
             env = CompiledFamily(env)
         self.env, self.spec = env, read_spec(env, log_info)
 
-    def copies(self, size: int) -> CompiledCopies:
-        return CompiledCopies(self.env, self.spec, size)
+    def vectorised(self, size: int) -> CompiledEnvs:
+        return CompiledEnvs(self.env, self.spec, size)
 
     def open(self, need: Need) -> Simulator:
-        return CompiledSimulator(self.copies(need.size))
+        return CompiledSimulator(self.vectorised(need.size))
 
     def goal_reward_fn(self) -> GoalRewardFn:
         return CompiledGoalRewardFn(self.env, self.spec)

@@ -14,7 +14,7 @@ from surefoot.envs.batch import Batch
 from surefoot.envs.goal_check import check_goals
 from surefoot.envs.goals import Goals, goal_index
 from surefoot.envs.origins import Centred
-from surefoot.envs.python.bridge import BridgedCopies, Server
+from surefoot.envs.python.bridge import BridgedEnvs, Server
 from surefoot.envs.python.goal_rewards import GoalRewardFn
 from surefoot.envs.python.launch import Hire
 from surefoot.envs.simulator import ACHIEVED, DESIRED
@@ -51,7 +51,7 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         """Whether anything traced so far has used `on_host`."""
         self._pulse, self._need = pulse, Need(num_envs, workers, steps, False, pulse, hire, entropy, watched)
         self._batches: dict[str, Batch] = {}
-        self._bridges: dict[str, BridgedCopies] = {}
+        self._bridges: dict[str, BridgedEnvs] = {}
         self._others: set[str] = set()
         self._server, self._to_close = Server(), contextlib.ExitStack()
         self._goals: Goals | None = None
@@ -124,12 +124,11 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
 
     def _open(self, name: str, source: Source, size: int) -> Batch:
         if source.compiled:
-            return Batch(name, source.spec, size, source.copies(size))
+            return Batch(name, source.spec, size, source.vectorised(size))
         if source.fixed_size not in (None, size):
             raise SurefootError(
-                f"The environment that was given has {source.fixed_size} "
-                f"{'copy' if source.fixed_size == 1 else 'copies'}, not {size}. Leave num_envs out, or pass an id, a "
-                "class or a factory of single environments."
+                f"The environment that was given has num_envs={source.fixed_size}, not {size}. Leave num_envs out, or "
+                "pass an id, a class or a factory of single environments."
             )
         if source is self.source and source.shared and self._bridges.keys() - self._others:
             raise SurefootError("This algorithm needs several batches. Pass an id, a class or a factory.")
@@ -142,5 +141,5 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         )
         simulator = Centred(source.open(need), source.spec) if need.exact else source.open(need)
         self._to_close.callback(simulator.close)
-        self._bridges[name] = BridgedCopies(simulator, source.spec, self._server)
+        self._bridges[name] = BridgedEnvs(simulator, source.spec, self._server)
         return Batch(name, source.spec, size, self._bridges[name])

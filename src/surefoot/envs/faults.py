@@ -22,8 +22,8 @@ class FaultError(SurefootError):
 class Faults(eqx.Module):
     """The code of each environment's first fault (0 for none), and the step at which it occurred."""
 
-    code: Int[Array, " copy"]
-    step: Int[Array, " copy"]
+    code: Int[Array, " env"]
+    step: Int[Array, " env"]
 
     @staticmethod
     def none(size: int) -> "Faults":
@@ -41,9 +41,9 @@ class Faults(eqx.Module):
     def raise_earliest(self, spec: EnvSpec) -> None:
         codes, steps = np.asarray(self.code), np.asarray(self.step)
         if codes.any():
-            copy = min(np.flatnonzero(codes), key=lambda copy: steps[copy])
-            when = f"at its step {steps[copy]}" if steps[copy] else "at its first reset"
-            raise fault_error(spec, codes[copy], f"copy {copy} of {len(codes)} (counting from 0) {when}")
+            env = min(np.flatnonzero(codes), key=lambda env: steps[env])
+            when = f"at its step {steps[env]}" if steps[env] else "at its first reset"
+            raise fault_error(spec, codes[env], f"environment {env} of {len(codes)} (counting from 0) {when}")
 
 
 def fault_codes(

@@ -19,10 +19,10 @@ class Finding(NamedTuple):
 
 
 def troubles(
-    spec: EnvSpec, statistics: Statistics, copies: int, long_episode: int = _LONG_EPISODE
+    spec: EnvSpec, statistics: Statistics, num_envs: int, long_episode: int = _LONG_EPISODE
 ) -> Iterator[Finding]:
     """Yield warnings. With no time limit, an episode that lasts `long_episode` steps is suspected of being endless."""
-    seen = statistics.totals() | {"copies": copies, "long_episode": long_episode}
+    seen = statistics.totals() | {"num_envs": num_envs, "long_episode": long_episode}
     by_topic = {"observations": _observations, "rewards": _rewards, "episodes": _episodes}
     for topic, texts in by_topic.items():
         yield from (Finding("warning", topic, text) for text in texts(spec, seen))
@@ -31,9 +31,9 @@ def troubles(
 class Notices:
     """Warns of each problem once, as soon as a run has taken enough steps to show it."""
 
-    def __init__(self, spec: EnvSpec, copies: int, steps: int) -> None:
+    def __init__(self, spec: EnvSpec, num_envs: int, steps: int) -> None:
         # Episodes that never end can be detected only once each environment has taken many steps.
-        self._due = [due for due in (_FIRST_STEPS, _LONG_EPISODE * copies) if due > steps]
+        self._due = [due for due in (_FIRST_STEPS, _LONG_EPISODE * num_envs) if due > steps]
         self._spec, self._told = spec, set[str]()
 
     def is_due(self, steps: int, *, last: bool) -> bool:
@@ -86,7 +86,7 @@ def _rewards(spec: EnvSpec, seen: Mapping[str, float]) -> Iterator[str]:
 
 
 def _episodes(spec: EnvSpec, seen: Mapping[str, float]) -> Iterator[str]:
-    each = seen["steps"] / seen["copies"]
+    each = seen["steps"] / seen["num_envs"]
     if not seen["episodes"] and each >= (spec.max_episode_steps or seen["long_episode"]):
         yield (
             f"No episode ended in {each:,.0f} steps, so no return would be logged. Truncate them, as "

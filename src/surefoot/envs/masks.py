@@ -15,7 +15,7 @@ _INFO_KEYS = (MASK_KEY, "action_masks", "legal_action_mask")
 
 
 def mask_size(actions: Space) -> int:
-    return sum(int(leaf.choices.sum()) for leaf in actions.leaves if leaf.is_discrete)
+    return sum(int(leaf.nvec.sum()) for leaf in actions.leaves if leaf.is_discrete)
 
 
 def mask_key(info: Mapping[str, Any]) -> str | None:
@@ -48,7 +48,7 @@ def flatten_mask(mask: Any, actions: Space, batch: tuple[int, ...] = (), xp: Any
 
 
 def _leaf_mask(mask: Any, leaf: Leaf, batch: tuple[int, ...], xp: Any) -> Any:
-    size = int(leaf.choices.sum())
+    size = int(leaf.nvec.sum())
     for key in leaf.path:
         mask = mask.get(key) if isinstance(mask, Mapping) else mask[key]
         if mask is None:
@@ -77,7 +77,7 @@ def _flat(mask: Any, size: int, owner: Space | Leaf, batch: tuple[int, ...], xp:
 
 def allows_nothing(mask: Any, actions: Space, xp: Any = np) -> Any:
     """For each flat mask, whether some discrete entry of the action has no allowed value."""
-    counts = np.concatenate([leaf.choices for leaf in actions.leaves if leaf.is_discrete])
+    counts = np.concatenate([leaf.nvec for leaf in actions.leaves if leaf.is_discrete])
     if len(counts) == 1:
         return ~mask.any(axis=-1)
     allowed_so_far = xp.cumsum(mask, axis=-1)[..., np.cumsum(counts) - 1]

@@ -11,11 +11,11 @@ from surefoot.envs.python.costed import Costed, CostFunction, make_costed
 from surefoot.envs.python.goal_rewards import GoalRewardFn, LocalGoalRewardFn
 from surefoot.envs.python.launch import Launch
 from surefoot.envs.python.perturbed import make_perturbed
-from surefoot.envs.python.pool import PooledCopies, RemoteGoalRewardFn
+from surefoot.envs.python.pool import PooledSimulator, RemoteGoalRewardFn
 from surefoot.envs.python.probe import probe
-from surefoot.envs.python.serial import SerialCopies, make_copies
+from surefoot.envs.python.serial import SerialSimulator, make_envs
 from surefoot.envs.python.tasked import OneTask, Tasked, make_one_task
-from surefoot.envs.python.vector import VectorCopies
+from surefoot.envs.python.vector import VectorSimulator
 from surefoot.envs.python.vector_probe import probe_vector
 from surefoot.envs.simulator import EnvSpec, Simulator
 from surefoot.envs.sources import Need, Source
@@ -37,7 +37,7 @@ class InstanceSource(Source):
         self.env, (self.spec, _) = env, probe(env, log_info)
 
     def open(self, need: Need) -> Simulator:
-        return SerialCopies([self.env], self.spec, exact=need.exact, owned=False)
+        return SerialSimulator([self.env], self.spec, exact=need.exact, owned=False)
 
     def goal_reward_fn(self) -> GoalRewardFn:
         return LocalGoalRewardFn(self.env, self.spec.reward_info, owned=False)
@@ -63,7 +63,7 @@ class FactorySource(Source):
     @staticmethod
     def probed(factory: Callable[[], Any], log_info: tuple[str, ...]) -> "FactorySource":
         """Make a source whose spec comes from probing a temporary environment."""
-        (sample,) = make_copies(factory, [0])
+        (sample,) = make_envs(factory, [0])
         try:
             return FactorySource(factory, *probe(sample, log_info), None)
         finally:
@@ -71,7 +71,7 @@ class FactorySource(Source):
 
     def open(self, need: Need) -> Simulator:
         launch = Launch(self.factory, self.python, need.pulse, need.hire)
-        pool = partial(PooledCopies, spec=self.spec, seeds=need.seeds, exact=need.exact)
+        pool = partial(PooledSimulator, spec=self.spec, seeds=need.seeds, exact=need.exact)
         processes = min(need.size, self._useful_processes(need) if need.workers is None else need.workers)
         if self.python is not None or need.workers:
             return pool(dataclasses.replace(launch, changes=launch.module_changes()), workers=max(processes, 1))
@@ -85,7 +85,7 @@ class FactorySource(Source):
     def goal_reward_fn(self) -> GoalRewardFn:
         if self.python is not None:
             return RemoteGoalRewardFn(Launch(self.factory, self.python), self.spec.reward_info)
-        return LocalGoalRewardFn(make_copies(self.factory, [0])[0], self.spec.reward_info, owned=True)
+        return LocalGoalRewardFn(make_envs(self.factory, [0])[0], self.spec.reward_info, owned=True)
 
     def with_cost(self, cost: CostFunction) -> Source:
         if self.python is not None:
@@ -110,7 +110,7 @@ class FactorySource(Source):
             close_env(env)
 
     def _in_process(self, seeds: Sequence[int], *, exact: bool) -> Simulator:
-        return SerialCopies(make_copies(self.factory, seeds), self.spec, exact=exact)
+        return SerialSimulator(make_envs(self.factory, seeds), self.spec, exact=exact)
 
     def _useful_processes(self, need: Need) -> int:
         slow = need.size * self.step_seconds >= _WORTHWHILE_STEP_SECONDS
@@ -129,10 +129,10 @@ class VectorSource(Source):
         self._env, self.factory = env, factory
 
     def open(self, need: Need) -> Simulator:
-        env = self._env if self.factory is None else make_copies(self.factory, need.seeds[:1])[0]
+        env = self._env if self.factory is None else make_envs(self.factory, need.seeds[:1])[0]
         if env is self._env and not self.shared:
             raise same_environment()
-        return VectorCopies(env, self.spec, exact=need.exact, owned=not self.shared)
+        return VectorSimulator(env, self.spec, exact=need.exact, owned=not self.shared)
 
     def goal_reward_fn(self) -> GoalRewardFn:
         base, keys = getattr(self._env, "unwrapped", self._env), self.spec.reward_info
@@ -141,4 +141,4 @@ class VectorSource(Source):
         # A function in `env_fns` may return the very instance that is being stepped, which must not be reset or closed.
         if self.shared and hasattr(base, "envs"):
             return LocalGoalRewardFn(base.envs[0], keys, owned=False)
-        return LocalGoalRewardFn(make_copies(base.env_fns[0], [0])[0], keys, owned=True)
+        return LocalGoalRewardFn(make_envs(base.env_fns[0], [0])[0], keys, owned=True)

@@ -14,7 +14,7 @@ from surefoot.envs.python.costed import CostFunction
 from surefoot.envs.python.launch import Launch
 from surefoot.envs.python.making import Named, call_factory, make_registered, portable_spec, registered_id
 from surefoot.envs.python.probe import is_vector, modules_of, probe
-from surefoot.envs.python.serial import make_copies
+from surefoot.envs.python.serial import make_envs
 from surefoot.envs.python.wrappers import make_without_normalisers, without_normalisers
 from surefoot.envs.python_sources import FactorySource, InstanceSource, VectorSource
 from surefoot.envs.sources import Source, with_cost
@@ -97,7 +97,7 @@ def _from_name(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...], 
 def _from_factory(factory: Callable[[], Any], log_info: tuple[str, ...], raw: bool) -> Source:
     factory = partial(make_without_normalisers, factory, raw)
     # This instance is only probed. Training makes its own, so that it starts the same here and in workers.
-    (sample,) = make_copies(factory, [0])
+    (sample,) = make_envs(factory, [0])
     if source := _native(sample, log_info):
         return source
     try:

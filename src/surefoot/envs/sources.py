@@ -67,7 +67,7 @@ class Source(abc.ABC):
     def goal_reward_fn(self) -> GoalRewardFn:
         """The goal reward function of a goal environment."""
 
-    def copies(self, size: int) -> Any:
+    def vectorised(self, size: int) -> Any:
         """For a source that is `compiled`, a batch that steps inside a program."""
         raise NotImplementedError
 
@@ -80,8 +80,8 @@ class Source(abc.ABC):
 
     def perturbed(self, share: float, seed: int) -> "Source":
         raise SettingError(
-            "perturbation changes copies of its own, and not an instance or a vector environment. Give an id, a class "
-            "or a factory of single environments.",
+            "perturbation changes environments of its own, and not an instance or a vector environment. Give an id, a "
+            "class or a factory of single environments.",
             "perturbation",
         )
 

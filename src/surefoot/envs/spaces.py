@@ -13,7 +13,7 @@ import numpy as np
 from surefoot.errors import SurefootError
 
 _KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
-_MOST_INTEGER_CHOICES = 64
+_MOST_DISCRETE_VALUES = 64
 _INT32 = np.iinfo(np.int32)
 NO_BOUND = 1e30
 """A bound this large stands for infinity."""
@@ -38,13 +38,13 @@ class Leaf:
 
     @cached_property
     def low(self) -> np.ndarray:
-        return self._spread(self.lows)
+        return self._broadcast(self.lows)
 
     @cached_property
     def high(self) -> np.ndarray:
-        return self._spread(self.highs)
+        return self._broadcast(self.highs)
 
-    def _spread(self, bounds: tuple[float, ...]) -> np.ndarray:
+    def _broadcast(self, bounds: tuple[float, ...]) -> np.ndarray:
         return np.broadcast_to(np.array(bounds, self.dtype), (self.size,)).reshape(self.shape)
 
     @cached_property
@@ -74,11 +74,11 @@ class Leaf:
         """Whether it is discrete as an action. An integer Box with a wide range is continuous, and is rounded."""
         if self.kind != "Box":
             return True
-        return not self.is_float and bool(np.all(self.high.astype(float) - self.low < _MOST_INTEGER_CHOICES))
+        return not self.is_float and bool(np.all(self.high.astype(float) - self.low < _MOST_DISCRETE_VALUES))
 
     @cached_property
-    def choices(self) -> np.ndarray:
-        """The number of values that each entry can take, flattened."""
+    def nvec(self) -> np.ndarray:
+        """The number of values that each entry can take, flattened; as in a MultiDiscrete."""
         return (self.high.astype(np.int64) - self.low.astype(np.int64) + 1).ravel()
 
     @cached_property
@@ -103,7 +103,7 @@ class Leaf:
 
     def __str__(self) -> str:
         if self.kind == "Discrete":
-            return f"Discrete({self.choices[0]}{f', start={self.lows[0]}' if self.lows[0] else ''})"
+            return f"Discrete({self.nvec[0]}{f', start={self.lows[0]}' if self.lows[0] else ''})"
         return f"{self.kind}({min(self.lows):g} to {max(self.highs):g}, shape {self.shape}, {self.dtype})"
 
 
@@ -195,9 +195,9 @@ class Space:
             if isinstance(value, tuple):
                 return spaces.Tuple(map(build, value))
             if value.kind == "Discrete":
-                return spaces.Discrete(value.choices[0], start=value.lows[0])
+                return spaces.Discrete(value.nvec[0], start=value.lows[0])
             if value.kind == "MultiDiscrete":
-                return spaces.MultiDiscrete(value.choices.reshape(value.shape), value.dtype, start=value.low)
+                return spaces.MultiDiscrete(value.nvec.reshape(value.shape), value.dtype, start=value.low)
             if value.kind == "MultiBinary":
                 return spaces.MultiBinary(value.shape[0] if len(value.shape) == 1 else value.shape)
             return spaces.Box(value.low, value.high, value.shape, value.dtype)

@@ -22,8 +22,8 @@ _COUNTS = ("steps", "charged", "terminations", "truncations", "successes")
 class Statistics(eqx.Module):
     """Maxima and counts over each environment's steps, in two tables so that a step needs only two operations."""
 
-    maxima: Float[Array, "copy maximum"]
-    counts: Float[Array, "copy count"]
+    maxima: Float[Array, "env maximum"]
+    counts: Float[Array, "env count"]
 
     @staticmethod
     def empty(size: int) -> "Statistics":

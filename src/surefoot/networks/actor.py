@@ -71,7 +71,7 @@ class Actor(eqx.Module):
 
 def output_size(actions: Space) -> int:
     """One output for each continuous dimension, and one logit for each value of each discrete one."""
-    return sum(int(leaf.choices.sum()) if leaf.is_discrete else leaf.size for leaf in actions.leaves)
+    return sum(int(leaf.nvec.sum()) if leaf.is_discrete else leaf.size for leaf in actions.leaves)
 
 
 def distribution_of(
@@ -85,7 +85,7 @@ def distribution_of(
     parts: list[Any] = []
     numbers = choices = 0
     for leaf in actions.leaves:
-        width = int(leaf.choices.sum()) if leaf.is_discrete else leaf.size
+        width = int(leaf.nvec.sum()) if leaf.is_discrete else leaf.size
         own = outputs[..., numbers + choices : numbers + choices + width]
         if leaf.is_discrete:
             parts.append(_categorical(leaf, own, None if mask is None else mask[..., choices : choices + width]))
@@ -103,8 +103,8 @@ def _categorical(
     leaf: Leaf, logits: Float[Array, "*batch flat"], mask: Bool[Array, "*batch flat"] | None
 ) -> Categorical:
     """A row of logits for each entry. Entries with fewer values than the widest are padded with masked ones."""
-    widest = int(leaf.choices.max())
-    real = np.arange(widest) < leaf.choices[:, None]
+    widest = int(leaf.nvec.max())
+    real = np.arange(widest) < leaf.nvec[:, None]
     if real.all():
         logits = logits.reshape(*logits.shape[:-1], leaf.size, widest)
         return Categorical(logits) if mask is None else Categorical.masked(logits, mask.reshape(logits.shape))

@@ -151,7 +151,7 @@ class States(eqx.Module):
         keys, leaves = jax.random.split(key), spec.observations.leaves
         self.observations = make_encoder(encoder, spec.observations, key=keys[0])
         self.gaussian = form.state_decoder == "gaussian"
-        size = sum(leaf.size if leaf.kind in ("Box", "MultiBinary") else int(leaf.choices.sum()) for leaf in leaves)
+        size = sum(leaf.size if leaf.kind in ("Box", "MultiBinary") else int(leaf.nvec.sum()) for leaf in leaves)
         step = feature_size(self.observations) + action_size(spec.actions)
         self.network = Paired(latent, step, form.decoder_sizes, size * (1 + self.gaussian), key=keys[1])
 
@@ -207,11 +207,11 @@ def num_states(space: Space) -> int:
     """The number of distinct observations, or 0 if any part of the space is a Box."""
     if any(leaf.kind == "Box" for leaf in space.leaves):
         return 0
-    return math.prod(int(count) for leaf in space.leaves for count in leaf.choices)
+    return math.prod(int(count) for leaf in space.leaves for count in leaf.nvec)
 
 
 def _state_index(space: Space, observation: Leaves) -> Array:
-    batch, counts = batch_shape(space, observation), np.concatenate([leaf.choices for leaf in space.leaves])
+    batch, counts = batch_shape(space, observation), np.concatenate([leaf.nvec for leaf in space.leaves])
     digits = [
         (part - leaf.low.astype(np.int32)).reshape(*batch, -1)
         for leaf, part in zip(space.leaves, observation, strict=True)

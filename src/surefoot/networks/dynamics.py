@@ -89,7 +89,7 @@ def model_inputs(observation: Float[Array, "*batch entry"], actions: Space, acti
     for leaf, part in zip(actions.leaves, action, strict=True):
         flat, low, high = part.reshape(*observation.shape[:-1], -1), leaf.low.ravel(), leaf.high.ravel()
         if leaf.is_discrete:
-            parts += [jax.nn.one_hot(flat[..., i] - low[i], count) for i, count in enumerate(leaf.choices)]
+            parts += [jax.nn.one_hot(flat[..., i] - low[i], count) for i, count in enumerate(leaf.nvec)]
         else:
             parts.append(jnp.clip(flat, low.astype("float32"), high.astype("float32")))
     return jnp.concatenate(parts, axis=-1)

@@ -27,8 +27,8 @@ def as_floats(leaf: Leaf, part: Array) -> Array:
         return part / jnp.float32(255)
     if leaf.kind in ("Box", "MultiBinary"):
         return part.astype(float)
-    entry = np.repeat(np.arange(leaf.size), leaf.choices)
-    value = np.concatenate([low + np.arange(count) for low, count in zip(leaf.low.flat, leaf.choices, strict=True)])
+    entry = np.repeat(np.arange(leaf.size), leaf.nvec)
+    value = np.concatenate([low + np.arange(count) for low, count in zip(leaf.low.flat, leaf.nvec, strict=True)])
     return (_flatten(part, len(leaf.shape))[..., entry] == value.astype(np.int32)).astype(float)
 
 

@@ -31,14 +31,14 @@ def action_features(actions: Space, action: Leaves) -> Float[Array, "*batch feat
     parts = []
     for leaf, part in zip(actions.leaves, action, strict=True):
         if leaf.is_discrete:
-            parts.append(jax.nn.one_hot(part, int(leaf.choices.max())).reshape(*part.shape[:-1], -1))
+            parts.append(jax.nn.one_hot(part, int(leaf.nvec.max())).reshape(*part.shape[:-1], -1))
         else:
             parts.append(jnp.where(leaf.bounded.ravel(), jnp.clip(part, -1, 1), part))
     return jnp.concatenate(parts, axis=-1)
 
 
 def action_size(actions: Space) -> int:
-    return sum(leaf.size * (int(leaf.choices.max()) if leaf.is_discrete else 1) for leaf in actions.leaves)
+    return sum(leaf.size * (int(leaf.nvec.max()) if leaf.is_discrete else 1) for leaf in actions.leaves)
 
 
 class TaskEncoder(eqx.Module):

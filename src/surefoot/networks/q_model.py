@@ -88,9 +88,7 @@ class BoundedActor(eqx.Module):
         """Each leaf, with the span in the vector of its continuous values, or of each of its discrete entries."""
         start = 0
         for leaf in self.actions.leaves:
-            edges = list(
-                itertools.accumulate(leaf.choices.tolist() if leaf.is_discrete else [leaf.size], initial=start)
-            )
+            edges = list(itertools.accumulate(leaf.nvec.tolist() if leaf.is_discrete else [leaf.size], initial=start))
             yield leaf, list(itertools.pairwise(edges))
             start = edges[-1]
 

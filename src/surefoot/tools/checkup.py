@@ -17,7 +17,7 @@ from surefoot.envs.findings import Finding, troubles
 from surefoot.envs.goal_check import check_goals
 from surefoot.envs.goals import goal_refusal
 from surefoot.envs.python.contract import close_env
-from surefoot.envs.python.serial import make_copies
+from surefoot.envs.python.serial import make_envs
 from surefoot.envs.random_play import random_steps, started
 from surefoot.envs.simulator import EnvSpec, Simulator
 from surefoot.envs.sources import Source
@@ -92,7 +92,7 @@ def _own_checker(source: Source) -> Iterator[Finding]:
     """Run Gymnasium's or PettingZoo's checker. Its complaints need not stop Surefoot, so they are warnings."""
     if not source.is_local_factory:
         return
-    (env,) = make_copies(source.factory, [0])
+    (env,) = make_envs(source.factory, [0])
     name = "PettingZoo" if source.spec.agents else "Gymnasium"
     with warnings.catch_warnings(record=True) as heard, contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("always")

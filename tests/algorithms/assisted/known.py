@@ -100,7 +100,7 @@ def each_gradient(estimator, model, rollout, simulator, gae_lambda=1.0):
 
     def one(episode, key):
         reading = estimator.read(model, jax.tree.map(lambda array: array[:, None], episode), GAMMA, gae_lambda)
-        total = estimator.parts(model, reading, simulator.copies(1), key).total
+        total = estimator.parts(model, reading, simulator.vectorised(1), key).total
         return jax.flatten_util.ravel_pytree(model.actor)[1](total)
 
     keys = jax.random.split(jax.random.key(2), rollout.first.shape[1])

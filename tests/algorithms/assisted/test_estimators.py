@@ -77,7 +77,7 @@ def test_later_actions_are_taken_out_only_as_far_as_the_lambda_return_holds_them
 
 
 def test_the_sigmas_of_the_chain_and_of_a_time_that_nothing_reaches():
-    copies, model = source(Chain, p=0.8).copies(1), chain_model()
+    copies, model = source(Chain, p=0.8).vectorised(1), chain_model()
     weights_only = jax.tree_util.Partial(lambda weight, x: x @ weight, model.actor.network.head.weight)
     model = eqx.tree_at(lambda own: own.actor.network.head, model, weights_only)
     measure = jax.jit(lambda time: measure_sigmas(copies, model, GAMMA, time, (4000, 5, 3), KEY))
@@ -165,7 +165,7 @@ def test_each_styles_quadratic(style, expected):
 
 
 def expansion(model, real, style):
-    expand = functools.partial(SimulatedQ(model, real.copies(1), GAMMA).expansion, style)
+    expand = functools.partial(SimulatedQ(model, real.vectorised(1), GAMMA).expansion, style)
     return [term.item() for term in jax.jit(expand)((np.float32([2]),), np.float32([-1]), np.float32([0.25]), KEY)]
 
 

@@ -49,7 +49,7 @@ def rollout_for(model, seed=0, spread=1.0):
         return rng.normal(0, spread, (*shape, *size)).astype(dtype)
 
     action = tuple(
-        rng.integers(leaf.choices, size=(*shape, leaf.size)) if leaf.is_discrete else numbers(leaf.size)
+        rng.integers(leaf.nvec, size=(*shape, leaf.size)) if leaf.is_discrete else numbers(leaf.size)
         for leaf in model.spec.actions.leaves
     )
     mask = (action[0] + rng.integers(1, 3, (*shape, 1))) % 3 != np.arange(3) if model.spec.masked else None

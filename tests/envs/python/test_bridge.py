@@ -66,6 +66,6 @@ def test_a_bad_number_names_its_field_copy_and_step():
             return observation, np.nan if self.extra and self.t == 3 else reward, *rest
 
     env = toys.vector("SameStep", {"length": 9}, {"length": 9, "extra": {"bad": 1}}, cls=Diverging)
-    with pytest.raises(sf.SurefootError, match=r"reward is NaN or infinite in copy 1 of 2 .* at its step 3"):
+    with pytest.raises(sf.SurefootError, match=r"reward is NaN or infinite in environment 1 of 2 .* at its step 3"):
         rollouts(source_of(env), 6)
     assert env.envs[0].t == 3

@@ -13,8 +13,8 @@ import pytest
 
 import surefoot as sf
 from surefoot.envs import python_sources
-from surefoot.envs.python.pool import PooledCopies
-from surefoot.envs.python.serial import SerialCopies
+from surefoot.envs.python.pool import PooledSimulator
+from surefoot.envs.python.serial import SerialSimulator
 from surefoot.envs.python_sources import FactorySource
 from surefoot.envs.resolve import resolve
 from tests.envs import toys
@@ -54,7 +54,7 @@ def test_workers_give_the_records_of_this_process(name, workers, exact, two_core
         return np.concatenate([tables, simulator.records.table[None]])
 
     with opened(source, 5, 0, exact=exact) as here, opened(source, 5, workers, steps=100, exact=exact) as pooled:
-        assert isinstance(pooled, PooledCopies)
+        assert isinstance(pooled, PooledSimulator)
         expected, found = play(here), play(pooled)
     for field in expected.dtype.names:
         np.testing.assert_array_equal(found[field], expected[field], field)
@@ -72,14 +72,14 @@ def test_a_slow_environment_is_shared_with_a_worker_that_has_no_jax(two_cores, t
 @pytest.mark.parametrize(("seconds", "steps"), [(0, 10**9), (0.002, 10)])
 def test_a_fast_environment_or_a_short_run_gets_no_workers(seconds, steps, two_cores):
     with opened(source_of(toys.Witness, seconds=seconds), 2, None, steps=steps) as simulator:
-        assert isinstance(simulator, SerialCopies)
+        assert isinstance(simulator, SerialSimulator)
 
 
 def test_a_factory_that_cannot_travel_stays_here_unless_workers_were_asked_for(two_cores):
     numbers = (0.002 for _ in range(9))
     source = source_of(lambda: toys.Witness(next(numbers)))
     with opened(source, 2, None, steps=10**5) as simulator:
-        assert isinstance(simulator, SerialCopies)
+        assert isinstance(simulator, SerialSimulator)
     with pytest.raises(sf.SurefootError, match=r"cannot be sent to a worker.*workers=0"):
         opened(source, 2, 1)
 
@@ -97,7 +97,7 @@ def test_an_exception_arrives_as_itself_with_its_traceback():
 def test_a_crash_is_reported_and_a_hung_worker_is_ended():
     with opened(source_of(toys.Witness), workers=2, exact=True) as simulator:
         pids = pids_of(simulator)
-        with pytest.raises(sf.SurefootError, match=r"copies 0 to 0 crashed \(exit status 3\)"):
+        with pytest.raises(sf.SurefootError, match=r"environments 0 to 0 crashed \(exit status 3\)"):
             step(simulator, [np.array([2, 3])])
     assert not any(map(is_running, pids))
 
@@ -156,11 +156,11 @@ def test_no_worker_outlives_a_killed_trainer():
     program = """
         import numpy as np
         from surefoot.envs.python.launch import Launch
-        from surefoot.envs.python.pool import PooledCopies
+        from surefoot.envs.python.pool import PooledSimulator
         from surefoot.envs.python.probe import probe
         from tests.envs.toys import Witness
 
-        pool = PooledCopies(Launch(Witness), probe(Witness(), ())[0], [0, 1], 2, exact=True)
+        pool = PooledSimulator(Launch(Witness), probe(Witness(), ())[0], [0, 1], 2, exact=True)
         pool.reset([0, 1])
         print(*pool.records.observation[0][:, 0].astype(int), flush=True)
         pool.step([np.array([3, 0])], np.ones(2, bool))

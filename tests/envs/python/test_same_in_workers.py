@@ -15,7 +15,7 @@ from gymnasium.vector import AsyncVectorEnv
 import surefoot as sf
 from surefoot.envs import python_sources
 from surefoot.envs.python.launch import Launch
-from surefoot.envs.python.pool import PooledCopies
+from surefoot.envs.python.pool import PooledSimulator
 from surefoot.envs.resolve import resolve
 from tests.envs.driving import history, opened, source_of
 
@@ -60,7 +60,7 @@ def plant(tmp_path, monkeypatch):
 
 def rewards(env, workers, **need):
     with opened(source_of(env), 2, workers, steps=10**5, **need) as simulator:
-        return history(simulator, 1)["reward"][-1].tolist(), isinstance(simulator, PooledCopies)
+        return history(simulator, 1)["reward"][-1].tolist(), isinstance(simulator, PooledSimulator)
 
 
 def test_an_environment_that_is_as_imported_gets_workers_unless_a_callback_might_change_it(plant):

@@ -158,7 +158,7 @@ def test_a_batch_of_the_wrong_shape_is_refused():
 
 def test_its_size_is_fixed_and_it_takes_no_workers():
     source = source_of(toys.vector("NextStep"))
-    with pytest.raises(sf.SurefootError, match="has 2 copies, not 4"):
+    with pytest.raises(sf.SurefootError, match="num_envs=2, not 4"):
         Envs(source, 4).batch()
     with pytest.raises(sf.SurefootError, match="workers applies to"):
         Envs(source, 2, workers=2)

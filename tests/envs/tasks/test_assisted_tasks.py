@@ -62,7 +62,7 @@ def test_the_rail_stops_the_cart_and_lets_it_leave(side):
 
 
 def test_a_fall_on_the_last_step_is_a_termination():
-    copies = resolve("surefoot/CartPoleBalance", {})[1].copies(3)
+    copies = resolve("surefoot/CartPoleBalance", {})[1].vectorised(3)
     inner = {"state": np.float32([[0, 0.3, 0, 0], [np.nan, 0, 0, 0], [0, 0, 0, 0]]), "elapsed": np.full(3, 999)}
     result = jax.jit(copies.advance)(inner, (np.zeros((3, 1), np.float32),), jax.random.split(KEY, 3))[2]
     assert (result.terminated.tolist(), result.truncated.tolist()) == ([True, True, False], [True] * 3)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.envs.compiled import CompiledCopies
+from surefoot.envs.compiled import CompiledEnvs
 from surefoot.envs.tasks.bit_flip import BitFlip
 from tests.envs.driving import source_of
 
@@ -14,7 +14,7 @@ BITS, EPISODES = 4, 30_000
 def play():
     """A function from a policy to the first observations, and each step's result with whether it was in the episode."""
     source = source_of("surefoot/BitFlip", bits=BITS)
-    copies = CompiledCopies(source.env, source.spec, EPISODES)
+    copies = CompiledEnvs(source.env, source.spec, EPISODES)
     keys = jax.random.split(jax.random.key(0), EPISODES)
     start, advance = jax.jit(copies.start)(keys), jax.jit(copies.advance)
 

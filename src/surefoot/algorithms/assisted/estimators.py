@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from surefoot import trees
 from surefoot.algorithms.assisted.imagining import SimulatedQ, Style
 from surefoot.envs.batch import View
-from surefoot.envs.compiled import CompiledCopies
+from surefoot.envs.compiled import CompiledEnvs
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.spaces import Space
 from surefoot.experience.rollout import Rollout
@@ -60,7 +60,7 @@ class Estimator(Settings):
         weight = jnp.where(taken.valid, gamma ** (taken.episode.length - 1.0) if self.discount_steps else 1.0, 0.0)
         return Reading(rollout, found, weight, gamma, gae_lambda)
 
-    def parts(self, model: Model, reading: Reading, simulator: CompiledCopies | None, key: PRNGKeyArray) -> Parts:
+    def parts(self, model: Model, reading: Reading, simulator: CompiledEnvs | None, key: PRNGKeyArray) -> Parts:
         """The gradient's parts, summed over the steps. The critic and simulator must not be fitted to those yet."""
         rollout, (params, unflatten) = reading.rollout, ravel_pytree(model.actor)
         inputs = model.inputs(rollout.view)
@@ -211,11 +211,11 @@ class DoublyRobust(AbstractTrajectoryWise):
 def _count(actions: Space) -> int:
     """The number of discrete actions, or 0 if any part of the action is continuous."""
     choices = all(leaf.is_discrete for leaf in actions.leaves)
-    return math.prod(int(count) for leaf in actions.leaves for count in leaf.choices) if choices else 0
+    return math.prod(int(count) for leaf in actions.leaves for count in leaf.nvec) if choices else 0
 
 
 def _every_action(actions: Space) -> tuple[Array, ...]:
-    every = np.array(list(itertools.product(*(range(count) for leaf in actions.leaves for count in leaf.choices))))
+    every = np.array(list(itertools.product(*(range(count) for leaf in actions.leaves for count in leaf.nvec))))
     return tuple(map(jnp.asarray, np.split(every, np.cumsum([leaf.size for leaf in actions.leaves])[:-1], axis=1)))
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from surefoot import trees
 from surefoot.envs.batch import Leaves, View
-from surefoot.envs.compiled import CompiledCopies
+from surefoot.envs.compiled import CompiledEnvs
 from surefoot.maths.conjugate_gradient import Vector
 from surefoot.maths.distributions import Joint
 from surefoot.networks.model import Model
@@ -25,7 +25,7 @@ class SimulatedQ:
     """Q̂(s, a) = r̂ + γ·V̂(s′). Unless it says otherwise, a method takes one step's raw observation and sampled action."""
 
     model: Model
-    simulator: CompiledCopies
+    simulator: CompiledEnvs
     gamma: float
 
     def value(self, observation: Leaves) -> Array:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from surefoot import trees
-from surefoot.envs.compiled import CompiledCopies
+from surefoot.envs.compiled import CompiledEnvs
 from surefoot.envs.env import Env, Outcome
 from surefoot.envs.simulator import EnvSpec
 from surefoot.experience.ring import Ring
@@ -65,9 +65,9 @@ class LearnedWorld(eqx.Module):
             jnp.mean, values
         )
 
-    def copies(self, spec: EnvSpec, size: int, known: Known | None) -> CompiledCopies:
+    def copies(self, spec: EnvSpec, size: int, known: Known | None) -> CompiledEnvs:
         bare = EnvSpec(spec.observations, spec.actions, max_episode_steps=spec.max_episode_steps)
-        return CompiledCopies(_LearnedEnv(self.dynamics, self.starts, bare, known), bare, size)
+        return CompiledEnvs(_LearnedEnv(self.dynamics, self.starts, bare, known), bare, size)
 
 
 class _LearnedEnv(Env):

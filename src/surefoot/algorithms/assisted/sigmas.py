@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from surefoot import trees
 from surefoot.envs.batch import Leaves, View
-from surefoot.envs.compiled import CompiledCopies
+from surefoot.envs.compiled import CompiledEnvs
 from surefoot.maths.distributions import Joint
 from surefoot.maths.variance_parts import Variances, variance_parts
 from surefoot.networks.model import Model
@@ -40,7 +40,7 @@ class _Walk(NamedTuple):
 
 
 def measure_sigmas(
-    copies: CompiledCopies, model: Model, gamma: float, time: int, samples: tuple[int, int, int], key: PRNGKeyArray
+    copies: CompiledEnvs, model: Model, gamma: float, time: int, samples: tuple[int, int, int], key: PRNGKeyArray
 ) -> Sigmas:
     """The gradient's variance at step `time`. `samples` counts states, actions per state and rollouts per action."""
     (states, actions, continuations), keys = samples, jax.random.split(key, 4)

@@ -5,7 +5,7 @@ from typing import Any
 
 from surefoot.algorithms.assisted.learned import Known, LearnedWorld
 from surefoot.envs.batch import Batch
-from surefoot.envs.compiled import CompiledCopies
+from surefoot.envs.compiled import CompiledEnvs
 from surefoot.envs.envs import Envs
 from surefoot.envs.resolve import resolve
 from surefoot.envs.simulator import EnvSpec
@@ -83,8 +83,8 @@ def simulator_batch(envs: Envs, simulator: Any, world: LearnedWorld | None) -> B
     return Batch(BATCH, copies.spec, copies.size, copies)
 
 
-def restartable(batch: Batch | None) -> CompiledCopies | None:
-    return batch.copies if batch and isinstance(batch.copies, CompiledCopies) else None
+def restartable(batch: Batch | None) -> CompiledEnvs | None:
+    return batch.adapter if batch and isinstance(batch.adapter, CompiledEnvs) else None
 
 
 def _spaces(spec: EnvSpec) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from surefoot.envs.python.arguments import as_meant
 from surefoot.envs.python.goal_rewards import GoalRewardFn, no_reward_function
 from surefoot.envs.python.making import refused_argument, unknown_argument, unknown_name
-from surefoot.envs.python.vector import VectorCopies
+from surefoot.envs.python.vector import VectorSimulator
 from surefoot.envs.python.vector_probe import probe_vector, unordered_rows
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.sources import Need, Source
@@ -72,7 +72,7 @@ class PoolSource(Source):
     def open(self, need: Need) -> Simulator:
         if need.workers:
             raise SurefootError("EnvPool has threads of its own. Leave workers out, and set num_threads in env_kwargs.")
-        return VectorCopies(_SeededPool(self._make, need.size), self.spec, exact=need.exact, seed_each=True)
+        return VectorSimulator(_SeededPool(self._make, need.size), self.spec, exact=need.exact, seed_each=True)
 
 
 class _SeededPool:

@@ -92,7 +92,7 @@ class Server:
             self._replies.put(None)
 
 
-class BridgedCopies:
+class BridgedEnvs:
     """A simulator as compiled code sees it. Its state is a counter, which keeps the calls in order."""
 
     def __init__(self, simulator: Simulator, spec: EnvSpec, server: Server) -> None:

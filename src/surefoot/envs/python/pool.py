@@ -18,10 +18,10 @@ _SEED_BITS = 2**31 - 1
 _MOST_LOSSES_IN_A_ROW = 3
 
 
-class PooledCopies:
-    """Each worker holds a contiguous slice of the batch, so the results are those of `SerialCopies`.
+class PooledSimulator:
+    """Each worker holds a contiguous slice of the batch, so the results are those of `SerialSimulator`.
 
-    There is an environment for each of `seeds`, which go to `make_copies`. `local`, if given, makes some in this
+    There is an environment for each of `seeds`, which go to `make_envs`. `local`, if given, makes some in this
     process, which then steps them instead of waiting. A lost cluster worker is replaced, and each of its environments
     abandons its episode at the next step.
     """
@@ -85,7 +85,7 @@ class PooledCopies:
             self._local.close()
 
     def _start(self, share: slice) -> Worker:
-        return self._launch.start(f"The worker with copies {share.start} to {share.stop - 1}")
+        return self._launch.start(f"The worker with environments {share.start} to {share.stop - 1}")
 
     def _request(self, share: slice) -> bytes:
         return self._launch.request(self._making_seeds[share], **self._opening)

@@ -148,7 +148,7 @@ def mild_action(actions: Space, mask: Any) -> list[np.ndarray]:
             parts.append(np.clip(np.zeros(leaf.shape), leaf.low, leaf.high)[None])
             continue
         firsts = []
-        for count in leaf.choices:
+        for count in leaf.nvec:
             if not allowed[start : start + count].any():
                 raise SurefootError(
                     "The action mask allows nothing, although the episode has not ended. Allow at least one action, "
@@ -169,7 +169,7 @@ def random_action(spec: EnvSpec, records: Records, random: np.random.Generator) 
             parts.append(np.clip(random.uniform(low, high, (rows, *leaf.shape)), leaf.low, leaf.high))
             continue
         picks = []
-        for count in leaf.choices:
+        for count in leaf.nvec:
             allowed = records.mask[:, start : start + count] if spec.masked else 0
             picks.append((random.random((rows, count)) + allowed).argmax(axis=1))
             start += count

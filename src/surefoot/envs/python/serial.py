@@ -25,7 +25,7 @@ from surefoot.envs.team import OUTCOMES_KEY
 from surefoot.errors import SurefootError
 
 
-class SerialCopies:
+class SerialSimulator:
     """Resets each environment itself when its episode ends, so the final observation and info are never lost."""
 
     def __init__(self, envs: Sequence[Any], spec: EnvSpec, *, exact: bool = False, owned: bool = True) -> None:
@@ -146,7 +146,7 @@ class SerialCopies:
             self.records.costs[row] = read_costs(info.get(COST_KEY), self._spec)
 
 
-def make_copies(factory: Callable[[], Any], seeds: Sequence[int]) -> list[Any]:
+def make_envs(factory: Callable[[], Any], seeds: Sequence[int]) -> list[Any]:
     """Make an environment for each seed, with the global generators seeded by it. A failure closes them all."""
     envs: list[Any] = []
     try:

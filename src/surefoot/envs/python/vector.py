@@ -31,7 +31,7 @@ from surefoot.errors import SurefootError
 _MOST_TRIES_TO_SETTLE = 100
 
 
-class VectorCopies:
+class VectorSimulator:
     """Sub-environments that all step at once. In next-step mode, a step in which one only resets is not `valid`.
 
     `seed_each` says that `reset` takes a list of seeds, as Gymnasium's own vector environments do. Any other is given
@@ -176,7 +176,7 @@ class VectorCopies:
             if np.shape(part) != column.shape and not np.size(part) == column.size == len(column):
                 raise SurefootError(
                     f"The vector environment's {leaf.name('observation')} has shape {np.shape(part)}, but "
-                    f"{len(column)} copies of its single space, {leaf}, make {column.shape}. Make them agree."
+                    f"{len(column)} environments of its single space, {leaf}, make {column.shape}. Make them agree."
                 )
             column[at] = np.reshape(part, column.shape)[at]
 
@@ -223,7 +223,7 @@ class VectorCopies:
             return np.asarray(values, dtype).reshape(self._everyone.shape)
         except (TypeError, ValueError):
             raise SurefootError(
-                f"A vector environment's {name} must hold one value for each of its {len(self._everyone)} copies, but "
+                f"A vector environment's {name} must hold one value per environment ({len(self._everyone)}), but "
                 f"it is {values!r}."
             ) from None
 
@@ -250,6 +250,6 @@ def autoreset_mode(env: Any) -> AutoresetMode:
         problem = "does not say when it resets" if stated is None else f"has the unknown autoreset mode {stated!r}"
         raise SurefootError(
             f"The vector environment {type(env).__name__} {problem}. State the mode, as in env.metadata = "
-            '{**env.metadata, "autoreset_mode": "NextStep"}: "NextStep" if a copy resets on the call after its episode '
+            '{**env.metadata, "autoreset_mode": "NextStep"}: "NextStep" if one resets on the call after its episode '
             'ends, "SameStep" if on the same call, or "Disabled" if only when it is told to.'
         ) from None

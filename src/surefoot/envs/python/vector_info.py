@@ -34,8 +34,8 @@ def read_numbers(info: Info, key: str, rows: np.ndarray) -> tuple[np.ndarray, np
         return found, np.array(values.tolist() if values.dtype == object else values, float).reshape(len(values), -1)
     except (TypeError, ValueError, IndexError):
         raise SurefootError(
-            f"A vector environment's info[{key!r}] must hold numbers for each of its {len(rows)} copies, but it is "
-            f"{info[key]!r}."
+            f"A vector environment's info[{key!r}] must hold numbers for each of its {len(rows)} environments, but "
+            f"it is {info[key]!r}."
         ) from None
 
 

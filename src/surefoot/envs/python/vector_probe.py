@@ -14,14 +14,14 @@ from surefoot.envs.origins import with_origins
 from surefoot.envs.python.contract import close_env, five_values, two_values
 from surefoot.envs.python.probe import mild_action, probe
 from surefoot.envs.python.randomness import within_reach
-from surefoot.envs.python.serial import make_copies
-from surefoot.envs.python.vector import VectorCopies, autoreset_mode, mask_method
+from surefoot.envs.python.serial import make_envs
+from surefoot.envs.python.vector import VectorSimulator, autoreset_mode, mask_method
 from surefoot.envs.python.wrappers import attribute, time_limit, without_normalisers
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.spaces import Space
 from surefoot.errors import SurefootError
 
-_USE_SINGLE = "Pass the function that makes one copy instead, and Surefoot will batch it."
+_USE_SINGLE = "Pass the function that makes one environment instead, and Surefoot will batch it."
 
 
 def probe_vector(env: Any, log_info: tuple[str, ...]) -> EnvSpec:
@@ -38,26 +38,26 @@ def probe_vector(env: Any, log_info: tuple[str, ...]) -> EnvSpec:
     spaces = Space.of(env.single_observation_space, "observation"), Space.of(env.single_action_space, "action")
     spec = EnvSpec(*spaces, max_episode_steps=time_limit(env), log_info=log_info)
     if isinstance(base, SyncVectorEnv | AsyncVectorEnv):
-        one = _one_copy(base)
+        one = _probe_one(base)
         known = {name: getattr(one, name) for name in ("max_episode_steps", "reward_info", "has_lives", "generators")}
     else:
         known = {"generators": tuple(sorted(within_reach(env)))}
     masked = find_mask(*two_values(env.reset())) is not None or mask_method(env, spec.actions) is not None
     spec = dataclasses.replace(spec, masked=masked, **known)
-    observations, num_costs = VectorCopies(env, spec, exact=True).first_step()
+    observations, num_costs = VectorSimulator(env, spec, exact=True).first_step()
     samples = list(zip(*spec.observations.split(observations), strict=True))
     return with_origins(dataclasses.replace(spec, num_costs=num_costs), samples)
 
 
-def _one_copy(base: Any) -> EnvSpec:
+def _probe_one(base: Any) -> EnvSpec:
     if isinstance(base, SyncVectorEnv):
         return probe(base.envs[0], (), sets_tasks=False)[0]
-    (sample,) = make_copies(base.env_fns[0], [0])
+    (sample,) = make_envs(base.env_fns[0], [0])
     try:
         if without_normalisers(sample) is not sample:
             raise SurefootError(
-                "The copies of this AsyncVectorEnv normalise their observations or rewards, each by statistics of its "
-                f"own that no policy file would hold. Remove those wrappers. Or: {_USE_SINGLE}"
+                "The environments in this AsyncVectorEnv normalise their observations or rewards, each by "
+                f"statistics of its own that no policy file would hold. Remove those wrappers. Or: {_USE_SINGLE}"
             )
         spec = probe(sample, ())[0]
         if base.autoreset_mode is AutoresetMode.SAME_STEP and _reset_overwrites(sample, spec):
@@ -83,6 +83,6 @@ def _reset_overwrites(env: Any, spec: EnvSpec) -> bool:
 
 def unordered_rows() -> SurefootError:
     return SurefootError(
-        "An EnvPool pool with a batch_size below its num_envs answers with whichever copies finish first, which "
+        "An EnvPool pool with a batch_size below its num_envs answers with whichever environments finish first, which "
         "Surefoot does not support. Leave batch_size out."
     )

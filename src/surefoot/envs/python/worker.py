@@ -21,7 +21,7 @@ from surefoot.envs.python import module_state, wire
 from surefoot.envs.python.contract import close_env
 from surefoot.envs.python.goal_rewards import LocalGoalRewardFn
 from surefoot.envs.python.probe import probe
-from surefoot.envs.python.serial import SerialCopies, make_copies
+from surefoot.envs.python.serial import SerialSimulator, make_envs
 from surefoot.envs.python.wrappers import layers
 from surefoot.envs.simulator import EnvSpec
 
@@ -48,8 +48,8 @@ class Share:
     """The environments that this worker holds; or, after BECOME, the `role` object that answers ASK messages."""
 
     role: Any
-    _copies: SerialCopies
-    _referee: LocalGoalRewardFn
+    _simulator: SerialSimulator
+    _goal_reward_fn: LocalGoalRewardFn
     _orders: np.ndarray
     _actions: list[np.ndarray]
 
@@ -60,12 +60,12 @@ class Share:
         if kind == wire.ASK:
             return self.role.answer(body)
         if kind == wire.RULE:
-            return wire.pack(self._referee(*wire.unpack(body, 3)))
+            return wire.pack(self._goal_reward_fn(*wire.unpack(body, 3)))
         if kind == wire.STEP:
             self._orders.view("u1").data[:] = body
-            self._copies.step(self._actions, self._orders["active"])
+            self._simulator.step(self._actions, self._orders["active"])
         elif kind == wire.RESET:
-            self._copies.reset(json.loads(body))
+            self._simulator.reset(json.loads(body))
         else:
             request = pickle.loads(body)
             sys.path[:] = dict.fromkeys([*request["path"], *sys.path])
@@ -76,7 +76,7 @@ class Share:
             factory = pickle.loads(request["factory"])
             if kind == wire.SCOUT:
                 return pickle.dumps(_scout(factory))
-            self._envs = make_copies(factory, request["seeds"])
+            self._envs = make_envs(factory, request["seeds"])
             if kind == wire.BECOME:
                 self.role = self._envs[0]
                 return b""
@@ -84,14 +84,14 @@ class Share:
                 spec, seconds = probe(self._envs[0], request["log_info"])
                 return json.dumps([spec.to_json(), seconds]).encode()
             if kind == wire.APPOINT:
-                self._referee = LocalGoalRewardFn(self._envs.pop(), request["reward_info"], owned=True)
-                self._envs.append(self._referee)
+                self._goal_reward_fn = LocalGoalRewardFn(self._envs.pop(), request["reward_info"], owned=True)
+                self._envs.append(self._goal_reward_fn)
                 return b""
             spec = EnvSpec.from_json(request["spec"])
-            self._copies = SerialCopies(self._envs, spec, exact=request["exact"])
+            self._simulator = SerialSimulator(self._envs, spec, exact=request["exact"])
             self._orders = wire.order_table(spec, len(self._envs), exact=request["exact"])
             self._actions = [self._orders[name] for name in self._orders.dtype.names or () if name != "active"]
-        return self._copies.records.bytes.tobytes()
+        return self._simulator.records.bytes.tobytes()
 
     def close(self) -> None:
         for env in self._envs:
@@ -106,12 +106,12 @@ def _scout(factory: Callable[[], Any]) -> tuple[list[str], dict[module_state.Nam
     before, env, disturbed = dumps(factory), None, True
     with contextlib.suppress(Exception):  # The very setting that this process lacks may be the cause.
         # Use another seed, and more steps than the trainer's sample took, so that random draws and counters differ.
-        (env,) = make_copies(factory, [1])
+        (env,) = make_envs(factory, [1])
         with contextlib.ExitStack() as stack:
             stack.callback(close_env, env)
             for _ in range(2):
                 probe(env, ())
-        close_env(make_copies(factory, [2])[0])
+        close_env(make_envs(factory, [2])[0])
         disturbed = dumps(factory) != before
     homes = {cls.__module__ for layer in layers(env) for cls in type(layer).__mro__}
     modules = module_state.modules_behind(env)

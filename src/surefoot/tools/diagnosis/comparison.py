@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from surefoot.algorithms.assisted.estimators import Estimator, StateBaseline
 from surefoot.algorithms.on_policy.driver import room_to_finish
-from surefoot.envs.compiled import CompiledCopies
+from surefoot.envs.compiled import CompiledEnvs
 from surefoot.envs.envs import Envs
 from surefoot.envs.faults import Faults
 from surefoot.experience.rollout import Rollout, Stream, collect
@@ -20,7 +20,7 @@ def compare(
     envs: Envs,
     model: Model,
     estimators: Mapping[str, Estimator],
-    simulator: CompiledCopies | None,
+    simulator: CompiledEnvs | None,
     gamma: float,
     episodes: tuple[int, int],
     key: PRNGKeyArray,

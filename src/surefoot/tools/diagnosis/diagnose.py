@@ -14,7 +14,7 @@ from surefoot.algorithms.assisted import simulators
 from surefoot.algorithms.assisted.estimators import ESTIMATORS, Estimator, StateBaseline
 from surefoot.algorithms.assisted.learned import LearnedWorld
 from surefoot.algorithms.assisted.sigmas import NO_RESTART, measure_sigmas
-from surefoot.envs.compiled import CompiledCopies
+from surefoot.envs.compiled import CompiledEnvs
 from surefoot.envs.envs import Envs
 from surefoot.envs.resolve import resolve
 from surefoot.envs.sources import Source, with_spec
@@ -108,7 +108,8 @@ def diagnose(
     sigma_key, key = jax.random.split(jax.random.key(options.seed))
     sigmas, survivors = None, 0
     if real.compiled:
-        found = jax.jit(partial(measure_sigmas, real.copies(1), model, gamma, options.time, options.samples))(sigma_key)
+        measure = partial(measure_sigmas, real.vectorised(1), model, gamma, options.time, options.samples)
+        found = jax.jit(measure)(sigma_key)
         survivors = int(found.survivors)
         sigmas = {name: float(found.by_name[name]) for name in found.variances._fields} if survivors else None
         notes += [] if survivors else [f"No episode lasted until step {options.time}. Choose an earlier time."]
@@ -141,7 +142,7 @@ def _saved(run: Any) -> tuple[Mapping[str, Any], dict[str, np.ndarray]]:
 
 def _simulator(
     real: Source, options: DiagnoseOptions, record: Mapping[str, Any], arrays: dict[str, np.ndarray]
-) -> tuple[CompiledCopies | None, str | None]:
+) -> tuple[CompiledEnvs | None, str | None]:
     """A simulator that can try other actions from a state, or else None and the reason why there is none."""
     named = options.simulator
     if named is None:
@@ -162,7 +163,7 @@ def _simulator(
         return None, simulators.restart_refusal(real)
     source = simulators.simulator_source(real, named, options.simulator_kwargs, options.perturbation, options.seed)
     reason = simulators.restart_refusal(source)
-    return source.copies(1) if source.compiled and not reason else None, reason
+    return source.vectorised(1) if source.compiled and not reason else None, reason
 
 
 def _estimators(
