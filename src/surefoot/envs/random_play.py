@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from surefoot.envs.python.probe import random_action
-from surefoot.envs.simulator import EnvSpec, Simulator
+from surefoot.envs.simulator import ENDLESS_STEPS, EnvSpec, Simulator
 from surefoot.envs.sources import Need, Source, with_spec
 
-_EPISODES, _MOST_STEPS = 16, 10_000
+_EPISODES = 16
 
 
 @contextlib.contextmanager
@@ -34,7 +34,7 @@ def with_episode_room(source: Source) -> Source:
         return source
     ends = [0]
     with started(source) as simulator:
-        for step, _ in zip(range(1, _MOST_STEPS), random_steps(simulator, source.spec), strict=False):
+        for step, _ in zip(range(1, ENDLESS_STEPS), random_steps(simulator, source.spec), strict=False):
             ends += [step] * int(simulator.records.terminated[0] | simulator.records.truncated[0])
             if len(ends) > _EPISODES:
                 break

@@ -23,6 +23,8 @@ ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 GOAL_FUNCTIONS = ("compute_reward", "compute_terminated")
 NOT_REPORTED, GAME_GOES_ON = (math.nan, math.nan), (0.0, 0.0)
 """Placeholders for a game's return and length: nothing was reported, or the episode was one life of a game."""
+ENDLESS_STEPS = 10_000
+"""An episode with no time limit is cut off after this many steps, wherever whole episodes are played."""
 
 Agent = str | int
 
@@ -51,6 +53,11 @@ class EnvSpec:
     """The random generators that the environment may draw from, but that its seed does not control."""
     episode_room: int | None = None
     """Without a time limit, the steps to set aside for an episode, if that has been measured."""
+
+    @property
+    def assumed_episode_steps(self) -> int:
+        """The time limit; or, where there is none, the length that is usual in benchmarks."""
+        return self.max_episode_steps or 1000
 
     @property
     def hint_size(self) -> int:

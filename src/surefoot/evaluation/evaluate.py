@@ -17,7 +17,7 @@ from surefoot.envs.family import ANY_TASK, held_out_numbers, seed_with_task
 from surefoot.envs.faults import fault_codes, fault_error
 from surefoot.envs.python.costed import CostFunction
 from surefoot.envs.resolve import resolve
-from surefoot.envs.simulator import EnvSpec, Records, Simulator
+from surefoot.envs.simulator import ENDLESS_STEPS, EnvSpec, Records, Simulator
 from surefoot.envs.sources import Need, Source, with_task
 from surefoot.errors import SurefootError, SurefootWarning
 from surefoot.evaluation.adapting import Adaptations
@@ -38,7 +38,6 @@ from surefoot.storage.policy_file import check_hints, check_spaces, load
 Controller = Policy | Callable[..., Any]
 
 _PYTHON_COPIES, _COMPILED_COPIES = 16, 128
-_ENDLESS_STEPS = 10_000
 _VERDICT_EPISODES, _VERDICT_STEPS = 1000, 500_000
 
 
@@ -142,7 +141,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         self.source, self._options, self._pulse, self._stream = source, options, pulse, stream
         self.episodes, self._watched = options.episodes if options.episode_seed is None else 1, watched
         self._simulators: dict[int, Simulator] = {}
-        self._cap = options.max_steps or max(source.spec.max_episode_steps or 0, _ENDLESS_STEPS)
+        self._cap = options.max_steps or max(source.spec.max_episode_steps or 0, ENDLESS_STEPS)
         self._adaptations = Adaptations(source, options.workers, pulse)
 
     def __call__(self, policy: Controller) -> Score:
@@ -224,7 +223,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         most = _COMPILED_COPIES if source.compiled else _PYTHON_COPIES
         size = source.fixed_size or (min(episodes, most) if side_by_side else 1)
         if size not in self._simulators:
-            steps = episodes * (source.spec.max_episode_steps or 1000)
+            steps = episodes * source.spec.assumed_episode_steps
             need = Need(
                 size, self._options.workers, steps, True, self._pulse, None, tuple(self._entropy("")), self._watched
             )

@@ -15,7 +15,6 @@ from surefoot.maths.variance_parts import Variances, variance_parts
 from surefoot.networks.model import Model
 
 NO_RESTART = "needs an environment that can be restarted from a saved state, which only one written in JAX can"
-_ENDLESS_STEPS = 1000
 
 
 class Sigmas(NamedTuple):
@@ -73,7 +72,7 @@ def measure_sigmas(
         scores = jax.vmap(jax.grad(lambda params, one: policy(view, params).log_prob(one)), (None, 0))(params, chosen)
         spread = jax.tree.map(lambda x: jnp.broadcast_to(x, (actions * continuations, *x.shape)), (inner, view, alive))
         first = step(begin(*spread), tuple(jnp.repeat(part, continuations, axis=0) for part in chosen), first_key)
-        end = walk(first, copies.spec.max_episode_steps or _ENDLESS_STEPS, key)
+        end = walk(first, copies.spec.assumed_episode_steps, key)
         return alive * scores, end.earned.reshape(actions, continuations), end.steps
 
     there = walk(begin(*copies.start(jax.random.split(keys[0], states)), jnp.ones(states, bool)), time, keys[1])

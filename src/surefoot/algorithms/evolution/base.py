@@ -11,7 +11,7 @@ from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.algorithm import Algorithm
 from surefoot.envs.batch import EnvState
 from surefoot.envs.envs import Envs
-from surefoot.envs.simulator import EnvSpec
+from surefoot.envs.simulator import ENDLESS_STEPS, EnvSpec
 from surefoot.experience.population import MOST_COPIES, PopulationRollout, Timestep
 from surefoot.experience.tally import Tally
 from surefoot.maths.average import Average
@@ -20,8 +20,6 @@ from surefoot.networks.network import Architecture
 from surefoot.networks.normaliser import Normaliser
 from surefoot.networks.policy import Policy
 from surefoot.settings import About, Only
-
-_ENDLESS_STEPS = 10_000
 
 
 class Trial(NamedTuple):
@@ -95,7 +93,7 @@ class AbstractEvolution(Algorithm):
     ) -> Trial:
         """Play each candidate from its `starts`. The normaliser stays as it is until all have played."""
         arena = PopulationRollout(
-            envs.batch(), self.episode_steps or envs.spec.max_episode_steps or _ENDLESS_STEPS, model.normaliser
+            envs.batch(), self.episode_steps or envs.spec.max_episode_steps or ENDLESS_STEPS, model.normaliser
         )
         actors = jax.vmap(lambda own: model.with_weights(own).actor)(weights)
         env, played = arena.play(

@@ -24,8 +24,6 @@ from surefoot.updates.schedule import Schedule
 if TYPE_CHECKING:
     from surefoot.algorithms.on_policy.base import AbstractOnPolicy
 
-_ASSUMED_EPISODE_STEPS = 1000
-
 
 class OnPolicyState(eqx.Module):
     learner: Learner = eqx.field(metadata=trees.stored_as(""))
@@ -101,4 +99,4 @@ def room_to_finish(envs: Envs) -> int:
             "which those of a vector environment cannot. Pass an id, a class or a factory of single environments.",
             "whole_episodes",
         )
-    return envs.spec.max_episode_steps or _ASSUMED_EPISODE_STEPS
+    return envs.spec.assumed_episode_steps

@@ -33,7 +33,6 @@ from surefoot.networks.team import TeamActor, TeamModel
 from surefoot.settings import About, Only, part_from
 from surefoot.updates.schedule import Schedule
 
-_ASSUMED_EPISODE_STEPS = 1000
 _MEMBERS_HEAD_GAIN = 0.5
 _COMBINED: dict[str, Any] = {"max": jnp.max, "mean": jnp.mean, "min": jnp.min}
 _EVOLVES = Only("with a population", lambda merl: merl.population)
@@ -318,7 +317,7 @@ class MERL(Algorithm):
         return env, played.of(slice(trained)), played.of(slice(trained, None)), population
 
     def _limit(self, envs: Envs) -> int:
-        return self.episode_steps or envs.spec.max_episode_steps or _ASSUMED_EPISODE_STEPS
+        return self.episode_steps or envs.spec.assumed_episode_steps
 
     @property
     def _seats(self) -> int:
