@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -26,7 +27,7 @@ SPACES = [
 @pytest.mark.parametrize("given", SPACES, ids=str)
 def test_a_space_survives_json_and_gymnasium(given):
     space = Space.of(given, "action")
-    assert Space.from_json(json.loads(json.dumps(space.to_json()))) == space
+    assert Space.from_json(json.loads(json.dumps(dataclasses.asdict(space)))) == space
     assert space.to_gymnasium() == given
 
 

@@ -170,9 +170,8 @@ class Batch:
         agents, each = None, jnp.where(valid[:, None, None], result.agents, 0.0)
         if self.spec.agents:
             agents = Agents(each[:, 0], each[:, 1] != 0)
-        added = jax.tree.map(
-            jnp.subtract, Episode(reward, valid, costs, agents.reward if agents else None), state.excess
-        )
+        this_step = Episode(reward, valid, costs, agents.reward if agents else None)
+        added = jax.tree.map(jnp.subtract, this_step, state.excess)
         totals = jax.tree.map(jnp.add, state.episode, added)
         excess = jax.tree.map(lambda new, old, more: (new - old) - more, totals, state.episode, added)
         transition = Transition(

@@ -1,7 +1,7 @@
 """The adapter for environments written in JAX."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from surefoot.envs.compiled_team import CompiledJointEnv
 from surefoot.envs.env import Env, Outcome, checked_step
 from surefoot.envs.masks import find_mask, flatten_mask, mask_key
 from surefoot.envs.origins import with_origins
-from surefoot.envs.simulator import COST_KEY, GOAL_FUNCTIONS, EnvSpec, reward_info_keys
+from surefoot.envs.simulator import COST_KEY, EnvSpec, reward_info_keys
 from surefoot.envs.spaces import Space
 from surefoot.envs.team import OUTCOMES_KEY
 from surefoot.errors import SurefootError
@@ -24,19 +24,13 @@ from surefoot.errors import SurefootError
 
 def read_spec(env: Env, log_info: tuple[str, ...]) -> EnvSpec:
     """Learn an environment's masks and costs by tracing it, without running it."""
-    for name in ("observation_space", "action_space"):
-        if not hasattr(env, name):
-            raise SurefootError(f"{type(env).__name__} has no {name}. Set it to a Gymnasium space.")
-    observations, actions = Space.of(env.observation_space, "observation"), Space.of(env.action_space, "action")
     agents = env.agents if isinstance(env, CompiledJointEnv) else ()
-    spec = EnvSpec(observations, actions, max_episode_steps=env.max_episode_steps, log_info=log_info, agents=agents)
-
+    spec = EnvSpec.of(env.observation_space, env.action_space, max_episode_steps=env.max_episode_steps, agents=agents)
     reward_info: set[str] = set()
 
     def trace(key: PRNGKeyArray) -> tuple[PyTree, dict[str, Any]]:
-        state, observation, outcome = first_step(env, actions, key)
-        functions = [getattr(env, name, None) for name in GOAL_FUNCTIONS]
-        reward_info.update(reward_info_keys(functions, outcome.observation, outcome.info))
+        state, observation, outcome = first_step(env, spec.actions, key)
+        reward_info.update(reward_info_keys(lambda name: getattr(env, name, None), outcome.observation, outcome.info))
         return _mask_of(env, state, observation), dict(outcome.info)
 
     mask, info = jax.eval_shape(trace, jax.random.key(0))
@@ -47,14 +41,13 @@ def read_spec(env: Env, log_info: tuple[str, ...]) -> EnvSpec:
         )
     num_costs = sum(part.size for part in jax.tree.leaves(info.get(COST_KEY)))
     tasks = env.tasks if isinstance(env, CompiledFamily) else None
-    found = {"masked": mask is not None, "num_costs": num_costs, "reward_info": tuple(sorted(reward_info))}
-    spec = dataclasses.replace(spec, tasks=tasks, **found)  # type: ignore[arg-type]
-    if not (jax.enable_x64.value and any(leaf.dtype == "float64" for leaf in observations.leaves)):
+    spec = dataclasses.replace(spec, masked=mask is not None, num_costs=num_costs, tasks=tasks)
+    spec = dataclasses.replace(spec, log_info=log_info, reward_info=tuple(sorted(reward_info)))
+    if not (jax.enable_x64.value and any(leaf.dtype == "float64" for leaf in spec.observations.leaves)):
         return spec
     with jax.ensure_compile_time_eval():
-        starts = jax.jit(jax.vmap(lambda key: observations.split(env.reset(key)[1])))(
-            jax.random.split(jax.random.key(0), 8)
-        )
+        keys = jax.random.split(jax.random.key(0), 8)
+        starts = jax.jit(jax.vmap(lambda key: spec.observations.split(env.reset(key)[1])))(keys)
     return with_origins(spec, list(zip(*jax.device_get(starts), strict=True)))
 
 
@@ -162,13 +155,15 @@ class CompiledEnvs:
 
 
 def _step(env: Env, actions: Space, state: PyTree, action: Leaves, key: PRNGKeyArray) -> tuple[PyTree, Outcome]:
-    typed = [
-        (part if leaf.is_float or leaf.is_discrete else jnp.rint(part)).astype(
-            jax.dtypes.canonicalize_dtype(leaf.dtype)
-        )
-        for leaf, part in zip(actions.leaves, action, strict=True)
-    ]
-    return checked_step(env, state, actions.join(typed), key)
+    pairs = zip(actions.leaves, action, strict=True)
+    rounded = [part if leaf.is_float or leaf.is_discrete else jnp.rint(part) for leaf, part in pairs]
+    return checked_step(env, state, as_declared(actions, rounded), key)
+
+
+def as_declared(space: Space, parts: Sequence[Any]) -> PyTree:
+    """Join leaves into a value of `space`, in its own dtypes as far as JAX has them."""
+    pairs = zip(space.leaves, parts, strict=True)
+    return space.join([jnp.asarray(part).astype(jax.dtypes.canonicalize_dtype(leaf.dtype)) for leaf, part in pairs])
 
 
 def _mask_of(env: Env, state: PyTree, observation: PyTree) -> PyTree:

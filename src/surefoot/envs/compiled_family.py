@@ -11,32 +11,21 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from surefoot import trees
 from surefoot.envs.env import Env, Outcome, checked_step
-from surefoot.envs.family import (
-    ANY_TASK,
-    FIRST_HELD_OUT,
-    UNREPEATABLE,
-    as_numbers,
-    check_index,
-    drawn,
-    task_spec,
-    unlike,
-)
+from surefoot.envs.family import ANY_TASK, FIRST_HELD_OUT, UNREPEATABLE, as_numbers, drawn, task_spec, unlike
+from surefoot.envs.simulator import GOAL_FUNCTIONS
 from surefoot.errors import SurefootError
 
 
 class CompiledFamily(Env):
     """`set_task` is traced on a shallow copy of the family, so each environment in a batch has its own task.
 
-    `dress` wraps the environment once its task is set. If `only` is given, every draw is that task.
+    `wrap` wraps the environment once its task is set. If `only` is given, every draw is that task.
     """
 
-    def __init__(self, family: Any, dress: Callable[[Env], Env] = lambda env: env, only: Any = None) -> None:
-        self._family, self._dress = family, dress
-        for name in ("observation_space", "action_space", "max_episode_steps", "compute_reward", "compute_terminated"):
-            if hasattr(family, name):
-                setattr(self, name, getattr(family, name))
-            elif name.endswith("space"):
-                raise SurefootError(f"{type(family).__name__} has no {name}. Set it to a Gymnasium space.")
+    def __init__(self, family: Any, wrap: Callable[[Env], Env] = lambda env: env, only: Any = None) -> None:
+        self._family, self._wrap = family, wrap
+        for name in ("observation_space", "action_space", "max_episode_steps", *GOAL_FUNCTIONS):
+            setattr(self, name, self._find(name))
         self._like = drawn(_traced("sample_task", family.sample_task, jax.random.key(0)))
         with jax.ensure_compile_time_eval():
             first, again = (family.sample_task(jax.random.key(0)) for _ in range(2))
@@ -47,16 +36,16 @@ class CompiledFamily(Env):
         described = _traced("describe_task", self._description, self._like)
         self.tasks = task_spec(self._find, described.size, self._prior().size, compiled=True)
         if self.tasks.num_tasks:
-            check_index(family.task_index(first), self.tasks)
+            self.tasks.check_index(family.task_index(first))
         given = family.eval_tasks if self.tasks.num_eval_tasks else ()
         listed = [self._as_task(task, "Each of eval_tasks") for task in given]
         self._held_out = jax.tree.map(lambda *parts: np.stack(parts), *listed) if listed else None
 
-    def dressed(self, dress: Callable[[Env], Env]) -> "CompiledFamily":
-        return CompiledFamily(self._family, lambda env: dress(self._dress(env)), self._only)
+    def wrapped(self, wrap: Callable[[Env], Env]) -> "CompiledFamily":
+        return CompiledFamily(self._family, lambda env: wrap(self._wrap(env)), self._only)
 
     def held_to(self, task: Any) -> "CompiledFamily":
-        return CompiledFamily(self._family, self._dress, task)
+        return CompiledFamily(self._family, self._wrap, task)
 
     def reset(self, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
         return self.begin(jnp.int32(ANY_TASK), key)
@@ -114,7 +103,7 @@ class CompiledFamily(Env):
     def _set_to(self, task: PyTree) -> Env:
         env = copy.copy(self._family)
         returned = env.set_task(task)
-        return self._dress(returned if isinstance(returned, Env) else env)
+        return self._wrap(returned if isinstance(returned, Env) else env)
 
     def _as_task(self, given: Any, name: str) -> PyTree:
         def convert(like: Any, part: Any) -> Any:

@@ -1,26 +1,28 @@
-"""The `Source` for environments written in JAX."""
+"""The `Source` for environments written in JAX, and what it opens: a simulator, and a goal reward function."""
 
 import copy
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray, PyTree
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from surefoot.envs.compiled import CompiledEnvs, read_spec
+from surefoot import trees
+from surefoot.envs.batch import Leaves, Result
+from surefoot.envs.compiled import CompiledEnvs, as_declared, first_step, is_scalar, read_spec, scalar
 from surefoot.envs.compiled_family import CompiledFamily
-from surefoot.envs.compiled_host import CompiledGoalRewardFn, CompiledSimulator
 from surefoot.envs.compiled_team import CompiledJointEnv
 from surefoot.envs.env import Env, Outcome
-from surefoot.envs.family import is_family
-from surefoot.envs.python.costed import CostFunction, answer
-from surefoot.envs.python.goal_rewards import GoalRewardFn
-from surefoot.envs.python.perturbed import perturb
-from surefoot.envs.simulator import COST_KEY, Simulator
+from surefoot.envs.family import is_family, seed_and_task
+from surefoot.envs.python.goal_rewards import GoalRewardFn, no_reward_function, reads_info
+from surefoot.envs.python.modifiers import CostFunction, checked_cost, perturb
+from surefoot.envs.simulator import COST_KEY, GOAL_FUNCTIONS, EnvSpec, Records, Simulator
 from surefoot.envs.sources import Need, Source
 from surefoot.envs.spaces import Space
+from surefoot.errors import SurefootError
 
 
 class CompiledSource(Source):
@@ -29,7 +31,10 @@ class CompiledSource(Source):
     def __init__(self, env: Env, log_info: tuple[str, ...]) -> None:
         if env.possible_agents:
             env = CompiledJointEnv(env)
-        elif is_family(lambda name: getattr(env, name, None)):
+        for name in ("observation_space", "action_space"):
+            if not hasattr(env, name):
+                raise SurefootError(f"{type(env).__name__} has no {name}. Set it to a Gymnasium space.")
+        if is_family(lambda name: getattr(env, name, None)):
             env = CompiledFamily(env)
         self.env, self.spec = env, read_spec(env, log_info)
 
@@ -43,8 +48,8 @@ class CompiledSource(Source):
         return CompiledGoalRewardFn(self.env, self.spec)
 
     def with_cost(self, cost: CostFunction) -> Source:
-        dress = partial(_CostedEnv, observations=self.spec.observations, cost=cost)
-        return CompiledSource(self.env.dressed(dress) if self.spec.tasks else dress(self.env), self.spec.log_info)
+        wrap = partial(_CostedEnv, observations=self.spec.observations, cost=cost)
+        return CompiledSource(self.env.wrapped(wrap) if self.spec.tasks else wrap(self.env), self.spec.log_info)
 
     def perturbed(self, share: float, seed: int) -> Source:
         # A deep copy, because the real environment may be this very object, and `perturb` may write into its arrays.
@@ -58,6 +63,90 @@ class CompiledSource(Source):
         return [jax.tree.map(lambda stack, i=i: stack[i], stacked) for i in range(len(numbers))]
 
 
+class CompiledSimulator:
+    """JAX environments stepped from the host, for evaluation. Each one's randomness comes from its own seed."""
+
+    def __init__(self, envs: CompiledEnvs) -> None:
+        self.records = Records(envs.spec, envs.size, exact=True)
+        self._envs, self._spec = envs, envs.spec
+        self._start, self._advance = jax.jit(self._traced_start), jax.jit(self._traced_advance)
+        self._carry: PyTree = None
+
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        chosen = np.array([seed is not None for seed in seeds])
+        own, tasks = zip(*(seed_and_task(int(seed or 0)) for seed in seeds), strict=True)
+        fresh = self._start(np.array(own, np.uint32), np.array(tasks, np.int32))
+        self._show(fresh if chosen.all() else trees.select(chosen, fresh, self._carry))
+
+    def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
+        pairs = zip(self._spec.actions.leaves, actions, strict=True)
+        action = tuple(part.astype(leaf.narrow_dtype) for leaf, part in pairs)
+        carry, result = self._advance(self._carry, action, active)
+        self._show(carry)
+        self._write(self.records.successor, result.successor)
+        for name in Result._fields[1:-1]:
+            self.records.table[name] = getattr(result, name)
+
+    def close(self) -> None:
+        self._carry = None
+
+    def _traced_start(self, seeds: Array, tasks: Array) -> PyTree:
+        keys = jax.vmap(lambda seed: jax.random.split(jax.random.key(seed)), out_axes=1)(seeds)
+        return *self._envs.start(keys[0], tasks), keys[1]
+
+    def _traced_advance(self, carry: PyTree, action: Leaves, active: Array) -> tuple[PyTree, Result]:
+        inner, _, keys = carry
+        keys, step_keys, reset_keys = jax.vmap(partial(jax.random.split, num=3), out_axes=1)(keys)
+        inner, view, result = self._envs.advance(inner, action, step_keys)
+        ended = result.terminated | result.truncated
+        inner, view = trees.select(ended, self._envs.following(inner, reset_keys), (inner, view))
+        return trees.select(active, (inner, view, keys), carry), result._replace(valid=active)
+
+    def _write(self, columns: list[np.ndarray], observation: Leaves) -> None:
+        for column, part in zip(columns, self._spec.widened([np.asarray(part) for part in observation]), strict=True):
+            column[...] = part
+
+    def _show(self, carry: PyTree) -> None:
+        self._carry = _, view, _ = carry
+        self._write(self.records.observation, view.observation)
+        if view.mask is not None:
+            self.records.mask[...] = view.mask
+        if view.hints is not None:
+            self.records.hints[...] = view.hints
+
+
+class CompiledGoalRewardFn:
+    """The goal reward function of a JAX environment, vectorised over rows. It can be traced."""
+
+    def __init__(self, env: Env, spec: EnvSpec) -> None:
+        reward, terminated = (getattr(env, name, None) for name in GOAL_FUNCTIONS)
+        if reward is None:
+            raise no_reward_function(type(env).__name__)
+        like = {}
+        if spec.reward_info:
+            like = jax.eval_shape(lambda key: dict(first_step(env, spec.actions, key)[2].info), jax.random.key(0))
+
+        def one(achieved: Array, desired: Array, numbers: Array) -> Array:
+            info = jax.tree.map(jnp.zeros_like, like)  # Only scalar entries were stored.
+            for key, number in zip(spec.reward_info, numbers, strict=True):
+                if is_scalar(info.get(key)):
+                    info[key] = jnp.full_like(info[key], jnp.nan_to_num(number))
+            ends = scalar(terminated(achieved, desired, info), "compute_terminated", bool) if terminated else np.nan
+            paid = (scalar(reward(goal, desired, info), "compute_reward") for goal in (achieved, desired))
+            return jnp.array([*paid, ends], jnp.float32)
+
+        self._over_rows = jax.jit(jax.vmap(one, out_axes=1))
+
+    def __call__(self, achieved: Any, desired: Any, info: Any) -> Array:
+        try:
+            return self._over_rows(achieved, desired, info)
+        except KeyError as error:
+            raise reads_info("compute_reward or compute_terminated", error) from error
+
+    def close(self) -> None:
+        """Nothing needs releasing."""
+
+
 class _CostedEnv(Env):
     """`Costed`, for an environment written in JAX."""
 
@@ -65,7 +154,7 @@ class _CostedEnv(Env):
         self._env, self._observations, self._cost = env, observations, cost
         self.max_episode_steps = env.max_episode_steps
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        for name in ("compute_reward", "compute_terminated", "outcome_of", "perturb"):
+        for name in (*GOAL_FUNCTIONS, "outcome_of", "perturb"):
             setattr(self, name, getattr(env, name, None))
         if state_of := getattr(env, "state_of", None):
             self.state_of = lambda seen: {"inner": state_of(seen), "last": self._as_declared(seen)}
@@ -77,7 +166,7 @@ class _CostedEnv(Env):
     def step(self, state: PyTree, action: PyTree, key: PRNGKeyArray) -> tuple[PyTree, Outcome]:
         inner, outcome = self._env.step(state["inner"], action, key)
         observation = self._as_declared(outcome.observation)
-        cost = answer(self._cost, state["last"], action, observation, outcome.info)
+        cost = checked_cost(self._cost, state["last"], action, observation, outcome.info)
         return {"inner": inner, "last": observation}, outcome._replace(info={**outcome.info, COST_KEY: cost})
 
     def action_mask(self, state: PyTree) -> PyTree:
@@ -85,6 +174,4 @@ class _CostedEnv(Env):
 
     def _as_declared(self, observation: PyTree) -> PyTree:
         """Cast to the space's dtypes: the state's dtypes must not change, but those of reset and step may differ."""
-        space = self._observations
-        pairs = zip(space.leaves, space.split(observation), strict=True)
-        return space.join([jnp.asarray(part).astype(jax.dtypes.canonicalize_dtype(leaf.dtype)) for leaf, part in pairs])
+        return as_declared(self._observations, self._observations.split(observation))

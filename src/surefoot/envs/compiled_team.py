@@ -10,18 +10,7 @@ from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 from surefoot.envs.env import Env, Outcome, checked_step
 from surefoot.envs.masks import allows_nothing, find_mask
 from surefoot.envs.simulator import Agent, EnvSpec
-from surefoot.envs.spaces import Space
-from surefoot.envs.team import (
-    AGENTS,
-    ALLOWED,
-    OUTCOMES_KEY,
-    PRESENT,
-    TEAM_REWARD_KEY,
-    Team,
-    agent_names,
-    blank,
-    joint_spaces,
-)
+from surefoot.envs.team import AGENTS, ALLOWED, OUTCOMES_KEY, PRESENT, TEAM_REWARD_KEY, Team, agent_names, joint_spaces
 from surefoot.errors import SurefootError
 
 
@@ -33,8 +22,7 @@ class CompiledJointEnv(Env):
         self.observation_space, self.action_space = joint_spaces(
             self._spaces("observation_space"), self._spaces("action_space")
         )
-        spaces = Space.of(self.observation_space, "observation"), Space.of(self.action_space, "action")
-        self._team = Team(EnvSpec(*spaces, agents=self.agents))
+        self._team = Team(EnvSpec.of(self.observation_space, self.action_space, agents=self.agents))
 
     def reset(self, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
         inner, observations = self._env.reset(key)
@@ -63,7 +51,7 @@ class CompiledJointEnv(Env):
         self._require_everyone(observations, "observation")
         given = {} if given is None else given
         team.require_dict(given, "action mask")
-        found = {agent: given.get(agent, find_mask(observations[agent], {})) for agent in team.choosers}
+        found = {agent: given.get(agent, find_mask(observations[agent], {})) for agent in team.discrete_agents}
         allowed = {agent: team.allowed(agent, mask, xp=jnp) for agent, mask in found.items()}
         # An agent that has left may have a mask that allows no action.
         for agent, own in allowed.items():
@@ -75,11 +63,10 @@ class CompiledJointEnv(Env):
 
     def _shown(self, agent: Agent, observation: PyTree, acted: Bool[Array, ""]) -> PyTree:
         """After an agent's last step its observation is padding, which may be NaN, so a blank takes its place."""
-        space, parts = self._team.observations[agent], []
-        for leaf, part, zeros in zip(space.leaves, space.split(observation), space.split(blank(space)), strict=True):
-            given = jnp.asarray(part).astype(
-                jax.dtypes.canonicalize_dtype(leaf.dtype) if leaf.is_float else leaf.narrow_dtype
-            )
+        space, blank, parts = self._team.observations[agent], self._team.blank(agent), []
+        for leaf, part, zeros in zip(space.leaves, space.split(observation), space.split(blank), strict=True):
+            dtype = jax.dtypes.canonicalize_dtype(leaf.dtype) if leaf.is_float else leaf.narrow_dtype
+            given = jnp.asarray(part).astype(dtype)
             if given.shape != leaf.shape:
                 raise leaf.wrong_shape(f"observation of {agent}", given.shape)
             parts.append(jnp.where(acted, given, zeros.astype(given.dtype)))

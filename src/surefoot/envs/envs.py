@@ -13,10 +13,8 @@ import numpy as np
 from surefoot.envs.batch import Batch
 from surefoot.envs.goal_check import check_goals
 from surefoot.envs.goals import Goals, goal_index
-from surefoot.envs.origins import Centred
 from surefoot.envs.python.bridge import BridgedEnvs, Server
 from surefoot.envs.python.goal_rewards import GoalRewardFn
-from surefoot.envs.python.launch import Hire
 from surefoot.envs.simulator import ACHIEVED, DESIRED
 from surefoot.envs.sources import Need, Source
 from surefoot.errors import SurefootError
@@ -25,31 +23,23 @@ Value = TypeVar("Value")
 
 
 class Envs(contextlib.AbstractContextManager["Envs"]):
-    """Independent batches of one environment. `num_envs` is the batch size that the user asked for."""
+    """Independent batches of one environment.
 
-    def __init__(
-        self,
-        source: Source,
-        num_envs: int,
-        *,
-        workers: int | None = None,
-        steps: int = 0,
-        entropy: tuple[int, ...] = (0,),
-        watched: bool = False,
-        pulse: Callable[[], None] = lambda: None,
-        hire: Hire | None = None,
-    ) -> None:
-        if workers and (source.compiled or source.fixed_size is not None):
+    `num_envs` is the batch size that the user asked for. `need` sets other fields of the `Need` that opens each batch.
+    """
+
+    def __init__(self, source: Source, num_envs: int, **need: Any) -> None:
+        self._need = Need(num_envs, **need)
+        if self._need.workers and (source.compiled or source.fixed_size is not None):
             raise SurefootError(
                 "workers applies to Python environments given as an id, a class or a factory of single environments. "
                 "Leave it out for this one."
             )
         self.spec, self.num_envs, self.can_pause = source.spec, num_envs, source.can_pause
-        self.planned_steps, self.entropy = steps, entropy
+        self.planned_steps, self.entropy = self._need.steps, self._need.entropy
         self.source, self.compiled = source, source.compiled
         self.calls_host = False
         """Whether anything traced so far has used `on_host`."""
-        self._pulse, self._need = pulse, Need(num_envs, workers, steps, False, pulse, hire, entropy, watched)
         self._batches: dict[str, Batch] = {}
         self._bridges: dict[str, BridgedEnvs] = {}
         self._others: set[str] = set()
@@ -95,7 +85,7 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
 
     def run(self, program: Callable[[], Value]) -> Value:
         """Run a compiled program that steps these environments, and wait for its result."""
-        return jax.block_until_ready(program()) if self.compiled else self._server.run(program, self._pulse)
+        return jax.block_until_ready(program()) if self.compiled else self._server.run(program, self._need.pulse)
 
     @property
     def steps_served(self) -> int:
@@ -139,7 +129,7 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
             exact=bool(source.spec.origins),
             entropy=(*self._need.entropy, zlib.crc32(name.encode())),
         )
-        simulator = Centred(source.open(need), source.spec) if need.exact else source.open(need)
+        simulator = source.open(need)
         self._to_close.callback(simulator.close)
         self._bridges[name] = BridgedEnvs(simulator, source.spec, self._server)
         return Batch(name, source.spec, size, self._bridges[name])

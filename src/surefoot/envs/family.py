@@ -6,6 +6,7 @@ A task is identified by a number, which seeds its draw. So all processes agree o
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import numbers
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -64,6 +65,12 @@ class TaskSpec:
             "index": hints[..., beliefs_end:],
         }
 
+    def check_index(self, index: Any) -> None:
+        if np.size(index) != 1 or np.ravel(index)[0] % 1 or not 0 <= index < self.num_tasks:
+            raise SurefootError(
+                f"task_index must give a whole number from 0 to {self.num_tasks - 1}, but it gave {index}."
+            )
+
 
 def is_family(lookup: Lookup) -> bool:
     methods = {name: lookup(name) for name in ("sample_task", "set_task")}
@@ -91,13 +98,6 @@ def as_numbers(value: Any, name: str) -> np.ndarray:
     raise SurefootError(f"The task family's {name} must give numbers, as an array does, but it gave {value!r}.")
 
 
-def check_index(index: Any, tasks: TaskSpec) -> None:
-    if np.size(index) != 1 or np.ravel(index)[0] % 1 or not 0 <= index < tasks.num_tasks:
-        raise SurefootError(
-            f"task_index must give a whole number from 0 to {tasks.num_tasks - 1}, but it gave {index}."
-        )
-
-
 def unlike(name: str, form: Any, given: Any) -> SurefootError:
     return SurefootError(f"{name} must be like what sample_task returns, such as {form}, but it is {given!r}.")
 
@@ -105,18 +105,14 @@ def unlike(name: str, form: Any, given: Any) -> SurefootError:
 def task_spec(lookup: Lookup, task_size: int, belief_size: int, *, compiled: bool) -> TaskSpec:
     """Validate a family's optional attributes, and return its spec."""
     indexed = callable(lookup("task_index"))
-    for has, needs in (
-        ("task_index", "num_tasks"),
-        ("prior_belief", "update_belief"),
-        ("update_belief", "prior_belief"),
-    ):
-        if (indexed if has == "task_index" else lookup(has) is not None) and lookup(needs) is None:
+    if indexed and lookup("num_tasks") is None:
+        raise SurefootError("The task family has task_index, which also needs num_tasks. Add it.")
+    for has, needs in itertools.permutations(("prior_belief", "update_belief")):
+        if lookup(has) is not None and lookup(needs) is None:
             raise SurefootError(f"The task family has {has}, which also needs {needs}. Add it.")
     held_out = lookup("eval_tasks")
-    listed = (
-        hasattr(held_out, "__getitem__") and hasattr(held_out, "__len__") and not isinstance(held_out, Mapping | str)
-    )
-    if held_out is not None and not (listed and len(held_out)):
+    is_sequence = hasattr(held_out, "__getitem__") and hasattr(held_out, "__len__")
+    if held_out is not None and (not is_sequence or isinstance(held_out, Mapping | str) or not len(held_out)):
         raise SurefootError("eval_tasks must be a list of at least one task. Leave it out to draw them instead.")
     return TaskSpec(
         _count(lookup, "trial_episodes") or 1,

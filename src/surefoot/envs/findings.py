@@ -23,8 +23,7 @@ def troubles(
 ) -> Iterator[Finding]:
     """Yield warnings. With no time limit, an episode that lasts `long_episode` steps is suspected of being endless."""
     seen = statistics.totals() | {"num_envs": num_envs, "long_episode": long_episode}
-    by_topic = {"observations": _observations, "rewards": _rewards, "episodes": _episodes}
-    for topic, texts in by_topic.items():
+    for topic, texts in (("observations", _observations), ("rewards", _rewards), ("episodes", _episodes)):
         yield from (Finding("warning", topic, text) for text in texts(spec, seen))
 
 
@@ -68,9 +67,9 @@ def _observations(spec: EnvSpec, seen: Mapping[str, float]) -> Iterator[str]:
 
 
 def _rewards(spec: EnvSpec, seen: Mapping[str, float]) -> Iterator[str]:
-    highest, ends, has_goals = seen["reward"], seen["terminations"], goal_refusal(spec.observations) is None
-    if has_goals:
+    if goal_refusal(spec.observations) is None:
         return
+    highest, ends = seen["reward"], seen["terminations"]
     if highest == -seen["charge"] and not (highest and ends):
         yield (
             f"Every step paid {highest + 0.0:.4g}, so random play gives nothing to learn from. Shape the reward, or "

@@ -59,12 +59,8 @@ def _play(source: Source) -> list[np.ndarray]:
         records = simulator.records
         before = records.observation[achieved].copy()
         for _ in itertools.islice(random_steps(simulator, spec), max(8, _STEPS // len(before))):
-            goals, info = (
-                (before, records.successor[achieved], records.successor[desired]),
-                goal_info(spec, records.extras),
-            )
-            steps.append(
-                [column[records.valid] for column in (*goals, info[:, 1:], records.reward, records.terminated)]
-            )
+            goals = before, records.successor[achieved], records.successor[desired]
+            columns = *goals, goal_info(spec, records.extras)[:, 1:], records.reward, records.terminated
+            steps.append([column[records.valid] for column in columns])
             before = records.observation[achieved].copy()
     return [np.concatenate(column) for column in zip(*steps, strict=True)]

@@ -82,3 +82,21 @@ def allows_nothing(mask: Any, actions: Space, xp: Any = np) -> Any:
         return ~mask.any(axis=-1)
     allowed_so_far = xp.cumsum(mask, axis=-1)[..., np.cumsum(counts) - 1]
     return (xp.diff(allowed_so_far, axis=-1, prepend=0) == 0).any(axis=-1)
+
+
+def allowed_actions(actions: Space, masks: np.ndarray, random: np.random.Generator | None = None) -> list[np.ndarray]:
+    """An action for each flat mask: a random one, or without `random` the first allowed or the one nearest zero."""
+    rows, parts, start = len(masks), [], 0
+    for leaf in actions.leaves:
+        shape = (rows, *leaf.shape)
+        if not leaf.is_discrete:
+            low, high = np.where(leaf.bounded, leaf.low, -1.0), np.where(leaf.bounded, leaf.high, 1.0)
+            parts.append(np.clip(random.uniform(low, high, shape) if random else np.zeros(shape), leaf.low, leaf.high))
+            continue
+        picks = []
+        for count in leaf.nvec:
+            noise = random.random((rows, count)) if random else 0
+            picks.append((masks[:, start : start + count] + noise).argmax(axis=1))
+            start += count
+        parts.append(leaf.low + np.stack(picks, axis=1).reshape(shape))
+    return parts

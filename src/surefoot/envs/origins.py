@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.envs.simulator import ACHIEVED, DESIRED, EnvSpec, Records, Simulator
+from surefoot.envs.simulator import ACHIEVED, DESIRED, EnvSpec
 from surefoot.envs.spaces import Leaf
 from surefoot.envs.team import AGENTS, PRESENT
 
@@ -48,35 +48,6 @@ def with_origins(spec: EnvSpec, samples: Sequence[Sample]) -> EnvSpec:
     return dataclasses.replace(
         spec, observations=dataclasses.replace(spec.observations, leaves=tuple(leaves)), origins=found
     )
-
-
-class Centred:
-    """Wraps a full-precision simulator, subtracting the origins and casting its records for compiled code."""
-
-    def __init__(self, exact: Simulator, spec: EnvSpec) -> None:
-        self._exact, self._spec, self.records = exact, spec, Records(spec, len(exact.records.table))
-        names = self.records.table.dtype.names or ()
-        self._others = [name for name in names if not name.startswith(("observation", "successor"))]
-
-    def reset(self, seeds: Sequence[int | None]) -> None:
-        self._exact.reset(seeds)
-        self._narrow()
-
-    def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
-        self._exact.step(
-            [leaf.accepted(part) for leaf, part in zip(self._spec.actions.leaves, actions, strict=True)], active
-        )
-        self._narrow()
-
-    def close(self) -> None:
-        self._exact.close()
-
-    def _narrow(self) -> None:
-        own, exact = self.records, self._exact.records
-        own.table[self._others] = exact.table[self._others]
-        for columns, parts in ((own.observation, exact.observation), (own.successor, exact.successor)):
-            for column, part in zip(columns, self._spec.narrowed(parts), strict=True):
-                column[...] = part
 
 
 def _pools(spec: EnvSpec, samples: Sequence[Sample]) -> dict[Any, np.ndarray]:

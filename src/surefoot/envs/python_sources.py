@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from surefoot.envs.python.contract import close_env, same_environment
-from surefoot.envs.python.costed import Costed, CostFunction, make_costed
+from surefoot.envs.python.contract import make_envs, same_environment, temporary_env
 from surefoot.envs.python.goal_rewards import GoalRewardFn, LocalGoalRewardFn
 from surefoot.envs.python.launch import Launch
-from surefoot.envs.python.perturbed import make_perturbed
+from surefoot.envs.python.modifiers import Costed, CostFunction, perturb
 from surefoot.envs.python.pool import PooledSimulator, RemoteGoalRewardFn
 from surefoot.envs.python.probe import probe
-from surefoot.envs.python.serial import SerialSimulator, make_envs
-from surefoot.envs.python.tasked import OneTask, Tasked, make_one_task
+from surefoot.envs.python.serial import SerialSimulator
+from surefoot.envs.python.tasked import OneTask, Tasked
 from surefoot.envs.python.vector import VectorSimulator
 from surefoot.envs.python.vector_probe import probe_vector
+from surefoot.envs.python.wrappers import make_wrapped
 from surefoot.envs.simulator import EnvSpec, Simulator
 from surefoot.envs.sources import Need, Source
 from surefoot.machine import usable_cores
@@ -63,11 +63,8 @@ class FactorySource(Source):
     @staticmethod
     def probed(factory: Callable[[], Any], log_info: tuple[str, ...]) -> "FactorySource":
         """Make a source whose spec comes from probing a temporary environment."""
-        (sample,) = make_envs(factory, [0])
-        try:
+        with temporary_env(factory) as sample:
             return FactorySource(factory, *probe(sample, log_info), None)
-        finally:
-            close_env(sample)
 
     def open(self, need: Need) -> Simulator:
         launch = Launch(self.factory, self.python, need.pulse, need.hire)
@@ -84,30 +81,29 @@ class FactorySource(Source):
 
     def goal_reward_fn(self) -> GoalRewardFn:
         if self.python is not None:
-            return RemoteGoalRewardFn(Launch(self.factory, self.python), self.spec.reward_info)
+            return RemoteGoalRewardFn(self.factory, self.python, self.spec.reward_info)
         return LocalGoalRewardFn(make_envs(self.factory, [0])[0], self.spec.reward_info, owned=True)
 
     def with_cost(self, cost: CostFunction) -> Source:
         if self.python is not None:
             return super().with_cost(cost)
-        return FactorySource.probed(partial(make_costed, self.factory, cost), self.spec.log_info)
+        return FactorySource.probed(partial(make_wrapped, self.factory, Costed, cost), self.spec.log_info)
 
     def perturbed(self, share: float, seed: int) -> Source:
-        return FactorySource(
-            partial(make_perturbed, self.factory, share, seed), self.spec, self.step_seconds, self.python
-        )
+        return self._wrapped(perturb, share, seed)
 
     def held_to(self, task: Any) -> Source:
-        return FactorySource(partial(make_one_task, self.factory, task), self.spec, self.step_seconds, self.python)
+        return self._wrapped(OneTask, task)
 
     def tasks(self, numbers: list[int]) -> list[Any]:
         if self.python is not None:
             return [None] * len(numbers)
-        env = self.factory()
-        try:
+        with temporary_env(self.factory) as env:
             return list(map(Tasked(env).task, numbers))
-        finally:
-            close_env(env)
+
+    def _wrapped(self, wrap: Callable[..., Any], *arguments: Any) -> Source:
+        factory = partial(make_wrapped, self.factory, wrap, *arguments)
+        return FactorySource(factory, self.spec, self.step_seconds, self.python)
 
     def _in_process(self, seeds: Sequence[int], *, exact: bool) -> Simulator:
         return SerialSimulator(make_envs(self.factory, seeds), self.spec, exact=exact)

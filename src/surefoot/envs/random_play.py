@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from surefoot.envs.python.probe import random_action
+from surefoot.envs.masks import allowed_actions, mask_size
 from surefoot.envs.simulator import ENDLESS_STEPS, EnvSpec, Simulator
 from surefoot.envs.sources import Need, Source, with_spec
 
@@ -23,8 +23,9 @@ def started(source: Source) -> Iterator[Simulator]:
 def random_steps(simulator: Simulator, spec: EnvSpec) -> Iterator[list[np.ndarray]]:
     """Take a random step for each item, and yield its actions. The sequence is the same each time."""
     random, everyone = np.random.default_rng(0), np.ones(len(simulator.records.table), bool)
+    masks = simulator.records.mask if spec.masked else np.zeros((len(everyone), mask_size(spec.actions)))
     while True:
-        simulator.step(action := random_action(spec, simulator.records, random), everyone)
+        simulator.step(action := allowed_actions(spec.actions, masks, random), everyone)
         yield action
 
 

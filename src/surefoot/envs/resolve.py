@@ -9,13 +9,12 @@ import gymnasium
 from surefoot import own_code
 from surefoot.envs.compiled_source import CompiledSource
 from surefoot.envs.env import Env
-from surefoot.envs.python.contract import close_env
-from surefoot.envs.python.costed import CostFunction
+from surefoot.envs.python.contract import close_env, make_envs
 from surefoot.envs.python.launch import Launch
 from surefoot.envs.python.making import Named, call_factory, make_registered, portable_spec, registered_id
-from surefoot.envs.python.probe import is_vector, modules_of, probe
-from surefoot.envs.python.serial import make_envs
-from surefoot.envs.python.wrappers import make_without_normalisers, without_normalisers
+from surefoot.envs.python.modifiers import CostFunction
+from surefoot.envs.python.probe import is_vector, probe
+from surefoot.envs.python.wrappers import defining_modules, make_wrapped, without_normalisers
 from surefoot.envs.python_sources import FactorySource, InstanceSource, VectorSource
 from surefoot.envs.sources import Source, with_cost
 from surefoot.envs.tasks import TASKS
@@ -23,13 +22,9 @@ from surefoot.errors import SurefootError
 from surefoot.machine import require_working_jax
 from surefoot.withholding import holds_placeholder
 
-LIBRARIES = {
-    "gymnax": "surefoot.envs.libraries.gymnax:source",
-    "brax": "surefoot.envs.libraries.brax:source",
-    "envpool": "surefoot.envs.libraries.envpool:source",
-    "pettingzoo": "surefoot.envs.libraries.pettingzoo:source",
-}
-"""For each prefix, a function (name, kwargs, log_info) → Source that is imported only when it is wanted."""
+_ADOPTING = ("gymnax", "brax", "envpool")
+LIBRARIES = (*_ADOPTING, "pettingzoo")
+"""The prefixes of names that have a module in `libraries/`. PettingZoo's objects need none to adopt them."""
 
 
 def resolve(
@@ -62,7 +57,7 @@ def _find(
             raise SurefootError(f"env_python runs single Gymnasium environments, which {env} is not. Leave it out.")
         if env.startswith("surefoot/"):
             env = registered_id(env, TASKS)
-        named = partial(make_without_normalisers, Named(TASKS.get(env, env), kwargs), raw)
+        named = partial(make_wrapped, Named(TASKS.get(env, env), kwargs), without_normalisers, observations=raw)
         return env, FactorySource(named, *Launch(named, python).probe(log_info), python)
     if isinstance(env, str):
         return _from_name(env.strip(), kwargs, log_info, raw)
@@ -88,14 +83,14 @@ def _from_name(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...], 
     name = with_library(name)
     prefix, _, rest = name.partition("/")
     if prefix in LIBRARIES:
-        return name, own_code.load(LIBRARIES[prefix])(rest, kwargs, log_info)
+        return name, own_code.load(f"surefoot.envs.libraries.{prefix}:source")(rest, kwargs, log_info)
     name = registered_id(name, TASKS)
     factory = Named(TASKS[name], kwargs) if name in TASKS else partial(make_registered, portable_spec(name), kwargs)
     return name, _from_factory(factory, log_info, raw)
 
 
 def _from_factory(factory: Callable[[], Any], log_info: tuple[str, ...], raw: bool) -> Source:
-    factory = partial(make_without_normalisers, factory, raw)
+    factory = partial(make_wrapped, factory, without_normalisers, observations=raw)
     # This instance is only probed. Training makes its own, so that it starts the same here and in workers.
     (sample,) = make_envs(factory, [0])
     if source := _native(sample, log_info):
@@ -112,8 +107,8 @@ def _native(env: Any, log_info: tuple[str, ...]) -> Source | None:
     """The source for an `Env` or an object of one of the libraries, which serves for any number of batches."""
     if isinstance(env, Env):
         return CompiledSource(env, log_info)
-    packages = {module.partition(".")[0] for module in modules_of(_without_params(env))}
-    adopted = (own_code.load(f"surefoot.envs.libraries.{name}:adopt") for name in LIBRARIES if name in packages)
+    packages = {module.partition(".")[0] for module in defining_modules(_without_params(env))}
+    adopted = (own_code.load(f"surefoot.envs.libraries.{name}:adopt") for name in _ADOPTING if name in packages)
     return next(filter(None, (adopt(env, log_info) for adopt in adopted)), None)
 
 

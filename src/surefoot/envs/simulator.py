@@ -12,9 +12,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from surefoot.envs.family import TaskSpec
+from surefoot.envs.family import Lookup, TaskSpec
 from surefoot.envs.masks import mask_size
-from surefoot.envs.spaces import Space
+from surefoot.envs.spaces import Space, with_tuples
 from surefoot.errors import SurefootError
 
 COST_KEY = "cost"
@@ -53,6 +53,11 @@ class EnvSpec:
     """The random generators that the environment may draw from, but that its seed does not control."""
     episode_room: int | None = None
     """Without a time limit, the steps to set aside for an episode, if that has been measured."""
+
+    @staticmethod
+    def of(observation_space: Any, action_space: Any, **fields: Any) -> EnvSpec:
+        """The spec with these Gymnasium spaces."""
+        return EnvSpec(Space.of(observation_space, "observation"), Space.of(action_space, "action"), **fields)
 
     @property
     def assumed_episode_steps(self) -> int:
@@ -108,10 +113,8 @@ class EnvSpec:
     @staticmethod
     def from_json(data: dict[str, Any]) -> EnvSpec:
         spaces = {role: Space.from_json(data[role]) for role in ("observations", "actions")}
-        lists = {name: tuple(data.get(name, ())) for name in ("log_info", "agents", "reward_info", "generators")}
-        lists["origins"] = tuple(map(tuple, data.get("origins", ())))
         tasks = data.get("tasks") and TaskSpec(**data["tasks"])
-        return EnvSpec(**{**data, **spaces, **lists, "tasks": tasks})
+        return EnvSpec(**with_tuples(data) | spaces | {"tasks": tasks})
 
 
 class Records:
@@ -178,8 +181,9 @@ def one_number(value: Any, name: str) -> float:
 
 def number_or_nan(value: Any) -> float:
     """An entry of `info` as a float, or NaN if it is not a numeric scalar."""
-    is_array = getattr(value, "size", None) == 1 and value.dtype.kind in "biuf"
-    return float(value.item()) if is_array else float(value) if isinstance(value, numbers.Real) else math.nan
+    if getattr(value, "size", None) == 1 and value.dtype.kind in "biuf":
+        return float(value.item())
+    return float(value) if isinstance(value, numbers.Real) else math.nan
 
 
 class KeysRead(dict[str, Any]):
@@ -202,11 +206,11 @@ class KeysRead(dict[str, Any]):
         return super().get(key, default)
 
 
-def reward_info_keys(functions: Sequence[Any], observation: Any, info: Mapping[str, Any]) -> set[str]:
+def reward_info_keys(lookup: Lookup, observation: Any, info: Mapping[str, Any]) -> set[str]:
     """The `info` keys that a goal environment's functions read, given the desired goal or the achieved one."""
     spy = KeysRead(info)
     if isinstance(observation, Mapping) and {ACHIEVED, DESIRED} <= observation.keys():
-        for function, goal in itertools.product(filter(None, functions), (DESIRED, ACHIEVED)):
+        for function, goal in itertools.product(filter(None, map(lookup, GOAL_FUNCTIONS)), (DESIRED, ACHIEVED)):
             with contextlib.suppress(Exception):  # It is checked later, if hindsight needs it.
                 function(observation[ACHIEVED], observation[goal], spy)
     return {key for key in spy.read if isinstance(key, str)}

@@ -10,9 +10,9 @@ import numpy as np
 
 from surefoot import own_code
 from surefoot.envs.family import no_tasks
-from surefoot.envs.python.costed import CostFunction
 from surefoot.envs.python.goal_rewards import GoalRewardFn
 from surefoot.envs.python.launch import NO_CHANGES, Hire, Launch
+from surefoot.envs.python.modifiers import CostFunction
 from surefoot.envs.simulator import EnvSpec, Simulator
 from surefoot.errors import SettingError
 

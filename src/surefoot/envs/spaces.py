@@ -204,37 +204,39 @@ class Space:
 
         return build(self.join(self.leaves))
 
-    def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
     @staticmethod
     def from_json(data: dict[str, Any]) -> Space:
-        leaves = (Leaf(**{key: _frozen(value) for key, value in leaf.items()}) for leaf in data["leaves"])
-        return Space(tuple(leaves), _frozen(data["nesting"]))
+        return Space(tuple(Leaf(**with_tuples(leaf)) for leaf in data["leaves"]), with_tuples(data["nesting"]))
 
     def __str__(self) -> str:
         return str(self.join([str(leaf) for leaf in self.leaves]))
 
 
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+def with_tuples(value: Any) -> Any:
+    """JSON data with a tuple in place of each list, so that a spec can be hashed and compared."""
+    if isinstance(value, dict):
+        return {key: with_tuples(part) for key, part in value.items()}
+    return tuple(map(with_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+def is_a(thing: Any, *names: str) -> bool:
+    """`isinstance` by class name, so that the classes of another Gymnasium, of the old Gym and of gymnax match too."""
+    return any(cls.__name__ in names for cls in type(thing).__mro__)
 
 
 def _read(space: Any, path: Path, role: str, leaves: list[Leaf]) -> Any:
-    # Classes are matched by name, so that the spaces of another Gymnasium, or of the old Gym, are read as well.
-    classes = [cls.__name__ for cls in type(space).__mro__]
-    if "Dict" in classes:
+    if is_a(space, "Dict"):
         keys = sorted(space.spaces, key=str)
         return "Dict", tuple((key, _read(space.spaces[key], (*path, key), role, leaves)) for key in keys)
-    if "Tuple" in classes:
+    if is_a(space, "Tuple"):
         return "Tuple", tuple((i, _read(child, (*path, i), role, leaves)) for i, child in enumerate(space.spaces))
-    kind = next((name for name in classes if name in _KINDS), None)
+    kind = next((kind for kind in _KINDS if is_a(space, kind)), None)
     where = f"The {role} space" + (f", at {'.'.join(map(str, path))!r}," if path else "")
     if kind is None:
         raise SurefootError(
-            f"{where} is a {classes[0]}, which Surefoot does not support. Wrap the environment so that it uses "
-            f"{', '.join(_KINDS)}, Dict or Tuple: gymnasium.wrappers.TransformObservation can encode a part of an "
-            "observation, and FilterObservation can leave it out."
+            f"{where} is a {type(space).__name__}, which Surefoot does not support. Wrap the environment so that it "
+            f"uses {', '.join(_KINDS)}, Dict or Tuple: gymnasium.wrappers.TransformObservation can encode a part of "
+            "an observation, and FilterObservation can leave it out."
         )
     low, high = _bounds(space, kind)
     if np.size(low) == 0:

@@ -41,9 +41,8 @@ class Statistics(eqx.Module):
             if leaf.kind == "Box" and not leaf.is_image and np.isfinite([*leaf.lows, *leaf.highs]).any():
                 low, high = (bound.astype(float) for bound in (leaf.low, leaf.high))
                 origin = 0.0 if (own := spec.origin(i)) is None else own
-                low, high = np.clip(
-                    [low - 1e-5 * abs(low) - origin, high + 1e-5 * abs(high) - origin], -_LARGEST, _LARGEST
-                )
+                widened = [low - 1e-5 * abs(low) - origin, high + 1e-5 * abs(high) - origin]
+                low, high = np.clip(widened, -_LARGEST, _LARGEST)
                 stray_leaf = jnp.where(any_entry((new < low) | (new > high)), i, stray_leaf)
         lengths = (jnp.where(taken.terminated, sign * taken.episode.length, -_LARGEST) for sign in (1, -1))
         maxima = jnp.stack([taken.reward, -taken.reward, changed, stray_leaf, *lengths], axis=1, dtype=jnp.float32)

@@ -15,7 +15,7 @@ import numpy as np
 
 from surefoot.envs.masks import find_mask, flatten_mask, mask_size
 from surefoot.envs.simulator import Agent, EnvSpec
-from surefoot.envs.spaces import Leaf, Space
+from surefoot.envs.spaces import Space
 from surefoot.errors import SurefootError, nearest
 
 AGENTS, ALLOWED, PRESENT = "agents", "allowed", "present"
@@ -70,7 +70,7 @@ class Team:
         self.agents, self._joint = spec.agents, spec
         self.observations = {agent: spec.observations.part(AGENTS, agent) for agent in self.agents}
         self.actions = {agent: spec.actions.part(agent) for agent in self.agents}
-        self.choosers = [agent for agent in sorted(self.agents, key=str) if mask_size(self.actions[agent])]
+        self.discrete_agents = [agent for agent in sorted(self.agents, key=str) if mask_size(self.actions[agent])]
         """The agents with discrete actions, in the order of the team's flat mask."""
         self.present_leaf = _leaves_under(spec.observations, PRESENT)[0]
         self.groups = self._grouped()
@@ -79,12 +79,15 @@ class Team:
         self, observations: Mapping[Agent, Any], present: Any, masks: Mapping[Agent, Any], batch: tuple[int, ...] = ()
     ) -> dict[str, Any]:
         """The joint observation. An agent with no observation gets a blank one, and with no mask may do anything."""
-        seen = {
-            agent: observations[agent] if agent in observations else blank(self.observations[agent], batch)
-            for agent in self.agents
-        }
-        allowed = {agent: self.allowed(agent, masks.get(agent), batch) for agent in self.choosers}
+        seen = {one: observations[one] if one in observations else self.blank(one, batch) for one in self.agents}
+        allowed = {agent: self.allowed(agent, masks.get(agent), batch) for agent in self.discrete_agents}
         return {AGENTS: seen, PRESENT: present} | ({ALLOWED: allowed} if allowed else {})
+
+    def blank(self, agent: Agent, batch: tuple[int, ...] = ()) -> Any:
+        """The value nearest zero, which stands for an absent agent's observation."""
+        space = self.observations[agent]
+        zeros = [np.clip(np.zeros((*batch, *leaf.shape), leaf.dtype), leaf.low, leaf.high) for leaf in space.leaves]
+        return space.join(zeros)
 
     def allowed(self, agent: Agent, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Any:
         """An agent's flat mask."""
@@ -92,7 +95,7 @@ class Team:
         return xp.ones((*batch, mask_size(actions)), bool) if mask is None else flatten_mask(mask, actions, batch, xp)
 
     def flat_mask(self, allowed: Mapping[Agent, Any], xp: Any = np) -> Any:
-        return xp.concatenate([allowed[agent] for agent in self.choosers], axis=-1)
+        return xp.concatenate([allowed[agent] for agent in self.discrete_agents], axis=-1)
 
     def read(self, observations: Any, masks: Any) -> tuple[dict[str, Any], bool]:
         """The joint observation from a user's dicts by present agent, and whether any mask came with them."""
@@ -127,21 +130,16 @@ class Team:
         members: dict[EnvSpec, list[int]] = {}
         for slot, agent in enumerate(self.agents):
             members.setdefault(EnvSpec(self._with_mask(agent), self.actions[agent]), []).append(slot)
-        seen, actions = self._joint.observations, self._joint.actions
-        return tuple(
-            Group(
-                tuple(slots),
-                spec,
-                tuple(_leaves_under(seen, AGENTS, agent) + _leaves_under(seen, ALLOWED, agent) for agent in agents),
-                tuple(_leaves_under(actions, agent) for agent in agents),
-            )
-            for spec, slots in members.items()
-            for agents in [[self.agents[slot] for slot in slots]]
-        )
+        return tuple(self._group(spec, slots) for spec, slots in members.items())
+
+    def _group(self, spec: EnvSpec, slots: list[int]) -> Group:
+        joint, agents = self._joint.observations, [self.agents[slot] for slot in slots]
+        seen = tuple(_leaves_under(joint, AGENTS, agent) + _leaves_under(joint, ALLOWED, agent) for agent in agents)
+        return Group(tuple(slots), spec, seen, tuple(_leaves_under(self._joint.actions, agent) for agent in agents))
 
     def _with_mask(self, agent: Agent) -> Space:
         own = self.observations[agent]
-        return Space.pair(own, self._joint.observations.part(ALLOWED, agent)) if agent in self.choosers else own
+        return Space.pair(own, self._joint.observations.part(ALLOWED, agent)) if agent in self.discrete_agents else own
 
 
 team_of = functools.lru_cache(maxsize=32)(Team)
@@ -149,12 +147,3 @@ team_of = functools.lru_cache(maxsize=32)(Team)
 
 def _leaves_under(space: Space, *path: Agent) -> tuple[int, ...]:
     return tuple(i for i, leaf in enumerate(space.leaves) if leaf.path[: len(path)] == path)
-
-
-def blank(space: Space, batch: tuple[int, ...] = ()) -> Any:
-    """The value nearest zero, which stands for an absent agent's observation."""
-
-    def zeros(leaf: Leaf) -> np.ndarray:
-        return np.clip(np.zeros((*batch, *leaf.shape), leaf.dtype), leaf.low, leaf.high)
-
-    return space.join([zeros(leaf) for leaf in space.leaves])

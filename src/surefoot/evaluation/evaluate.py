@@ -15,7 +15,7 @@ import numpy as np
 
 from surefoot.envs.family import ANY_TASK, held_out_numbers, seed_with_task
 from surefoot.envs.faults import fault_codes, fault_error
-from surefoot.envs.python.costed import CostFunction
+from surefoot.envs.python.modifiers import CostFunction
 from surefoot.envs.resolve import resolve
 from surefoot.envs.simulator import ENDLESS_STEPS, EnvSpec, Records, Simulator
 from surefoot.envs.sources import Need, Source, with_task

@@ -16,8 +16,7 @@ from surefoot.envs.faults import fault_codes, fault_error
 from surefoot.envs.findings import Finding, troubles
 from surefoot.envs.goal_check import check_goals
 from surefoot.envs.goals import goal_refusal
-from surefoot.envs.python.contract import close_env
-from surefoot.envs.python.serial import make_envs
+from surefoot.envs.python.contract import close_env, make_envs
 from surefoot.envs.random_play import random_steps, started
 from surefoot.envs.simulator import EnvSpec, Simulator
 from surefoot.envs.sources import Source

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from surefoot.algorithms.algorithm import Algorithm
-from surefoot.envs.python.costed import CostFunction
+from surefoot.envs.python.modifiers import CostFunction
 from surefoot.errors import SettingError, SurefootError
 from surefoot.networks.policy import Policy
 from surefoot.options import RayOptions, RunOptions

@@ -20,8 +20,8 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from surefoot.envs.compiled_source import CompiledSource
 from surefoot.envs.env import Env, Outcome
-from surefoot.envs.python.arguments import as_meant, examples_in
-from surefoot.envs.python.making import refused_argument, unknown_argument, unknown_name
+from surefoot.envs.python.making import as_meant, examples_in, refused_argument, unknown_argument, unknown_name
+from surefoot.envs.python.wrappers import Layer
 from surefoot.envs.sources import Source
 from surefoot.errors import SurefootError, import_extra
 from surefoot.withholding import withheld
@@ -124,11 +124,5 @@ def _mend_fluids() -> None:
     fluid.jp = types.SimpleNamespace(**vars(jnp) | {"clip": clip})
 
 
-class _WithSolmix:
+class _WithSolmix(Layer):
     geom_solmix = np.ones(1)
-
-    def __init__(self, model: Any) -> None:
-        self._model = model
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._model, name)

@@ -5,9 +5,8 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from surefoot.envs.python.arguments import as_meant
 from surefoot.envs.python.goal_rewards import GoalRewardFn, no_reward_function
-from surefoot.envs.python.making import refused_argument, unknown_argument, unknown_name
+from surefoot.envs.python.making import as_meant, refused_argument, unknown_argument, unknown_name
 from surefoot.envs.python.vector import VectorSimulator
 from surefoot.envs.python.vector_probe import probe_vector, unordered_rows
 from surefoot.envs.simulator import Simulator

@@ -11,9 +11,9 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from surefoot.envs.compiled_source import CompiledSource
 from surefoot.envs.env import Env, Outcome
-from surefoot.envs.python.arguments import as_meant, examples_in
-from surefoot.envs.python.making import refused_argument, unknown_argument, unknown_name
+from surefoot.envs.python.making import as_meant, examples_in, refused_argument, unknown_argument, unknown_name
 from surefoot.envs.sources import Source
+from surefoot.envs.spaces import is_a
 from surefoot.errors import SurefootError, import_extra
 
 
@@ -74,15 +74,14 @@ class GymnaxEnv(Env):
 
 
 def _to_gymnasium(space: Any) -> Any:
-    classes = [cls.__name__ for cls in type(space).__mro__]
-    if "Dict" in classes:
+    if is_a(space, "Dict"):
         return spaces.Dict({key: _to_gymnasium(child) for key, child in space.spaces.items()})
-    if "Tuple" in classes:
+    if is_a(space, "Tuple"):
         return spaces.Tuple(map(_to_gymnasium, space.spaces))
-    if "Discrete" in classes:
+    if is_a(space, "Discrete"):
         return spaces.Discrete(int(space.n))
-    if "Box" in classes:
+    if is_a(space, "Box"):
         dtype: Any = np.dtype(space.dtype)
         low, high = (np.broadcast_to(bound, space.shape).astype(dtype) for bound in (space.low, space.high))
         return spaces.Box(low, high, dtype=dtype)
-    raise SurefootError(f"The gymnax space {classes[0]} is not supported. Use Box, Discrete, Dict or Tuple.")
+    raise SurefootError(f"The gymnax space {type(space).__name__} is not supported. Use Box, Discrete, Dict or Tuple.")

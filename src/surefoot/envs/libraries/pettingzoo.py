@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from surefoot.envs.python.arguments import as_meant, examples_in
-from surefoot.envs.python.making import refused_argument
+from surefoot.envs.python.making import as_meant, examples_in, refused_argument
 from surefoot.envs.python_sources import FactorySource
 from surefoot.envs.sources import Source
 from surefoot.errors import SurefootError, import_extra, nearest
@@ -38,10 +37,6 @@ def source(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> S
         advice = nearest(last, [info.name for info in known if "_v" in info.name], otherwise=advice)
         raise SurefootError(f"PettingZoo has no environment named {name!r}. {advice}")
     return FactorySource.probed(partial(_make, module, kwargs), log_info)
-
-
-def adopt(env: Any, log_info: tuple[str, ...]) -> None:
-    """Return None: PettingZoo's objects are handled like any other Python environment."""
 
 
 def _from_registry(name: str, kwargs: Mapping[str, Any], log_info: tuple[str, ...]) -> Source:

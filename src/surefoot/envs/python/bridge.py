@@ -19,7 +19,8 @@ from jaxtyping import Array, PRNGKeyArray
 
 from surefoot.envs.batch import Leaves, Result, View
 from surefoot.envs.family import ANY_TASK, seed_with_task
-from surefoot.envs.simulator import EnvSpec, Simulator
+from surefoot.envs.simulator import EnvSpec, Records, Simulator
+from surefoot.envs.spaces import Leaf
 
 Value = TypeVar("Value")
 
@@ -48,7 +49,10 @@ class Server:
         helper = threading.Thread(target=compute, name="surefoot-program", daemon=True)
         helper.start()
         try:
-            self._serve(pulse)
+            while (work := self._requests.get()) is not None:
+                pulse()
+                work()
+                self._replies.put(None)
         except BaseException:
             self._abandoned = True
             self._replies.put(None)
@@ -85,12 +89,6 @@ class Server:
             return buffer_callback(in_place, like, has_side_effect=True)(*arguments)
         return io_callback(by_copy, like, *arguments)
 
-    def _serve(self, pulse: Callable[[], None]) -> None:
-        while (work := self._requests.get()) is not None:
-            pulse()
-            work()
-            self._replies.put(None)
-
 
 class BridgedEnvs:
     """A simulator as compiled code sees it. Its state is a counter, which keeps the calls in order."""
@@ -98,6 +96,8 @@ class BridgedEnvs:
     def __init__(self, simulator: Simulator, spec: EnvSpec, server: Server) -> None:
         self.simulator, self._spec, self._server = simulator, spec, server
         self.steps_served = 0
+        # With origins, the simulator works at full precision, and compiled code reads records of its own.
+        self._records = Records(spec, len(simulator.records.table)) if spec.origins else simulator.records
 
     def reset(
         self, inner: Array | None, chosen: Array, key: PRNGKeyArray, tasks: Array | None = None
@@ -117,6 +117,8 @@ class BridgedEnvs:
         self, inner: Array, action: Leaves, active: Array | None, healthy: Array, key: PRNGKeyArray
     ) -> tuple[Array, View, Result]:
         def work(active: np.ndarray, *action: np.ndarray) -> None:
+            if self._spec.origins:
+                action = tuple(map(Leaf.accepted, self._spec.actions.leaves, action))
             self.simulator.step(action, active)
             self.steps_served += int(np.count_nonzero(self.simulator.records.valid))
 
@@ -127,27 +129,37 @@ class BridgedEnvs:
 
     def _call(self, work: Callable[..., None], counter: Array, *arguments: Array) -> tuple[Array, Array]:
         """Do `work` on the host, and bring back the bytes of the records."""
-        records = self.simulator.records.bytes
+        records = self._records.bytes
 
         def fetch(out: np.ndarray, _: np.ndarray, *arrays: np.ndarray) -> None:
             work(*arrays)
+            if self._spec.origins:
+                self._narrow()
             out[...] = records
 
         raw = self._server.call(fetch, jax.ShapeDtypeStruct(records.shape, np.uint8), counter, *arguments)
         # Making the counter depend on this call's result stops the next call from overtaking it.
         return counter + 1 + raw[0, 0].astype(jnp.int32), raw
 
+    def _narrow(self) -> None:
+        """Copy the simulator's records, subtracting the origins and casting for compiled code."""
+        own, exact = self._records, self.simulator.records
+        others = [name for name in own.table.dtype.names or () if not name.startswith(("observation", "successor"))]
+        own.table[others] = exact.table[others]
+        for columns, parts in ((own.observation, exact.observation), (own.successor, exact.successor)):
+            for column, part in zip(columns, self._spec.narrowed(parts), strict=True):
+                column[...] = part
+
     def _view(self, raw: Array) -> View:
         mask = self._column(raw, "mask") if self._spec.masked else None
-        return View(
-            self._leaves(raw, "observation"), mask, self._column(raw, "hints") if self._spec.hint_size else None
-        )
+        hints = self._column(raw, "hints") if self._spec.hint_size else None
+        return View(self._leaves(raw, "observation"), mask, hints)
 
     def _leaves(self, raw: Array, role: str) -> Leaves:
         return tuple(self._column(raw, f"{role}{i}") for i in range(len(self._spec.observations.leaves)))
 
     def _column(self, raw: Array, name: str) -> Array:
-        fields: Any = self.simulator.records.table.dtype.fields
+        fields: Any = self._records.table.dtype.fields
         field, offset = fields[name][:2]
         shape, piece = (len(raw), *field.shape), raw[:, offset : offset + field.itemsize]
         if field.base.itemsize == 1:

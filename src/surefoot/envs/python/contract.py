@@ -1,14 +1,42 @@
-"""What a Gymnasium environment must return, and the errors for one that does not."""
+"""What a Gymnasium environment and its factory must return, and the errors for those that do not."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from surefoot.envs.python.randomness import EVERY_GENERATOR, Streams
 from surefoot.envs.simulator import COST_KEY, EnvSpec
 from surefoot.errors import SurefootError
+
+
+def make_envs(factory: Callable[[], Any], seeds: Sequence[int]) -> list[Any]:
+    """Make an environment for each seed, with the global generators seeded by it. A failure closes them all."""
+    envs: list[Any] = []
+    try:
+        with Streams(EVERY_GENERATOR, 1) as streams:
+            for seed in seeds:
+                streams.seed(0, seed)
+                envs.append(factory())
+        if len({id(getattr(env, "unwrapped", env)) for env in envs}) < len(seeds):
+            raise same_environment()
+    except BaseException:
+        for env in envs:
+            close_env(env)
+        raise
+    return envs
+
+
+@contextlib.contextmanager
+def temporary_env(factory: Callable[[], Any], seed: int = 0) -> Iterator[Any]:
+    (env,) = make_envs(factory, [seed])
+    try:
+        yield env
+    finally:
+        close_env(env)
 
 
 def close_env(env: Any) -> None:

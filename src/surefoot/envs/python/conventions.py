@@ -7,17 +7,17 @@ from typing import Any
 
 from surefoot.envs.masks import MASK_KEY, MASK_METHOD, find_mask, mask_size
 from surefoot.envs.python.contract import five_values, two_values
-from surefoot.envs.python.parallel import joint_env
+from surefoot.envs.python.parallel import JointEnv
 from surefoot.envs.python.tasked import Tasked
-from surefoot.envs.python.wrappers import Layer, attribute, is_a
-from surefoot.envs.spaces import Space
+from surefoot.envs.python.wrappers import Layer, attribute
+from surefoot.envs.spaces import Space, is_a
 from surefoot.errors import SurefootError
 
 
 def as_one(env: Any, *, sets_tasks: bool = True) -> Any:
     """Wrap a multi-agent environment as `JointEnv` and a family as `Tasked`, with masks in `info` and text dropped."""
     if callable(getattr(env, "observation_space", None)):
-        return joint_env(env)
+        return JointEnv(env)
     if text_keys(env):
         env = FixedText(env)
     if callable(attribute(env, MASK_METHOD)) and mask_size(Space.of(env.action_space, "action")):

@@ -10,8 +10,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from surefoot.envs.python.wrappers import is_a, layers
+from surefoot.envs.python.wrappers import layers
 from surefoot.envs.simulator import GAME_GOES_ON, NOT_REPORTED, number_or_nan
+from surefoot.envs.spaces import is_a
 
 REPORT_KEY = "episode"
 

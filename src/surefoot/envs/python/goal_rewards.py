@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from surefoot.envs.masks import find_mask
+from surefoot.envs.python import wire
 from surefoot.envs.python.contract import close_env
 from surefoot.envs.python.conventions import as_one
 from surefoot.envs.python.probe import mild_action
@@ -59,6 +60,10 @@ class LocalGoalRewardFn:
             with contextlib.suppress(NotImplementedError):  # As Gymnasium-Robotics' base class leaves it.
                 answers[2] = self._terminated(achieved, desired, infos) != 0
         return answers
+
+    def answer(self, body: bytes) -> bytes:
+        """Serve a `RemoteGoalRewardFn`, as a worker's role."""
+        return wire.pack(self(*wire.unpack(body, 3)))
 
     def _infos(self, table: np.ndarray) -> np.ndarray:
         """An info dict for each row. Non-scalar entries were not stored, and come from one sample step."""

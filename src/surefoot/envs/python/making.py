@@ -1,10 +1,12 @@
-"""From a name to a function that makes the environment."""
+"""Making an environment from its name and its `env_kwargs`, which may have been typed as text."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import importlib.util
 import inspect
+import numbers
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
@@ -13,9 +15,10 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
 from surefoot import own_code
-from surefoot.envs.python.arguments import as_meant, examples_in
 from surefoot.errors import SurefootError, missing_extra, nearest
 
+_FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+_EXAMPLES = {"float": 1.5, "int": 1, "bool": True}
 _PROVIDERS = {
     "minigrid": r"(MiniGrid|BabyAI)-",
     "highway_env": r"(highway|merge|roundabout|parking|intersection|racetrack|two-way|u-turn)(-|$)",
@@ -125,3 +128,51 @@ def unknown_name(library: str, name: str, known: Iterable[str]) -> SurefootError
 def unknown_argument(env: str, given: str, known: Collection[str]) -> SurefootError:
     advice = nearest(given, known) if known else "It takes none."
     return SurefootError(f"env_kwargs has {given!r}, which {env} does not take. {advice}")
+
+
+def examples_in(creator: Any) -> dict[str, Any]:
+    """An example value for each parameter, from its default or annotation. A class's bases are searched too."""
+    found: dict[str, Any] = {}
+    for function in [cls.__init__ for cls in creator.__mro__] if isinstance(creator, type) else [creator]:  # type: ignore[misc]
+        with contextlib.suppress(TypeError, ValueError):  # One from a compiled extension may have no signature.
+            for name, parameter in inspect.signature(function).parameters.items():
+                found.setdefault(name, _example(parameter))
+    return found
+
+
+def as_meant(kwargs: Mapping[str, Any], examples: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert strings to the types of `examples`. Left as a string, "false" would count as true."""
+    return {
+        name: _from_text(name, value, examples.get(name)) if isinstance(value, str) else value
+        for name, value in kwargs.items()
+    }
+
+
+def _example(parameter: inspect.Parameter) -> Any:
+    hint = parameter.annotation
+    words = set(re.findall(r"\w+", hint if isinstance(hint, str) else inspect.formatannotation(hint)))
+    if words & {"str", "Literal", "Any"}:
+        return ""
+    if isinstance(parameter.default, str | numbers.Real):
+        return parameter.default
+    is_plain = words <= {*_EXAMPLES, "None", "NoneType", "Optional", "Union", "typing"}
+    return next((example for word, example in _EXAMPLES.items() if is_plain and word in words), None)
+
+
+def _from_text(name: str, text: str, example: Any) -> Any:
+    word = text.strip().lower()
+    if isinstance(example, bool):
+        if word not in _FLAGS:
+            raise SurefootError(f"env_kwargs gives {name} as {text!r}, where a flag is wanted. Give true or false.")
+        return _FLAGS[word]
+    if not isinstance(example, numbers.Real):
+        return text
+    with contextlib.suppress(ValueError):
+        number = float(word)
+        return int(number) if isinstance(example, numbers.Integral) and number.is_integer() else number
+    if re.match(r"[-+.]?\d", word):
+        raise SurefootError(
+            f"env_kwargs gives {name} as {text!r}, where a number is wanted. Write it with a decimal point, and with "
+            "no unit or thousands separator."
+        )
+    return text  # A word such as "auto" may have a meaning there.

@@ -17,7 +17,8 @@ import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from surefoot.envs.python.wrappers import is_a, layers
+from surefoot.envs.python.wrappers import defining_modules, layers
+from surefoot.envs.spaces import is_a
 
 Name = tuple[str, ...]
 """A module, and then the attributes that lead from it to a value."""
@@ -36,8 +37,7 @@ def is_own(module: str) -> bool:
 
 def modules_behind(env: Any) -> list[str]:
     """The user's loaded modules, and those of the packages that the environment's classes come from."""
-    homes = {cls.__module__ for layer in layers(env) for cls in type(layer).__mro__}
-    homes = {home for home in homes if home.partition(".")[0] not in sys.stdlib_module_names}
+    homes = {home for home in defining_modules(*layers(env)) if home.partition(".")[0] not in sys.stdlib_module_names}
     packages = {home.partition(".")[0] for home in homes} - {*_FRAMEWORKS, "surefoot"}
     found = (name for name in list(sys.modules) if name in homes or name.partition(".")[0] in packages or is_own(name))
     return [name for name in found if name != "__main__"]  # What a script defines is pickled by value.

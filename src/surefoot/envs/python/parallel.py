@@ -10,19 +10,15 @@ import numpy as np
 
 from surefoot.envs.masks import MASK_KEY, allows_nothing, find_mask
 from surefoot.envs.simulator import Agent, EnvSpec, one_number
-from surefoot.envs.spaces import Space
 from surefoot.envs.team import ALLOWED, OUTCOMES_KEY, TEAM_REWARD_KEY, Team, agent_names, joint_spaces
 from surefoot.errors import SurefootError
-
-
-def joint_env(env: Any) -> JointEnv:
-    return JointEnv(_parallel(env))
 
 
 class JointEnv:
     """Its reward is the team reward, and its episode ends when no agent is left."""
 
     def __init__(self, env: Any) -> None:
+        env = _parallel(env)
         if not hasattr(env, "possible_agents"):
             raise SurefootError(
                 f"{type(env).__name__} has no possible_agents, so there is no telling which agents need a policy. List "
@@ -33,8 +29,7 @@ class JointEnv:
             {agent: env.observation_space(agent) for agent in self.agents},
             {agent: env.action_space(agent) for agent in self.agents},
         )
-        spaces = Space.of(self.observation_space, "observation"), Space.of(self.action_space, "action")
-        self._team = Team(EnvSpec(*spaces, agents=self.agents))
+        self._team = Team(EnvSpec.of(self.observation_space, self.action_space, agents=self.agents))
         self._acting: list[Agent] = []
         self._gone: set[Agent] = set()
         self._masked: bool | None = None
@@ -58,7 +53,7 @@ class JointEnv:
         # An agent that has only just joined gets no reward, since it did not act.
         paid = [rewards.get(agent, 0.0) if agent in acted else 0.0 for agent in self.agents]
         terminated = [agent in acted and bool(ended.get(agent)) for agent in self.agents]
-        outcomes = np.array([[_number(reward) for reward in paid], terminated], float)
+        outcomes = np.array([[one_number(reward, "reward") for reward in paid], terminated], float)
         # An environment may go on listing an agent that has ended.
         self._gone = {agent for agent in self.env.agents if agent in self._gone or ended.get(agent) or cut.get(agent)}
         for agent in acted:
@@ -77,7 +72,7 @@ class JointEnv:
         for agent in self._acting:
             if agent not in seen:
                 raise _no_observation(agent)
-        masks = {agent: self._mask(agent, seen[agent], infos) for agent in self._team.choosers if agent in seen}
+        masks = {agent: self._mask(agent, seen[agent], infos) for agent in self._team.discrete_agents if agent in seen}
         joint = self._team.pack(seen, [agent in self._acting for agent in self.agents], masks)
         if self._masked is None:
             self._masked = any(self._has_mask.values())
@@ -114,7 +109,7 @@ class JointEnv:
                 f"The environment gives info[{TEAM_REWARD_KEY!r}] at some steps and not at others. Give it at every "
                 "step, zeros included."
             )
-        return float(rewards.mean()) if team_reward is None else _number(team_reward)
+        return float(rewards.mean()) if team_reward is None else one_number(team_reward, "reward")
 
 
 def _parallel(env: Any) -> Any:
@@ -139,10 +134,6 @@ def _dicts(returned: Any, method: str, *names: str) -> Any:
             "parallel API."
         )
     return returned
-
-
-def _number(reward: Any) -> float:
-    return reward if isinstance(reward, float) else one_number(reward, "reward")
 
 
 def _no_observation(agent: Agent) -> SurefootError:

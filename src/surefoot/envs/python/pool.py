@@ -6,11 +6,15 @@ import itertools
 import json
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from surefoot.envs.python import wire
+from surefoot.envs.python.goal_rewards import LocalGoalRewardFn
 from surefoot.envs.python.launch import Launch, Worker, WorkerLostError, end
+from surefoot.envs.python.wrappers import make_wrapped
 from surefoot.envs.simulator import EnvSpec, Records, Simulator
 from surefoot.errors import SurefootWarning
 
@@ -130,17 +134,18 @@ class PooledSimulator:
 class RemoteGoalRewardFn:
     """A `LocalGoalRewardFn` in a worker of its own."""
 
-    def __init__(self, launch: Launch, reward_info: tuple[str, ...]) -> None:
+    def __init__(self, factory: Callable[[], Any], python: str, reward_info: tuple[str, ...]) -> None:
+        launch = Launch(partial(make_wrapped, factory, LocalGoalRewardFn, reward_info, owned=True), python)
         self._worker = launch.start("The worker that computes rewards")
         try:
-            self._worker.send(wire.APPOINT, launch.request(reward_info=reward_info))
+            self._worker.send(wire.BECOME, launch.request())
             self._worker.receive()
         except BaseException:
             self.close()
             raise
 
     def __call__(self, achieved: np.ndarray, desired: np.ndarray, info: np.ndarray) -> np.ndarray:
-        self._worker.send(wire.RULE, wire.pack(achieved, desired, info))
+        self._worker.send(wire.ASK, wire.pack(achieved, desired, info))
         return wire.unpack(self._worker.receive(), 1)[0]
 
     def close(self) -> None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from surefoot.envs.masks import find_mask, flatten_mask, mask_size
+from surefoot.envs.masks import allowed_actions, allows_nothing, find_mask, flatten_mask, mask_size
 from surefoot.envs.origins import Sample, in_doubt, with_origins
 from surefoot.envs.python.contract import check_shapes, five_values, missing_mask, two_values
 from surefoot.envs.python.conventions import as_one, text_keys
@@ -17,16 +18,8 @@ from surefoot.envs.python.games import Scorekeeper, report_in
 from surefoot.envs.python.parallel import JointEnv
 from surefoot.envs.python.randomness import EVERY_GENERATOR, Streams, positions, within_reach
 from surefoot.envs.python.tasked import Tasked
-from surefoot.envs.python.wrappers import attribute, time_limit
-from surefoot.envs.simulator import (
-    COST_KEY,
-    GOAL_FUNCTIONS,
-    SUCCESS_KEY,
-    EnvSpec,
-    Records,
-    one_number,
-    reward_info_keys,
-)
+from surefoot.envs.python.wrappers import attribute, defining_modules, time_limit
+from surefoot.envs.simulator import COST_KEY, SUCCESS_KEY, EnvSpec, one_number, reward_info_keys
 from surefoot.envs.spaces import Space
 from surefoot.envs.team import ALLOWED
 from surefoot.errors import SurefootError
@@ -37,7 +30,7 @@ _STEPS, _EPISODES, _STARTS, _STARTS_WITH_TEXT = 8, 4, 4, 16
 def probe(env: Any, log_info: tuple[str, ...], *, sets_tasks: bool = True) -> tuple[EnvSpec, float]:
     """The environment's spec, and the seconds that one step takes. It runs a few steps, the same ones each time."""
     # Only a worker meets these kinds here: the trainer gives them sources of their own.
-    if is_vector(env) or "surefoot.envs.env" in modules_of(env):
+    if is_vector(env) or "surefoot.envs.env" in defining_modules(env):
         raise SurefootError(
             f"env_python runs single Gymnasium environments, which {type(env).__name__} is not. Name a single one, or "
             "leave env_python out."
@@ -65,10 +58,10 @@ class _Trial:
                     f"{type(env).__name__} is not an environment: it has no {name}. Derive it from gymnasium.Env, or "
                     "from surefoot.Env if it is written in JAX."
                 )
-        spaces = Space.of(env.observation_space, "observation"), Space.of(env.action_space, "action")
         agents = env.agents if isinstance(env, JointEnv) else ()
         self._env, self.samples, self.durations = env, list[Sample](), list[float]()
-        self.spec = EnvSpec(*spaces, max_episode_steps=time_limit(env), log_info=log_info, agents=agents)
+        self.spec = EnvSpec.of(env.observation_space, env.action_space, log_info=log_info, agents=agents)
+        self._note(max_episode_steps=time_limit(env))
 
     def play(self) -> None:
         """Take a few steps. If an episode terminates, run a few more, which may be the lives of one game."""
@@ -118,8 +111,8 @@ class _Trial:
                 one_number(info[name], f"info[{name!r}]")
         if len(self.durations) == 1:
             self._note(num_costs=np.size(info.get(COST_KEY, ())))
-        functions = [attribute(self._env, name) for name in GOAL_FUNCTIONS]
-        self._note(reward_info=tuple(sorted({*spec.reward_info, *reward_info_keys(functions, observation, info)})))
+        read = reward_info_keys(partial(attribute, self._env), observation, info)
+        self._note(reward_info=tuple(sorted({*spec.reward_info, *read})))
         return returned
 
     def _keep(self, observation: Any) -> None:
@@ -131,47 +124,15 @@ class _Trial:
 
 
 def is_vector(env: Any) -> bool:
-    return hasattr(env, "single_action_space") or "gymnasium.vector.vector_env" in modules_of(env)
-
-
-def modules_of(env: Any) -> set[str]:
-    """The modules of an object's class and its bases, which identify its library without importing anything."""
-    return {cls.__module__ for cls in type(env).__mro__}
+    return hasattr(env, "single_action_space") or "gymnasium.vector.vector_env" in defining_modules(env)
 
 
 def mild_action(actions: Space, mask: Any) -> list[np.ndarray]:
     """A batch of one valid action: the first allowed value if discrete, and the value nearest zero if continuous."""
     allowed = np.ones(mask_size(actions), bool) if mask is None else flatten_mask(mask, actions)
-    parts, start = [], 0
-    for leaf in actions.leaves:
-        if not leaf.is_discrete:
-            parts.append(np.clip(np.zeros(leaf.shape), leaf.low, leaf.high)[None])
-            continue
-        firsts = []
-        for count in leaf.nvec:
-            if not allowed[start : start + count].any():
-                raise SurefootError(
-                    "The action mask allows nothing, although the episode has not ended. Allow at least one action, "
-                    "or end the episode there."
-                )
-            firsts.append(allowed[start : start + count].argmax())
-            start += count
-        parts.append((leaf.low + np.reshape(firsts, leaf.shape))[None])
-    return parts
-
-
-def random_action(spec: EnvSpec, records: Records, random: np.random.Generator) -> list[np.ndarray]:
-    """For each environment, a random action that the space and its mask allow."""
-    rows, parts, start = len(records.table), [], 0
-    for leaf in spec.actions.leaves:
-        if not leaf.is_discrete:
-            low, high = np.where(leaf.bounded, leaf.low, -1.0), np.where(leaf.bounded, leaf.high, 1.0)
-            parts.append(np.clip(random.uniform(low, high, (rows, *leaf.shape)), leaf.low, leaf.high))
-            continue
-        picks = []
-        for count in leaf.nvec:
-            allowed = records.mask[:, start : start + count] if spec.masked else 0
-            picks.append((random.random((rows, count)) + allowed).argmax(axis=1))
-            start += count
-        parts.append(leaf.low + np.stack(picks, axis=1).reshape(rows, *leaf.shape))
-    return parts
+    if mask is not None and allows_nothing(allowed, actions):
+        raise SurefootError(
+            "The action mask allows nothing, although the episode has not ended. Allow at least one action, or end "
+            "the episode there."
+        )
+    return allowed_actions(actions, allowed[None])

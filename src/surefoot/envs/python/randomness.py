@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from surefoot.envs.python.wrappers import layers
+from surefoot.envs.python.wrappers import defining_modules, layers
 
 
 class _Generator(NamedTuple):
@@ -84,7 +84,7 @@ def within_reach(env: Any) -> set[str]:
 
     NumPy's is cheap to switch. Python's is expensive, so it counts only where a module has imported it.
     """
-    names = {cls.__module__ for layer in layers(env) for cls in type(layer).__mro__}
+    names = defining_modules(*layers(env))
     names = {name for name in names if name.partition(".")[0] not in {"gymnasium", *sys.stdlib_module_names}}
     held = (value for name in names if name != __name__ for value in vars(sys.modules.get(name, sys)).values())
     imported = any(value is random or _is_method_of_random(value) for value in held)
@@ -117,6 +117,5 @@ def _spaces(env: Any) -> list[Any]:
 
 def _leaves(space: Any) -> list[Any]:
     parts = getattr(space, "spaces", ())
-    return [leaf for part in (parts.values() if isinstance(parts, Mapping) else parts) for leaf in _leaves(part)] or [
-        space
-    ]
+    parts = parts.values() if isinstance(parts, Mapping) else parts
+    return [leaf for part in parts for leaf in _leaves(part)] or [space]

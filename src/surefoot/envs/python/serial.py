@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from surefoot.envs.masks import find_mask, flatten_mask
-from surefoot.envs.python.contract import (
-    check_shapes,
-    close_env,
-    five_values,
-    missing_mask,
-    read_costs,
-    same_environment,
-    two_values,
-)
+from surefoot.envs.python.contract import check_shapes, close_env, five_values, missing_mask, read_costs, two_values
 from surefoot.envs.python.conventions import as_one
 from surefoot.envs.python.games import Scorekeeper, report_in
-from surefoot.envs.python.randomness import EVERY_GENERATOR, Streams
+from surefoot.envs.python.randomness import Streams
 from surefoot.envs.simulator import COST_KEY, EnvSpec, Records, number_or_nan, one_number
 from surefoot.envs.team import OUTCOMES_KEY
 from surefoot.errors import SurefootError
@@ -56,11 +48,8 @@ class SerialSimulator:
         records, spec, envs = self.records, self._spec, self._envs
         each_action, count = spec.actions.rows(actions), len(envs)
         lone = records.successor[0] if spec.observations.nesting is None else None
-        always, extras, choose = (
-            spec.num_costs or spec.agents,
-            self._info_keys,
-            spec.generators and self._streams.choose,
-        )
+        always, extras = spec.num_costs or spec.agents, self._info_keys
+        choose = spec.generators and self._streams.choose
         rewards, terminations, truncations, ended = [0.0] * count, [False] * count, [False] * count, []
         records.extras.fill(np.nan)
         rows = active.nonzero()[0].tolist()
@@ -144,20 +133,3 @@ class SerialSimulator:
             self.records.agents[row] = info[OUTCOMES_KEY]
         if self._spec.num_costs:
             self.records.costs[row] = read_costs(info.get(COST_KEY), self._spec)
-
-
-def make_envs(factory: Callable[[], Any], seeds: Sequence[int]) -> list[Any]:
-    """Make an environment for each seed, with the global generators seeded by it. A failure closes them all."""
-    envs: list[Any] = []
-    try:
-        with Streams(EVERY_GENERATOR, 1) as streams:
-            for seed in seeds:
-                streams.seed(0, seed)
-                envs.append(factory())
-        if len({id(getattr(env, "unwrapped", env)) for env in envs}) < len(seeds):
-            raise same_environment()
-    except BaseException:
-        for env in envs:
-            close_env(env)
-        raise
-    return envs

@@ -5,25 +5,14 @@ from __future__ import annotations
 import contextlib
 import numbers
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from surefoot.envs.family import (
-    ANY_TASK,
-    FIRST_HELD_OUT,
-    UNREPEATABLE,
-    TaskSpec,
-    as_numbers,
-    check_index,
-    drawn,
-    is_family,
-    seed_and_task,
-    task_spec,
-    unlike,
-)
+from surefoot.envs import family
+from surefoot.envs.family import ANY_TASK, FIRST_HELD_OUT, TaskSpec, as_numbers
 from surefoot.envs.python.wrappers import Layer, attribute
 from surefoot.errors import SurefootError
 
@@ -43,11 +32,11 @@ class Tasked(Layer):
     @staticmethod
     def around(env: Any) -> Any:
         """Wrap `env` if it is a task family, and otherwise return it as it is."""
-        return Tasked(env) if is_family(partial(attribute, env)) else env
+        return Tasked(env) if family.is_family(partial(attribute, env)) else env
 
     def reset(self, *, seed: int | None = None) -> Any:
         if seed is not None:
-            seed, self._number = seed_and_task(seed)
+            seed, self._number = family.seed_and_task(seed)
             # With a second word of 0 this would be the environment's own stream, whose start would reveal the task.
             self._random = np.random.default_rng([seed, 2])
         if self._number == ANY_TASK:
@@ -77,12 +66,12 @@ class Tasked(Layer):
     def task_spec(self) -> TaskSpec:
         """Validate the family, which must have been reset, and return its spec."""
         if not all(_same(self.task(number), self.task(number)) for number in range(_REPEATS)):
-            raise SurefootError(UNREPEATABLE)
+            raise SurefootError(family.UNREPEATABLE)
         if self._reset_draws():
             raise SurefootError("reset calls sample_task, which would replace the task that was set. Take that out.")
-        spec = task_spec(self._find, *map(np.size, self._hints[:2]), compiled=False)
+        spec = family.task_spec(self._find, *map(np.size, self._hints[:2]), compiled=False)
         for number in range(_REPEATS if spec.num_tasks else 0):
-            check_index(self._find("task_index")(self.task(number)), spec)
+            spec.check_index(self._find("task_index")(self.task(number)))
         return spec
 
     def _reset_draws(self) -> bool:
@@ -103,7 +92,7 @@ class Tasked(Layer):
         return bool(calls)
 
     def _set(self, task: Any) -> None:
-        self._find("set_task")(drawn(task))
+        self._find("set_task")(family.drawn(task))
         describe, prior, index = map(self._find, ("describe_task", "prior_belief", "task_index"))
         self._hints = [
             as_numbers(describe(task), "describe_task") if describe else (),
@@ -120,15 +109,11 @@ class OneTask(Layer):
         try:
             task = _like(samples, task)
         except (TypeError, ValueError):
-            raise unlike("task", repr(samples[0]), task) from None
+            raise family.unlike("task", repr(samples[0]), task) from None
         self.env, self._own = env, {"sample_task": lambda rng: task, "eval_tasks": None}
 
     def get_wrapper_attr(self, name: str) -> Any:
         return self._own[name] if name in self._own else attribute(self.env, name)
-
-
-def make_one_task(factory: Callable[[], Any], task: Any) -> OneTask:
-    return OneTask(factory(), task)
 
 
 def _like(samples: list[Any], given: Any) -> Any:
@@ -138,9 +123,8 @@ def _like(samples: list[Any], given: Any) -> Any:
         return given
     if isinstance(first, np.ndarray) and first.dtype.kind in "biuf":
         array = np.array(given, float)
-        if array.ndim != first.ndim or (
-            array.shape != first.shape and all(one.shape == first.shape for one in samples)
-        ):
+        has_one_shape = all(sample.shape == first.shape for sample in samples)
+        if array.ndim != first.ndim or (has_one_shape and array.shape != first.shape):
             raise ValueError
         return array if first.dtype.kind != "f" and np.any(array % 1) else array.astype(first.dtype)
     if isinstance(first, dict) and all(sample.keys() == first.keys() for sample in samples):
@@ -149,10 +133,9 @@ def _like(samples: list[Any], given: Any) -> Any:
         return {key: _like([sample[key] for sample in samples], given[key]) for key in first}
     if type(first) is tuple and all(len(sample) == len(first) for sample in samples):
         return tuple(_like(list(column), one) for *column, one in zip(*samples, given, strict=True))
-    is_number = (
-        np.ndim(given) == 0 and np.asarray(given).dtype.kind in "biuf" if isinstance(first, numbers.Real) else True
-    )
-    if not is_number or (isinstance(first, str) and not isinstance(given, str)):
+    if isinstance(first, numbers.Real) and not (np.ndim(given) == 0 and np.asarray(given).dtype.kind in "biuf"):
+        raise ValueError
+    if isinstance(first, str) and not isinstance(given, str):
         raise ValueError
     return given
 

@@ -14,18 +14,10 @@ from surefoot.envs.python.contract import close_env, five_values, two_values, wr
 from surefoot.envs.python.games import REPORT_KEY, Scorekeeper, report_in
 from surefoot.envs.python.probe import mild_action
 from surefoot.envs.python.randomness import SeededOnArrival, Streams
-from surefoot.envs.python.vector_info import (
-    Info,
-    batching_without_loss,
-    final_info,
-    read_masks,
-    read_numbers,
-    row_of,
-    rows_with,
-)
-from surefoot.envs.python.wrappers import is_a, layers
+from surefoot.envs.python.vector_info import Info, final_info, lossless_infos, read_entries, read_masks, read_numbers
+from surefoot.envs.python.wrappers import layers
 from surefoot.envs.simulator import COST_KEY, EnvSpec, Records, number_or_nan
-from surefoot.envs.spaces import Space
+from surefoot.envs.spaces import Space, is_a
 from surefoot.errors import SurefootError
 
 _MOST_TRIES_TO_SETTLE = 100
@@ -92,8 +84,8 @@ class VectorSimulator:
         for successor, shown in zip(records.successor, records.observation, strict=True):
             successor[...] = shown
         self._lengths += valid
-        for row in np.flatnonzero(ended):
-            self._write_game(final_info(info) if same_step else info, row)
+        if ended.any():
+            self._write_games(final_info(info) if same_step else info, ended)
         if same_step and ended.any():
             self._write_final_observations(info, ended)
             self._write_info({**final_info(info), **costs}, ended)
@@ -134,7 +126,7 @@ class VectorSimulator:
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
-        mended = batching_without_loss(self._base, self._numeric_keys) if self._standard else contextlib.nullcontext()
+        mended = lossless_infos(self._base, self._numeric_keys) if self._standard else contextlib.nullcontext()
         with mended, self._streams:
             self._streams.choose(0)
             yield
@@ -197,8 +189,8 @@ class VectorSimulator:
     def _write_info(self, info: Info, rows: np.ndarray) -> None:
         for column, name, must_be_a_number in self._spec.info_columns:
             if name in info and not must_be_a_number:
-                for row in np.flatnonzero(rows & rows_with(info, name, len(rows))):
-                    self.records.extras[row, column] = number_or_nan(row_of(info[name], row, len(rows)))
+                for row, value in read_entries(info, name, rows).items():
+                    self.records.extras[row, column] = number_or_nan(value)
             elif name in info:
                 found, values = read_numbers(info, name, rows)
                 if values.shape[1] > 1:
@@ -211,12 +203,12 @@ class VectorSimulator:
                 raise wrong_costs(self._spec, count)
             self.records.costs[rows] = costs
 
-    def _write_game(self, info: Info, row: np.integer) -> None:
-        size, report = len(self._lengths), None
-        if self._reads_reports and rows_with(info, REPORT_KEY, size)[row]:
-            report = report_in({REPORT_KEY: row_of(info[REPORT_KEY], row, size)})
-        ending = {"truncated": self.records.truncated[row], "length": self._lengths[row]}
-        self.records.game[row], self._lengths[row] = self._scorekeepers[row].game(report, **ending), 0
+    def _write_games(self, info: Info, ended: np.ndarray) -> None:
+        reports = read_entries(info, REPORT_KEY, ended) if self._reads_reports else {}
+        for row in np.flatnonzero(ended):
+            ending = {"truncated": self.records.truncated[row], "length": self._lengths[row]}
+            self.records.game[row] = self._scorekeepers[row].game(report_in({REPORT_KEY: reports.get(row)}), **ending)
+        self._lengths[ended] = 0
 
     def _one_each(self, values: Any, name: str, dtype: type) -> np.ndarray:
         try:

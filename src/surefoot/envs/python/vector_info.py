@@ -39,6 +39,12 @@ def read_numbers(info: Info, key: str, rows: np.ndarray) -> tuple[np.ndarray, np
         ) from None
 
 
+def read_entries(info: Info, key: str, rows: np.ndarray) -> dict[np.integer, Any]:
+    """The value of `key`, of any type, for each of `rows` that set it."""
+    found = np.flatnonzero(rows & rows_with(info, key, len(rows)))
+    return {row: row_of(info[key], row, len(rows)) for row in found}
+
+
 def read_masks(observation: Any, info: Info, actions: Space, rows: np.ndarray) -> np.ndarray:
     """The flat masks of `rows`, of which there is at least one."""
     masks, key = find_mask(observation, info), mask_key(info)
@@ -70,7 +76,7 @@ def final_info(info: Info) -> Info:
 
 
 @contextlib.contextmanager
-def batching_without_loss(base: Any, numeric_keys: Collection[str]) -> Iterator[None]:
+def lossless_infos(base: Any, numeric_keys: Collection[str]) -> Iterator[None]:
     """For one call, fix two ways in which Gymnasium's own vector environments lose data as they batch infos.
 
     A column takes the dtype of the first row, so a cost of 0.7 after an integer 0 becomes 0. And `final_obs` is not

@@ -11,14 +11,12 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from surefoot.envs.masks import MASK_METHOD, find_mask
 from surefoot.envs.origins import with_origins
-from surefoot.envs.python.contract import close_env, five_values, two_values
+from surefoot.envs.python.contract import five_values, temporary_env, two_values
 from surefoot.envs.python.probe import mild_action, probe
 from surefoot.envs.python.randomness import within_reach
-from surefoot.envs.python.serial import make_envs
 from surefoot.envs.python.vector import VectorSimulator, autoreset_mode, mask_method
 from surefoot.envs.python.wrappers import attribute, time_limit, without_normalisers
 from surefoot.envs.simulator import EnvSpec
-from surefoot.envs.spaces import Space
 from surefoot.errors import SurefootError
 
 _USE_SINGLE = "Pass the function that makes one environment instead, and Surefoot will batch it."
@@ -35,13 +33,12 @@ def probe_vector(env: Any, log_info: tuple[str, ...]) -> EnvSpec:
     if getattr(base, "is_async", False):
         raise unordered_rows()
     autoreset_mode(env)
-    spaces = Space.of(env.single_observation_space, "observation"), Space.of(env.single_action_space, "action")
-    spec = EnvSpec(*spaces, max_episode_steps=time_limit(env), log_info=log_info)
+    spec = EnvSpec.of(env.single_observation_space, env.single_action_space, log_info=log_info)
     if isinstance(base, SyncVectorEnv | AsyncVectorEnv):
         one = _probe_one(base)
         known = {name: getattr(one, name) for name in ("max_episode_steps", "reward_info", "has_lives", "generators")}
     else:
-        known = {"generators": tuple(sorted(within_reach(env)))}
+        known = {"max_episode_steps": time_limit(env), "generators": tuple(sorted(within_reach(env)))}
     masked = find_mask(*two_values(env.reset())) is not None or mask_method(env, spec.actions) is not None
     spec = dataclasses.replace(spec, masked=masked, **known)
     observations, num_costs = VectorSimulator(env, spec, exact=True).first_step()
@@ -52,8 +49,7 @@ def probe_vector(env: Any, log_info: tuple[str, ...]) -> EnvSpec:
 def _probe_one(base: Any) -> EnvSpec:
     if isinstance(base, SyncVectorEnv):
         return probe(base.envs[0], (), sets_tasks=False)[0]
-    (sample,) = make_envs(base.env_fns[0], [0])
-    try:
+    with temporary_env(base.env_fns[0]) as sample:
         if without_normalisers(sample) is not sample:
             raise SurefootError(
                 "The environments in this AsyncVectorEnv normalise their observations or rewards, each by "
@@ -65,8 +61,6 @@ def _probe_one(base: Any) -> EnvSpec:
                 "This environment's reset writes over the observation or the info that its last step returned, which "
                 f"AsyncVectorEnv in same-step mode then loses. Return copies, or use another mode. Or: {_USE_SINGLE}"
             )
-    finally:
-        close_env(sample)
     return spec
 
 

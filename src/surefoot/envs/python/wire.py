@@ -14,7 +14,7 @@ import numpy as np
 
 from surefoot.envs.simulator import EnvSpec
 
-PROBE, SCOUT, OPEN, RESET, STEP, APPOINT, RULE, BECOME, ASK, DONE, FAILED = range(11)
+PROBE, SCOUT, OPEN, RESET, STEP, BECOME, ASK, DONE, FAILED = range(9)
 _HEADER = struct.Struct("<BQ")
 _WATCH_SECONDS = 3e-3
 

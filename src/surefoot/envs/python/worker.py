@@ -18,11 +18,10 @@ from typing import Any
 import numpy as np
 
 from surefoot.envs.python import module_state, wire
-from surefoot.envs.python.contract import close_env
-from surefoot.envs.python.goal_rewards import LocalGoalRewardFn
+from surefoot.envs.python.contract import close_env, make_envs, temporary_env
 from surefoot.envs.python.probe import probe
-from surefoot.envs.python.serial import SerialSimulator, make_envs
-from surefoot.envs.python.wrappers import layers
+from surefoot.envs.python.serial import SerialSimulator
+from surefoot.envs.python.wrappers import defining_modules, layers
 from surefoot.envs.simulator import EnvSpec
 
 
@@ -49,7 +48,6 @@ class Share:
 
     role: Any
     _simulator: SerialSimulator
-    _goal_reward_fn: LocalGoalRewardFn
     _orders: np.ndarray
     _actions: list[np.ndarray]
 
@@ -59,8 +57,6 @@ class Share:
     def answer(self, kind: int, body: bytes) -> bytes:
         if kind == wire.ASK:
             return self.role.answer(body)
-        if kind == wire.RULE:
-            return wire.pack(self._goal_reward_fn(*wire.unpack(body, 3)))
         if kind == wire.STEP:
             self._orders.view("u1").data[:] = body
             self._simulator.step(self._actions, self._orders["active"])
@@ -68,12 +64,7 @@ class Share:
             self._simulator.reset(json.loads(body))
         else:
             request = pickle.loads(body)
-            sys.path[:] = dict.fromkeys([*request["path"], *sys.path])
-            with contextlib.suppress(OSError):  # Another machine may have no such folder, and need none.
-                os.chdir(request["folder"])
-            _register(request["registered"])
-            module_state.assign(pickle.loads(request["changes"]))
-            factory = pickle.loads(request["factory"])
+            factory = _adopt(request)
             if kind == wire.SCOUT:
                 return pickle.dumps(_scout(factory))
             self._envs = make_envs(factory, request["seeds"])
@@ -83,10 +74,6 @@ class Share:
             if kind == wire.PROBE:
                 spec, seconds = probe(self._envs[0], request["log_info"])
                 return json.dumps([spec.to_json(), seconds]).encode()
-            if kind == wire.APPOINT:
-                self._goal_reward_fn = LocalGoalRewardFn(self._envs.pop(), request["reward_info"], owned=True)
-                self._envs.append(self._goal_reward_fn)
-                return b""
             spec = EnvSpec.from_json(request["spec"])
             self._simulator = SerialSimulator(self._envs, spec, exact=request["exact"])
             self._orders = wire.order_table(spec, len(self._envs), exact=request["exact"])
@@ -106,27 +93,29 @@ def _scout(factory: Callable[[], Any]) -> tuple[list[str], dict[module_state.Nam
     before, env, disturbed = dumps(factory), None, True
     with contextlib.suppress(Exception):  # The very setting that this process lacks may be the cause.
         # Use another seed, and more steps than the trainer's sample took, so that random draws and counters differ.
-        (env,) = make_envs(factory, [1])
-        with contextlib.ExitStack() as stack:
-            stack.callback(close_env, env)
+        with temporary_env(factory, seed=1) as env:
             for _ in range(2):
                 probe(env, ())
         close_env(make_envs(factory, [2])[0])
         disturbed = dumps(factory) != before
-    homes = {cls.__module__ for layer in layers(env) for cls in type(layer).__mro__}
     modules = module_state.modules_behind(env)
-    is_own = "__main__" in homes or any(map(module_state.is_own, modules))
+    is_own = "__main__" in defining_modules(*layers(env)) or any(map(module_state.is_own, modules))
     return modules, module_state.fingerprints(modules), disturbed, is_own
 
 
-def _register(pickled_specs: list[bytes]) -> None:
-    """Repeat the trainer's `gymnasium.register` calls, which a factory may rely on."""
-    for pickled in pickled_specs:
+def _adopt(request: dict[str, Any]) -> Callable[[], Any]:
+    """Take on the trainer's path, folder, `gymnasium.register` calls and module changes, and return its factory."""
+    sys.path[:] = dict.fromkeys([*request["path"], *sys.path])
+    with contextlib.suppress(OSError):  # Another machine may have no such folder, and need none.
+        os.chdir(request["folder"])
+    for pickled in request["registered"]:
         import gymnasium
 
         with contextlib.suppress(Exception):  # If the factory does need this one, it will say so.
             spec = pickle.loads(pickled)
             gymnasium.registry[spec.id] = spec
+    module_state.assign(pickle.loads(request["changes"]))
+    return pickle.loads(request["factory"])
 
 
 def describe(error: Exception) -> bytes:
@@ -134,15 +123,12 @@ def describe(error: Exception) -> bytes:
         from cloudpickle import dumps
     except ImportError:
         from pickle import dumps
-    try:
-        # Many exceptions cannot be rebuilt by calling their class, as pickle would, so they are sent in pieces.
-        pieces = dumps((type(error), error.args, vars(error)))
-    except Exception:
-        pieces = b""
-    try:
+    whole = pieces = b""
+    with contextlib.suppress(Exception):
         whole = dumps(error)
-    except Exception:
-        whole = b""
+    with contextlib.suppress(Exception):
+        # Many exceptions cannot be rebuilt by calling their class, as pickle would, so they are sent in pieces too.
+        pieces = dumps((type(error), error.args, vars(error)))
     return pickle.dumps((whole, pieces, "".join(traceback.format_exception(error))))
 
 

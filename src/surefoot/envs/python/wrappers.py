@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from surefoot.envs.spaces import is_a
 from surefoot.errors import SurefootError
 
 _MOST_LAYERS = 100
@@ -27,6 +28,11 @@ class Layer:
 
     def get_wrapper_attr(self, name: str) -> Any:
         return attribute(self.env, name)
+
+
+def make_wrapped(factory: Callable[[], Any], wrap: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+    """A `partial` of this is a factory of wrapped environments that, unlike a lambda, any interpreter can unpickle."""
+    return wrap(factory(), *arguments, **named)
 
 
 def attribute(env: Any, name: str) -> Any:
@@ -47,9 +53,9 @@ def layers(env: Any) -> Iterator[Any]:
             return
 
 
-def is_a(thing: Any, *names: str) -> bool:
-    """`isinstance` by class name, so that another Gymnasium version's classes, and the vector ones, match too."""
-    return any(cls.__name__ in names for cls in type(thing).__mro__)
+def defining_modules(*things: Any) -> set[str]:
+    """The modules of objects' classes and their bases, which identify their libraries without importing anything."""
+    return {cls.__module__ for thing in things for cls in type(thing).__mro__}
 
 
 def time_limit(env: Any) -> int | None:
@@ -72,29 +78,18 @@ def without_normalisers(env: Any, *, observations: bool = True) -> Any:
     if is_a(bare, "SyncVectorEnv"):
         inner = [without_normalisers(one, observations=observations) for one in bare.envs]
         if any(new is not old for new, old in zip(inner, bare.envs, strict=True)):
-            bare = _sync_vector_of(bare, inner)
+            bare = type(bare)([lambda one=one: one for one in inner], autoreset_mode=bare.autoreset_mode)
     for wrapper, held in zip(chain[-2::-1], chain[:0:-1], strict=True):
         if is_a(wrapper, "NormalizeReward"):
             normalised["reward"] = True
         elif observations and is_a(wrapper, "NormalizeObservation"):
             normalised["observation"] = True
         elif not any(_clips(wrapper, held, what) for what, is_so in normalised.items() if is_so):
-            bare = wrapper if bare is held else _rewrapped(wrapper, bare)
+            if bare is not held:
+                wrapper = copy.copy(wrapper)
+                wrapper.env = bare
+            bare = wrapper
     return bare
-
-
-def make_without_normalisers(factory: Callable[[], Any], observations: bool) -> Any:
-    return without_normalisers(factory(), observations=observations)
-
-
-def _rewrapped(wrapper: Any, env: Any) -> Any:
-    other = copy.copy(wrapper)
-    other.env = env
-    return other
-
-
-def _sync_vector_of(like: Any, envs: list[Any]) -> Any:
-    return type(like)([lambda env=env: env for env in envs], autoreset_mode=like.autoreset_mode)
 
 
 def _clips(wrapper: Any, held: Any, what: str) -> bool:

@@ -65,6 +65,5 @@ class SparsePoint(_Point):
         position = self.moved(state, action)
         distance = jnp.linalg.norm(position - self.goal)
         near = distance <= 0.2
-        return position, Outcome(
-            position, -distance if self.dense else near * (1 - distance), info={"is_success": near}
-        )
+        reward = -distance if self.dense else near * (1 - distance)
+        return position, Outcome(position, reward, info={"is_success": near})

@@ -51,12 +51,9 @@ class Rover(Env):
     ) -> None:
         _require("coupling", coupling, range(1, 8))
         _require("thrust", thrust, (False, True))
-        for name, value, kind in (
-            ("reward", reward, Reward),
-            ("sensor", sensor, Sensor),
-            ("variant", variant, Variant),
-        ):
-            _require(name, value, typing.get_args(kind))
+        _require("reward", reward, typing.get_args(Reward))
+        _require("sensor", sensor, typing.get_args(Sensor))
+        _require("variant", variant, typing.get_args(Variant))
         self.reward, self.thrust, self.sensor, self.variant = reward, thrust, sensor, variant
         rovers, self.num_points, self.side = (3, 3, 30) if coupling == 1 else (2 * int(coupling), 4, 20)
         self.coupling = 1 if variant == "loose" else int(coupling)
