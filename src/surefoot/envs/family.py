@@ -3,8 +3,6 @@
 A task is identified by a number, which seeds its draw. So all processes agree on it, and no draw is sent or saved.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 import numbers

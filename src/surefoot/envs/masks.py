@@ -1,7 +1,5 @@
 """Action masks. Internally a mask is one flat boolean vector, with an entry for each value of each discrete action."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

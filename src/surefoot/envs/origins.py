@@ -3,8 +3,6 @@
 Each such entry has an origin: an offset that is subtracted in float64 before the policy sees it.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 from typing import Any

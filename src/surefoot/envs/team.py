@@ -4,8 +4,6 @@ Its action is a dict by agent. Its observation holds each agent's under `agents`
 any action is discrete, each agent's action mask under `allowed`. An absent agent's entries mean nothing.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence

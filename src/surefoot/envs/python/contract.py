@@ -1,7 +1,5 @@
 """What a Gymnasium environment and its factory must return, and the errors for those that do not."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any

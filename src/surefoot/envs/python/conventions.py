@@ -1,7 +1,5 @@
 """Adapting other libraries' environment conventions to the one interface that a simulator steps."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

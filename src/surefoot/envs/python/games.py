@@ -4,8 +4,6 @@ That is the task's own return, from under any wrapper that reshapes rewards. Whe
 comes once for the whole game.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Computing a Gymnasium goal environment's rewards for relabelled goals."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import math

@@ -1,7 +1,5 @@
 """Starting workers, detecting their failures, and stopping them."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import json

@@ -1,7 +1,5 @@
 """Making an environment from its name and its `env_kwargs`, which may have been typed as text."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import importlib.util

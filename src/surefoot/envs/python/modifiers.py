@@ -1,7 +1,5 @@
 """The changes that a user can ask for in an environment: a cost function, and perturbed physical parameters."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Mapping
 from typing import Any

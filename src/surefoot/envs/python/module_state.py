@@ -1,7 +1,5 @@
 """The state of the modules behind an environment. A worker imports them afresh, and so misses changes made since."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import functools

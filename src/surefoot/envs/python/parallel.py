@@ -1,7 +1,5 @@
 """A PettingZoo environment as one Gymnasium environment, laid out as `envs/team.py` says."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """A batch of environments divided among workers."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import warnings

@@ -1,7 +1,5 @@
 """Trying an environment out, to learn what its spaces do not say: masks, costs, origins, speed and more."""
 
-from __future__ import annotations
-
 import dataclasses
 import time
 from collections.abc import Mapping

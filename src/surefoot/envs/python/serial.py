@@ -1,7 +1,5 @@
 """Single Gymnasium environments, stepped one after another in this process."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

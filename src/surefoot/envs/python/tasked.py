@@ -1,7 +1,5 @@
 """A Gymnasium task family that sets its own task when it is reset."""
 
-from __future__ import annotations
-
 import contextlib
 import numbers
 import pickle

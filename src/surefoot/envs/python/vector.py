@@ -1,7 +1,5 @@
 """Gymnasium vector environments, in any autoreset mode."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Reading the batched `info` of a vector environment, where `_key` marks the rows that set `key`."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 from collections.abc import Collection, Iterator, Mapping

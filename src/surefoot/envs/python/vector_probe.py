@@ -1,7 +1,5 @@
 """Probing a vector environment for its spec."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The messages that a trainer and its workers exchange over a socket."""
 
-from __future__ import annotations
-
 import io
 import os
 import select

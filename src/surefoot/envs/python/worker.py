@@ -1,7 +1,5 @@
 """The program that a worker process runs. Of other packages, it needs only NumPy and the environment."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -1,7 +1,5 @@
 """Looking through an environment's wrappers, and taking off those whose work Surefoot does itself."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import itertools
