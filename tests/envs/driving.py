@@ -30,7 +30,7 @@ def step(simulator, action=None):
 
 
 def history(simulator, calls, seeds=None, action=None):
-    """The records after a reset and after each call, shaped (1 + calls, copy)."""
+    """The records after a reset and after each call, shaped (1 + calls, env)."""
     simulator.reset(seeds or range(len(simulator.records.table)))
     tables = [simulator.records.table.copy()]
     for _ in range(calls):
@@ -39,14 +39,14 @@ def history(simulator, calls, seeds=None, action=None):
     return np.stack(tables)
 
 
-def real_steps(tables, copy):
-    """The observations that one copy acted on in its real transitions, and the records of those."""
-    valid = tables["valid"][1:, copy]
-    return tables["observation0"][:-1, copy][valid], tables[1:, copy][valid]
+def real_steps(tables, env):
+    """The observations that one environment acted on in its real transitions, and the records of those."""
+    valid = tables["valid"][1:, env]
+    return tables["observation0"][:-1, env][valid], tables[1:, env][valid]
 
 
-def pairs(tables, copy):
-    before, after = real_steps(tables, copy)
+def pairs(tables, env):
+    before, after = real_steps(tables, env)
     return list(zip(before[:, 0].tolist(), after["successor0"][:, 0].tolist(), strict=True))
 
 

@@ -10,7 +10,7 @@ from tests.envs.driving import rollouts, source_of
 
 
 @pytest.mark.parametrize("cls", [toys.Counter, jax_toys.Counter])
-def test_a_batch_pauses_and_restarts_chosen_copies(cls):
+def test_a_batch_pauses_and_restarts_chosen_environments(cls):
     with Envs(source_of(cls, length=5), 2, workers=0) as envs:
         batch, action = envs.batch(), (jnp.zeros(2, int),)
 

@@ -64,7 +64,7 @@ def test_reset_and_step_need_not_give_observations_of_one_dtype():
     assert sf.evaluate(left, Counter, episodes=1, cost=lambda observation, *_: observation).mean_costs == [1.5]
 
 
-def test_a_cost_function_does_not_hide_that_copies_are_one_environment():
+def test_a_cost_function_does_not_hide_that_a_factory_reuses_its_environment():
     env = gymnasium.make("CartPole-v1")
     with pytest.raises(sf.SurefootError, match="same environment"):
         resolve(lambda: env, {}, cost=speed)[1].open(Need(2, workers=0))

@@ -1,4 +1,4 @@
-"""Which task each copy of a family plays, and the mistakes that a family of one's own can have."""
+"""Which task each environment of a family plays, and the mistakes that a family of one's own can have."""
 
 import contextlib
 import dataclasses
@@ -20,7 +20,7 @@ from tests.envs.family_toys import CompiledPaid, Paid, idle, variant, with_tasks
 
 
 def tasks_and_starts(simulator, seeds):
-    """Of three episodes, each shaped (episode, copy)."""
+    """Of three episodes, each shaped (episode, env)."""
     return np.moveaxis(history(simulator, 4, seeds)["observation0"][::2], -1, 0)
 
 
@@ -40,7 +40,7 @@ def test_a_number_holds_copies_to_one_task_until_they_are_seeded_without_it(env,
 
 
 @pytest.mark.parametrize("env", [CompiledPaid, Paid])
-def test_compiled_code_restarts_only_the_chosen_copies_on_their_numbers(env):
+def test_compiled_code_restarts_only_the_chosen_environments_on_their_numbers(env):
     source, numbers = source_of(env), np.array([5, 5, 5], np.int32)
     with Envs(source, 3, workers=0) as envs:
         batch = envs.batch()
@@ -156,7 +156,7 @@ FROM_ITS_RNG, COUNTER = "two different tasks from the same", itertools.count()
         (Paid, {"describe_task": lambda self, task: "left"}, "describe_task must give numbers"),
         (Paid, {"describe_task": lambda self, task: {"pay": task}}, "describe_task must give numbers"),
         (Paid, HINTED | {"update_belief": lambda *_: None}, "update_belief must give numbers"),
-        (Paid, HINTED | {"update_belief": lambda *_: [1, 2]}, "the same number of numbers"),
+        (Paid, HINTED | {"update_belief": lambda *_: [1, 2]}, "an array of the same size"),
         (CompiledPaid, HINTED | {"update_belief": lambda *_: [1, 2]}, "shape of prior_belief"),
     ],
 )

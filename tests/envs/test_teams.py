@@ -13,7 +13,7 @@ JOINING = {"first": (0, 3), "joiner": (2, 6)}
 
 
 def played(env, calls=5, **kwargs):
-    """One copy's records after a reset and each step, and its team's observations and successors."""
+    """One environment's records after a reset and each step, and its team's observations and successors."""
     source = source_of(env, **kwargs)
     with opened(source, size=1) as simulator:
         table = history(simulator, calls, action=[np.zeros(1, int)] * len(source.spec.agents))[:, 0]

@@ -56,7 +56,7 @@ class Counter(gymnasium.Env):
 
 
 def vector(mode, *rows, asynchronous=False, cls=Counter, **options):
-    """A vector environment with a copy for each dict of arguments."""
+    """A vector environment with a sub-environment for each dict of arguments."""
     makers = [partial(cls, **row) for row in rows or ({}, {})]
     if asynchronous:
         return AsyncVectorEnv(makers, autoreset_mode=mode, context="forkserver", **options)

@@ -5,7 +5,7 @@ import dataclasses
 import zlib
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -91,9 +91,6 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
     def steps_served(self) -> int:
         """Steps that Python environments have taken so far, including those of an unfinished update."""
         return sum(bridge.steps_served for name, bridge in self._bridges.items() if name not in self._others)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._to_close.close()

@@ -66,9 +66,9 @@ def fault_codes(
     def checks() -> Iterator[tuple[int, Any]]:
         for part in action:
             yield _ACTION, ~xp.isfinite(part)
-        for code, numbers in ((_REWARD, reward), (_COST, costs)):
-            if numbers is not None:
-                yield code, ~xp.isfinite(numbers)
+        for code, values in ((_REWARD, reward), (_COST, costs)):
+            if values is not None:
+                yield code, ~xp.isfinite(values)
         for leaves in (successor, observation):
             for i, (leaf, part) in enumerate(zip(spec.observations.leaves, leaves, strict=False)):
                 if leaf.is_float:

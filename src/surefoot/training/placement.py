@@ -39,7 +39,7 @@ def open_program(
     elif cluster:
         workers, hire = workers or cluster.cpus, cluster.hire
     need = {"steps": options.steps, "entropy": (options.seed, peers.index), "watched": watched}
-    envs = stack.enter_context(Envs(spec.environments.source, copies, workers=workers, pulse=pulse, hire=hire, **need))  # type: ignore[arg-type]
+    envs = stack.enter_context(Envs(spec.environments.source, copies, workers=workers, pulse=pulse, hire=hire, **need))
     program: AbstractProgram
     if cluster and ray.collectors and (driver := algorithm.replay_driver):
         program = RayOffPolicy(driver, envs, horizon, cluster, ray.collectors, pulse)

@@ -75,7 +75,7 @@ def test_the_lost_episode_is_neither_scored_nor_joined_to_the_next():
     assert rows.finished.tolist() == [False] * 3 + [True] * 2
 
 
-def test_a_copy_that_a_restart_did_not_choose_learns_of_the_loss_at_its_next_step():
+def test_an_environment_that_a_restart_did_not_choose_learns_of_the_loss_at_its_next_step():
     def trajectory(batch):
         env, _ = play(batch, batch.reset(KEY), 2)
         return play(batch, batch.restart(env, jnp.array([True, False]), KEY), 2)[1]

@@ -146,7 +146,7 @@ def test_classes_of_the_main_program_need_no_guard(where, tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     command = [sys.executable, *(["train.py"] if where == "script" else ["-c", SCRIPT])]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300, check=False)
-    # The only noise on standard output is from the two copies that were tried out in the trainer.
+    # The only noise on standard output is from the two environments that were tried out in the trainer.
     tried_out = ["noise"] * 4
     assert done.stdout.splitlines() == ["started", *tried_out, "5.0", *tried_out, "in the mud"], done.stderr
     assert "noise" in done.stderr

@@ -1,4 +1,4 @@
-"""Where a copy lives must change nothing: not a setting that was changed after importing, and not a random draw."""
+"""Where an environment runs must change nothing: not a setting changed after importing, and not a random draw."""
 
 import importlib
 import itertools

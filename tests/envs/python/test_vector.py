@@ -68,7 +68,7 @@ def test_a_reset_clears_an_autoreset_that_is_due_even_without_shared_memory():
 
 
 @pytest.mark.parametrize("mode", toys.MODES)
-def test_chosen_copies_restart_while_the_others_carry_on(mode):
+def test_chosen_environments_restart_while_the_others_carry_on(mode):
     with opened(source_of(toys.vector(mode, {"masked": True}, {"masked": True, "length": 5}))) as simulator:
         history(simulator, 2)
         simulator.reset([7, None])
@@ -78,7 +78,7 @@ def test_chosen_copies_restart_while_the_others_carry_on(mode):
         assert simulator.records.successor[0].tolist() == [[1], [3]]
 
 
-def test_nothing_steps_when_no_copy_is_active():
+def test_nothing_steps_when_no_environment_is_active():
     env = toys.vector("NextStep")
     with opened(source_of(env)) as simulator:
         history(simulator, 1)

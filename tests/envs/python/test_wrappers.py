@@ -39,7 +39,7 @@ NORMALISED = {
     "clipped": lambda: lambda: as_in_cleanrl(Ramp()),
     "ClipReward": lambda: wrappers.ClipReward(wrappers.NormalizeReward(Ramp()), -10, 10),
     "instance": lambda: as_in_cleanrl(Ramp()),
-    "each copy": lambda: SyncVectorEnv([lambda: as_in_cleanrl(Ramp())] * 2),
+    "each environment": lambda: SyncVectorEnv([lambda: as_in_cleanrl(Ramp())] * 2),
     "vector": lambda: wrappers.vector.NormalizeReward(wrappers.vector.NormalizeObservation(SyncVectorEnv([Ramp] * 2))),
 }
 

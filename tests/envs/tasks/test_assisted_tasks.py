@@ -1,4 +1,4 @@
-"""CartPoleBalance, LQR, and perturbed copies."""
+"""CartPoleBalance, LQR, and perturbed environments."""
 
 import itertools
 

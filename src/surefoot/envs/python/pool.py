@@ -61,13 +61,13 @@ class PooledSimulator:
             raise
 
     def reset(self, seeds: Sequence[int | None]) -> None:
-        numbers = [None if seed is None else int(seed) for seed in seeds]
-        self._seeds = [old if new is None else new for old, new in zip(self._seeds, numbers, strict=True)]
-        self._tell(wire.RESET, lambda share: json.dumps(numbers[share]).encode())
+        plain_seeds = [None if seed is None else int(seed) for seed in seeds]
+        self._seeds = [old if new is None else new for old, new in zip(self._seeds, plain_seeds, strict=True)]
+        self._tell(wire.RESET, lambda share: json.dumps(plain_seeds[share]).encode())
         if self._local:
-            self._local.reset(numbers[self._here])
+            self._local.reset(plain_seeds[self._here])
         self._gather()
-        self._orphaned &= np.array([seed is None for seed in numbers])
+        self._orphaned &= np.array([seed is None for seed in plain_seeds])
 
     def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
         for column, values in zip(self._columns, (*actions, active & ~self._orphaned), strict=True):

@@ -3,8 +3,7 @@
 Otherwise no seed would repeat a run, and an environment's draws would depend on which others share its process.
 """
 
-from __future__ import annotations
-
+import contextlib
 import random
 import sys
 from collections.abc import Callable, Collection, Mapping
@@ -35,7 +34,7 @@ SPACES = "spaces"
 """The generators behind the environment's own `action_space.sample()` and `observation_space.sample()`."""
 
 
-class Streams:
+class Streams(contextlib.AbstractContextManager["Streams"]):
     """Inside `with`, the global generators are the last chosen environment's. The caller's are restored on exit."""
 
     def __init__(self, kinds: Collection[str], size: int) -> None:
@@ -64,9 +63,6 @@ class Streams:
             self._of_spaces[row] = [(space, own) for env in envs for space in _spaces(env)]
             for space, _ in self._of_spaces[row]:
                 space._np_random = own
-
-    def __enter__(self) -> Streams:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.choose(-1)

@@ -107,7 +107,7 @@ class SerialSimulator:
     def _write_hints(self, row: int) -> None:
         hints = self._envs[row].hints()
         if hints.size != self._spec.hint_size:
-            raise SurefootError("describe_task and update_belief must each give the same number of numbers every time.")
+            raise SurefootError("describe_task and update_belief must each give an array of the same size every time.")
         self.records.hints[row] = hints
 
     def _write(self, columns: list[np.ndarray], row: int, observation: Any) -> None:

@@ -48,7 +48,7 @@ class Tasked(Layer):
         if self._update_belief:
             belief = as_numbers(self._update_belief(self._hints[1], action, returned[1], returned[0]), "update_belief")
             if belief.size != self._hints[1].size:
-                raise SurefootError("update_belief must give the same number of numbers as prior_belief has.")
+                raise SurefootError("update_belief must give an array of the same size as prior_belief.")
             self._hints[1] = belief
         return returned
 

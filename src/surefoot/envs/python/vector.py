@@ -47,21 +47,21 @@ class VectorSimulator:
         self._reset_leaks = self._mode is AutoresetMode.NEXT_STEP and not getattr(self._base, "shared_memory", True)
 
     def reset(self, seeds: Sequence[int | None]) -> None:
-        numbers = [None if seed is None else int(seed) for seed in seeds]
+        plain_seeds = [None if seed is None else int(seed) for seed in seeds]
         chosen = np.array([seed is not None for seed in seeds])
         if chosen.any():
-            self._seed_generators(numbers)
+            self._seed_generators(plain_seeds)
         if chosen.all():
             if self._reset_leaks:
                 self._settle()
-            self._start(chosen, seed=numbers if self._seed_each else numbers[0])
+            self._start(chosen, seed=plain_seeds if self._seed_each else plain_seeds[0])
         elif chosen.any():
             if not self._standard or self._reset_leaks:
                 raise SurefootError(
                     "This algorithm restarts environments singly, which this vector environment cannot. Pass an id, "
                     "a class or a factory of single environments."
                 )
-            self._start(chosen, seed=numbers, options={"reset_mask": chosen.copy()})
+            self._start(chosen, seed=plain_seeds, options={"reset_mask": chosen.copy()})
         self._resetting &= ~chosen
         self._lengths[chosen] = 0
 
