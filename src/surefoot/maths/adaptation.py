@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,19 +15,6 @@ from surefoot.maths.fisher import damped, gauss_newton_product, hessian_product
 MetaGradient = Literal["automatic", "explicit", "implicit", "first-order"]
 Loss = Callable[[Vector], Scalar]
 Rate = ScalarLike | Vector
-
-
-class InnerStep(Protocol):
-    """A direction that depends on the parameters, for data that does not."""
-
-    @property
-    def loss(self) -> Loss: ...
-
-    def direction(self, params: Vector) -> Vector:
-        """u(θ)."""
-
-    def pull(self, params: Vector, direction: Vector, vector: Vector) -> tuple[Vector, Scalar]:
-        """(∂u/∂θ)ᵀ·v, and the relative residual of any solve that it took."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +57,10 @@ class NaturalStep:
     def _solve(self, params: Vector, target: Vector, steps: int) -> Solution:
         fisher = gauss_newton_product(self.distribution, params, self.average)
         return conjugate_gradient(damped(fisher, self.damping), target, steps=steps)
+
+
+InnerStep = GradientStep | NaturalStep
+"""`direction` is u(θ), on fixed data. `pull` is (∂u/∂θ)ᵀ·v, with the relative residual of any solve that it took."""
 
 
 class Path(NamedTuple):

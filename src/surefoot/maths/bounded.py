@@ -34,9 +34,9 @@ class AbstractBounded(eqx.Module):
         """TD3's target action: the mode, with clipped noise."""
         return self.choosing(jnp.clip(self.mode() + jnp.clip(std * noise, -most, most), -1, 1), noise)
 
-    def choosing(self, numbers: Action, noise: Action, temperature: float = 1.0) -> Action:
-        """`numbers`, with a differentiable sample in place of any discrete entries."""
-        return numbers
+    def choosing(self, continuous: Action, noise: Action, temperature: float = 1.0) -> Action:
+        """`continuous`, with a differentiable sample in place of any discrete entries."""
+        return continuous
 
     def appraised(self, worth: Callable[[Action], Array], action: Action) -> Float[Array, " row"]:
         """`worth(action)` for rows from `choosing`, with the gradient that an actor should follow."""

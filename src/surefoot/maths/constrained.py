@@ -67,8 +67,8 @@ def constrained_step(reward: Solution, costs: Solution, gap: PerCost, max_kl: Sc
     best, solved = _choose(faces, merit, faces.regular & (faces.distance <= unit.radius), faces.violation, unit.radius)
 
     # Recovery heads for the nearest feasible point; where there is none, it attends to the worst limit alone.
-    towards = jnp.where(reachable, nearest.onto * _inverse_root(nearest.distance**2), _one_hot_of_largest(unit.gap))
-    recovery = unit.radius * towards
+    towards = nearest.onto * _inverse_root(nearest.distance**2)
+    recovery = unit.radius * jnp.where(reachable, towards, jax.nn.one_hot(unit.gap.argmax(), len(gap), dtype=s.dtype))
     along = jnp.where(solved, best.along, 0.0)
     against = jnp.where(solved, best.onto + best.along * best.overlap, recovery)
     kl_multiplier = jnp.where(along > 0, 1 / jnp.where(along > 0, along, 1.0), 0.0)
@@ -170,7 +170,3 @@ def _choose(faces: _Face, merit: Array, usable: Array, violation: Array, radius:
 
 def _inverse_root(value: Array) -> Array:
     return jnp.where(value > 0, jax.lax.rsqrt(jnp.where(value > 0, value, 1.0)), 0.0)
-
-
-def _one_hot_of_largest(values: PerCost) -> PerCost:
-    return jax.nn.one_hot(jnp.argmax(values), len(values), dtype=values.dtype)

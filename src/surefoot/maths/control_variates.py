@@ -12,9 +12,10 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from surefoot.maths.conjugate_gradient import Vector
 from surefoot.maths.distributions import Gaussian, Joint
+from surefoot.maths.returns import discounted_sums
 
 Action = tuple[Array, ...]
-Steps = Float[Array, "time copy"]
+Steps = Float[Array, "time env"]
 Critic = Callable[[Action], Steps]
 """An action for each step → Q̂ of each."""
 
@@ -54,13 +55,13 @@ def of_state(distribution: Joint, value: Steps) -> Expected:
 def exact(distribution: Joint, action: Action, critic: Critic, every: Action) -> Expected:
     """The exact expectation, by summing over `every` action, which are stacked."""
 
-    def spread(one: Action) -> Action:
+    def at_every_step(one: Action) -> Action:
         return jax.tree.map(lambda part, like: jnp.broadcast_to(part, like.shape), one, action)
 
-    values = jax.lax.map(lambda one: critic(spread(one)), every)
+    values = jax.lax.map(lambda one: critic(at_every_step(one)), every)
 
     def mean(distribution: Joint) -> Steps:
-        return jnp.sum(jax.vmap(lambda one: jnp.exp(distribution.log_prob(spread(one))))(every) * values, axis=0)
+        return jnp.sum(jax.vmap(lambda one: jnp.exp(distribution.log_prob(at_every_step(one))))(every) * values, axis=0)
 
     return Expected(critic(action), mean(distribution), jax.grad(lambda given: mean(given).sum())(distribution))
 
@@ -90,19 +91,13 @@ def as_one_gaussian(distribution: Joint) -> Gaussian:
     return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-1), *distribution.parts)
 
 
-def later_advantages(advantage: Steps, last: Bool[Array, "time copy"], decay: float, window: int | None) -> Steps:
+def later_advantages(advantage: Steps, last: Bool[Array, "time env"], decay: float, window: int | None) -> Steps:
     """C_t = Σ decayᵏ·advantage_{t+k}, from k = 1 to the episode's `last` step, and for k below `window`."""
     carried = jnp.where(last, 0.0, decay).at[-1].set(0.0)
-    if window is not None and window < len(advantage):
-        return jax.lax.fori_loop(
-            1, window, lambda _, later: carried * jnp.roll(advantage + later, -1, axis=0), jnp.zeros_like(advantage)
-        )
-
-    def look_back(ahead: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        own = step[1] * ahead
-        return step[0] + own, own
-
-    return jax.lax.scan(look_back, jnp.zeros_like(advantage[0]), (advantage, carried), reverse=True)[1]
+    if window is None or window >= len(advantage):
+        return carried * jnp.roll(discounted_sums(advantage, carried), -1, axis=0)
+    zeros = jnp.zeros_like(advantage)
+    return jax.lax.fori_loop(1, window, lambda _, later: carried * jnp.roll(advantage + later, -1, axis=0), zeros)
 
 
 def gradient_parts(
@@ -117,9 +112,8 @@ def gradient_parts(
     """Each part, summed over the steps by `weight`. `pull` takes the distribution's parameters back to the actor's."""
 
     def scores(factor: Steps) -> Joint:
-        return jax.grad(lambda given: jnp.sum(given.log_prob(action) * jnp.where(weight > 0, weight * factor, 0)))(
-            distribution
-        )
+        factor = jnp.where(weight > 0, weight * factor, 0)
+        return jax.grad(lambda given: jnp.sum(given.log_prob(action) * factor))(distribution)
 
     def weighted(part: Array) -> Array:
         own = weight.reshape(weight.shape + (1,) * (part.ndim - weight.ndim))

@@ -49,18 +49,18 @@ class Gaussian(eqx.Module):
 class Categorical(eqx.Module):
     """An independent categorical distribution for each entry."""
 
-    logits: Float[Array, "*batch entry choice"]
+    logits: Float[Array, "*batch entry category"]
 
     @staticmethod
     def masked(
-        logits: Float[Array, "*batch entry choice"], allowed: Bool[Array, "*#batch entry choice"]
+        logits: Float[Array, "*batch entry category"], allowed: Bool[Array, "*#batch entry category"]
     ) -> "Categorical":
         return Categorical(jnp.where(allowed, logits, FORBIDDEN))
 
-    def noise(self, key: PRNGKeyArray) -> Float[Array, "*batch entry choice"]:
+    def noise(self, key: PRNGKeyArray) -> Float[Array, "*batch entry category"]:
         return jax.random.gumbel(key, self.logits.shape, self.logits.dtype)
 
-    def shape_noise(self, noise: Float[Array, "*batch entry choice"]) -> Int[Array, "*batch entry"]:
+    def shape_noise(self, noise: Float[Array, "*batch entry category"]) -> Int[Array, "*batch entry"]:
         return jnp.argmax(self.logits + noise, axis=-1)
 
     def mode(self) -> Int[Array, "*batch entry"]:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from surefoot.maths.average import Average
-from surefoot.maths.returns import gae
+from surefoot.maths.returns import discounted_sums, gae
 
 _RIDGE = 1e-5
 
@@ -32,8 +32,7 @@ def advantages(
 ) -> Float[Array, "time episode"]:
     """GAE, standardised over the valid steps. Episodes begin at time 0, and are not bootstrapped at their end."""
     reward, last = jnp.where(valid, reward, 0), ~jnp.concatenate([valid[1:], jnp.zeros_like(valid[:1])])
-    zeros, average = jnp.zeros_like(reward), Average(valid)
-    returns = gae(reward, zeros, zeros, last, last, gamma=gamma, gae_lambda=1.0)
+    returns, average = discounted_sums(reward, jnp.where(last, 0.0, gamma)), Average(valid)
     value = linear_baseline(observation, returns, valid)
     found = gae(reward, value, jnp.roll(value, -1, axis=0), last, last, gamma=gamma, gae_lambda=gae_lambda)
     # Where the fit leaves only rounding, standardising would make a full-sized step of that.

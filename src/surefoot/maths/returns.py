@@ -6,15 +6,15 @@ from jaxtyping import Array, Bool, Float, Int, ScalarLike
 
 
 def gae(
-    reward: Float[Array, " time *copy"],
-    value: Float[Array, " time *copy"],
-    next_value: Float[Array, " time *copy"],
-    terminated: Bool[Array, " time *copy"],
-    truncated: Bool[Array, " time *copy"],
+    reward: Float[Array, " time *env"],
+    value: Float[Array, " time *env"],
+    next_value: Float[Array, " time *env"],
+    terminated: Bool[Array, " time *env"],
+    truncated: Bool[Array, " time *env"],
     *,
     gamma: ScalarLike,
     gae_lambda: ScalarLike,
-) -> Float[Array, " time *copy"]:
+) -> Float[Array, " time *env"]:
     """Generalised advantages (Schulman et al., 2016). `next_value` is taken before any reset.
 
     With `gae_lambda=1` this is the discounted return, bootstrapped at cuts, less `value`.
@@ -24,14 +24,18 @@ def gae(
         raise ValueError(f"gae takes arrays of one shape, but got {sorted(shapes)}.")
     # A time limit ends the episode but not the task, so only termination drops the bootstrap.
     td_error = reward + gamma * jnp.where(terminated, 0.0, next_value) - value
-    carried = jnp.where(terminated | truncated, 0.0, gamma * gae_lambda)
+    return discounted_sums(td_error, jnp.where(terminated | truncated, 0.0, gamma * gae_lambda))
+
+
+def discounted_sums(terms: Float[Array, " time *env"], discount: Float[Array, " time *env"]) -> Array:
+    """S_t = terms_t + discount_t·S_{t+1}, with nothing after the last step."""
 
     def look_back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        error, weight = step
-        advantage = error + weight * later
-        return advantage, advantage
+        term, weight = step
+        total = term + weight * later
+        return total, total
 
-    return jax.lax.scan(look_back, jnp.zeros_like(td_error[0]), (td_error, carried), reverse=True)[1]
+    return jax.lax.scan(look_back, jnp.zeros_like(terms[0]), (terms, discount), reverse=True)[1]
 
 
 def n_step_return(
