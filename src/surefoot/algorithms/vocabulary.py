@@ -16,6 +16,8 @@ from surefoot.updates.schedule import Decay
 OptimiserKind: TypeAlias = OptimiserName | Callable[..., optax.GradientTransformation] | optax.GradientTransformation
 Rate = float | Callable[[Any], Any]
 _OPTIMISERS = "It may also be an Optax optimiser, or a function from a learning rate to one, such as optax:adamw."
+Count = partial(About, at_least=1, at_most=100_000)
+"""`About` for a count or a width, with the usual bounds."""
 
 
 def _has_critic(settings: Any) -> bool:

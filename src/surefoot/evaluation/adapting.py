@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from surefoot.algorithms.meta.base import PYTHON_COPIES, episode_room
+from surefoot.algorithms.meta.base import PYTHON_ENVS, episode_room
 from surefoot.algorithms.meta.inner import Adapter
 from surefoot.envs.envs import Envs
 from surefoot.envs.faults import Faults
@@ -72,7 +72,7 @@ class Adaptations(contextlib.AbstractContextManager["Adaptations"]):
         if self._envs is None:
             source, episodes = with_spec(self._source, origins=model.spec.origins), model.recipe.episodes
             source = source if model.recipe.episode_steps else with_episode_room(source)
-            most = _MOST_COPIES if source.compiled else PYTHON_COPIES
+            most = _MOST_COPIES if source.compiled else PYTHON_ENVS
             steps = batches * episodes * episode_room(model.recipe.episode_steps, source.spec)
             copies = source.fixed_size or min(width * episodes, most)
             self._envs = Envs(source, copies, workers=self._workers, steps=steps, pulse=self._pulse)

@@ -41,11 +41,10 @@ class Trials(eqx.Module):
     transition: Transition
 
     def trajectory(self, model: BeliefModel) -> Trajectory:
-        taken, hints = self.transition, None if self.view.hints is None else self.view.hints[:, 0]
+        seen, taken = self.view.observation, self.transition
         action = action_features(model.spec.actions, self.action)
-        return Trajectory(
-            self.view.observation, action, taken.reward, taken.successor, taken.finished, taken.valid, hints
-        )
+        hints = None if self.view.hints is None else self.view.hints[:, 0]
+        return Trajectory(seen, action, taken.reward, taken.successor, taken.finished, taken.valid, hints)
 
     def episode_return(self, episode: int) -> Float[Array, " trial"]:
         return self.transition.reward.sum(axis=1, where=jnp.cumsum(self.boundary, axis=1) == episode)
@@ -60,7 +59,7 @@ class _Progress(NamedTuple):
 
 
 def play_trials(
-    batch: Batch, model: BeliefModel, env: EnvState, tasks: Int[Array, "wave copy"], length: int, key: PRNGKeyArray
+    batch: Batch, model: BeliefModel, env: EnvState, tasks: Int[Array, "wave env"], length: int, key: PRNGKeyArray
 ) -> tuple[EnvState, Trials]:
     """One trial of each task, from the initial belief state. One that has not ended after `length` steps is cut."""
     assert batch.spec.tasks is not None
@@ -70,19 +69,16 @@ def play_trials(
         latent_noise, action_noise, key = chance
         action = model.distribution(at.env.view, at.belief_state, at.boundary, latent_noise).shape_noise(action_noise)
         env, taken = batch.step(at.env, model.actor.to_env(action), key, at.finished < episodes)
-        belief_state = model.informed(
-            model.having_taken(at.belief_state, action), PreviousStep(taken.reward, taken.successor, taken.finished)
-        )
+        outcome = PreviousStep(taken.reward, taken.successor, taken.finished)
+        belief_state = model.informed(model.having_taken(at.belief_state, action), outcome)
         after = _Progress(env, belief_state, taken.finished, at.finished + taken.finished)
         return after, Trials(at.env.view, at.boundary, latent_noise, action, taken)
 
     def wave(env: EnvState, plan: tuple[Array, PRNGKeyArray]) -> tuple[EnvState, Trials]:
         start_key, latent_key, action_key, env_key = jax.random.split(plan[1], 4)
         env, belief_state = batch.restart(env, ~nobody, start_key, plan[0]), model.initial_belief_state(batch.size)
-        shape = length, batch.size, model.design.latent_size
-        latent_noise = (
-            jax.random.normal(latent_key, shape) if model.design.sample_latent else jnp.zeros((*shape[:2], 0))
-        )
+        noise_size = model.design.latent_size if model.design.sample_latent else 0
+        latent_noise = jax.random.normal(latent_key, (length, batch.size, noise_size))
         like = jax.eval_shape(model.distribution, env.view, belief_state, nobody, latent_noise[0])
         action_noise = jax.vmap(like.noise)(jax.random.split(action_key, length))
         chances = latent_noise, action_noise, jax.random.split(env_key, length)

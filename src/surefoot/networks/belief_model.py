@@ -51,8 +51,8 @@ class BeliefForm:
 class BeliefState(NamedTuple):
     """What a trial carries from step to step: the encoder's hidden state and the last action."""
 
-    hidden: Float[Array, "copy memory"]
-    action: Float[Array, "copy action"]
+    hidden: Float[Array, "env memory"]
+    action: Float[Array, "env action"]
 
 
 class InputEmbedding(eqx.Module):
@@ -153,18 +153,14 @@ class BeliefModel(AbstractModel):
     def act(
         self, view: View, memory: Any, previous: PreviousStep | None, keys: PRNGKeyArray | None
     ) -> tuple[Leaves, BeliefState]:
-        copies = view.observation[0].shape[0]
-        belief_state = self.initial_belief_state(copies) if previous is None else self.informed(memory, previous)
-        noise = jnp.zeros((copies, self.design.latent_size))
+        num_envs = view.observation[0].shape[0]
+        belief_state = self.initial_belief_state(num_envs) if previous is None else self.informed(memory, previous)
+        noise = jnp.zeros((num_envs, self.design.latent_size))
         if keys is not None:
             keys, latent_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
             noise = jax.vmap(lambda key: jax.random.normal(key, noise.shape[1:]))(latent_keys)
-        action = drawn(
-            self.distribution(
-                view, belief_state, jnp.zeros(copies, bool) if previous is None else previous.ended, noise
-            ),
-            keys,
-        )
+        boundary = jnp.zeros(num_envs, bool) if previous is None else previous.ended
+        action = drawn(self.distribution(view, belief_state, boundary, noise), keys)
         return self.actor.to_env(action), self.having_taken(belief_state, action)
 
     @property
@@ -202,9 +198,9 @@ class BeliefModel(AbstractModel):
     def reads_rewards(self) -> bool:
         return self.inference is not None and "reward" in self.inference.embeddings
 
-    def initial_belief_state(self, copies: int) -> BeliefState:
+    def initial_belief_state(self, num_envs: int) -> BeliefState:
         size = 0 if self.inference is None else self.design.memory_size
-        return BeliefState(jnp.zeros((copies, size)), jnp.zeros((copies, action_size(self.spec.actions))))
+        return BeliefState(jnp.zeros((num_envs, size)), jnp.zeros((num_envs, action_size(self.spec.actions))))
 
     @property
     def reward_unit(self) -> Scalar:
@@ -219,22 +215,14 @@ class BeliefModel(AbstractModel):
         """The belief state, updated with the reward and observation that followed the last action."""
         if self.inference is None:
             return belief_state
-        step = Step(
-            (),
-            belief_state.action,
-            previous.reward / self.reward_unit,
-            self.normaliser(previous.successor),
-            previous.ended,
-        )
+        reward, successor = previous.reward / self.reward_unit, self.normaliser(previous.successor)
+        step = Step((), belief_state.action, reward, successor, previous.ended)
         return belief_state._replace(hidden=self.inference.after(belief_state.hidden, step))
 
-    def distribution(
-        self, view: View, belief_state: BeliefState, boundary: Bool[Array, " copy"], noise: Array
-    ) -> Joint:
+    def distribution(self, view: View, belief_state: BeliefState, boundary: Bool[Array, " env"], noise: Array) -> Joint:
         """`boundary` marks the first step of each episode but a trial's first. `noise` is for a sampled latent."""
-        context = self.context(
-            self.inference.belief(belief_state.hidden) if self.inference else None, noise, view.hints
-        )
+        belief = self.inference.belief(belief_state.hidden) if self.inference else None
+        context = self.context(belief, noise, view.hints)
         return self.actor(self.embedded(self.normaliser(view.observation), view.mask, boundary, context))
 
     def context(self, belief: Gaussian | None, noise: Array, hints: Array | None) -> Context:

@@ -75,9 +75,8 @@ class MetaModel(AbstractModel):
     def of(model: AbstractModel) -> "MetaModel":
         """Convert any model that `takes_policy_gradients`, with the default recipe unless it has its own."""
         log_rates, recipe = getattr(model, "log_rates", None), getattr(model, "recipe", AdaptationRecipe())
-        return MetaModel(
-            model.normaliser, model.actor, model.spec, model.architecture.recorded(critic=False), log_rates, recipe
-        )
+        architecture = model.architecture.recorded(critic=False)
+        return MetaModel(model.normaliser, model.actor, model.spec, architecture, log_rates, recipe)
 
     @property
     def takes_policy_gradients(self) -> bool:

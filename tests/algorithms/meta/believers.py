@@ -1,7 +1,7 @@
 """A small family of tasks, and tiny belief models whose weights are all random."""
 
-import dataclasses
 import functools
+import types
 
 import equinox as eqx
 import jax
@@ -83,10 +83,10 @@ def varibad(**settings):
     return applicable(sf.VariBAD, **SETTINGS | settings)
 
 
-def part(cls, **settings):
-    """An `Elbo` or an `ActorCritic`."""
+def part(function, **settings):
+    """One of variBAD's losses. It keeps even the settings that `applicable` would drop, to suit any model."""
     assert set(settings) <= set(settings_of(sf.VariBAD))
-    return cls(**{field.name: (SETTINGS | settings)[field.name] for field in dataclasses.fields(cls)})
+    return functools.partial(function, types.SimpleNamespace(**SETTINGS | settings))
 
 
 @functools.cache

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 
-from surefoot.algorithms.meta.elbo import Elbo, kl_terms
+from surefoot.algorithms.meta.elbo import kl_terms, negative_elbo
 from surefoot.envs.tasks.grid_goal import GridGoal
 from surefoot.experience.trials import Trajectory
 from surefoot.maths.distributions import Gaussian
@@ -45,7 +45,7 @@ STORY = track_story()
 
 @functools.cache
 def loss_of(**settings):
-    return jax.jit(lambda model, trajectory: part(Elbo, **settings)(model, trajectory, KEY))
+    return jax.jit(lambda model, trajectory: part(negative_elbo, **settings)(model, trajectory, KEY))
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +120,7 @@ def test_duplicating_the_trials_changes_nothing(exact, by_formula):
 
 @pytest.mark.parametrize("options", [{}, {"decode": "past", "elbo_means": "both"}], ids=str)
 def test_subsampled_sums_are_unbiased(exact, by_formula, options):
-    elbo, draws = part(Elbo, belief_samples=2, step_samples=3, **options), 4000
+    elbo, draws = part(negative_elbo, belief_samples=2, step_samples=3, **options), 4000
 
     @jax.jit
     def estimates(model, trajectory, key):
@@ -188,7 +188,7 @@ PER_STATE = {"env": GridGoal, "reward_decoder": "per-state", "reward_loss": "sof
     ids=["single", "per-state"],
 )
 def test_reconstruction_alone_trains_every_weight_of_the_decoders_and_the_encoder(form, trajectory):
-    model, elbo = model_of(**form), part(Elbo, kl_weight=0.0)
+    model, elbo = model_of(**form), part(negative_elbo, kl_weight=0.0)
     loss, gradient = jax.jit(jax.value_and_grad(lambda model: elbo(model, trajectory, KEY)[0]))(model)
     assert np.isfinite(loss)
     assert all(0 < size_of(leaf) < np.inf for leaf in jax.tree.leaves((gradient.inference, gradient.decoders)))

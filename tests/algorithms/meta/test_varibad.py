@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from surefoot.algorithms.meta.actor_critic import ActorCritic, value_loss
+from surefoot.algorithms.meta.actor_critic import policy_batch, policy_loss, value_loss
 from surefoot.algorithms.meta.parts import Progress, parts_of
 from tests.algorithms.meta.believers import (
     KEY,
@@ -41,12 +41,12 @@ def trials():
 
 @functools.cache
 def lessons_by(**settings):
-    return jax.jit(part(ActorCritic, **settings).batch)
+    return jax.jit(part(policy_batch, **settings))
 
 
 @functools.cache
 def gradient_by(**settings):
-    return jax.jit(jax.value_and_grad(part(ActorCritic, **settings).loss, has_aux=True))
+    return jax.jit(jax.value_and_grad(part(policy_loss, **settings), has_aux=True))
 
 
 def in_reward_units(critic, outputs):

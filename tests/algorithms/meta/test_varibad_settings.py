@@ -1,6 +1,7 @@
 import jax
 import pytest
 
+import surefoot as sf
 from surefoot.envs.tasks.grid_goal import GridGoal
 from surefoot.errors import SettingError
 from tests.algorithms.meta.believers import KEY, RL2, Track, envs_of, varibad
@@ -35,6 +36,12 @@ def test_settings_that_make_no_sense_are_refused(settings, blamed):
     with pytest.raises(SettingError) as caught:
         varibad(**settings)
     assert caught.value.setting == blamed
+
+
+@pytest.mark.parametrize("settings", [{"joint": True}, {"state_decoder": "squared"}], ids=str)
+def test_a_reward_loss_needs_a_reward_decoder(settings):
+    with pytest.raises(SettingError, match=r"reward_loss does nothing here.*with a reward_decoder"):
+        sf.VariBAD(reward_decoder=None, reward_loss="binary", **settings)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """variBAD's loss for its policy, on whole trials: A2C's or PPO's."""
 
 import dataclasses
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import equinox as eqx
 import jax
@@ -17,6 +17,9 @@ from surefoot.networks.belief_model import BeliefModel, Context
 from surefoot.networks.network import Inputs
 from surefoot.updates.critics import value_error
 from surefoot.updates.policy_gradient import clipped_objective
+
+if TYPE_CHECKING:
+    from surefoot.algorithms.meta.varibad import VariBAD
 
 PolicyLearner = Literal["ppo", "a2c"]
 ValueLoss = Literal["clipped-huber", "huber", "clipped", "plain"]
@@ -38,72 +41,56 @@ def value_loss(kind: ValueLoss, value: Array, old: Array, target: Array, clip: f
     return value_error(kind, value, target, old, clip) / (4 if kind == "clipped-huber" else 2)
 
 
-@dataclasses.dataclass(frozen=True)
-class ActorCritic:
-    """The A2C or PPO loss. The fields are VariBAD's settings of the same names."""
+def policy_batch(varibad: "VariBAD", model: BeliefModel, trials: Trials) -> tuple[BeliefModel, PolicyBatch]:
+    """The model, with its critic rescaled for the new returns, and the batch of advantages and targets."""
+    assert model.spec.tasks is not None
+    taken, average = trials.transition, Average(trials.transition.valid)
+    before, after = _beliefs(model, trials, varibad.truncation)
+    context = model.context(before, trials.noise, trials.view.hints)
+    inputs = _inputs(model, trials, context)
+    value = model.critic.to_values(model.critic.network(inputs))
+    # The return runs on through the ends of episodes, so that exploring in one pays in the next.
+    last = ~jnp.pad(taken.valid[:, 1:], ((0, 0), (0, 1)))
+    over = jnp.cumsum(taken.finished, axis=1) == model.spec.tasks.trial_episodes
+    beyond = model.context(after, trials.noise, trials.view.hints)
+    beyond_inputs = model.embedded(model.normaliser(taken.successor), None, jnp.zeros_like(last), beyond)
+    next_value = jnp.where(last, model.critic.to_values(model.critic.network(beyond_inputs)), jnp.roll(value, -1, 1))
+    terminal = over & taken.terminated if varibad.bootstrap_trials else over
+    steps = taken.reward.T, value.T, next_value.T, terminal.T, last.T
+    advantage = jnp.where(taken.valid, gae(*steps, gamma=varibad.gamma, gae_lambda=varibad.gae_lambda).T, 0.0)
+    target = value + advantage
+    critic = model.critic.rescaled_for(target, average)
+    scaled = average.standardise(advantage) if varibad.learner == "ppo" else advantage / critic.scale
+    log_prob, old = model.actor(inputs).log_prob(trials.action), critic.network(inputs)[..., 0]
+    batch = PolicyBatch(trials, context, log_prob, old, critic.to_outputs(target), scaled)
+    return dataclasses.replace(model, critic=critic), batch
 
-    learner: PolicyLearner
-    gamma: float
-    gae_lambda: float
-    bootstrap_trials: bool
-    clip: float
-    value_loss: ValueLoss
-    value_weight: float
-    entropy_weight: float
-    joint: bool
-    truncation: int | None
 
-    def batch(self, model: BeliefModel, trials: Trials) -> tuple[BeliefModel, PolicyBatch]:
-        """The model, with its critic rescaled for the new returns, and the batch of advantages and targets."""
-        assert model.spec.tasks is not None
-        taken, average = trials.transition, Average(trials.transition.valid)
-        before, after = self._beliefs(model, trials)
-        context = model.context(before, trials.noise, trials.view.hints)
-        inputs = _inputs(model, trials, context)
-        value = model.critic.to_values(model.critic.network(inputs))
-        # The return runs on through the ends of episodes, so that exploring in one pays in the next.
-        last = ~jnp.pad(taken.valid[:, 1:], ((0, 0), (0, 1)))
-        over = jnp.cumsum(taken.finished, axis=1) == model.spec.tasks.trial_episodes
-        beyond = model.context(after, trials.noise, trials.view.hints)
-        beyond_inputs = model.embedded(model.normaliser(taken.successor), None, jnp.zeros_like(last), beyond)
-        next_value = jnp.where(
-            last, model.critic.to_values(model.critic.network(beyond_inputs)), jnp.roll(value, -1, 1)
-        )
-        terminal = over & taken.terminated if self.bootstrap_trials else over
-        steps = taken.reward.T, value.T, next_value.T, terminal.T, last.T
-        advantage = jnp.where(taken.valid, gae(*steps, gamma=self.gamma, gae_lambda=self.gae_lambda).T, 0.0)
-        target = value + advantage
-        critic = model.critic.rescaled_for(target, average)
-        scaled = average.standardise(advantage) if self.learner == "ppo" else advantage / critic.scale
-        log_prob, old = model.actor(inputs).log_prob(trials.action), critic.network(inputs)[..., 0]
-        batch = PolicyBatch(trials, context, log_prob, old, critic.to_outputs(target), scaled)
-        return dataclasses.replace(model, critic=critic), batch
+def policy_loss(varibad: "VariBAD", model: BeliefModel, batch: PolicyBatch) -> tuple[Scalar, Values]:
+    """The A2C or PPO loss, and its terms."""
+    trials, context = batch.trials, batch.context
+    if varibad.joint:
+        context = model.context(_beliefs(model, trials, varibad.truncation)[0], trials.noise, trials.view.hints)
+    inputs, average = _inputs(model, trials, context), Average(trials.transition.valid)
+    new, value = model.actor(inputs), model.critic.network(inputs)[..., 0]
+    log_ratio = jnp.where(trials.transition.valid, new.log_prob(trials.action) - batch.log_prob, 0.0)
+    if varibad.learner == "ppo":
+        objective = clipped_objective(jnp.exp(log_ratio), batch.advantage, varibad.clip)
+        error = value_loss(varibad.value_loss, value, batch.value, batch.target, varibad.clip)
+    else:
+        objective, error = log_ratio * batch.advantage, (value - batch.target) ** 2
+    each = {"policy_loss": -objective, "value_loss": error, "entropy": new.entropy()}
+    values = jax.tree.map(average, each | {"kl": jnp.expm1(log_ratio) - log_ratio})
+    actor_loss, critic_loss = values["policy_loss"], varibad.value_weight * values["value_loss"]
+    return actor_loss + critic_loss - varibad.entropy_weight * values["entropy"], values
 
-    def loss(self, model: BeliefModel, batch: PolicyBatch) -> tuple[Scalar, Values]:
-        trials, context = batch.trials, batch.context
-        if self.joint:
-            context = model.context(self._beliefs(model, trials)[0], trials.noise, trials.view.hints)
-        inputs, average = _inputs(model, trials, context), Average(trials.transition.valid)
-        new, value = model.actor(inputs), model.critic.network(inputs)[..., 0]
-        log_ratio = jnp.where(trials.transition.valid, new.log_prob(trials.action) - batch.log_prob, 0.0)
-        if self.learner == "ppo":
-            objective = clipped_objective(jnp.exp(log_ratio), batch.advantage, self.clip)
-            error = value_loss(self.value_loss, value, batch.value, batch.target, self.clip)
-        else:
-            objective, error = log_ratio * batch.advantage, (value - batch.target) ** 2
-        each = {"policy_loss": -objective, "value_loss": error, "entropy": new.entropy()}
-        values = jax.tree.map(average, each | {"kl": jnp.expm1(log_ratio) - log_ratio})
-        total = (
-            values["policy_loss"] + self.value_weight * values["value_loss"] - self.entropy_weight * values["entropy"]
-        )
-        return total, values
 
-    def _beliefs(self, model: BeliefModel, trials: Trials) -> tuple[Gaussian | None, Gaussian | None]:
-        """The beliefs before and after each step."""
-        if model.inference is None:
-            return None, None
-        beliefs = model.inference.beliefs(trials.trajectory(model).steps(model), self.truncation)
-        return jax.tree.map(lambda part: part[:, :-1], beliefs), jax.tree.map(lambda part: part[:, 1:], beliefs)
+def _beliefs(model: BeliefModel, trials: Trials, truncation: int | None) -> tuple[Gaussian | None, Gaussian | None]:
+    """The beliefs before and after each step."""
+    if model.inference is None:
+        return None, None
+    beliefs = model.inference.beliefs(trials.trajectory(model).steps(model), truncation)
+    return jax.tree.map(lambda part: part[:, :-1], beliefs), jax.tree.map(lambda part: part[:, 1:], beliefs)
 
 
 def _inputs(model: BeliefModel, trials: Trials, context: Context) -> Inputs:

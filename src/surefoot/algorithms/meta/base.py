@@ -14,7 +14,7 @@ from surefoot.errors import SettingError
 from surefoot.settings import About
 
 Tasks = Annotated[int, About("Tasks sampled per update.", at_least=1, at_most=10_000)]
-PYTHON_COPIES = 20
+PYTHON_ENVS = 20
 
 
 class AbstractMeta(Algorithm):
@@ -24,11 +24,7 @@ class AbstractMeta(Algorithm):
 
     episode_steps: Annotated[
         int | None,
-        About(
-            "The most steps in an episode. None is the time limit, or else measured.",
-            at_least=1,
-            at_most=2**20,
-        ),
+        About("The most steps in an episode. None is the time limit, or else measured.", at_least=1, at_most=2**20),
     ] = None
     hidden_sizes: words.HiddenSizes = (64, 64)
     activation: words.HiddenActivation = "tanh"

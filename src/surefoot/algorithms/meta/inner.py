@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -72,9 +73,9 @@ class Adapter:
     ) -> tuple[EnvState, Played]:
         """Sample a batch of episodes in each task, with that task's parameters."""
         model, (start_key, key) = self.model, jax.random.split(key)
-        arena = PopulationRollout(batch, episode_room(model.recipe.episode_steps, batch.spec), model.normaliser)
+        population = PopulationRollout(batch, episode_room(model.recipe.episode_steps, batch.spec), model.normaliser)
         starts = jax.random.split(start_key, (len(tasks), model.recipe.episodes))
-        return arena.record(env, jax.vmap(model.actor_with)(params), starts, key, sampling=True, tasks=tasks)
+        return population.record(env, jax.vmap(model.actor_with)(params), starts, key, sampling=True, tasks=tasks)
 
     def learn(
         self, steps: Timestep, params: Float[Array, "task parameter"], rate: Array
@@ -106,10 +107,7 @@ class Adapter:
         return [self._step(episodes, stale=repeat > 0) for episodes in batches for repeat in range(repeats)]
 
     def _step(self, episodes: Episodes, *, stale: bool) -> InnerStep:
-        recipe, samples = self.model.recipe, episodes.samples
-
-        def distribution(params: Vector) -> Joint:
-            return self.distribution(episodes, params)
+        recipe, samples, distribution = self.model.recipe, episodes.samples, partial(self.distribution, episodes)
 
         def likelihood(params: Vector) -> Scalar:
             return -samples.average(episodes.log_ratio(distribution(params)) * episodes.advantage)

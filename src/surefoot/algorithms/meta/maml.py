@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from surefoot import trees
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.algorithm import Evaluate, Metrics
-from surefoot.algorithms.meta.base import PYTHON_COPIES, AbstractMeta, Tasks, draw_tasks
+from surefoot.algorithms.meta.base import PYTHON_ENVS, AbstractMeta, Tasks, draw_tasks
 from surefoot.algorithms.meta.inner import Adapter, Episodes
 from surefoot.algorithms.meta.outer import MetaBatch, MetaSurrogate
 from surefoot.envs.batch import EnvState
@@ -31,11 +31,11 @@ from surefoot.networks.meta_model import AdaptationRecipe, MetaModel
 from surefoot.networks.network import Architecture
 from surefoot.networks.normaliser import blind
 from surefoot.networks.policy import Policy
-from surefoot.settings import About, Only
+from surefoot.settings import About, Only, part_from
 from surefoot.updates.schedule import Schedule
 from surefoot.updates.step_rules import StepRuleSetting, TrustRegion, follow
 
-_MOST_COPIES = 4096
+_MOST_ENVS = 4096
 _WITH_NATURAL_STEPS = Only("with inner_step='natural'", lambda maml: maml.inner_step == "natural")
 
 
@@ -104,23 +104,22 @@ class MAML(AbstractMeta):
             )
 
     def default_num_envs(self, spec: EnvSpec) -> int:
-        return min(self.tasks * self.episodes, _MOST_COPIES if spec.tasks and spec.tasks.compiled else PYTHON_COPIES)
+        return min(self.tasks * self.episodes, _MOST_ENVS if spec.tasks and spec.tasks.compiled else PYTHON_ENVS)
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> MAMLState:
         model_key, env_key, key = jax.random.split(key, 3)
         model = blind(self.init_model(envs.spec, model_key))
         opt_state = self.step_rule.init(ravel_pytree((model.actor, model.log_rates))[0])
-        schedule = Schedule(horizon, self.schedule)
-        return MAMLState(model, opt_state, envs.batch().reset(env_key), schedule, key)
+        return MAMLState(model, opt_state, envs.batch().reset(env_key), Schedule(horizon, self.schedule), key)
 
     def init_model(self, spec: EnvSpec, key: PRNGKeyArray) -> MetaModel:
-        recipe = {field.name: getattr(self, field.name) for field in dataclasses.fields(AdaptationRecipe)}
-        if self.inner_learning_rate is None:
-            recipe["inner_learning_rate"] = 0.01 if self.inner_step == "natural" else 0.1
+        rate = self.inner_learning_rate
+        if rate is None:
+            rate = 0.01 if self.inner_step == "natural" else 0.1
         return MetaModel.make(
             spec,
             Architecture.of(self),
-            AdaptationRecipe(**recipe),
+            part_from(self, AdaptationRecipe, inner_learning_rate=rate),
             normalise_observations=self.normalise_observations,
             initial_std=self.initial_std,
             key=key,
@@ -186,8 +185,7 @@ class MAML(AbstractMeta):
         )
         meta, opt_state, values = follow(self.step_rule, opt_state, problem, rule_key)
         values |= surrogate.inner_values() | ({"implicit_residual": residual} if kind == "implicit" else {})
-        query = batch.query
-        values["entropy"] = Average(query.samples.valid)(query.sampler.entropy())
+        values["entropy"] = batch.query.samples.average(batch.query.sampler.entropy())
         return surrogate.model_with(meta), opt_state, values
 
     def policy(self, state: MAMLState) -> Policy:

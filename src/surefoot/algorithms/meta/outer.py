@@ -34,10 +34,10 @@ class MetaSurrogate:
 
     def __init__(self, model: MetaModel, batch: MetaBatch, kind: MetaGradient) -> None:
         self._model, self._adapter, self._batch, self._kind = model, Adapter(model), batch, kind
-        self.params, self._unflatten = ravel_pytree(self._learned(model))
+        self.params, self._unflatten = ravel_pytree(_learned(model))
 
     def model_with(self, meta: Vector) -> MetaModel:
-        return eqx.tree_at(self._learned, self._model, self._unflatten(meta), is_leaf=lambda node: node is None)
+        return eqx.tree_at(_learned, self._model, self._unflatten(meta), is_leaf=lambda node: node is None)
 
     def gradient(self) -> tuple[Vector, Scalar]:
         """The gradient of the mean gain, and the worst residual of the solves that it took."""
@@ -106,6 +106,6 @@ class MetaSurrogate:
             params -= model.rate * direction
         return self._adapter.distribution(query, params)
 
-    @staticmethod
-    def _learned(model: MetaModel) -> tuple[Any, ...]:
-        return model.actor, model.log_rates
+
+def _learned(model: MetaModel) -> tuple[Any, ...]:
+    return model.actor, model.log_rates

@@ -44,12 +44,9 @@ def minimise(
 ) -> tuple[Progress, Values]:
     """Take `count` steps down `loss(model, step)` in the parts that `optimisers` names. The values are means."""
 
-    def gradient(params: dict[str, PyTree], step: Array) -> tuple[dict[str, PyTree], Values]:
-        return jax.grad(lambda params: loss(with_parts(model, params), step), has_aux=True)(params)
-
     def one(step: Array, carry: tuple[Progress, Values]) -> tuple[Progress, Values]:
         (params, opt_state), totals = carry
-        gradients, values = gradient(params, step)
+        gradients, values = jax.grad(lambda params: loss(with_parts(model, params), step), has_aux=True)(params)
         after = Progress({}, {})
         for name, optimiser in optimisers.items():
             after.params[name], after.opt_state[name] = optimiser.apply(gradients[name], params[name], opt_state[name])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import partial
 from typing import Annotated, Any, final
 
 import equinox as eqx
@@ -12,10 +13,11 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree, Scalar
 from surefoot import trees
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.algorithm import Metrics
-from surefoot.algorithms.meta.actor_critic import ActorCritic, PolicyBatch, PolicyLearner, ValueLoss
-from surefoot.algorithms.meta.base import PYTHON_COPIES, AbstractMeta, Tasks, draw_tasks, episode_room
-from surefoot.algorithms.meta.elbo import Decoded, Elbo, Means, Prior
+from surefoot.algorithms.meta.actor_critic import PolicyBatch, PolicyLearner, ValueLoss, policy_batch, policy_loss
+from surefoot.algorithms.meta.base import PYTHON_ENVS, AbstractMeta, Tasks, draw_tasks, episode_room
+from surefoot.algorithms.meta.elbo import Decoded, Means, Prior, negative_elbo
 from surefoot.algorithms.meta.parts import Progress, minimise, parts_of, with_parts
+from surefoot.algorithms.vocabulary import Count
 from surefoot.envs.batch import EnvState
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
@@ -44,12 +46,12 @@ from surefoot.updates.schedule import Schedule
 _MOST_STATES = 4096
 _BY_PPO = Only("with learner='ppo'", lambda varibad: varibad.learner == "ppo")
 _INFERS = Only("with 'latent' among the inputs", lambda varibad: "latent" in varibad.inputs)
-_DECODES = Only(
-    "with 'latent' among the inputs, and a decoder",
-    lambda varibad: (
-        _INFERS.holds(varibad) and (varibad.reward_decoder or varibad.state_decoder or varibad.task_decoder)
-    ),
+_DECODES = Only("with 'latent' among the inputs, and a decoder", lambda varibad: varibad.decodes)
+_READS_STEPS = Only(
+    "with a reward_decoder other than 'per-state'", lambda varibad: varibad.reward_decoder not in (None, "per-state")
 )
+_JOINT = Only("with joint=True", lambda varibad: varibad.joint)
+_NOT_JOINT = Only("without joint=True", lambda varibad: not varibad.joint)
 
 
 def _with(decoder: str) -> Only:
@@ -58,10 +60,6 @@ def _with(decoder: str) -> Only:
 
 def _weight(of: str) -> About:
     return About(f"The weight of {of}.", at_least=0)
-
-
-def _count(about: str, *, at_least: int = 1, at_most: int = 100_000) -> About:
-    return About(about, at_least=at_least, at_most=at_most)
 
 
 class Learner(eqx.Module):
@@ -91,7 +89,7 @@ class VariBAD(AbstractMeta):
 
     tasks: Tasks = 32
     inputs: Annotated[tuple[Input, ...], About("What the policy sees.")] = ("state", "latent")
-    input_embedding: Annotated[int, _count("Width of a tanh layer on each input. 0 is none.", at_least=0)] = 32
+    input_embedding: Annotated[int, Count("Width of a tanh layer on each input. 0 is none.", at_least=0)] = 32
     normalise_inputs: Annotated[bool, About("Standardise the latent, belief and task by running statistics.")] = True
     sample_latent: Annotated[bool, About("The policy sees a sample, not the mean and log variance."), _INFERS] = False
     latent_relu: Annotated[bool, About("The latent goes through a ReLU, as in RL²."), _INFERS] = False
@@ -118,18 +116,16 @@ class VariBAD(AbstractMeta):
     entropy_weight: words.EntropyWeight = 0.05
     max_gradient_norm: words.MaxGradientNorm = 0.5
     joint: Annotated[bool, About("The policy's loss trains the encoder too, in one step with the VAE's.")] = False
-    vae_weight: Annotated[
-        float, _weight("the VAE's loss"), _DECODES, Only("with joint=True", lambda varibad: varibad.joint)
-    ] = 1.0
+    vae_weight: Annotated[float, _weight("the VAE's loss"), _DECODES, _JOINT] = 1.0
 
-    latent_size: Annotated[int, _count("Dimensions of the belief.", at_most=4096), _INFERS] = 5
-    memory_size: Annotated[int, _count("The width of the encoder's GRU.", at_most=4096), _INFERS] = 64
+    latent_size: Annotated[int, Count("Dimensions of the belief.", at_most=4096), _INFERS] = 5
+    memory_size: Annotated[int, Count("The width of the encoder's GRU.", at_most=4096), _INFERS] = 64
     embedding_sizes: Annotated[
         tuple[int, int, int],
-        _count("Action, state and reward embedding widths. 0 omits one.", at_least=0, at_most=4096),
+        Count("Action, state and reward embedding widths. 0 omits one.", at_least=0, at_most=4096),
         _INFERS,
     ] = (8, 16, 8)
-    truncation: Annotated[int | None, _count("Truncate the encoder's gradients every this many steps."), _INFERS] = None
+    truncation: Annotated[int | None, Count("Truncate the encoder's gradients every this many steps."), _INFERS] = None
     max_encoder_norm: Annotated[float | None, About("The encoder's maximum gradient norm.", above=0), _INFERS] = None
 
     reward_decoder: Annotated[
@@ -137,26 +133,16 @@ class VariBAD(AbstractMeta):
         About("The reward decoder: latent features times step features, one network, or one head per state."),
         _INFERS,
     ] = "factored"
-    reward_inputs: Annotated[
-        RewardInputs,
-        About("What the reward decoder reads."),
-        _DECODES,
-        Only(
-            "with a reward_decoder other than 'per-state'",
-            lambda varibad: varibad.reward_decoder not in (None, "per-state"),
-        ),
-    ] = "transition"
+    reward_inputs: Annotated[RewardInputs, About("The reward decoder's inputs."), _DECODES, _READS_STEPS] = "transition"
     reward_loss: Annotated[
         RewardLoss,
         About("Squared error; or cross-entropy for a reward of 1, with sigmoids or a softmax over states."),
         _INFERS,
+        _with("reward_decoder"),
     ] = "squared"
     state_decoder: Annotated[StateLoss | None, About("The loss of a decoder of the next state."), _INFERS] = None
     task_decoder: Annotated[TaskTarget | None, About("What a decoder of the task itself predicts."), _INFERS] = None
-    decoder_sizes: Annotated[tuple[int, ...], _count("Widths of each decoder's layers.", at_most=4096), _DECODES] = (
-        32,
-        32,
-    )
+    decoder_sizes: Annotated[tuple[int, ...], Count("Each decoder's layer widths.", at_most=4096), _DECODES] = (32, 32)
     max_decoder_norm: Annotated[float | None, About("The decoders' maximum gradient norm.", above=0), _DECODES] = None
 
     kl_weight: Annotated[float, _weight("each belief's KL from its prior"), _DECODES] = 0.1
@@ -167,40 +153,35 @@ class VariBAD(AbstractMeta):
     decode: Annotated[Decoded, About("Each belief decodes the whole trial, or only the past."), _DECODES] = "trial"
     sample_beliefs: Annotated[bool, About("Decoders get a sample, and not the mean and log variance."), _DECODES] = True
     elbo_means: Annotated[Means | None, About("Which of the ELBO's sums become means."), _DECODES] = None
-    belief_samples: Annotated[int | None, _count("The most beliefs sampled per trial for the ELBO."), _DECODES] = 64
-    step_samples: Annotated[int | None, _count("The most steps sampled per belief for the ELBO."), _DECODES] = None
+    belief_samples: Annotated[int | None, Count("The most beliefs sampled per trial for the ELBO."), _DECODES] = 64
+    step_samples: Annotated[int | None, Count("The most steps sampled per belief for the ELBO."), _DECODES] = None
     vae_learning_rate: Annotated[float, About("The VAE's learning rate, with Adam.", above=0), _INFERS] = 1e-3
-    vae_updates: Annotated[
-        int,
-        _count("The VAE's gradient steps per update."),
-        _DECODES,
-        Only("without joint=True", lambda varibad: not varibad.joint),
-    ] = 3
-    vae_trials: Annotated[int, _count("Stored trials in each VAE minibatch."), _DECODES] = 25
-    pretraining_updates: Annotated[int, _count("Extra VAE steps when the warm-up ends.", at_least=0), _DECODES] = 0
+    vae_updates: Annotated[int, Count("The VAE's gradient steps per update."), _DECODES, _NOT_JOINT] = 3
+    vae_trials: Annotated[int, Count("Stored trials in each VAE minibatch."), _DECODES] = 25
+    pretraining_updates: Annotated[int, Count("Extra VAE steps when the warm-up ends.", at_least=0), _DECODES] = 0
     replay_size: Annotated[words.ReplaySize, _DECODES] = 2**18
     warmup_steps: Annotated[words.WarmupSteps, _DECODES] = 5000
 
     def __check_init__(self) -> None:
-        infers, decodes = "latent" in self.inputs, self.reward_decoder or self.state_decoder or self.task_decoder
-        for wrong, setting, message in (
-            (not self.inputs, "inputs", "The policy needs at least one input, such as inputs=('state', 'latent')."),
-            (not any(self.embedding_sizes), "embedding_sizes", "The encoder would see nothing. Widen an embedding."),
-            (not self.decoder_sizes, "decoder_sizes", "decoder_sizes needs at least one layer, such as (32,)."),
-            (self.joint and not infers, "joint", "joint trains the encoder, which needs 'latent' among the inputs."),
-            (
-                infers and not (decodes or self.joint),
-                "joint",
-                "With no decoder, nothing would train the encoder. Set joint=True, as RL² does.",
-            ),
-            (
-                self.reward_loss == "softmax" and self.reward_decoder != "per-state",
-                "reward_loss",
-                "A softmax over states needs reward_decoder='per-state'.",
-            ),
-        ):
-            if wrong:
-                raise SettingError(message, setting)
+        infers = "latent" in self.inputs
+        if not self.inputs:
+            raise SettingError("The policy needs at least one input, such as inputs=('state', 'latent').", "inputs")
+        if not any(self.embedding_sizes):
+            raise SettingError("The encoder would see nothing. Widen an embedding.", "embedding_sizes")
+        if not self.decoder_sizes:
+            raise SettingError("decoder_sizes needs at least one layer, such as (32,).", "decoder_sizes")
+        if self.joint and not infers:
+            raise SettingError("joint trains the encoder, which needs 'latent' among the inputs.", "joint")
+        if infers and not (self.decodes or self.joint):
+            raise SettingError(
+                "With no decoder, nothing would train the encoder. Set joint=True, as RL² does.", "joint"
+            )
+        if self.reward_loss == "softmax" and self.reward_decoder != "per-state":
+            raise SettingError("A softmax over states needs reward_decoder='per-state'.", "reward_loss")
+
+    @property
+    def decodes(self) -> bool:
+        return "latent" in self.inputs and any((self.reward_decoder, self.state_decoder, self.task_decoder))
 
     def prepare(self, envs: Envs) -> None:
         tasks, infers = envs.spec.tasks, "latent" in self.inputs
@@ -227,7 +208,7 @@ class VariBAD(AbstractMeta):
             )
 
     def default_num_envs(self, spec: EnvSpec) -> int:
-        most = self.tasks if spec.tasks and spec.tasks.compiled else PYTHON_COPIES
+        most = self.tasks if spec.tasks and spec.tasks.compiled else PYTHON_ENVS
         return math.ceil(self.tasks / math.ceil(self.tasks / most))
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> VariBADState:
@@ -258,9 +239,8 @@ class VariBAD(AbstractMeta):
         decay = state.schedule(state.env.total_steps)
         env, trials = self.collect(envs, state.learner.model, state.env, collect_key)
         ready = env.total_steps >= (0 if state.learner.replay is None else self.warmup_steps)
-        learner = dataclasses.replace(
-            state.learner, model=state.learner.model.primed(trials.view.observation, trials.transition)
-        )
+        model = state.learner.model.primed(trials.view.observation, trials.transition)
+        learner = dataclasses.replace(state.learner, model=model)
         learner, values = self.update(learner, trials, ready=ready, decay=decay, key=update_key)
         assert envs.spec.tasks is not None
         returns = {
@@ -286,23 +266,18 @@ class VariBAD(AbstractMeta):
     ) -> tuple[Learner, Values]:
         """Learn from trials of `learner.model`. It is pure. Until it is `ready`, it only stores them."""
         policy_key, vae_key = jax.random.split(key)
-        model, batch = part_from(self, ActorCritic).batch(learner.model, trials)
+        model, batch = policy_batch(self, learner.model, trials)
         replay = learner.replay and learner.replay.adding(trials.trajectory(model))
         learner = dataclasses.replace(learner, model=model, replay=replay)
         pretraining = self.pretraining_updates * (learner.updates == 0)
-
-        def policy_job() -> tuple[Progress, Values]:
-            return self._improve_policy(learner, batch, ready, decay, policy_key)
-
-        if replay is None:
-            results = [policy_job()]
-        elif self.joint:
-            if self.pretraining_updates:
-                learner = _advanced(learner, self._fit_vae(learner, ready * pretraining, vae_key)[0])
-            results = [policy_job()]
+        if self.joint and self.pretraining_updates:
+            learner = _advanced(learner, self._fit_vae(learner, ready * pretraining, vae_key)[0])
+        improve_policy = partial(self._improve_policy, learner, batch, ready, decay, policy_key)
+        if self.joint or replay is None:
+            results = [improve_policy()]
         else:
             vae_steps = ready * (self.vae_updates + pretraining)
-            results = list(side_by_side(policy_job, lambda: self._fit_vae(learner, vae_steps, vae_key)))
+            results = list(side_by_side(improve_policy, lambda: self._fit_vae(learner, vae_steps, vae_key)))
         values: Values = {}
         for progress, own_values in results:
             learner, values = _advanced(learner, progress), values | own_values
@@ -326,9 +301,9 @@ class VariBAD(AbstractMeta):
         order = shuffle(jnp.ones(count, bool), epochs, order_key)[:, : count - count % size].reshape(-1, size)
 
         def loss(model: BeliefModel, step: Array) -> tuple[Scalar, Values]:
-            total, values = part_from(self, ActorCritic).loss(model, jax.tree.map(lambda x: x[order[step]], batch))
+            total, values = policy_loss(self, model, jax.tree.map(lambda x: x[order[step]], batch))
             if self.joint and learner.replay is not None:
-                vae_loss, vae_values = self._vae_loss(model, learner.replay, jax.random.fold_in(vae_key, step))
+                vae_loss, vae_values = self._vae_loss(learner, vae_key, model, step)
                 total, values = total + self.vae_weight * vae_loss, values | vae_values
             return total, values
 
@@ -337,16 +312,13 @@ class VariBAD(AbstractMeta):
         return minimise(loss, learner.model, learner.opt_states, optimisers, jnp.int32(ready * len(order)))
 
     def _fit_vae(self, learner: Learner, steps: Array, key: PRNGKeyArray) -> tuple[Progress, Values]:
-        def loss(model: BeliefModel, step: Array) -> tuple[Scalar, Values]:
-            assert learner.replay is not None
-            return self._vae_loss(model, learner.replay, jax.random.fold_in(key, step))
-
         optimisers = {name: self._optimisers(1.0)[name] for name in ("encoder", "decoders")}
-        return minimise(loss, learner.model, learner.opt_states, optimisers, steps)
+        return minimise(partial(self._vae_loss, learner, key), learner.model, learner.opt_states, optimisers, steps)
 
-    def _vae_loss(self, model: BeliefModel, replay: Ring, key: PRNGKeyArray) -> tuple[Scalar, Values]:
-        sample_key, key = jax.random.split(key)
-        return part_from(self, Elbo)(model, replay.sample((self.vae_trials,), sample_key), key)
+    def _vae_loss(self, learner: Learner, key: PRNGKeyArray, model: BeliefModel, step: Array) -> tuple[Scalar, Values]:
+        assert learner.replay is not None
+        sample_key, key = jax.random.split(jax.random.fold_in(key, step))
+        return negative_elbo(self, model, learner.replay.sample((self.vae_trials,), sample_key), key)
 
     def _optimisers(self, decay: Any) -> dict[str, Optimiser]:
         return {
