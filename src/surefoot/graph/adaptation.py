@@ -13,6 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 from surefoot.errors import SettingError, SurefootError
 from surefoot.graph.evaluation import RankingOptions, Rankings, rank
 from surefoot.graph.learning.meta_kgr import Draw
+from surefoot.graph.learning.reinforce import reinforce_loss
 from surefoot.graph.learning.walker import Learner, Walker
 from surefoot.graph.networks.model import GraphModel, stacked
 from surefoot.graph.networks.walker import WalkerNetwork
@@ -109,12 +110,10 @@ def _specialist(
     def minibatch(update: Array, learner: Learner) -> Learner:
         draw_key, walk_key = jax.random.split(jax.random.fold_in(key, update))
         drawn = Draw(facts[jax.random.randint(draw_key, (_QUESTIONS,), 0, count)], jnp.ones(_QUESTIONS, bool))
-        gradient, values = jax.grad(partial(walker.loss, model, learner.level), has_aux=True)(
-            learner.network, drawn, walk_key
-        )
+        loss = partial(reinforce_loss, walker, model, learner.level)
+        gradient, values = jax.grad(loss, has_aux=True)(learner.network, drawn, walk_key)
         rate = options.learning_rate * (1 - update / max(options.updates, 1))
-        return walker.improved(learner, gradient, values["reward"], Optimiser(rate, max_norm=walker.max_gradient_norm))
+        return learner.improved(gradient, values["reward"], Optimiser(rate, max_norm=walker.max_gradient_norm))
 
-    return jax.lax.fori_loop(
-        0, options.updates, minibatch, Learner(model.actor, adam_init(model.actor), jnp.zeros(()))
-    ).network
+    start = Learner(model.actor, adam_init(model.actor), jnp.zeros(()))
+    return jax.lax.fori_loop(0, options.updates, minibatch, start).network

@@ -75,11 +75,8 @@ def ask(
 
     (_, scores, found), known = next(ranker.scores(question[None])), ranker.known(*question[:2])
     paths = {ends[-1]: path(labels, ends) for log_prob, labels, ends in zip(*found, strict=True) if log_prob > -np.inf}
-    scores.with_fallback[known] = -np.inf
-    best = [
-        one for one in np.argsort(-scores.with_fallback, kind="stable")[: options.top] if scores.with_fallback[one] > 0
-    ]
-    facts = [
-        Answer(entities.names[one], 1.0, path(forward(question[1:2]), one[None]), True) for one in known[: options.top]
-    ]
-    return facts + [Answer(entities.names[one], float(scores.with_fallback[one]), paths.get(one)) for one in best]
+    score, names = scores.with_fallback, entities.names
+    score[known] = -np.inf
+    best = [one for one in np.argsort(-score, kind="stable")[: options.top] if score[one] > 0]
+    facts = [Answer(names[one], 1.0, path(forward(question[1:2]), one[None]), True) for one in known[: options.top]]
+    return facts + [Answer(names[one], float(score[one]), paths.get(one)) for one in best]

@@ -21,11 +21,11 @@ def listed(label, target, allowed):
     return sorted(zip(label[allowed].tolist(), target[allowed].tolist(), strict=True))
 
 
-def choices_everywhere(graph, last):
+def edges_everywhere(graph, last):
     """For each training fact, at each entity."""
 
     def one(fact):
-        return graph.choices(graph.question(fact), jnp.arange(graph.shape.entities), last=last)
+        return graph.actions(graph.question(fact), jnp.arange(graph.shape.entities), last=last)
 
     return jax.device_get(jax.jit(jax.vmap(one))(np.arange(graph.shape.facts)))
 
@@ -35,16 +35,16 @@ def test_both_masks_match_a_plain_loop(inverse, last):
     facts = random_facts(entities=9, relations=2, count=70)
     graph = graph_of(facts, inverse=inverse)
     assert graph.shape.most_answers > 4
-    choices = choices_everywhere(graph, last)
+    edges = edges_everywhere(graph, last)
     for number, fact in enumerate(facts):
         for here in range(9):
             expected = allowed_edges(facts, fact, here, last=last, inverse=inverse)
-            assert listed(*(part[number, here] for part in choices)) == expected
+            assert listed(*(part[number, here] for part in edges)) == expected
 
 
 def test_a_walk_stays_where_every_edge_is_hidden():
-    choices = choices_everywhere(graph_of([(0, 0, 1), (0, 0, 2)], inverse=False), last=True)
-    assert listed(*(part[0, 2] for part in choices)) == [(STAY, 2)]
+    edges = edges_everywhere(graph_of([(0, 0, 1), (0, 0, 2)], inverse=False), last=True)
+    assert listed(*(part[0, 2] for part in edges)) == [(STAY, 2)]
 
 
 def test_a_hub_keeps_its_edges_to_the_highest_pagerank():
@@ -71,19 +71,19 @@ def test_the_environment_walks_the_allowed_edges_and_pays_at_the_answer():
         state, seen = env.reset(key)[0], []
         for key_ in jax.random.split(key):
             mask = env.action_mask(state)
-            choices = env.graph.choices(
+            edges = env.graph.actions(
                 env.graph.question(state.fact), state.entities[state.step][None], last=len(seen) == 1
             )
             state, outcome = env.step(state, jax.random.categorical(key_, jnp.log(mask)), key_)
-            seen.append((mask, choices, outcome))
+            seen.append((mask, edges, outcome))
         return state, seen
 
     walks, seen = jax.device_get(jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(0), 200)))
     asked = facts[walks.fact]
     assert set(asked[:, 1]) == set(range(5)) - {env.dataset.relations.number("sibling")}
     np.testing.assert_array_equal(walks.entities[:, 0], asked[:, 0])
-    for step, (mask, choices, outcome) in enumerate(seen):
-        np.testing.assert_array_equal(mask, choices.allowed[:, 0])
+    for step, (mask, edges, outcome) in enumerate(seen):
+        np.testing.assert_array_equal(mask, edges.allowed[:, 0])
         np.testing.assert_array_equal(outcome.terminated, step == 1)
         np.testing.assert_array_equal(outcome.reward, (step == 1) & (walks.entities[:, 2] == asked[:, 2]))
         for fact, labels, entities in zip(asked, walks.labels, walks.entities, strict=True):

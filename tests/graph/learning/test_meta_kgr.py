@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from surefoot.graph.learning.meta_kgr import Draw, QuestionSampler, task_gradient
+from surefoot.graph.learning.reinforce import reinforce_loss
 from tests.graph.env.toys import graph_of, random_facts
 from tests.graph.learning.toys import Table, model_of, reinforce
 
@@ -30,7 +31,7 @@ def test_the_meta_gradient_is_v_to_first_order_and_v_less_alpha_h_v_to_second():
     def loss(network, drawn, key):
         """With one step, which is summed, nothing in it is random."""
         walk = reinforce(rollouts=1, entropy_weight=0.1)
-        return walk(model_of(graph, network), graph.question(drawn.fact), drawn.valid, 0.0, key)
+        return reinforce_loss(walk, model_of(graph, None), 0.0, network, drawn, key)
 
     @jax.jit
     def orders(rate):

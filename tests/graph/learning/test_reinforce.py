@@ -8,6 +8,8 @@ import pytest
 from scipy.special import expit, softmax
 
 from surefoot.graph.env.graph import Question, forward
+from surefoot.graph.learning.meta_kgr import Draw
+from surefoot.graph.learning.reinforce import reinforce_loss, shaped_reward
 from surefoot.graph.networks.fact_scorer import FactScorer
 from tests.graph.env.toys import allowed_edges, graph_of
 from tests.graph.learning.toys import Table, every_path, model_of, reinforce, scorer_for, scorer_logits
@@ -22,7 +24,8 @@ def estimated(loss, graph, scorer, copies):
     fact = np.where(valid := np.arange(copies + 1) < copies, 0, graph.shape.facts - 1)
 
     def of(entries, scorer):
-        return loss(model_of(graph, Table(entries), scorer), graph.question(fact), valid, LEVEL, jax.random.key(0))
+        model = model_of(graph, None, scorer)
+        return reinforce_loss(loss, model, LEVEL, Table(entries), Draw(fact, valid), jax.random.key(0))
 
     return jax.device_get(jax.jit(jax.grad(of, (0, 1), has_aux=True))(ENTRIES, scorer))
 
@@ -102,5 +105,7 @@ def test_a_fact_that_is_its_own_only_link_earns_nothing():
 def test_shaping_pays_a_miss_its_score(changes, hit, miss):
     bias = jax.device_put(np.log([0.3 / 0.7]))
     scorer = FactScorer(np.zeros((4, 2)), np.zeros((6, 2)), bias, (), "distmult")
-    reward = reinforce(**changes).reward(model_of(graph_of(FACTS), None, scorer), Question(0, 0, 1, 0, 2), np.r_[1, 3])
+    reward = shaped_reward(
+        reinforce(**changes), model_of(graph_of(FACTS), None, scorer), Question(0, 0, 1, 0, 2), np.r_[1, 3]
+    )
     np.testing.assert_allclose(reward, [hit, miss], rtol=1e-5)

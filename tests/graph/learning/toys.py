@@ -1,12 +1,12 @@
 """Walkers on small graphs, and their paths by enumeration."""
 
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from surefoot.graph.learning.reinforce import Reinforce
 from surefoot.graph.networks.fact_scorer import FactScorer
 from surefoot.graph.networks.model import GraphForm, GraphModel
 from surefoot.graph.networks.walker import WalkerNetwork
@@ -54,9 +54,10 @@ def scorer_logits(scorer, head, label):
 
 
 def reinforce(**changes):
+    """The settings of `Walker` that its loss reads, without their bounds."""
     plain = {"rollouts": 4, "gamma": 1.0, "entropy_weight": 0.0, "baseline": "none", "sum_last_step": True}
     shaping = {"shaping_weight": 1.0, "shaping_threshold": 0.0, "shaping_only": False}
-    return Reinforce(**{"action_dropout": 0.0, "dropout": 0.0} | plain | shaping | changes)
+    return SimpleNamespace(**{"action_dropout": 0.0, "dropout": 0.0} | plain | shaping | changes)
 
 
 def every_path(facts, asked, hops):

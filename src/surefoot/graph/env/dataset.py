@@ -74,12 +74,8 @@ class Dataset:
         entities = Names("entity", sorted({triple[0] for triple in every} | {triple[2] for triple in every}))
         relations = Names("relation", sorted({triple[1] for triple in every}))
         entity, relation = entities.numbers, relations.numbers
-        facts = {
-            split: _distinct(
-                np.array([(entity[h], relation[r], entity[t]) for h, r, t in own], np.int32).reshape(-1, 3)
-            )
-            for split, own in splits.items()
-        }
+        numbered = {split: [(entity[h], relation[r], entity[t]) for h, r, t in own] for split, own in splits.items()}
+        facts = {split: _distinct(np.array(own, np.int32).reshape(-1, 3)) for split, own in numbered.items()}
         train, doubts = facts["train"], [*doubts, *entities.look_alikes(), *relations.look_alikes()]
         size = min(int(_HELD_OUT_SHARE * len(train)), _MOST_HELD_OUT)
         for split in ("test", "dev"):

@@ -29,7 +29,7 @@ class Question(NamedTuple):
     known: Any
 
 
-class Choices(NamedTuple):
+class Edges(NamedTuple):
     """The edges out of each walk's entity. The first is a self-loop."""
 
     label: Int[Array, "walk slot"]
@@ -92,15 +92,15 @@ class Graph(eqx.Module):
         head, relation, tail = jnp.moveaxis(self.facts[fact], -1, 0)
         return Question(head, relation, tail, self.firsts[fact], self.counts[fact, 0])
 
-    def edges(self, here: Int[Array, " walk"]) -> Choices:
+    def edges(self, here: Int[Array, " walk"]) -> Edges:
         width, start = self.shape.width, self.offsets[here]
         label, target = (
             jax.vmap(jax.lax.dynamic_slice_in_dim, (None, 0, None))(array, start, width)
             for array in (self.labels, self.targets)
         )
-        return Choices(label, target, jnp.arange(width) < (self.offsets[here + 1] - start)[:, None])
+        return Edges(label, target, jnp.arange(width) < (self.offsets[here + 1] - start)[:, None])
 
-    def choices(self, question: Question, here: Int[Array, " walk"], *, last: Any) -> Choices:
+    def actions(self, question: Question, here: Int[Array, " walk"], *, last: Any) -> Edges:
         """The edges, without the fact that is asked for; and on the `last` step, without other known answers."""
         (label, target, allowed), at, asked = self.edges(here), here[:, None], forward(question.relation)
         allowed &= ~((at == question.head) & (label == asked) & (target == question.answer))
@@ -109,7 +109,7 @@ class Graph(eqx.Module):
             rivals = self.over(lambda entity: self.is_known(question, entity) & (entity != question.answer), target)
             allowed &= ~(last & rivals)
             allowed |= (jnp.arange(self.shape.width) == 0) & ~allowed.any(axis=1, keepdims=True)
-        return Choices(label, target, allowed)
+        return Edges(label, target, allowed)
 
     def is_known(self, question: Question, entity: Array) -> Array:
         """Whether each entity is a training answer, by bisection."""

@@ -56,7 +56,7 @@ def read_triples(path: Path, columns: Order | None = None) -> Table:
     for number, line in itertools.chain(opening[first:], lines):
         row = _fields(line, separator)
         if row and max(order) < len(row) <= width and all(row[column] for column in order):
-            if _is_comment(line):
+            if line.startswith("# "):  # Without the space, it may be a name such as #1.
                 titles.append(number)
             elif row != header:
                 triples.append((sys.intern(row[order[0]]), sys.intern(row[order[1]]), sys.intern(row[order[2]])))
@@ -82,20 +82,14 @@ def tidy(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip().replace("\xa0", " "))
 
 
-def _is_comment(line: str) -> bool:
-    """Whether a line is a comment. Without the space, it may be a name such as #1."""
-    return line.startswith("# ")
-
-
 def _fields(line: str, separator: str) -> list[str] | None:
     """A line's fields, without empty ones at the end; or None if its quotes do not pair up."""
     fields = line.split(None if separator == " " else separator)
     if '"' in line:
+        if separator != " ":
+            line = re.sub(rf'(?<=[^\s{separator}])"[ \xa0]+(?=[{separator}]|$)', '"', line)
         try:
-            closed = (
-                re.sub(rf'(?<=[^\s{separator}])"[ \xa0]+(?=[{separator}]|$)', '"', line) if separator != " " else line
-            )
-            fields = next(csv.reader([closed], delimiter=separator, skipinitialspace=True, strict=True))
+            fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
         except csv.Error:
             if separator != "\t":  # Between tabs, a quote may well be part of a name.
                 return None
@@ -145,9 +139,9 @@ def _ranks(order: Order) -> Order:
 
 
 def _malformed(path: Path, number: int, line: str, row: list[str] | None, separator: str) -> SurefootError:
-    fault = (
-        "its quotes do not pair up" if row is None else f"it has {sum(map(bool, row))} name(s) in {len(row)} column(s)"
-    )
+    fault = "its quotes do not pair up"
+    if row is not None:
+        fault = f"it has {sum(map(bool, row))} name(s) in {len(row)} column(s)"
     if row and len(row) == len(ROLES) - 1:
         untitled = [role for role, titles in zip(ROLES, _TITLES, strict=True) if titles.isdisjoint(map(str.lower, row))]
         fault += f", so the {untitled[0] if len(untitled) == 1 else 'third'} column is missing"

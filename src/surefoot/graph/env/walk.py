@@ -14,7 +14,7 @@ from surefoot.envs.env import Env, Outcome
 from surefoot.errors import SettingError, SurefootWarning
 from surefoot.graph.env.dataset import Dataset, read_dataset
 from surefoot.graph.env.families import family_facts
-from surefoot.graph.env.graph import START, Choices, Graph, forward
+from surefoot.graph.env.graph import START, Edges, Graph, forward
 from surefoot.graph.env.triples import column_order, tidy
 from surefoot.settings import About, Settings
 from surefoot.text import read_text
@@ -47,12 +47,12 @@ class GraphSettings(Settings):
             return Dataset.of({"train": family_facts()})
         return read_dataset(self.data, column_order(self.columns) if self.columns else None)
 
-    def few_shot_names(self, dataset: Dataset) -> list[str]:
+    def few_shot_relations(self, dataset: Dataset) -> list[int]:
         names = list(self.few_shot)
         if len(names) == 1 and tidy(names[0]) not in dataset.relations.numbers and Path(names[0]).is_file():
             lines = read_text(Path(names[0]), "list of relations", 2**24).replace("\ufeff", "").split("\n")
             names = [line for line in map(tidy, lines) if line]
-        return [dataset.relations.names[dataset.relations.number(name)] for name in names]
+        return [dataset.relations.number(name) for name in names]
 
 
 class Walk(NamedTuple):
@@ -78,7 +78,7 @@ class GraphWalk(Env):
         self.graph = Graph.of(
             train, entities, relations, hops=own.hops, inverse=own.inverse, max_actions=own.max_actions
         )
-        self.few_shot = np.isin(np.arange(relations), [data.relations.number(one) for one in own.few_shot_names(data)])
+        self.few_shot = np.isin(np.arange(relations), own.few_shot_relations(data))
         self.asked = np.flatnonzero(~self.few_shot[train[:, 1]]).astype(np.int32)
         """The facts that episodes ask for."""
         if not len(self.asked):
@@ -98,18 +98,18 @@ class GraphWalk(Env):
         return walk, self._observe(walk)
 
     def step(self, state: Walk, action: Array, key: PRNGKeyArray) -> tuple[Walk, Outcome]:
-        (label, target, _), step = self._choices(state), state.step + 1
+        (label, target, _), step = self._actions(state), state.step + 1
         labels, entities = state.labels.at[step].set(label[0, action]), state.entities.at[step].set(target[0, action])
         walk, ended = Walk(state.fact, step, labels, entities), step == self.graph.shape.hops
         found = ended & (entities[step] == self.graph.facts[state.fact, 2])
         return walk, Outcome(self._observe(walk), found.astype(float), ended, info={"is_success": found})
 
     def action_mask(self, state: Walk) -> Array:
-        return self._choices(state).allowed[0]
+        return self._actions(state).allowed[0]
 
-    def _choices(self, walk: Walk) -> Choices:
+    def _actions(self, walk: Walk) -> Edges:
         last = walk.step == self.graph.shape.hops - 1
-        return self.graph.choices(self.graph.question(walk.fact), walk.entities[walk.step][None], last=last)
+        return self.graph.actions(self.graph.question(walk.fact), walk.entities[walk.step][None], last=last)
 
     def _observe(self, walk: Walk) -> dict[str, Array]:
         relation = self.graph.facts[walk.fact, 1]

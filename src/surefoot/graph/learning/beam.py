@@ -27,13 +27,13 @@ def beam_search(model: GraphModel, question: Question, beam: int, merge: Merge) 
     found = Found(jnp.zeros(1), *jnp.zeros((2, 1, 0), jnp.int32))
     for hop in range(1, shape.hops + 1):
         trail, z = model.advance(trail, label, here, question.relation)
-        choices = model.graph.choices(question, here, last=hop == shape.hops)
-        scores = jnp.where(choices.allowed, found.log_prob[:, None] + model.log_probs(z, choices), -jnp.inf).ravel()
+        edges = model.graph.actions(question, here, last=hop == shape.hops)
+        scores = jnp.where(edges.allowed, found.log_prob[:, None] + model.log_probs(z, edges), -jnp.inf).ravel()
         if hop < shape.hops:
             log_prob, chosen = jax.lax.top_k(scores, min(beam, len(scores)))
         else:
-            log_prob, chosen = _by_entity(scores, choices.target.ravel(), shape.entities, beam, merge)
-        parent, label, here = chosen // shape.width, choices.label.ravel()[chosen], choices.target.ravel()[chosen]
+            log_prob, chosen = _by_entity(scores, edges.target.ravel(), shape.entities, beam, merge)
+        parent, label, here = chosen // shape.width, edges.label.ravel()[chosen], edges.target.ravel()[chosen]
         trail = trail[0][parent], trail[1][parent]
         paths = jnp.column_stack([found.labels[parent], label]), jnp.column_stack([found.entities[parent], here])
         found = Found(log_prob, *paths)

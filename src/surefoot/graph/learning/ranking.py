@@ -79,19 +79,15 @@ class Ranker:
                 questions = Question(*np.array([*asked, first, end - first], np.int32))
                 found, logits = jax.device_get(_searched(model, questions, self._search.beam, self._search.merge))
                 for i, row in enumerate(some):
-                    own, rivals = (
-                        Found(*(part[i] for part in found)),
-                        np.setdiff1d(self.known(head[i], relation), answer[i]),
-                    )
+                    own = Found(*(part[i] for part in found))
+                    rivals = np.setdiff1d(self.known(head[i], relation), answer[i])
                     yield row, self._mixed(own, None if logits is None else logits[i], floor, rivals), own
 
     def standings(self, facts: np.ndarray, true: Answers) -> dict[str, np.ndarray]:
         """For each way of answering, the rivals above and the rivals tied, for each fact. One with a −1 is missed."""
         ways = [way for way in Scores._fields if way != "scorer" or self._model.scorer is not None]
-        found, known = (
-            {way: np.tile([np.inf, 0], (len(facts), 1)) for way in ways},
-            np.flatnonzero(facts.min(axis=1) >= 0),
-        )
+        found = {way: np.tile([np.inf, 0], (len(facts), 1)) for way in ways}
+        known = np.flatnonzero(facts.min(axis=1) >= 0)
         for row, scores, _ in self.scores(facts[known]):
             head, relation, tail = facts[known[row]]
             for way in ways:
@@ -113,9 +109,8 @@ class Ranker:
 @partial(jax.jit, static_argnums=(2, 3))
 def _searched(model: GraphModel, questions: Question, beam: int, merge: Merge) -> tuple[Found, Array | None]:
     found, scorer = jax.lax.map(lambda one: beam_search(model, one, beam, merge), questions), model.scorer
-    return found, None if scorer is None else scorer.logits(
-        scorer.features(questions.head, forward(questions.relation))
-    )
+    logits = None if scorer is None else scorer.logits(scorer.features(questions.head, forward(questions.relation)))
+    return found, logits
 
 
 def _key(head: np.ndarray, relation: np.ndarray) -> np.ndarray:

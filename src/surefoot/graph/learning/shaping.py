@@ -38,9 +38,8 @@ def scorer_loss(
         everyone = pressure(scorer.logits(features)).sum(axis=1)
     else:
         drawn, weight = _rivals(graph, rivals, rival_key)
-        everyone = (
-            pressure(own) + jnp.where(drawn == tail[:, None], 0, pressure(scorer.logits(features, drawn))) @ weight
-        )
+        others = jnp.where(drawn == tail[:, None], 0, pressure(scorer.logits(features, drawn)))
+        everyone = pressure(own) + others @ weight
     return jnp.mean(everyone / graph.counts[fact, backwards] - _CONFIDENCE * own)
 
 

@@ -11,11 +11,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree, Scalar
+from jaxtyping import PRNGKeyArray, PyTree, Scalar
 
 from surefoot import trees
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.algorithm import Algorithm, Evaluate, Metrics
+from surefoot.algorithms.vocabulary import Count
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.sources import Source
@@ -23,9 +24,9 @@ from surefoot.errors import SettingError, SurefootError
 from surefoot.experience.score import Score
 from surefoot.experience.tally import Tally
 from surefoot.graph.env.walk import GraphWalk
-from surefoot.graph.learning.meta_kgr import Draw, QuestionSampler, task_gradient
+from surefoot.graph.learning.meta_kgr import QuestionSampler, task_gradient
 from surefoot.graph.learning.ranking import Answers, Ranker, Search
-from surefoot.graph.learning.reinforce import Baseline, Reinforce
+from surefoot.graph.learning.reinforce import Baseline, reinforce_loss
 from surefoot.graph.learning.shaping import scorer_loss
 from surefoot.graph.networks.fact_scorer import SIZE_STEP, ScorerKind
 from surefoot.graph.networks.model import GraphForm, GraphModel, embedding_rows, packed_names
@@ -35,17 +36,13 @@ from surefoot.maths.descent import Optimiser, Values, adam_init
 from surefoot.maths.ranks import credit
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
-from surefoot.settings import About, Only, describe, part_from
+from surefoot.settings import About, Only, describe
 from surefoot.updates.schedule import Schedule
 
 _NEEDS_GRAPH = "walks knowledge graphs. Give it triples, with `surefoot graph train` or surefoot.graph.train."
-_LEVEL_RATE, _EDGES_KEPT, _LEAST_DROPOUT = 0.05, 16, 0.1
+_LEVEL_RATE = 0.05
 _WITH_SCORER = Only("with a scorer", lambda walker: walker.scorer)
 _WITH_META = Only("unless meta='none'", lambda walker: walker.meta != "none")
-
-
-def _count(about: str, *, at_least: int = 1, at_most: int = 4096) -> About:
-    return About(about, at_least=at_least, at_most=at_most)
 
 
 def _share(about: str) -> About:
@@ -59,6 +56,10 @@ class Learner(eqx.Module):
     opt_state: PyTree
     level: Scalar
     """The moving baseline."""
+
+    def improved(self, gradient: WalkerNetwork, reward: Scalar, optimiser: Optimiser) -> "Learner":
+        network, opt_state = optimiser.apply(gradient, self.network, self.opt_state)
+        return Learner(network, opt_state, self.level + _LEVEL_RATE * (reward - self.level))
 
 
 class WalkerState(eqx.Module):
@@ -82,18 +83,17 @@ class Walker(Algorithm):
     meta-training (Lv et al., 2019).
     """
 
-    embedding_size: Annotated[int, _count("The length of a relation's embedding, and of an entity's.")] = 64
+    embedding_size: Annotated[int, Count("The size of relation and entity embeddings.", at_most=4096)] = 64
     embedded_entities: Annotated[
-        int,
-        _count("The most entity embeddings; rare entities share one. 0 is none.", at_least=0, at_most=2**24),
+        int, Count("The most entity embeddings; rare entities share one. 0 is none.", at_least=0, at_most=2**24)
     ] = 1024
-    memory_size: Annotated[int, _count("The width of the LSTM that reads the path.")] = 64
-    hidden_size: Annotated[int, _count("The width of the hidden layer.", at_most=16_384)] = 256
+    memory_size: Annotated[int, Count("The width of the LSTM that reads the path.", at_most=4096)] = 64
+    hidden_size: Annotated[int, Count("The width of the hidden layer.", at_most=16_384)] = 256
     dropout: Annotated[float, _share("The dropout rate of the walker's features.")] = 0.1
 
     batch_steps: words.BatchSteps = 32_768
-    questions: Annotated[int, _count("Training facts in a minibatch.", at_least=2, at_most=65_536)] = 128
-    rollouts: Annotated[int, _count("Rollouts per training fact.")] = 8
+    questions: Annotated[int, Count("Training facts in a minibatch.", at_least=2, at_most=65_536)] = 128
+    rollouts: Annotated[int, Count("Rollouts per training fact.", at_most=4096)] = 8
     gamma: words.Gamma = 1.0
     baseline: Annotated[Baseline, About("REINFORCE's baseline. Mean and standardised are per question.")] = "none"
     action_dropout: Annotated[
@@ -108,11 +108,13 @@ class Walker(Algorithm):
     schedule: words.ScheduleDecay = "linear"
 
     scorer: Annotated[ScorerKind | None, About("The embedding model for reward shaping.")] = "complex"
-    scorer_size: Annotated[int, _count(f"The scorer's embedding size, a multiple of {SIZE_STEP}."), _WITH_SCORER] = 128
+    scorer_size: Annotated[
+        int, Count(f"The scorer's embedding size, a multiple of {SIZE_STEP}.", at_most=4096), _WITH_SCORER
+    ] = 128
     scorer_share: Annotated[
         float, _share("The fraction of the steps that pretrain the scorer. A fact is a step."), _WITH_SCORER
     ] = 0.15
-    scorer_facts: Annotated[int, _count("Facts in a scorer minibatch.", at_most=65_536), _WITH_SCORER] = 1024
+    scorer_facts: Annotated[int, Count("Facts in a scorer minibatch.", at_most=65_536), _WITH_SCORER] = 1024
     scorer_learning_rate: Annotated[float, About("The scorer's initial learning rate.", above=0), _WITH_SCORER] = 0.01
     scorer_dropout: Annotated[float, _share("The dropout rate of the scorer's embeddings."), _WITH_SCORER] = 0.2
     shaping_weight: Annotated[float, About("μ: a miss earns this times its score.", at_least=0), _WITH_SCORER] = 1.0
@@ -123,7 +125,7 @@ class Walker(Algorithm):
         Literal["auto", "none", "first-order", "second-order"],
         About("Meta-KGR's gradient. Auto is first-order where there are few-shot relations, and otherwise none."),
     ] = "auto"
-    tasks: Annotated[int, _count("Relations (tasks) per meta-training minibatch."), _WITH_META] = 4
+    tasks: Annotated[int, Count("Relations (tasks) per meta-training minibatch.", at_most=4096), _WITH_META] = 4
     inner_learning_rate: Annotated[float, About("Meta-KGR's inner learning rate.", at_least=0), _WITH_META] = 0.2
 
     def __check_init__(self) -> None:
@@ -183,19 +185,6 @@ class Walker(Algorithm):
         after = dataclasses.replace(state, steps=state.steps + steps, key=key)
         return after, Metrics(tally, {**values}, blank=blank, warming_up=shaping)
 
-    def loss(
-        self, model: GraphModel, level: Array, network: WalkerNetwork, drawn: Draw, key: PRNGKeyArray
-    ) -> tuple[Scalar, Values]:
-        shape, rate = model.graph.shape, self.action_dropout
-        if rate is None:
-            rate = max(_LEAST_DROPOUT, 1 - _EDGES_KEPT * shape.entities / shape.edges)
-        reinforce, questions = part_from(self, Reinforce, action_dropout=rate), model.graph.question(drawn.fact)
-        return reinforce(dataclasses.replace(model, actor=network), questions, drawn.valid, level, key)
-
-    def improved(self, learner: Learner, gradient: WalkerNetwork, reward: Scalar, optimiser: Optimiser) -> Learner:
-        network, opt_state = optimiser.apply(gradient, learner.network, learner.opt_state)
-        return Learner(network, opt_state, learner.level + _LEVEL_RATE * (reward - learner.level))
-
     def policy(self, state: WalkerState) -> Policy:
         return Policy(state.model)
 
@@ -218,26 +207,24 @@ class Walker(Algorithm):
         since = Schedule(jnp.maximum(schedule.horizon - state.scorer_steps, 1), schedule.decay)
         optimiser = self.actor_optimiser.decayed(since(state.steps - state.scorer_steps))
 
-        def plain(learner: Learner, key: PRNGKeyArray) -> tuple[WalkerNetwork, Values]:
-            draw_key, key = jax.random.split(key)
-            loss, drawn = partial(self.loss, model, learner.level), state.syllabus.draw(self.questions, draw_key)
-            gradient, values = jax.grad(loss, has_aux=True)(learner.network, drawn, key)
-            return gradient, values | {"walks": drawn.valid.sum()}
-
-        def task(learner: Learner, key: PRNGKeyArray) -> tuple[WalkerNetwork, Values]:
-            draw_key, key = jax.random.split(key)
-            support, query = state.syllabus.task(math.ceil(self.questions / self.tasks / 2), draw_key)
-            loss, inner_rate = partial(self.loss, model, learner.level), self.inner_learning_rate
-            gradient, values = task_gradient(loss, learner.network, support, query, inner_rate, kind, key)
-            return gradient, values | {"walks": self.tasks * (support.valid.sum() + query.valid.sum())}
-
         def minibatch(learner: Learner, key: PRNGKeyArray) -> tuple[Learner, Values]:
+            loss, inner_rate = partial(reinforce_loss, self, model, learner.level), self.inner_learning_rate
+
+            def task(key: PRNGKeyArray) -> tuple[WalkerNetwork, Values]:
+                draw_key, key = jax.random.split(key)
+                support, query = state.syllabus.task(math.ceil(self.questions / self.tasks / 2), draw_key)
+                gradient, values = task_gradient(loss, learner.network, support, query, inner_rate, kind, key)
+                return gradient, values | {"walks": self.tasks * (support.valid.sum() + query.valid.sum())}
+
             if meta == "none":
-                gradient, values = plain(learner, key)
+                draw_key, key = jax.random.split(key)
+                drawn = state.syllabus.draw(self.questions, draw_key)
+                gradient, values = jax.grad(loss, has_aux=True)(learner.network, drawn, key)
+                values["walks"] = drawn.valid.sum()
             else:
-                each = jax.lax.map(partial(task, learner), jax.random.split(key, self.tasks))
+                each = jax.lax.map(task, jax.random.split(key, self.tasks))
                 gradient, values = jax.tree.map(partial(jnp.mean, axis=0), each)
-            return self.improved(learner, gradient, values["reward"], optimiser), values
+            return learner.improved(gradient, values["reward"], optimiser), values
 
         hops = model.graph.shape.hops
         keys = jax.random.split(key, math.ceil(self.batch_steps / (self.questions * self.rollouts * hops)))
@@ -251,23 +238,17 @@ class Walker(Algorithm):
         """Train the scorer on `batch_steps` training facts, few-shot ones among them."""
         graph, rate = state.model.graph, self.scorer_learning_rate * (1 - state.steps / state.scorer_steps)
 
-        def minibatch(carry: tuple[Any, PyTree], key: PRNGKeyArray) -> tuple[tuple[Any, PyTree], Values]:
+        def minibatch(carry: tuple[Any, PyTree], key: PRNGKeyArray) -> tuple[tuple[Any, PyTree], Scalar]:
             draw_key, key = jax.random.split(key)
             fact, backwards = jnp.divmod(jax.random.randint(draw_key, (self.scorer_facts,), 0, 2 * len(graph.facts)), 2)
-
-            def loss(scorer: Any) -> tuple[Scalar, Values]:
-                value = scorer_loss(scorer, graph, fact, backwards, self.scorer_dropout, key)
-                return value, {"scorer_loss": value}
-
-            scorer, opt_state, values = Optimiser(rate).step(loss, *carry)
-            return (scorer, opt_state), values
+            loss, gradient = jax.value_and_grad(scorer_loss)(carry[0], graph, fact, backwards, self.scorer_dropout, key)
+            return Optimiser(rate).apply(gradient, *carry), loss
 
         keys = jax.random.split(key, math.ceil(self.batch_steps / self.scorer_facts))
-        (scorer, opt_state), each = jax.lax.scan(minibatch, (state.model.scorer, state.scorer_opt_state), keys)
-        state = dataclasses.replace(
-            state, model=dataclasses.replace(state.model, scorer=scorer), scorer_opt_state=opt_state
-        )
-        return state, jax.tree.map(jnp.mean, each) | {"steps": jnp.int32(len(keys) * self.scorer_facts)}
+        (scorer, opt_state), losses = jax.lax.scan(minibatch, (state.model.scorer, state.scorer_opt_state), keys)
+        model = dataclasses.replace(state.model, scorer=scorer)
+        values = {"scorer_loss": losses.mean(), "steps": jnp.int32(len(keys) * self.scorer_facts)}
+        return dataclasses.replace(state, model=model, scorer_opt_state=opt_state), values
 
 
 def _filling(unused: Values, job: Any, state: WalkerState) -> tuple[WalkerState, Values]:

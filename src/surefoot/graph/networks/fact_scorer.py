@@ -32,11 +32,10 @@ class FactScorer(eqx.Module):
         if kind == "conve":
             places = (2 * size // _COLUMNS - _KERNEL + 1) * (_COLUMNS - _KERNEL + 1)
             layers = Dense.make(_KERNEL**2, _FILTERS, key=keys[2]), Dense.make(places * _FILTERS, size, key=keys[3])
-        tables = (
-            0.1 * jax.random.normal(key, (rows, size)) for key, rows in zip(keys, (entities, labels), strict=False)
-        )
+        by_entity = 0.1 * jax.random.normal(keys[0], (entities, size))
+        by_label = 0.1 * jax.random.normal(keys[1], (labels, size))
         bias = jnp.full(entities if layers else 1, -math.log(entities), float)
-        return FactScorer(*tables, bias=bias, layers=layers, kind=kind)  # type: ignore[misc, arg-type]
+        return FactScorer(by_entity, by_label, bias, layers, kind)
 
     def features(
         self,

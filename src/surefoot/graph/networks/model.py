@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 
+from surefoot import trees
 from surefoot.envs.batch import Leaves, View
 from surefoot.envs.simulator import EnvSpec
 from surefoot.graph.env.dataset import Dataset, Names
-from surefoot.graph.env.graph import Choices, Graph, Shape, forward
+from surefoot.graph.env.graph import Edges, Graph, Shape, forward
 from surefoot.graph.networks.fact_scorer import FactScorer, ScorerKind
 from surefoot.graph.networks.walker import Trail, WalkerNetwork
 from surefoot.networks.model import AbstractModel, PreviousStep, basics
@@ -96,10 +97,8 @@ class GraphModel(AbstractModel):
         if self.specialists is None:
             return self
         own = jnp.array(self.design.adapted) == relation
-        actor = jax.tree.map(
-            lambda *both: jnp.where(own.any(), both[0][own.argmax()], both[1]), self.specialists, self.actor
-        )
-        return dataclasses.replace(self, actor=actor)
+        specialist = jax.tree.map(lambda stack: stack[own.argmax()], self.specialists)
+        return dataclasses.replace(self, actor=trees.select(own.any(), specialist, self.actor))
 
     def advance(
         self, trail: Trail | None, label: Array, here: Array, relation: Array, rate: float = 0.0, key: Any = None
@@ -107,10 +106,10 @@ class GraphModel(AbstractModel):
         """The LSTM state and z, for walks of one question that came to `here` by `label`."""
         return self.actor(trail, label, self.rows[here], forward(relation), rate, key)
 
-    def log_probs(self, z: Array, choices: Choices) -> Float[Array, "walk slot"]:
+    def log_probs(self, z: Array, edges: Edges) -> Float[Array, "walk slot"]:
         shared = self.design.rows < self.graph.shape.entities
-        rows = self.rows.at[choices.target].get(mode="promise_in_bounds") if shared else choices.target
-        return jax.nn.log_softmax(jnp.where(choices.allowed, self.actor.logits(z, choices.label, rows), _FORBIDDEN))
+        rows = self.rows.at[edges.target].get(mode="promise_in_bounds") if shared else edges.target
+        return jax.nn.log_softmax(jnp.where(edges.allowed, self.actor.logits(z, edges.label, rows), _FORBIDDEN))
 
     def act(
         self, view: View, memory: Any, previous: PreviousStep | None, keys: PRNGKeyArray | None
