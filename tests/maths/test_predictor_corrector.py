@@ -132,8 +132,8 @@ def test_the_schedule():
     ("learner", "step"),
     [
         (AdaGrad(Rate(0.2, 1.0)), 0.1 * D / np.sqrt(0.0005 + D**2)),
-        (Natural(Rate(1.0, 1.0), "plain"), 0.5 / np.sqrt(Q) * D / FISHER),
-        (Natural(Rate(1.0, 1.0), "guarded"), 0.125 / np.sqrt(Q) * D / FISHER),
+        (Natural(Rate(1.0, 1.0), "natural"), 0.5 / np.sqrt(Q) * D / FISHER),
+        (Natural(Rate(1.0, 1.0), "guarded-natural"), 0.125 / np.sqrt(Q) * D / FISHER),
         (Natural(Rate(100.0, 1.0), "trust-region"), D / FISHER),
     ],
 )
@@ -162,7 +162,7 @@ def test_a_prediction_is_shortened_to_its_kl_and_only_if_it_passes_that():
 def test_a_prediction_after_an_error_of_zero_does_not_freeze_a_choice():
     """α is then enormous, and that far out the KL is no square."""
     coin = Geometry(lambda d: 4 * d, lambda old, new: jnp.sum(jnp.logaddexp(new / 2, -new / 2) - jnp.log(2)))
-    method, at = PredictorCorrector("piccolo", Natural(Rate(0.1, 0.0), "guarded")), jnp.zeros(1)
+    method, at = PredictorCorrector("piccolo", Natural(Rate(0.1, 0.0), "guarded-natural")), jnp.zeros(1)
     _, course = method.correct(method.init(at), at, at, coin)
     params, _ = method.predict(course, at, method.within(0.05, course, at, jnp.ones(1), coin), coin)
     assert 0.04 < coin.kl(at, params) < 0.075

@@ -67,7 +67,7 @@ def policy():
         ({"simulator": "surefoot/LQR"}, "The simulator has"),
         ({"simulator_kwargs": {"p": 0.5}}, "simulator_kwargs needs"),
         ({"estimators": ["state"]}, "must be a dict"),
-        ({"estimators": {"own": sf.TrajectoryWise(expectation="quadratic")}}, "real numbers"),
+        ({"estimators": {"own": sf.TrajectoryWise(expectation="quadratic")}}, "all continuous"),
     ],
 )
 def test_refusals(policy, options, words):

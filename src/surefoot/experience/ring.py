@@ -1,4 +1,4 @@
-"""A small ring buffer that lives in an algorithm's state. `Replay` is for larger ones."""
+"""A small ring buffer of any rows, which one step can add to and then sample. `Replay` defers its writes instead."""
 
 import equinox as eqx
 import jax

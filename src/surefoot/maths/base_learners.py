@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Literal, NamedTuple, Protocol
+from functools import partial
+from typing import Literal, NamedTuple
 
 import equinox as eqx
 import jax
@@ -57,15 +58,6 @@ class Rate(NamedTuple):
         return jnp.minimum(weight / slowing, 1) * self.first
 
 
-class BaseLearner(Protocol):
-    def init(self, params: Vector) -> Pace: ...
-
-    def move(
-        self, pace: Pace, params: Vector, d: Vector, weight: ScalarLike, geometry: Geometry, adapt: ArrayLike
-    ) -> tuple[Vector, Pace]:
-        """θ + w·H⁻¹d, where H has first adapted to d if `adapt`."""
-
-
 @dataclasses.dataclass(frozen=True)
 class Adam:
     rate: Rate
@@ -102,7 +94,7 @@ class Natural:
     """θ + w·α·F⁻¹d. The kinds differ in how α adapts."""
 
     rate: Rate
-    kind: Literal["plain", "guarded", "trust-region"]
+    kind: Literal["natural", "guarded-natural", "trust-region"]
 
     def init(self, params: Vector) -> Pace:
         return Pace.start()
@@ -116,28 +108,23 @@ class Natural:
             square = jnp.maximum(d @ direction / 2, 0)
             after = pace.counting(weight, second=0.999 * pace.second + 0.001 * square)
             rate = self.rate(after, weight)
-            size, limit = (
-                rate / weight / _root(_unbiased(after.second, 0.999, after.adaptations)),
-                _GUARD_KL,
-            )
+            limit: ScalarLike = _GUARD_KL
+            size = rate / weight / _root(_unbiased(after.second, 0.999, after.adaptations))
             if self.kind == "trust-region":
-                size, limit = jnp.minimum(1, jnp.sqrt(rate / jnp.maximum(square, 1e-30))), rate  # type: ignore[assignment]
-            if self.kind != "plain":
-                step = weight * size * direction
-                search = backtrack(
-                    params,
-                    step,
-                    lambda candidate: geometry.kl(params, candidate),
-                    lambda kl, _: kl <= limit,
-                    shrink=0.5,
-                    tries=_HALVINGS + 1,
-                )
+                size, limit = jnp.minimum(1, jnp.sqrt(rate / jnp.maximum(square, 1e-30))), rate
+            if self.kind != "natural":
+                step, kl_at = weight * size * direction, partial(geometry.kl, params)
+                search = backtrack(params, step, kl_at, lambda kl, _: kl <= limit, shrink=0.5, tries=_HALVINGS + 1)
                 # A step of zero is not tried, and keeps the limit.
                 size *= jnp.where(step.any(), search.fraction, 1)
             return dataclasses.replace(after, size=size)
 
         pace = jax.lax.cond(adapt, adapted, lambda: pace)
         return params + weight * pace.size * direction, pace
+
+
+BaseLearner = Adam | AdaGrad | Natural
+"""Its `move` gives θ + w·H⁻¹d, where H has first adapted to d if `adapt`."""
 
 
 def _root(square: Array) -> Array:

@@ -55,18 +55,18 @@ class Dynamics(eqx.Module):
         reward = self.rewards.mean + jnp.sqrt(self.rewards.variance) * self._output("reward", inputs)[..., 0]
         return Moves(inputs, change, reward, self._ending(inputs, change) > 0)
 
-    def loss(self, moves: Moves, average: Average) -> tuple[Array, Values]:
-        """The total loss and its terms. Squared errors are relative to the targets' variances."""
+    def loss(self, moves: Moves, nets: dict[str, Net]) -> tuple[Array, Values]:
+        """The total loss with these `nets`, and its terms. Squared errors are relative to the targets' variances."""
+        model = dataclasses.replace(self, nets=nets)
         change = moves.change / (jnp.sqrt(self.changes.variance) + TINY)
         reward = (moves.reward - self.rewards.mean) / (jnp.sqrt(self.rewards.variance) + TINY)
+        ending = model._ending(moves.inputs, moves.change)
         errors = {
-            "dynamics_loss": jnp.mean((self._output("change", moves.inputs) - change) ** 2, axis=-1),
-            "reward_model_loss": (self._output("reward", moves.inputs)[..., 0] - reward) ** 2,
-            "ending_loss": optax.sigmoid_binary_cross_entropy(
-                self._ending(moves.inputs, moves.change), moves.terminated
-            ),
+            "dynamics_loss": jnp.mean((model._output("change", moves.inputs) - change) ** 2, axis=-1),
+            "reward_model_loss": (model._output("reward", moves.inputs)[..., 0] - reward) ** 2,
+            "ending_loss": optax.sigmoid_binary_cross_entropy(ending, moves.terminated),
         }
-        values = jax.tree.map(average.share, errors)
+        values = jax.tree.map(jnp.mean, errors)
         return sum(values.values(), start=jnp.zeros(())), values
 
     def including(self, moves: Moves, average: Average) -> "Dynamics":

@@ -29,7 +29,7 @@ def fitted(real, hidden_sizes, updates):
 
 
 def imagined(world, real, observations, actions, known=None):
-    imagine = jax.vmap(world.copies(real.spec, 1, known).imagine, (0, 0, None))
+    imagine = jax.vmap(world.simulator(real.spec, 1, known).imagine, (0, 0, None))
     return jax.device_get(jax.jit(imagine)((np.float32(observations),), (np.float32(actions),), KEY)[1])
 
 

@@ -125,7 +125,7 @@ def test_the_step_follows_a_gradient_that_was_taken_before_anything_was_fitted(c
         learner = state.learner.primed(rollout)
         model = learner.model
         learner, _ = algorithm.driver.learn(envs, learner, rollout, key=KEY)
-        before = estimator.parts(model, algorithm.driver.read(model, rollout), world.copies(envs.spec, 1, None), KEY)
+        before = estimator.parts(model, algorithm.driver.read(model, rollout), world.simulator(envs.spec, 1, None), KEY)
         return learner.assistance.part_sums, before, ravel_pytree(learner.model.actor)[0] - ravel_pytree(model.actor)[0]
 
     used, before, step = jax.device_get(one_round())

@@ -56,7 +56,7 @@ ONE = PythonLQR()
         ({"simulator": LQR(b=((0, 1), (1, 0)))}, TASK, "The simulator has observations"),
         ({"simulator": PythonLQR, "estimator": "trajectory_wise"}, TASK, "state_of"),
         ({"estimator": sf.TrajectoryWise(expectation="exact")}, TASK, "exact expectation"),
-        ({"estimator": sf.TrajectoryWise(expectation="quadratic")}, Chain, "all real numbers"),
+        ({"estimator": sf.TrajectoryWise(expectation="quadratic")}, Chain, "all continuous"),
         ({"simulator": "learned"}, "FrozenLake-v1", "one Box"),
         ({"simulator": "learned-dynamics"}, Chain, "outcome_of"),
         ({"perturbation": 0.1}, Chain, "def perturb"),

@@ -74,6 +74,7 @@ class AssistedDriver:
         self._algorithm, self._update, self._settings = algorithm, update, part_from(algorithm, ModelAssistance)
         assert self._settings.estimator is not None
         self._estimator = self._settings.estimator
+        self._warmup_rounds = self._rounds(self._settings.normaliser_steps) + self._rounds(self._settings.warmup_steps)
 
     def stays_compiled(self, source: Source) -> bool:
         return source.compiled and (self._settings.simulator_source(source) or source).compiled
@@ -109,7 +110,7 @@ class AssistedDriver:
         if simulators.is_learned(settings.chosen_simulator):
             world = LearnedWorld.make(envs.spec, settings.model_sizes, settings.model_replay_size, world_key)
             first = state.stream.env.view.observation[0].reshape(envs.num_envs, -1)
-            world = dataclasses.replace(world, starts=world.starts.adding(first, jnp.ones(envs.num_envs, bool)))
+            world = dataclasses.replace(world, starts=world.starts.adding(first))
         if settings.plays_in_simulator:
             stream = Stream.start(simulators.simulator_batch(envs, settings.chosen_simulator, world), model, stream_key)
         assistance = Assistance(stream, world, Parts(*[jnp.zeros_like(ravel_pytree(model.actor)[0])] * 4), jnp.int32(0))
@@ -162,9 +163,8 @@ class AssistedDriver:
         # The normaliser is updated last, and only from real data: it is part of the policy.
         normaliser = learner.model.normaliser.including(rollout.view.observation, rollout.average)
         frozen = fitting & (settings.normaliser_steps is not None)
-        model = dataclasses.replace(
-            learner.model, normaliser=trees.select(frozen, learner.model.normaliser, normaliser)
-        )
+        normaliser = trees.select(frozen, learner.model.normaliser, normaliser)
+        model = dataclasses.replace(learner.model, normaliser=normaliser)
         for name, part, total in zip(Parts._fields, parts, sums, strict=True):
             values[f"{name}_norm"] = jnp.linalg.norm(part)
             values[f"{name}_mean_norm"] = jnp.linalg.norm(total) / (aid.rounds + 1)
@@ -203,11 +203,8 @@ class AssistedDriver:
         def plain() -> Parts:
             return StateBaseline(centre=False).parts(model, reading, None, key)
 
-        sums = (
-            jax.lax.cond(number < self._settings.plain_updates, plain, chosen)
-            if self._settings.plain_updates
-            else chosen()
-        )
+        plain_updates = self._settings.plain_updates
+        sums = jax.lax.cond(number < plain_updates, plain, chosen) if plain_updates else chosen()
         return jax.tree.map(lambda part: average.total(part) / jnp.maximum(average.count, 1), sums)
 
     def _fitted(
@@ -217,36 +214,24 @@ class AssistedDriver:
         before = model.critic, learner.critic_state
         critic, critic_state, values = self._algorithm.critic_fit(*before, samples, reading.found, decay, key)
         critic, critic_state = trees.select(wanted, (critic, critic_state), before)
-        return dataclasses.replace(
-            learner, model=dataclasses.replace(model, critic=critic), critic_state=critic_state
-        ), values
+        model = dataclasses.replace(model, critic=critic)
+        return dataclasses.replace(learner, model=model, critic_state=critic_state), values
 
     def _diagnosis(self, envs: Envs, model: Model, rounds: Array, key: PRNGKeyArray) -> tuple[Values, dict[str, Any]]:
         """The variance diagnostic's metrics, and for each whether it went unmeasured in this update."""
-        copies = simulators.restartable(envs.batch())
-        if self._settings.diagnose_every is None or copies is None:
+        settings, gamma, real = self._settings, self._algorithm.gamma, simulators.restartable(envs.batch())
+        if settings.diagnose_every is None or real is None:
             return {}, {}
 
         def measure() -> Values:
-            found = measure_sigmas(
-                copies,
-                model,
-                self._algorithm.gamma,
-                self._settings.diagnostic_time,
-                self._settings.diagnostic_samples,
-                key,
-            )
+            found = measure_sigmas(real, model, gamma, settings.diagnostic_time, settings.diagnostic_samples, key)
             sigmas = {f"sigma_{name}": sigma for name, sigma in found.by_name.items()}
             return sigmas | {"diagnostic_survivors": found.survivors, "diagnostic_steps": found.steps}
 
-        due = rounds % self._settings.diagnose_every == 0
+        due = rounds % settings.diagnose_every == 0
         values = jax.lax.cond(due, measure, lambda: jax.tree.map(jnp.zeros_like, jax.eval_shape(measure)))
         unmeasured = values["diagnostic_survivors"] == 0
         return values, {name: unmeasured if name.startswith("sigma") else ~due for name in values}
 
     def _rounds(self, steps: int | None) -> int:
         return math.ceil((steps or 0) / self._algorithm.batch_steps)
-
-    @property
-    def _warmup_rounds(self) -> int:
-        return self._rounds(self._settings.normaliser_steps) + self._rounds(self._settings.warmup_steps)

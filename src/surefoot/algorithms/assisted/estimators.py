@@ -34,7 +34,7 @@ class Reading(NamedTuple):
 
     rollout: Rollout
     found: Estimate
-    weight: Float[Array, "time copy"]
+    weight: Float[Array, "time env"]
     """How much each step counts: 0 or 1, or γᵗ."""
     gamma: float
     gae_lambda: float
@@ -67,14 +67,9 @@ class Estimator(Settings):
         distribution, pull = jax.vjp(lambda params: unflatten(params)(inputs), params)
         simulated_q = SimulatedQ(model, simulator, reading.gamma) if simulator else None
         expected = self.expected(distribution, reading, simulated_q, jax.random.fold_in(key, 0))
+        returns, later = reading.found.value + reading.found.advantage, self.later(expected, reading)
         parts = control_variates.gradient_parts(
-            distribution,
-            lambda cotangent: pull(cotangent)[0],
-            rollout.action,
-            reading.weight,
-            reading.found.value + reading.found.advantage,
-            expected,
-            self.later(expected, reading),
+            distribution, lambda cotangent: pull(cotangent)[0], rollout.action, reading.weight, returns, expected, later
         )
         return self.completed(parts, reading, simulated_q, jax.random.fold_in(key, 1))
 
@@ -151,16 +146,16 @@ class AbstractImagining(Estimator):
             expand = jax.vmap(jax.vmap(partial(simulated_q.expansion, self.style)))
             terms = expand(seen, joined.mean, jnp.exp(2 * joined.log_std), keys)
             return control_variates.quadratic(distribution, rollout.action, *terms)
-        if self.expectation == "sampled" or not 0 < _count(space) <= _MOST_EXACT_ACTIONS:
+        if self.expectation == "sampled" or not _are_few(space):
             return control_variates.sampled(distribution, rollout.action, critic, self.actions, key)
         return control_variates.exact(distribution, rollout.action, critic, _every_action(space))
 
     def refusal(self, spec: EnvSpec) -> str | None:
-        if self.expectation == "exact" and not 0 < _count(spec.actions) <= _MOST_EXACT_ACTIONS:
+        if self.expectation == "exact" and not _are_few(spec.actions):
             return f"An exact expectation needs at most {_MOST_EXACT_ACTIONS} discrete actions, not {spec.actions}."
         smooth = all(leaf.is_float for space in (spec.actions, spec.observations) for leaf in space.leaves)
         if self.expectation == "quadratic" and not smooth:
-            return "A quadratic expectation needs actions and observations that are all real numbers."
+            return "A quadratic expectation needs actions and observations that are all continuous."
         return None
 
 
@@ -208,10 +203,10 @@ class DoublyRobust(AbstractTrajectoryWise):
         return parts._replace(look_ahead=ahead)
 
 
-def _count(actions: Space) -> int:
-    """The number of discrete actions, or 0 if any part of the action is continuous."""
-    choices = all(leaf.is_discrete for leaf in actions.leaves)
-    return math.prod(int(count) for leaf in actions.leaves for count in leaf.nvec) if choices else 0
+def _are_few(actions: Space) -> bool:
+    """Whether the actions are all discrete, and few enough to sum over."""
+    discrete = all(leaf.is_discrete for leaf in actions.leaves)
+    return discrete and math.prod(int(count) for leaf in actions.leaves for count in leaf.nvec) <= _MOST_EXACT_ACTIONS
 
 
 def _every_action(actions: Space) -> tuple[Array, ...]:

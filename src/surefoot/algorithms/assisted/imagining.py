@@ -35,9 +35,8 @@ class SimulatedQ:
         """The next observation, the reward, and whether the episode continues. A non-finite result ends it."""
         view, result = self.simulator.imagine(observation, self.model.actor.to_env(action), key)
         finite = jnp.stack([jnp.isfinite(part).all() for part in (*view.observation, result.reward)]).all()
-        seen, reward = trees.select(
-            finite, (view.observation, result.reward), (observation, jnp.zeros_like(result.reward))
-        )
+        unchanged = observation, jnp.zeros_like(result.reward)
+        seen, reward = trees.select(finite, (view.observation, result.reward), unchanged)
         return View(seen, view.mask), reward, finite & ~result.terminated
 
     def q(self, observation: Leaves, action: Leaves, key: PRNGKeyArray) -> Scalar:
@@ -121,9 +120,8 @@ class SimulatedQ:
             return (after, next_value, decay * weight * alive, total + gradient), None
 
         action_key, first_key, key = jax.random.split(key, 3)
-        view, action = jax.tree.map(
-            lambda *both: jnp.stack(both), (view, distribution(params, view).sample(action_key)), (view, action)
-        )
+        fresh = distribution(params, view).sample(action_key)
+        view, action = jax.tree.map(lambda *both: jnp.stack(both), (view, fresh), (view, action))
         view, _, alive = step_both(view, action, first_key)
         value = jnp.where(alive, self.value(view.observation), 0.0)
         start = view, value, decay * jnp.stack([weight, -weight]) * alive, jnp.zeros_like(params)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -37,9 +38,8 @@ class LearnedWorld(eqx.Module):
     def make(spec: EnvSpec, hidden_sizes: tuple[int, ...], capacity: int, key: PRNGKeyArray) -> "LearnedWorld":
         dynamics = Dynamics.make(spec, hidden_sizes, key)
         move = jax.eval_shape(dynamics, dynamics.inputs.mean[None])
-        return LearnedWorld(
-            dynamics, adam_init(dynamics.nets), Ring.empty(move, capacity), Ring.empty(move.change, _STARTS)
-        )
+        moves, starts = Ring.empty(move, capacity), Ring.empty(move.change, _STARTS)
+        return LearnedWorld(dynamics, adam_init(dynamics.nets), moves, starts)
 
     def fitted(self, rollout: Rollout, actor: Actor, updates: int, key: PRNGKeyArray) -> tuple["LearnedWorld", Values]:
         """Add a real rollout to the buffer, then fit the model on `updates` minibatches from the buffer."""
@@ -51,21 +51,15 @@ class LearnedWorld(eqx.Module):
         moves, dynamics = self.moves.adding(new, valid), self.dynamics.including(new, Average(valid))
 
         def learn(carry: tuple[PyTree, PyTree], minibatch: Moves) -> tuple[tuple[PyTree, PyTree], Values]:
-            def loss(nets: PyTree) -> tuple[Array, Values]:
-                return dataclasses.replace(dynamics, nets=nets).loss(minibatch, Average(jnp.ones(_MINIBATCH)))
-
-            nets, opt_state, values = Optimiser(_RATE).step(loss, *carry)
+            nets, opt_state, values = Optimiser(_RATE).step(partial(dynamics.loss, minibatch), *carry)
             return (nets, opt_state), values
 
-        (nets, opt_state), values = jax.lax.scan(
-            learn, (dynamics.nets, self.opt_state), moves.sample((updates, _MINIBATCH), key)
-        )
-        starts = self.starts.adding(before, valid & first)
-        return LearnedWorld(dataclasses.replace(dynamics, nets=nets), opt_state, moves, starts), jax.tree.map(
-            jnp.mean, values
-        )
+        minibatches = moves.sample((updates, _MINIBATCH), key)
+        (nets, opt_state), values = jax.lax.scan(learn, (dynamics.nets, self.opt_state), minibatches)
+        dynamics, starts = dataclasses.replace(dynamics, nets=nets), self.starts.adding(before, valid & first)
+        return LearnedWorld(dynamics, opt_state, moves, starts), jax.tree.map(jnp.mean, values)
 
-    def copies(self, spec: EnvSpec, size: int, known: Known | None) -> CompiledEnvs:
+    def simulator(self, spec: EnvSpec, size: int, known: Known | None) -> CompiledEnvs:
         bare = EnvSpec(spec.observations, spec.actions, max_episode_steps=spec.max_episode_steps)
         return CompiledEnvs(_LearnedEnv(self.dynamics, self.starts, bare, known), bare, size)
 

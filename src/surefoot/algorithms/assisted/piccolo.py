@@ -1,6 +1,7 @@
 """Predictor-corrector policy optimisation."""
 
 import dataclasses
+from functools import partial
 from typing import Annotated, Any, Literal, final
 
 import equinox as eqx
@@ -14,7 +15,7 @@ from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.assisted import simulators
 from surefoot.algorithms.assisted.driver import AssistedDriver, AssistedLearner, GradientBatch
 from surefoot.algorithms.assisted.estimators import Estimator, StateBaseline
-from surefoot.algorithms.assisted.predictions import Scored, States, geometry
+from surefoot.algorithms.assisted.predictions import Scored, States, fisher_geometry
 from surefoot.algorithms.assisted.settings import ESTIMATOR, ModelAssistance
 from surefoot.algorithms.on_policy.base import AbstractOnPolicy
 from surefoot.envs.batch import View
@@ -22,7 +23,7 @@ from surefoot.envs.envs import Envs
 from surefoot.envs.masks import mask_size
 from surefoot.errors import SettingError
 from surefoot.maths.average import TINY
-from surefoot.maths.base_learners import AdaGrad, Adam, BaseLearner, Geometry, Natural, Rate
+from surefoot.maths.base_learners import AdaGrad, Adam, Natural, Rate
 from surefoot.maths.conjugate_gradient import Vector
 from surefoot.maths.descent import Values
 from surefoot.maths.predictor_corrector import Course, PredictorCorrector, Rule
@@ -112,22 +113,14 @@ class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
     fisher_fraction: words.FisherFraction = 0.5
 
     def __check_init__(self) -> None:
-        refines, predicts = self.fixed_point_steps > 0, self.source != "none"
-        for wrong, setting, message in (
-            (self.rule == "model-based" and not predicts, "predictor", "With no predictor, model-based never moves."),
-            (
-                self.predict_first and not (predicts and self.warmup_steps),
-                "predict_first",
-                "predict_first needs a predictor, and a warm-up to predict from: set warmup_steps.",
-            ),
-            (
-                refines and self.source not in ("simulator", "last-batch", "replay"),
-                "fixed_point_steps",
-                "A fixed point needs a gradient that depends on the parameters: simulator, last-batch or replay.",
-            ),
-        ):
-            if wrong:
-                raise SettingError(message, setting)
+        if self.rule == "model-based" and self.source == "none":
+            raise SettingError("With no predictor, model-based never moves.", "predictor")
+        if self.predict_first and (self.source == "none" or not self.warmup_steps):
+            message = "predict_first needs a predictor, and a warm-up to predict from: set warmup_steps."
+            raise SettingError(message, "predict_first")
+        if self.fixed_point_steps and self.source not in ("simulator", "last-batch", "replay"):
+            message = "A fixed point needs a gradient that depends on the parameters: simulator, last-batch or replay."
+            raise SettingError(message, "fixed_point_steps")
 
     @property
     def source(self) -> str:
@@ -141,23 +134,19 @@ class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
     def init_learner(self, envs: Envs, key: PRNGKeyArray) -> Learner:
         learner = self.make_learner(envs, lambda _: None, key)
         params, evidence = ravel_pytree(learner.model.actor)[0], self._no_evidence(envs, learner.model)
-        return dataclasses.replace(
-            learner, opt_state=PicCoLOState(self._method(1.0).init(params), params, evidence, jnp.zeros(()))
-        )
+        state = PicCoLOState(self._method(1.0).init(params), params, evidence, jnp.zeros(()))
+        return dataclasses.replace(learner, opt_state=state)
 
     def update(
         self, learner: AssistedLearner, batch: GradientBatch, /, *, decay: Any = 1.0, key: PRNGKeyArray
     ) -> tuple[AssistedLearner, Values]:
         """Correct by the real gradient minus its prediction, then step on the next prediction."""
-        model, state, stream, method = (
-            learner.model,
-            learner.opt_state,
-            learner.assistance.simulated,
-            self._method(decay),
-        )
+        model, state, stream = learner.model, learner.opt_state, learner.assistance.simulated
+        method = self._method(decay)
+        geometry = partial(fisher_geometry, model, self.fisher_fraction, self.cg_damping, self.cg_steps)
         (start, unflatten), real = ravel_pytree(model.actor), self._scored(model, batch.reading)
         places = [(start, real.states)] + ([(state.anchor, state.evidence.states)] if state.evidence else [])
-        shape = self._geometry(model, places)
+        shape = geometry(places)
         corrected = method.correct(state.course, start, batch.gradient, shape)
         anchor, course = trees.select(batch.number >= 0, corrected, (start, state.course))
         values = _errors(batch.gradient, state.course.prediction) | {"correction_kl": shape.kl(start, anchor)}
@@ -178,7 +167,7 @@ class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
             evidence, stream = evidence_at(anchor, jax.random.fold_in(key, 0), stream)
             predicted, largest = self._prediction(model, state, evidence, batch.gradient)
             reuses = self.rule == "piccolo" and not self.shift
-            ahead = shape if reuses else self._geometry(model, [(anchor, evidence.states)])
+            ahead = shape if reuses else geometry([(anchor, evidence.states)])
             if self.fixed_point_steps:
                 frozen = self.freeze_std & _is_log_std(model.actor)
                 predicted, stream = method.fixed_point(
@@ -189,15 +178,11 @@ class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
                 predicted = method.within(limit, course, anchor, predicted, ahead)
             moved = method.predict(course, anchor, predicted, ahead)
             params, course = trees.select(batch.number >= -self.predict_first, moved, (anchor, course))
-            state, values = (
-                PicCoLOState(course, anchor, evidence, largest),
-                values | {"prediction_kl": shape.kl(anchor, params)},
-            )
+            state = PicCoLOState(course, anchor, evidence, largest)
+            values["prediction_kl"] = shape.kl(anchor, params)
         values["entropy"] = batch.samples.average(model.actor(batch.samples.inputs).entropy())
-        model, assistance = (
-            dataclasses.replace(model, actor=unflatten(params)),
-            dataclasses.replace(learner.assistance, simulated=stream),
-        )
+        model = dataclasses.replace(model, actor=unflatten(params))
+        assistance = dataclasses.replace(learner.assistance, simulated=stream)
         return dataclasses.replace(learner, model=model, opt_state=state, assistance=assistance), values
 
     def _prediction(self, model: Model, state: PicCoLOState, evidence: Scored, real: Vector) -> tuple[Vector, Scalar]:
@@ -211,19 +196,10 @@ class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
         return -largest * honest / (norm + TINY), largest
 
     def _method(self, decay: Any) -> PredictorCorrector:
-        rate = Rate(decay * (self.learning_rate or _RATES[self.base_learner]), self.rate_decay)
-        learners: dict[str, BaseLearner] = {
-            "adam": Adam(rate),
-            "adagrad": AdaGrad(rate),
-            "natural": Natural(rate, "plain"),
-            "guarded-natural": Natural(rate, "guarded"),
-            "trust-region": Natural(rate, "trust-region"),
-        }
-        return PredictorCorrector(self.rule, learners[self.base_learner], self.weight_power)
-
-    def _geometry(self, model: Model, places: list[tuple[Vector, States]]) -> Geometry:
-        thinned = [(params, states.thinned(self.fisher_fraction)) for params, states in places]
-        return geometry(model, thinned, self.cg_damping, self.cg_steps)
+        name = self.base_learner
+        rate = Rate(decay * (self.learning_rate or _RATES[name]), self.rate_decay)
+        learner = Adam(rate) if name == "adam" else AdaGrad(rate) if name == "adagrad" else Natural(rate, name)
+        return PredictorCorrector(self.rule, learner, self.weight_power)
 
     def _scored(self, model: Model, reading: Any) -> Scored:
         return Scored.of(model, reading, centre=getattr(self.estimator, "centre", False))
@@ -231,12 +207,12 @@ class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
     def _no_evidence(self, envs: Envs, model: Model) -> Scored | None:
         if self.source == "none":
             return None
-        (steps, room), copies, spec = self.driver.rollout_steps(envs), envs.num_envs, envs.spec
+        (steps, room), num_envs, spec = self.driver.rollout_steps(envs), envs.num_envs, envs.spec
         if self.source == "simulator":
             is_learned = simulators.is_learned(part_from(self, ModelAssistance).chosen_simulator)
-            copies = copies if is_learned else envs.batch(simulators.BATCH).size
-            steps, room = self.driver.simulated_steps(envs, copies)
-        rows = (steps + room) * copies * (self.replay_batches if self.source == "replay" else 1)
+            num_envs = num_envs if is_learned else envs.batch(simulators.BATCH).size
+            steps, room = self.driver.simulated_steps(envs, num_envs)
+        rows = (steps + room) * num_envs * (self.replay_batches if self.source == "replay" else 1)
         observation = tuple(jnp.zeros((rows, *leaf.shape), leaf.narrow_dtype) for leaf in spec.observations.leaves)
         mask = jnp.ones((rows, mask_size(spec.actions)), bool) if spec.masked else None
         states = States(View(observation, mask), jnp.zeros(rows, bool))

@@ -16,7 +16,7 @@ from surefoot.maths.average import Average
 from surefoot.maths.base_learners import Geometry
 from surefoot.maths.conjugate_gradient import Vector, conjugate_gradient
 from surefoot.maths.distributions import Joint
-from surefoot.maths.fisher import gauss_newton_product
+from surefoot.maths.fisher import damped, gauss_newton_product
 from surefoot.networks.model import Model
 
 _LARGEST_LOG_RATIO = 20.0
@@ -52,10 +52,8 @@ class Scored(eqx.Module):
         rollout, advantage = reading.rollout, reading.found.advantage
         states = States(View(rollout.view.observation, rollout.view.mask), rollout.transition.valid)
         log_prob = states.policy(model, ravel_pytree(model.actor)[0]).log_prob(rollout.action)
-        steps = Scored(
-            states, rollout.action, log_prob, advantage - centre * rollout.average(advantage), reading.weight
-        )
-        return trees.flat(steps)
+        advantage -= centre * rollout.average(advantage)
+        return trees.flat(Scored(states, rollout.action, log_prob, advantage, reading.weight))
 
     def followed_by(self, newer: "Scored") -> "Scored":
         """Append the `newer` rows, and drop as many of the oldest."""
@@ -75,8 +73,11 @@ class Scored(eqx.Module):
         return jax.grad(objective)(params)
 
 
-def geometry(model: Model, places: Sequence[tuple[Vector, States]], damping: float, cg_steps: int) -> Geometry:
+def fisher_geometry(
+    model: Model, fraction: float, damping: float, cg_steps: int, places: Sequence[tuple[Vector, States]]
+) -> Geometry:
     """F⁻¹ and the KL. F is the mean over the non-empty (parameters, states) pairs, and the KL uses the first pair."""
+    places = [(params, states.thinned(fraction)) for params, states in places]
 
     def solve(target: Vector) -> Vector:
         products = [
@@ -84,11 +85,8 @@ def geometry(model: Model, places: Sequence[tuple[Vector, States]], damping: flo
             for params, states in places
         ]
         count = jnp.maximum(sum(states.valid.any().astype(int) for _, states in places), 1)
-        return conjugate_gradient(
-            lambda vector: sum(product(vector) for product in products) / count + damping * vector,
-            target,
-            steps=cg_steps,
-        ).x
+        fisher = damped(lambda vector: sum(product(vector) for product in products) / count, damping)
+        return conjugate_gradient(fisher, target, steps=cg_steps).x
 
     def kl(old: Vector, new: Vector) -> Scalar:
         states = places[0][1]

@@ -32,14 +32,14 @@ class Sigmas(NamedTuple):
 class _Walk(NamedTuple):
     inner: PyTree
     view: View
-    alive: Bool[Array, " copy"]
+    alive: Bool[Array, " env"]
     time: Int[Array, ""]
-    earned: Float[Array, " copy"]
+    earned: Float[Array, " env"]
     steps: Float[Array, ""]
 
 
 def measure_sigmas(
-    copies: CompiledEnvs, model: Model, gamma: float, time: int, samples: tuple[int, int, int], key: PRNGKeyArray
+    envs: CompiledEnvs, model: Model, gamma: float, time: int, samples: tuple[int, int, int], key: PRNGKeyArray
 ) -> Sigmas:
     """The gradient's variance at step `time`. `samples` counts states, actions per state and rollouts per action."""
     (states, actions, continuations), keys = samples, jax.random.split(key, 4)
@@ -49,7 +49,7 @@ def measure_sigmas(
         return unflatten(params)(model.inputs(view))
 
     def step(at: _Walk, action: Leaves, key: PRNGKeyArray) -> _Walk:
-        inner, view, result = copies.advance(at.inner, model.actor.to_env(action), jax.random.split(key, len(at.alive)))
+        inner, view, result = envs.advance(at.inner, model.actor.to_env(action), jax.random.split(key, len(at.alive)))
         alive = at.alive & ~result.terminated & ~result.truncated
         earned = at.earned + jnp.where(at.alive, gamma**at.time * result.reward, 0.0)
         inner, view = trees.select(alive, (inner, view), (at.inner, at.view))
@@ -70,12 +70,12 @@ def measure_sigmas(
         action_key, first_key, key = jax.random.split(key, 3)
         chosen = jax.vmap(policy(view).sample)(jax.random.split(action_key, actions))
         scores = jax.vmap(jax.grad(lambda params, one: policy(view, params).log_prob(one)), (None, 0))(params, chosen)
-        spread = jax.tree.map(lambda x: jnp.broadcast_to(x, (actions * continuations, *x.shape)), (inner, view, alive))
-        first = step(begin(*spread), tuple(jnp.repeat(part, continuations, axis=0) for part in chosen), first_key)
-        end = walk(first, copies.spec.assumed_episode_steps, key)
+        tiled = jax.tree.map(lambda x: jnp.broadcast_to(x, (actions * continuations, *x.shape)), (inner, view, alive))
+        first = step(begin(*tiled), tuple(jnp.repeat(part, continuations, axis=0) for part in chosen), first_key)
+        end = walk(first, envs.spec.assumed_episode_steps, key)
         return alive * scores, end.earned.reshape(actions, continuations), end.steps
 
-    there = walk(begin(*copies.start(jax.random.split(keys[0], states)), jnp.ones(states, bool)), time, keys[1])
+    there = walk(begin(*envs.start(jax.random.split(keys[0], states)), jnp.ones(states, bool)), time, keys[1])
     scores, returns, steps = jax.lax.map(from_state, (*there[:3], jax.random.split(keys[2], states)))
     # A critic may value what lies past the time limit, so each state's mean is centred on a draw of its own instead.
     found = variance_parts(scores[:, 1:], returns[:, 1:], returns[:, 0].mean(axis=-1))

@@ -44,7 +44,7 @@ def require_learnable(real: Source, simulator: str) -> None:
     spec = real.spec
     if len(spec.observations.leaves) > 1 or not spec.observations.leaves[0].is_float or spec.masked:
         raise SettingError(
-            f"A learned simulator needs one Box of real numbers and no masks, but here are {_spaces(spec)}. "
+            f"A learned simulator needs one Box of floats and no masks, but here are {_spaces(spec)}. "
             "Give a simulator of your own.",
             "simulator",
         )
@@ -79,8 +79,8 @@ def restart_refusal(source: Source) -> str | None:
 def simulator_batch(envs: Envs, simulator: Any, world: LearnedWorld | None) -> Batch:
     if world is None:
         return envs.batch(BATCH)
-    copies = world.copies(envs.spec, envs.num_envs, known_outcome(envs.source, simulator))
-    return Batch(BATCH, copies.spec, copies.size, copies)
+    learned = world.simulator(envs.spec, envs.num_envs, known_outcome(envs.source, simulator))
+    return Batch(BATCH, learned.spec, learned.size, learned)
 
 
 def restartable(batch: Batch | None) -> CompiledEnvs | None:

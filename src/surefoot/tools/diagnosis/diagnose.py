@@ -158,7 +158,7 @@ def _simulator(
         form = real.spec, tuple(record["model_sizes"]), record["model_replay_size"]
         like = jax.eval_shape(partial(LearnedWorld.make, *form), jax.random.key(0))
         world = filled(like, arrays, "The checkpoint", "Use the environment that the run trained on.")
-        return world.copies(real.spec, 1, simulators.known_outcome(real, named)), None
+        return world.simulator(real.spec, 1, simulators.known_outcome(real, named)), None
     if options.simulator is None and real.shared:
         return None, simulators.restart_refusal(real)
     source = simulators.simulator_source(real, named, options.simulator_kwargs, options.perturbation, options.seed)
