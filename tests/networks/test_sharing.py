@@ -53,7 +53,7 @@ def test_in_an_unequal_team_an_agents_observation_changes_its_own_action_alone()
     spec = spec_of("unequal")
     form = {
         "architecture": Architecture((3,)),
-        "spread": ActionStd(),
+        "std": ActionStd(),
         "sharing": "trunk",
         "normalise_observations": False,
     }

@@ -51,9 +51,8 @@ class AgentReplay(eqx.Module):
         length, nothing = jnp.cumsum(valid, axis=0, dtype=jnp.int32), jnp.zeros((*valid.shape, 0))
         episode, last = Episode(tags, length, nothing), length == length[-1]
         own = Transition(successor, reward, nothing, nothing, terminated, last, valid, episode)
-        return AgentReplay(
-            self.table.adding(Rollout(View(observation, None), length == 1, None, action, own)), self.agents
-        )
+        rollout = Rollout(View(observation, None), length == 1, None, action, own)
+        return AgentReplay(self.table.adding(rollout), self.agents)
 
     def draw(self, shape: tuple[int, int], *, by_reward: float, by_return: float, key: PRNGKeyArray) -> Picks:
         """Minibatches with `shape[1]` rows of each agent in turn. One that has none yet borrows another's."""

@@ -16,7 +16,7 @@ from surefoot.envs.batch import Batch, EnvState, Transition, View
 from surefoot.experience.tally import Tally
 from surefoot.networks.network import Memory
 
-MOST_COPIES = 256
+MOST_ENVS = 256
 """The default cap on the number of environments. A larger population plays in waves."""
 
 
@@ -109,9 +109,8 @@ class PopulationRollout:
             action = actor.step(self.normalise(view.observation), view.mask, memory)[0].mode()
             return Timestep(None, view, action, self.batch.step(env, actor.to_env(action), key)[1])
 
-        blank = jax.tree.map(
-            lambda like: jnp.zeros((self.limit, *like.shape[1:]), like.dtype), jax.eval_shape(one_step)
-        )
+        like = jax.eval_shape(one_step)
+        blank = jax.tree.map(lambda part: jnp.zeros((self.limit, *part.shape[1:]), part.dtype), like)
         return self.play(env, actors, starts, key, watch=keep, blank_notes=blank, **roles)
 
     def _wave(
@@ -120,7 +119,7 @@ class PopulationRollout:
         actors: PyTree,
         seating: "_Seating",
         sampling: Array | bool,
-        playing: Bool[Array, " copy"],
+        playing: Bool[Array, " env"],
         key: PRNGKeyArray,
         watch: Watch,
         notes: PyTree,
@@ -132,24 +131,24 @@ class PopulationRollout:
                 action = trees.select(samples, distribution.sample(key), action)
             return action, actor.to_env(action), memory
 
-        def moment(env: EnvState, memory: Memory, playing: Array, time: Array) -> tuple[EnvState, Memory, Timestep]:
+        def advance(env: EnvState, memory: Memory, playing: Array, time: Array) -> tuple[EnvState, Memory, Timestep]:
             env_key, action_key = jax.random.split(jax.random.fold_in(key, time))
             view, memory = jax.tree.map(seating.to_tables, (env.view, memory))
             own = jnp.broadcast_to(sampling, seating.tables), jax.random.split(action_key, seating.tables)
-            action, sent, memory = jax.tree.map(seating.to_copies, jax.vmap(decide)(actors, view, memory, *own))
+            action, sent, memory = jax.tree.map(seating.to_envs, jax.vmap(decide)(actors, view, memory, *own))
             after, taken = self.batch.step(env, sent, env_key, playing)
             taken = dataclasses.replace(taken, truncated=taken.truncated | (time >= self.limit - 1))
             return after, memory, Timestep(time, env.view, action, taken)
 
         def step(at: _Progress) -> _Progress:
-            env, memory, now = moment(at.env, at.memory, at.playing, at.time)
+            env, memory, now = advance(at.env, at.memory, at.playing, at.time)
             taken = now.transition
             tally = jax.tree.map(jnp.add, at.tally, jax.vmap(Tally.of)(taken))
             playing = at.playing & ~taken.finished & env.faults.healthy
             return _Progress(at.time + 1, env, memory, playing, watch(at.notes, now), tally)
 
         memory, time = actors.blank_memory(self.batch.size), jnp.int32(0)
-        like = jax.eval_shape(lambda: jax.vmap(Tally.of)(moment(env, memory, playing, time)[2].transition))
+        like = jax.eval_shape(lambda: jax.vmap(Tally.of)(advance(env, memory, playing, time)[2].transition))
         start = _Progress(time, env, memory, playing, notes, jax.tree.map(jnp.zeros_like, like))
         end = jax.lax.while_loop(lambda at: at.playing.any(), step, start)
         cut = (playing & ~end.env.first).astype(int)
@@ -168,10 +167,10 @@ class _Progress(NamedTuple):
 class _Seating:
     """Assigns episodes to environments. Those at one "table" share a member, and so one matrix product."""
 
-    def __init__(self, members: int, episodes: int, copies: int) -> None:
-        self._shape, self._copies, self._seats = (members, episodes), copies, min(episodes, copies)
+    def __init__(self, members: int, episodes: int, num_envs: int) -> None:
+        self._shape, self._num_envs, self._seats = (members, episodes), num_envs, min(episodes, num_envs)
         self._turns = math.ceil(episodes / self._seats)
-        self.tables = min(copies // self._seats, members * self._turns)
+        self.tables = min(num_envs // self._seats, members * self._turns)
         self.waves = math.ceil(members * self._turns / self.tables)
         self.in_order = self.waves == self._turns == 1
 
@@ -181,18 +180,17 @@ class _Seating:
         member, turn = np.divmod(np.arange(self.waves * self.tables).reshape(self.waves, -1, 1), self._turns)
         episode = turn * self._seats + np.arange(self._seats)
         wanted = (member < members) & (episode < episodes)
-        spare = ((0, 0), (0, self._copies - self.tables * self._seats))
-        by_copy = (
-            np.pad(part.reshape(self.waves, -1), spare) for part in ((member * episodes + episode) * wanted, wanted)
-        )
-        return np.minimum(member[..., 0], members - 1), *by_copy
+        spare = ((0, 0), (0, self._num_envs - self.tables * self._seats))
+        by_seat = (member * episodes + episode) * wanted, wanted
+        by_env = (np.pad(part.reshape(self.waves, -1), spare) for part in by_seat)
+        return np.minimum(member[..., 0], members - 1), *by_env
 
     def to_tables(self, rows: Array) -> Array:
         return rows[: self.tables * self._seats].reshape(self.tables, self._seats, *rows.shape[1:])
 
-    def to_copies(self, tables: Array) -> Array:
+    def to_envs(self, tables: Array) -> Array:
         rows = jax.lax.collapse(tables, 0, 2)
-        return jnp.pad(rows, [(0, self._copies - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+        return jnp.pad(rows, [(0, self._num_envs - len(rows))] + [(0, 0)] * (rows.ndim - 1))
 
     def by_member(self, waves: Array) -> Array:
         (members, episodes), rest = self._shape, waves.shape[2:]

@@ -42,9 +42,8 @@ class CentralCritic(eqx.Module):
 
     def __call__(self, observation: ByGroup, action: Action, present: Bool[Array, "row agent"]) -> Float[Array, " row"]:
         team, parts = team_of(self.spec), [present.astype(float)]
-        for group, encode, seen, own in zip(
-            team.groups, self.encoders, observation, split_action(team, action), strict=True
-        ):
+        actions = split_action(team, action)
+        for group, encode, seen, own in zip(team.groups, self.encoders, observation, actions, strict=True):
             there = of_members(group, present)
             parts += list(jnp.where(there[..., None], encode(seen), 0.0))
             parts.append(jnp.where(there.T[..., None], own, 0.0).reshape(len(own), -1))

@@ -35,18 +35,15 @@ class SharedNetwork(eqx.Module):
     def step(self, observation: Leaves, memory: None, *, extra: Array | None = None) -> tuple[Array, None]:
         if self.sharing == "full":
             return self.network.step(observation, None, extra=extra)[0], None
-        axes: Any = 0
-        if self.sharing == "trunk":
-            axes = jax.tree.map(
-                lambda node: 0 if node is self.network.head else None, self.network, is_leaf=self._is_head
-            )
+
+        def is_own(node: Any) -> bool:
+            return self.sharing == "none" or node is self.network.head
+
+        axes = jax.tree.map(lambda node: 0 if is_own(node) else None, self.network, is_leaf=is_own)
         rows = jax.tree.map(lambda part: part.reshape(self.agents, -1, *part.shape[1:]), (observation, extra))
         each = jax.vmap(lambda own, seen, more: own.step(seen, None, extra=more)[0], (axes, 0, 0))
         outputs = each(self.network, *rows)
         return outputs.reshape(-1, outputs.shape[-1]), None
-
-    def _is_head(self, node: Any) -> bool:
-        return node is self.network.head
 
 
 def shared(stack: Tree, sharing: Sharing) -> Tree:

@@ -141,7 +141,7 @@ class TeamModel(AbstractModel):
     def make(
         spec: EnvSpec,
         architecture: Architecture,
-        spread: ActionStd,
+        std: ActionStd,
         sharing: Sharing,
         *,
         normalise_observations: bool = True,
@@ -149,7 +149,7 @@ class TeamModel(AbstractModel):
         key: PRNGKeyArray,
     ) -> "TeamModel":
         def actor(group: Group, key: PRNGKeyArray) -> BoundedActor:
-            each = jax.vmap(lambda own: BoundedActor(group.spec, architecture, spread, head_gain=head_gain, key=own))
+            each = jax.vmap(lambda own: BoundedActor(group.spec, architecture, std, head_gain=head_gain, key=own))
             return shared(each(jax.random.split(key, group.size)), sharing)
 
         common = basics(spec, architecture, normalise_observations=False)
@@ -159,11 +159,8 @@ class TeamModel(AbstractModel):
             for group in groups
         )
         common["normaliser"] = TeamNormaliser(tuple(own["normaliser"] for own in by_group), spec)
-        return TeamModel(
-            **common,
-            actor=TeamActor(tuple(map(actor, groups, jax.random.split(key, len(groups)))), spec),
-            sharing=sharing,
-        )
+        actors = tuple(map(actor, groups, jax.random.split(key, len(groups))))
+        return TeamModel(**common, actor=TeamActor(actors, spec), sharing=sharing)
 
     def details(self) -> dict[str, Any]:
         return {"spread": dataclasses.asdict(self.actor.groups[0].spread), "sharing": self.sharing}

@@ -49,7 +49,7 @@ def test_the_sphere_takes_as_many_evaluations_as_it_should(diagonal):
     history, summary = next((history, summary) for _, history, summary in search if history.max() > -1e-8)
     assert 1000 <= history.size <= 1600
     assert np.abs(summary.mean).max() < 1e-3
-    assert summary.spread < 1e-3
+    assert summary.std < 1e-3
 
 
 @pytest.mark.parametrize("size", [10, 310])
@@ -91,7 +91,7 @@ def test_what_it_remembers_of_one_search_does_not_leak_into_another():
 @pytest.mark.parametrize(("size", "diagonal"), [(10, False), (310, True)])
 def test_flat_fitness_does_not_look_like_convergence(size, diagonal):
     *_, summary = after(100, lambda x: np.zeros(len(x)), size, diagonal=diagonal)
-    assert 0.05 < summary.spread < 20
+    assert 0.05 < summary.std < 20
     assert not summary.degenerate
 
 

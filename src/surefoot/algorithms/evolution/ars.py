@@ -66,9 +66,9 @@ class ARS(AbstractEvolution):
         # Both signs of a direction start alike, so that the difference between them is not the luck of a start.
         starts = jnp.tile(jax.random.split(start_key, (self.directions, self.episodes)), (2, 1))
         trial = self.tried(envs, state.env, state.model, candidates, starts, play_key)
-        change, spread = self.update(directions, trial.fitness.reshape(2, -1))
+        change, std = self.update(directions, trial.fitness.reshape(2, -1))
         after = ARSState(trial.model.with_weights(weights + decay * change), trial.env, state.schedule, key)
-        return after, Metrics(trial.tally, {"best_fitness": trial.fitness.max(), "fitness_std": spread})
+        return after, Metrics(trial.tally, {"best_fitness": trial.fitness.max(), "fitness_std": std})
 
     def update(
         self, directions: Float[Array, "direction weight"], returns: Float[Array, "2 direction"]
@@ -76,6 +76,6 @@ class ARS(AbstractEvolution):
         """α/(b·σ_R)·Σ (R⁺ − R⁻)·u over the b best directions; and σ_R. Equal returns give no step."""
         _, best = jax.lax.top_k(returns.max(axis=0), self.top_directions or self.directions)
         kept = returns[:, best]
-        spread = kept.std()
-        change = self.learning_rate / (len(best) * jnp.where(spread > 0, spread, 1)) * (kept[0] - kept[1])
-        return change @ directions[best], spread
+        std = kept.std()
+        change = self.learning_rate / (len(best) * jnp.where(std > 0, std, 1)) * (kept[0] - kept[1])
+        return change @ directions[best], std

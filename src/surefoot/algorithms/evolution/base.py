@@ -12,7 +12,7 @@ from surefoot.algorithms.algorithm import Algorithm
 from surefoot.envs.batch import EnvState
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import ENDLESS_STEPS, EnvSpec
-from surefoot.experience.population import MOST_COPIES, PopulationRollout, Timestep
+from surefoot.experience.population import MOST_ENVS, PopulationRollout, Timestep
 from surefoot.experience.tally import Tally
 from surefoot.maths.average import Average
 from surefoot.networks.evolved import EvolvedModel
@@ -61,7 +61,7 @@ class AbstractEvolution(Algorithm):
         """The number of candidates per generation, for a policy with that many weights."""
 
     def default_num_envs(self, spec: EnvSpec) -> int:
-        return min(self.candidates(self.num_weights(spec)) * self.episodes, MOST_COPIES)
+        return min(self.candidates(self.num_weights(spec)) * self.episodes, MOST_ENVS)
 
     def prepare(self, envs: Envs) -> None:
         envs.require_pausing(type(self).__name__)
@@ -70,10 +70,9 @@ class AbstractEvolution(Algorithm):
         return Policy(state.model, deterministic=not self.sample_choices)
 
     def init_model(self, spec: EnvSpec, key: PRNGKeyArray) -> EvolvedModel:
-        architecture = Architecture.of(self)
         return EvolvedModel.make(
             spec,
-            architecture,
+            Architecture.of(self),
             normalise_observations=self.normalise_observations,
             relative_goals=self.relative_goals,
             key=key,
@@ -92,18 +91,10 @@ class AbstractEvolution(Algorithm):
         key: PRNGKeyArray,
     ) -> Trial:
         """Play each candidate from its `starts`. The normaliser stays as it is until all have played."""
-        arena = PopulationRollout(
-            envs.batch(), self.episode_steps or envs.spec.max_episode_steps or ENDLESS_STEPS, model.normaliser
-        )
+        limit = self.episode_steps or envs.spec.max_episode_steps or ENDLESS_STEPS
         actors = jax.vmap(lambda own: model.with_weights(own).actor)(weights)
-        env, played = arena.play(
-            env,
-            actors,
-            starts,
-            key,
-            sampling=self.sample_choices,
-            watch=_note,
-            blank_notes=model.normaliser.emptied(),
+        env, played = PopulationRollout(envs.batch(), limit, model.normaliser).play(
+            env, actors, starts, key, sampling=self.sample_choices, watch=_note, blank_notes=model.normaliser.emptied()
         )
         normaliser = model.normaliser.pooled(played.notes)
         fitness = (played.returns - self.alive_bonus * played.tallies.lengths).mean(axis=1)
@@ -112,6 +103,5 @@ class AbstractEvolution(Algorithm):
 
 def _note(seen: Normaliser, now: Timestep) -> Normaliser:
     """Update each environment's normaliser with the observation that was acted on."""
-    return jax.vmap(lambda own, observation, valid: own.including(observation, Average(valid)))(
-        seen, now.view.observation, now.transition.valid
-    )
+    include = jax.vmap(lambda own, observation, valid: own.including(observation, Average(valid)))
+    return include(seen, now.view.observation, now.transition.valid)

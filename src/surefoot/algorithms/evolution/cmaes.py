@@ -90,7 +90,7 @@ class CMAES(AbstractEvolution):
             origin, seed, rows, count = search
             # A fault in the environment is reported by the loop, and must not reach `cma` first.
             found = strategy.summary(origin, seed, np.vstack([rows[:count], np.nan_to_num(newest)]))
-            out[...] = *found.mean, found.spread, found.degenerate
+            out[...] = *found.mean, found.std, found.degenerate
 
         search = origin, state.seed, table.rows, generation
         candidates = envs.on_host(ask, (population, size), *search)
@@ -98,9 +98,9 @@ class CMAES(AbstractEvolution):
         starts = jnp.tile(jax.random.split(start_key, (1, self.episodes)), (population, 1))
         trial = self.tried(envs, state.env, state.model, candidates, starts, play_key)
         found = envs.on_host(tell, (size + 2,), trial.fitness, *search)
-        mean, spread, degenerate = found[:size], found[size], found[size + 1]
+        mean, std, degenerate = found[:size], found[size], found[size + 1]
 
         table = table.ordering(trial.fitness[None], jnp.full((1, population), generation), jnp.array(True))
         after = CMAESState(trial.model.with_weights(mean), origin, state.seed, table, generation + 1, trial.env, key)
-        stop = (spread < self.tolerance) | (degenerate > 0) | (generation + 1 >= table.slots)
-        return after, Metrics(trial.tally, {"best_fitness": trial.fitness.max(), "weight_std": spread}, stop)
+        stop = (std < self.tolerance) | (degenerate > 0) | (generation + 1 >= table.slots)
+        return after, Metrics(trial.tally, {"best_fitness": trial.fitness.max(), "weight_std": std}, stop)

@@ -16,7 +16,7 @@ _WORST_CONDITION = 1e14
 
 class Summary(NamedTuple):
     mean: np.ndarray
-    spread: float
+    std: float
     """The largest standard deviation of any weight."""
     degenerate: bool
 

@@ -150,23 +150,14 @@ class AbstractTeam(Algorithm):
 
     def init_learner(self, spec: EnvSpec, key: PRNGKeyArray) -> CentralLearner:
         (model_key, critic_key), architecture = jax.random.split(key), Architecture.of(self)
-        model = TeamModel.make(
-            spec,
-            architecture,
-            ActionStd(std=self.noise_std),
-            self.sharing,
-            normalise_observations=self.normalise_observations,
-            key=model_key,
-        )
+        std, normalise = ActionStd(std=self.noise_std), self.normalise_observations
+        model = TeamModel.make(spec, architecture, std, self.sharing, normalise_observations=normalise, key=model_key)
         make = jax.jit(lambda own: CentralCritic(model.spec, architecture, key=own))
-        critics = tuple(
-            tuple(map(make, own)) for own in jax.random.split(critic_key, (len(spec.agents), self.num_critics))
-        )
+        critic_keys = jax.random.split(critic_key, (len(spec.agents), self.num_critics))
+        critics, rewards = tuple(tuple(map(make, own)) for own in critic_keys), Moments.empty((len(spec.agents),))
         actor_optimiser, critic_optimiser = actor_and_critic_optimisers(self, 1.0)
         opt_states = actor_optimiser.init(model.actor), critic_optimiser.init(critics)
-        return CentralLearner(
-            model, critics, model.actor, critics, *opt_states, Moments.empty((len(critics),)), jnp.int32(0)
-        )
+        return CentralLearner(model, critics, model.actor, critics, *opt_states, rewards, jnp.int32(0))
 
     def draw(
         self, replay: Replay, shape: tuple[int, int], key: PRNGKeyArray, goals: Goals | None
@@ -210,9 +201,8 @@ class AbstractTeam(Algorithm):
             values = {"critic_loss": unit**2 * errors, "q": unit * q.mean(axis=0)}
             return _mean(errors, batch.counts), {name: _mean(value, batch.counts) for name, value in values.items()}
 
-        critics, opt_state, values = actor_and_critic_optimisers(self, decay)[1].step(
-            loss, learner.critics, learner.critic_opt_state
-        )
+        _, optimiser = actor_and_critic_optimisers(self, decay)
+        critics, opt_state, values = optimiser.step(loss, learner.critics, learner.critic_opt_state)
         return dataclasses.replace(learner, critics=critics, critic_opt_state=opt_state), values
 
     def actor_loss(self, actor: TeamActor, critics: Critics, batch: JointBatch, noise: Action) -> Scalar:
@@ -235,11 +225,9 @@ class AbstractTeam(Algorithm):
         self, learner: CentralLearner, batch: JointBatch, noise: Action, decay: ArrayLike
     ) -> CentralLearner:
         """One gradient step of the actor, then a soft update of every target network."""
-        actor, opt_state, _ = actor_and_critic_optimisers(self, decay)[0].step(
-            lambda actor: (self.actor_loss(actor, learner.critics, batch, noise), {}),
-            learner.model.actor,
-            learner.actor_opt_state,
-        )
+        optimiser, _ = actor_and_critic_optimisers(self, decay)
+        gradient = jax.grad(self.actor_loss)(learner.model.actor, learner.critics, batch, noise)
+        actor, opt_state = optimiser.apply(gradient, learner.model.actor, learner.actor_opt_state)
         model = dataclasses.replace(learner.model, actor=actor)
         return dataclasses.replace(learner, model=model, actor_opt_state=opt_state).move_targets(self.tau)
 

@@ -15,6 +15,7 @@ from surefoot.algorithms.teams.variation import crossover, mutate
 from surefoot.envs.team import team_of
 from surefoot.experience.population import Timestep
 from surefoot.maths.average import Average
+from surefoot.networks.sharing import first
 from surefoot.networks.team import TeamActor, TeamNormaliser, of_members, presence, split_action
 
 _LINEAGE_LENGTH, _LINEAGE_SHARE = 10, 0.75
@@ -63,14 +64,13 @@ class Breeder:
         plan, size = self.plan(lines, generations, migrates=migrant is not None, key=plan_key), len(lines.history)
 
         def born(parents: Array, crossing: Array, child: Array, mutates: Array, key: PRNGKeyArray) -> PyTree:
-            first, second = (jax.tree.map(lambda stack, i=i: stack[i], genomes) for i in parents)
-            genome = trees.select(child == 0, *crossover(first, second, jax.random.fold_in(cross_key, crossing)))
+            mother, father = (jax.tree.map(lambda stack, i=i: stack[i], genomes) for i in parents)
+            genome = trees.select(child == 0, *crossover(mother, father, jax.random.fold_in(cross_key, crossing)))
             return trees.select(mutates, mutate(genome, key), genome)
 
         mutates = ~plan.protected & jax.random.bernoulli(chance_key, self.mutation_probability, (size,))
-        children = jax.vmap(born)(
-            plan.parents, plan.crossing, plan.child, mutates, jax.random.split(mutation_key, size)
-        )
+        mutation_keys = jax.random.split(mutation_key, size)
+        children = jax.vmap(born)(plan.parents, plan.crossing, plan.child, mutates, mutation_keys)
         if migrant is not None:
             children = trees.select(plan.migrant, migrant, children)
         history = trees.select(plan.migrant, lines.history.mean(axis=0), lines.history[plan.parents].mean(axis=1))
@@ -109,10 +109,8 @@ class Population(eqx.Module):
     def compared(self, normalise: TeamNormaliser, steps: Timestep, key: PRNGKeyArray) -> "Population":
         """Record the differences between members' actions, on a sample of the observations in `steps`."""
         team, valid = team_of(self.actors.spec), steps.transition.valid
-        rows = jnp.unravel_index(
-            jax.random.choice(key, valid.size, (_COMPARED,), p=valid.ravel() / valid.sum()), valid.shape
-        )
-        seen = tuple(part[rows] for part in steps.view.observation)
+        drawn = jax.random.choice(key, valid.size, (_COMPARED,), p=valid.ravel() / valid.sum())
+        seen = tuple(part[drawn] for part in trees.flat(steps.view.observation))
         actions, present = jax.vmap(lambda actor: actor(normalise(seen)).mode())(self.actors), presence(team, seen)
         by_agent = {}
         for group, own in zip(team.groups, split_action(team, actions), strict=True):
@@ -135,26 +133,23 @@ class Population(eqx.Module):
     @property
     def champion(self) -> TeamActor:
         """The fittest team, or the team made of each agent's fittest member."""
-        return jax.tree.map(lambda stack: stack[0], self.teams(self.lines.history[..., 0].argmax(axis=1)[None]))
+        return first(self.teams(self.lines.history[..., 0].argmax(axis=1)[None]))
 
     def bred(
         self, breed: Callable[..., Any], migrant: TeamActor | None, generations: Array, key: PRNGKeyArray
     ) -> tuple["Population", Scalar]:
         """The next generation, and the fraction of the last migrants that were selected."""
         if not self.by_agent:
-            actors, lines, selected = breed(
-                self.actors, jax.tree.map(lambda a: a[0], self.lines), migrant, generations, key
-            )
+            actors, lines, selected = breed(self.actors, first(self.lines), migrant, generations, key)
             return Population(actors, jax.tree.map(lambda a: a[None], lines), False), selected.astype(float)
         groups, lines, selected = [], self.lines, []
         keys = jax.random.split(key, len(self.actors.spec.agents))
+        breed_each = jax.vmap(breed, (1, 0, 0, None, 0), (1, 0, 0))
         for i, group in enumerate(team_of(self.actors.spec).groups):
             slots = jnp.array(group.slots)
             own = jax.tree.map(lambda a, slots=slots: a[slots], self.lines)
-            each = jax.vmap(breed, (1, 0, 0, None, 0), (1, 0, 0))
-            actor, own, chosen = each(
-                self.actors.groups[i], own, migrant and migrant.groups[i], generations, keys[slots]
-            )
+            own_migrant = migrant and migrant.groups[i]
+            actor, own, chosen = breed_each(self.actors.groups[i], own, own_migrant, generations, keys[slots])
             lines = jax.tree.map(lambda a, new, slots=slots: a.at[slots].set(new), lines, own)
             groups.append(actor)
             selected.append(chosen)

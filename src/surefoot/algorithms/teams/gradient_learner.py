@@ -38,9 +38,10 @@ class GradientLearner(eqx.Module):
         stack = trees.replace(stack, BoundedActor, lambda actors: shared(actors, sharing))
         return shared(stack, "none" if sharing == "none" else "full")
 
-    def starting_from(self, actor: BoundedActor) -> "GradientLearner":
-        learner = eqx.tree_at(lambda old: old.model.actor, self.learner, actor)
-        return GradientLearner(learner.move_targets(actor=1.0), self.replay)
+    def starting_from(self, actor: BoundedActor, wanted: Array) -> "GradientLearner":
+        """With this actor, as its own target too, if that is `wanted`."""
+        learner = eqx.tree_at(lambda old: old.model.actor, self.learner, actor).move_targets(actor=1.0)
+        return GradientLearner(trees.select(wanted, learner, self.learner), self.replay)
 
     def adding(self, team: Team, index: int, steps: Timestep, scores: Float[Array, " episode"]) -> "GradientLearner":
         """Store group `index`'s steps from a team's episodes, and update the reward scale."""

@@ -24,7 +24,8 @@ from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.team import team_of
 from surefoot.errors import SettingError
 from surefoot.experience.agent_replay import AgentReplay
-from surefoot.experience.population import MOST_COPIES, Played, PopulationRollout
+from surefoot.experience.population import MOST_ENVS, Played, PopulationRollout
+from surefoot.maths.descent import Values
 from surefoot.networks.network import Architecture
 from surefoot.networks.normaliser import blind
 from surefoot.networks.policy import Policy
@@ -173,7 +174,7 @@ class MERL(Algorithm):
         return TeamModel.make(spec, Architecture.of(self), std, self.sharing, **options, key=key)
 
     def default_num_envs(self, spec: EnvSpec) -> int:
-        return min(sum(self._turns) * self._seats, MOST_COPIES)
+        return min(sum(self._turns) * self._seats, MOST_ENVS)
 
     def prepare(self, envs: Envs) -> None:
         if self.learner == "sac" and any(leaf.is_discrete for leaf in envs.spec.actions.leaves):
@@ -184,20 +185,19 @@ class MERL(Algorithm):
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> MERLState:
         model_key, members_key, learners_key, env_key, key = jax.random.split(key, 5)
         groups = team_of(envs.spec).groups if self.learner else ()
+        room = {"size": self.replay_size, "episodes": sum(self._turns[:2]) * self._seats, "length": self._limit(envs)}
         learners = tuple(
             GradientLearner(
                 GradientLearner.make_learner(self.method, group, self.sharing, jax.random.fold_in(learners_key, i)),
-                AgentReplay.blank(
-                    group, size=self.replay_size, episodes=sum(self._turns[:2]) * self._seats, length=self._limit(envs)
-                ),
+                AgentReplay.blank(group, **room),
             )
             for i, group in enumerate(groups)
         )
-        spread = learners[0].learner.model.actor.spread if learners else ActionStd(std=self.noise_std)
-        model, population = self.init_model(envs.spec, spread, model_key), None
+        std = learners[0].learner.model.actor.spread if learners else ActionStd(std=self.noise_std)
+        model, population = self.init_model(envs.spec, std, model_key), None
         if self.population:
             # Mutation is in proportion to a weight, so members start with heads that are large enough to differ.
-            member = jax.vmap(lambda own: self.init_model(envs.spec, spread, own, head_gain=_MEMBERS_HEAD_GAIN).actor)
+            member = jax.vmap(lambda own: self.init_model(envs.spec, std, own, head_gain=_MEMBERS_HEAD_GAIN).actor)
             actors = member(jax.random.split(members_key, self.population))
             population = Population.of(actors, self.population, by_agent=self.sharing == "none")
         zero, env, schedule = jnp.zeros(()), envs.batch().reset(env_key), Schedule(horizon, self.schedule)
@@ -215,7 +215,7 @@ class MERL(Algorithm):
         model, population = state.model, state.population
         learner = TeamActor(tuple(own.learner.model.actor for own in learners), model.spec) if learners else None
         if population:
-            bred, selected = population.bred(self.breeder, learner, state.generation, breed_key)
+            bred, selected = population.bred(part_from(self, Breeder), learner, state.generation, breed_key)
             population = trees.select(first, population, bred)
             if learner:
                 values["migrant_selected"], blank["migrant_selected"] = selected, state.generation < 2
@@ -237,44 +237,23 @@ class MERL(Algorithm):
         # Members that have gone astray would set a scale on which the learner's own observations all look alike.
         typical = played.of(slice(self._turns[0] if learner else 0, None)).notes
         normaliser = model.normaliser.including(typical.view.observation, typical.transition.valid)
-        model, total = (
-            dataclasses.replace(model, actor=champion, normaliser=normaliser),
-            state.steps + played.tally.steps,
-        )
+        model = dataclasses.replace(model, actor=champion, normaliser=normaliser)
+        total = state.steps + played.tally.steps
         earned = jnp.where(total >= self.warmup_steps, self.updates_per_step * played.tally.steps, 0)
-        after = MERLState(
-            model,
-            population,
-            learners,
-            state.owed - updates + earned,
-            state.generation + 1,
-            total,
-            env,
-            state.schedule,
-            key,
-        )
+        owed, generation = state.owed - updates + earned, state.generation + 1
+        after = MERLState(model, population, learners, owed, generation, total, env, state.schedule, key)
         return after, Metrics(played.tally, {**values}, blank=blank, warming_up=warming_up)
-
-    @property
-    def breeder(self) -> Breeder:
-        return Breeder(self.elites, self.lineage, self.anchors, self.mutation_probability)
 
     def _seeded(self, state: MERLState) -> MERLState:
         """In generation 0, set the learner and one member to the model's actor, which `start_from` may replace."""
         actor, first, population = state.model.actor, state.generation == 0, state.population
-        pairs = zip(state.learners, actor.groups, strict=False)
-        learners = (
-            GradientLearner(trees.select(first, own.starting_from(new).learner, own.learner), own.replay)
-            for own, new in pairs
-        )
+        learners = (own.starting_from(new, first) for own, new in zip(state.learners, actor.groups, strict=False))
         if population:
             actors = trees.select(first & (jnp.arange(self.population) == 0), actor, population.actors)
             population = dataclasses.replace(population, actors=actors)
         return dataclasses.replace(state, learners=tuple(learners), population=population)
 
-    def _learned(
-        self, state: MERLState, key: PRNGKeyArray
-    ) -> tuple[tuple[GradientLearner, ...], Array, dict[str, Array]]:
+    def _learned(self, state: MERLState, key: PRNGKeyArray) -> tuple[tuple[GradientLearner, ...], Array, Values]:
         """Each group's learner, the number of updates, and the mean over groups of what those reported."""
         updates, decay = jnp.floor(state.owed + 1e-3).astype(int), state.schedule(state.steps)
         results = [
@@ -304,14 +283,9 @@ class MERL(Algorithm):
         turn, trained = np.arange(sum(self._turns)), teams + learners
         layout = np.where(turn < teams, turn // max(self.population, 1), turn)
         starts = jax.random.split(start_key, (len(turn), self._seats))[layout]
-        env, played = PopulationRollout(envs.batch(), self._limit(envs), state.model.normaliser).record(
-            state.env,
-            actors,
-            starts,
-            play_key,
-            sampling=jnp.asarray((teams <= turn) & (turn < trained)),
-            resting=(turn >= trained) & ~testing,
-        )
+        sampling, resting = jnp.asarray((teams <= turn) & (turn < trained)), (turn >= trained) & ~testing
+        rollout = PopulationRollout(envs.batch(), self._limit(envs), state.model.normaliser)
+        env, played = rollout.record(state.env, actors, starts, play_key, sampling=sampling, resting=resting)
         if population:
             population = population.scored(members, played.returns[:teams].mean(axis=1), _COMBINED[self.team_fitness])
         return env, played.of(slice(trained)), played.of(slice(trained, None)), population

@@ -56,9 +56,8 @@ def by_tournament(fitness: Scores, elite: Flags, *, migrates: bool, key: PRNGKey
     source = jnp.where(copied, jnp.argsort(elite_rank)[place], slots)
 
     filled, order = free & ~migrant & ~copied, jnp.maximum(place - elite.sum(), 0)
-    couples = jnp.stack(
-        [_any_of(elite, elite_key), _any_of(jnp.where(winner.any(), winner, elite), winner_key)], axis=1
-    )
+    mates = jnp.where(winner.any(), winner, elite)
+    couples = jnp.stack([_any_of(elite, elite_key), _any_of(mates, winner_key)], axis=1)
 
     staying = winner & ~(migrant | copied | kept)
     shuffle, chance = jax.random.uniform(pair_key, (2, size))
