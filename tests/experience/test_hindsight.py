@@ -1,5 +1,6 @@
 """Hindsight replay, on replays that are filled from walks: (a real goal, the cells passed, whether it terminated)."""
 
+import dataclasses
 import functools
 
 import jax
@@ -50,8 +51,12 @@ def rollout_of(*copies):
     return Rollout(View((before[..., None], seen), None), time == 0, None, costs / 512, taken)
 
 
-def filled(*copies):
-    replay, whole = blank(SPEC, 2 * SLOTS, 2, hindsight=True)(), rollout_of(*(*copies, [])[:2])
+def filled(*walks):
+    return holding(rollout_of(*(*walks, [])[:2]))
+
+
+def holding(whole):
+    replay = blank(SPEC, 2 * SLOTS, 2, hindsight=True)()
     for start in range(0, len(whole.first), BLOCK):
         replay = settled(add(replay, jax.tree.map(lambda part, at=start: part[at : at + BLOCK], whole)))
     return replay
@@ -159,3 +164,25 @@ def test_the_normaliser_counts_achieved_goals_as_desired_ones():
 @pytest.mark.parametrize(("walk", "discount"), [((3, [0, 1, 2, 3], True), 0), ((1, [0, 1, 2, 3], False), GAMMA)])
 def test_without_compute_terminated_a_new_goal_ends_the_walk_unless_real_ones_went_on(walk, discount):
     assert outcomes(read(walk, DOES_NOT_SAY), 2)[1] == (1, discount)
+
+
+@pytest.mark.parametrize(
+    ("successes", "ends_within"),
+    [([0, 0, 0, 0, 1], 0.5), ([0, 0, 0, 0, 0], 0), ([1, 0, 0, 0, 0], 0.25), ([np.nan] * 5, 0)],
+    ids=["a threshold", "never reached", "not by nearness", "not reported"],
+)
+def test_under_a_dense_reward_a_new_goal_is_reached_from_as_far_as_a_real_one(successes, ends_within):
+    def by_distance(achieved, desired, info):
+        reward = -jnp.abs(achieved - desired)[:, 0]
+        return jnp.stack([reward, 0 * reward, DOES_NOT_SAY * reward])
+
+    cells = np.float32([0, 1, 1.25, 1.75, 2.5, 3.5])
+    rollout = rollout_of([(4, cells, True)], [])
+    reported = np.zeros_like(rollout.transition.extras)
+    reported[:5, 0, 0] = successes
+    taken = dataclasses.replace(rollout.transition, extras=reported, terminated=reported[..., 0] > 0)
+    replay, goals = holding(dataclasses.replace(rollout, transition=taken)), Goals(SPEC, by_distance)
+    picks = Picks(np.arange(DRAWS, dtype=np.int32) % 5, np.zeros(DRAWS, np.int32))
+    found = jax.jit(lambda: relabel(replay, picks, goals, strategy="episode", share=1.0, n_step=1, key=KEY))()
+    distance = np.abs(cells[1:][picks.step] - found.goal[:, 0])
+    np.testing.assert_array_equal(found.terminated[:, 0], distance <= ends_within)

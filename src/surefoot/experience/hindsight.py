@@ -60,7 +60,9 @@ def relabel(
     info = jnp.where(steps.has_info, steps.info, jnp.nan)
     ruling = goals.rule(goals.achieved(steps.successor), both, info)
     new, old = ruling.terminated
-    old |= info[..., 0] > 0  # Under a dense reward, only the environment's word tells that a goal was reached.
+    # Under a dense reward, only the environment's word tells that a goal was reached, and so how near is near enough.
+    old |= info[..., 0] > 0
+    new |= _earns_success(*ruling.reward, info[..., 0])
     # An ending that the old goal caused goes, one that the new goal causes comes, and any other stays. But a ruling may
     # be a guess, so goals end nothing where real episodes mostly went on after theirs.
     goals_end = (old & steps.terminated).sum() >= (old & ~steps.terminated).sum()
@@ -71,6 +73,12 @@ def relabel(
         jnp.where(chosen, terminated, steps.terminated),
     )
     return Hindsight(chosen, goal, jnp.moveaxis(reward, 0, -1), jnp.moveaxis(terminated, 0, -1))
+
+
+def _earns_success(reward: Array, real_reward: Array, real_success: Array) -> Array:
+    """Whether `reward` is as high as that of a real success, and higher than that of every real failure."""
+    least = jnp.min(real_reward, where=real_success > 0, initial=jnp.inf)
+    return (reward >= least) & (reward > jnp.max(real_reward, where=real_success == 0, initial=-jnp.inf))
 
 
 def including_goals(normaliser: Normaliser, rollout: Rollout, goals: Goals) -> Normaliser:

@@ -142,14 +142,14 @@ class QModel(AbstractModel):
         state_critic: bool = False,
         normalise_observations: bool = True,
         least_spread: float | None = None,
+        relative_goals: bool = False,
         key: PRNGKeyArray,
     ) -> "QModel":
         actor_key, state_key, *critic_keys = jax.random.split(key, 2 + critics)
-        floors: dict[str, Any] = (
-            {"range_share": RANGE_SHARE} if least_spread is None else {"least_spread": least_spread}
-        )
+        reading: dict[str, Any] = {"normalise_observations": normalise_observations, "relative_goals": relative_goals}
+        reading |= {"range_share": RANGE_SHARE} if least_spread is None else {"least_spread": least_spread}
         return QModel(
-            **basics(spec, architecture, normalise_observations=normalise_observations, critic=True, **floors),
+            **basics(spec, architecture, critic=True, **reading),
             actor=BoundedActor(spec, architecture, spread, key=actor_key),
             critics=tuple(ActionCritic(spec, architecture, key=own_key) for own_key in critic_keys),
             state_critic=(
@@ -165,11 +165,12 @@ class QModel(AbstractModel):
             "spread": dataclasses.asdict(self.actor.spread),
             "critics": len(self.critics),
             "state_critic": self.state_critic is not None,
+            "relative_goals": self.normaliser.difference is not None,
         }
 
     @staticmethod
     def from_details(spec: EnvSpec, architecture: Architecture, details: Mapping[str, Any], **common: Any) -> "QModel":
-        own = {name: details[name] for name in ("critics", "state_critic")}
+        own = {name: details[name] for name in ("critics", "state_critic", "relative_goals")}
         return QModel.make(spec, architecture, ActionStd.from_json(details["spread"]), **own, **common)
 
     @property

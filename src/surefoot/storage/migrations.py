@@ -16,7 +16,7 @@ Settings = TypeVar("Settings")
 _LIMITED = {"headroom": 0.2, "verdict_episodes": 32}
 _PROXIMAL = {"max_kl": 0.01, "early_stop": False}
 _LAGRANGIAN = {"multiplier": PIDMultiplier(p_smoothing=0.95), **_LIMITED}
-_REPLAYING = {"schedule": "constant", **_LAGRANGIAN}
+_REPLAYING = {"schedule": "constant", "relative_goals": False, **_LAGRANGIAN}
 _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "sac": {"n_step": 5, **_REPLAYING},
     **dict.fromkeys(("ddpg", "td3"), _REPLAYING),
@@ -50,7 +50,9 @@ def upgraded_header(header: dict[str, Any]) -> dict[str, Any]:
     if header["format_version"] > 1:
         return header
     if header["kind"] == "checkpoint":
-        return header | {"measured": {"origins": [], "episode_room": None}}
+        record = header["record"] | ({"relative_goals": False} if header["record"].get("hindsight") else {})
+        return header | {"measured": {"origins": [], "episode_room": None}, "record": record}
+    header = {"relative_goals": False} | header
     # This flag says whether there are running statistics, and images had none.
     boxes = [leaf for leaf in Space.from_json(header["spec"]["observations"]).leaves if leaf.kind == "Box"]
     return header | {"normalise_observations": True} if boxes and all(leaf.is_image for leaf in boxes) else header
