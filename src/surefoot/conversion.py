@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import operator
 import os
 import re
 import types
@@ -10,6 +11,8 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any, Literal
+
+_BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -117,8 +120,8 @@ def _convert_bool(value: Any) -> bool:
 
 
 def _convert_number(value: Any, kind: type, about: About) -> float:
-    limits = {"at least": about.at_least, "above": about.above, "at most": about.at_most, "below": about.below}
-    bounds = " and ".join(f"{words} {limit:,}" for words, limit in limits.items() if limit is not None)
+    limits = {name: limit for name in _BOUNDS if (limit := getattr(about, name)) is not None}
+    bounds = " and ".join(f"{name.replace('_', ' ')} {limit:,}" for name, limit in limits.items())
     mismatch = MismatchError(f"{'a whole number' if kind is int else 'a finite number'} {bounds}".strip())
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         raise mismatch
@@ -131,12 +134,6 @@ def _convert_number(value: Any, kind: type, about: About) -> float:
         raise mismatch from None
     if not math.isfinite(size) or (kind is int and exact != exact.to_integral_value()):
         raise mismatch
-    number = kind(exact)
-    if (
-        (about.at_least is not None and number < about.at_least)
-        or (about.above is not None and number <= about.above)
-        or (about.at_most is not None and number > about.at_most)
-        or (about.below is not None and number >= about.below)
-    ):
+    if not all(_BOUNDS[name](kind(exact), limit) for name, limit in limits.items()):
         raise mismatch
-    return number
+    return kind(exact)

@@ -71,17 +71,22 @@ class RayOptions(Settings):
             raise SettingError("collectors are Ray's actors. Add ray='local' (--ray local), or an address.", "ray")
 
 
-@final
-class EvalOptions(Settings):
-    """How to evaluate a policy."""
+class AbstractPlayOptions(Settings):
+    """The options of whatever plays a trained policy."""
 
-    episodes: Episodes = 10
     seed: Seed = 0
-    deterministic: Annotated[bool | None, About("Act greedily, or sample. None is the policy's own mode.")] = None
-    max_steps: EpisodeCap = None
     workers: Workers = None
     env_kwargs: EnvKwargs = eqx.field(default_factory=dict)
     env_python: EnvPython = None
+
+
+@final
+class EvalOptions(AbstractPlayOptions):
+    """How to evaluate a policy."""
+
+    episodes: Episodes = 10
+    deterministic: Annotated[bool | None, About("Act greedily, or sample. None is the policy's own mode.")] = None
+    max_steps: EpisodeCap = None
     cost: Cost = None
     cost_limit: CostLimit | None = None
     verdict_episodes: VerdictEpisodes = None
@@ -100,12 +105,11 @@ class EvalOptions(Settings):
 
 
 @final
-class AdaptOptions(Settings):
+class AdaptOptions(AbstractPlayOptions):
     """How to adapt a policy."""
 
     updates: Annotated[int, About("Batches of episodes to learn from, in each task.", at_least=0, at_most=10_000)] = 3
     tasks: Annotated[int, About("Held-out tasks to draw.", at_least=1, at_most=10_000)] = 40
-    seed: Seed = 0
     episodes: Annotated[
         int | None, About("Episodes in a batch. None is as in training.", at_least=1, at_most=10_000)
     ] = None
@@ -113,13 +117,10 @@ class AdaptOptions(Settings):
         int | None, About("Truncate episodes at this step. None is as in training.", at_least=1, at_most=2**20)
     ] = None
     learning_rate: Annotated[float | None, About("The inner learning rate. None is as in training.", at_least=0)] = None
-    workers: Workers = None
-    env_kwargs: EnvKwargs = eqx.field(default_factory=dict)
-    env_python: EnvPython = None
 
 
 @final
-class DiagnoseOptions(Settings):
+class DiagnoseOptions(AbstractPlayOptions):
     """How to measure the noise of a policy's gradient."""
 
     episodes: Annotated[int, About("Episodes on which estimators are compared.", at_least=2, at_most=10**6)] = 200
@@ -132,8 +133,4 @@ class DiagnoseOptions(Settings):
     gamma: Annotated[float | None, About("The discount factor. None is the run's.", at_least=0, at_most=1)] = None
     time: DiagnosticTime = 100
     samples: DiagnosticSamples = (30, 30, 30)
-    seed: Seed = 0
     plot: Annotated[str | None, About("A PNG, SVG or PDF file for the plot.")] = None
-    workers: Workers = None
-    env_kwargs: EnvKwargs = eqx.field(default_factory=dict)
-    env_python: EnvPython = None

@@ -122,9 +122,8 @@ def _settings_of(cls: type) -> dict[str, Setting]:
             hint, notes = _unwrapped(hints[field.name])
             about = next((note for note in reversed(notes) if isinstance(note, About)), About())
             default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-            found[field.name] = Setting(
-                field.name, hint, default, about, tuple(note for note in notes if isinstance(note, Only))
-            )
+            only = tuple(note for note in notes if isinstance(note, Only))
+            found[field.name] = Setting(field.name, hint, default, about, only)
     return found
 
 
@@ -219,10 +218,8 @@ def _unwrapped(hint: Any) -> tuple[Any, tuple[Any, ...]]:
 
 
 def _changed_in_vain(settings: Any) -> dict[str, Only]:
-    known = settings_of(type(settings))
-    return {
-        name: only for name, only in idle(settings).items() if not _is_default(getattr(settings, name), known[name])
-    }
+    known, values = settings_of(type(settings)), values_of(settings)
+    return {name: only for name, only in idle(settings).items() if not _is_default(values[name], known[name])}
 
 
 def _is_code(value: Any) -> bool:
@@ -262,9 +259,8 @@ def _convert_part(setting: Setting, value: Any, *, recorded: bool) -> Any:
             cls = type(default)
             given = {name: getattr(default, name) for name in settings_of(cls)} | given
         try:
-            value = (
-                applicable(cls, **given) if recorded and issubclass(cls, Settings) else cls(**convert_all(cls, given))
-            )
+            is_lenient = recorded and issubclass(cls, Settings)
+            value = applicable(cls, **given) if is_lenient else cls(**convert_all(cls, given))
         except SettingError as error:
             raise SettingError(f"In {setting.name}: {error}", f"{setting.name}.{error.setting}") from None
     if setting.type is not Any and not isinstance(value, setting.options):

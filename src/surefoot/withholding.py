@@ -5,6 +5,7 @@ A placeholder stands for each, and the user gives the value again. Environment w
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import itertools
 import json
@@ -128,13 +129,10 @@ def _digest(value: Any) -> str:
     """The same for an array as for its list, which is how earlier records hold it."""
     import numpy as np
 
-    try:
-        if isinstance(value, str):
-            raise TypeError
-        content = np.ascontiguousarray(value, float).data
-    except (TypeError, ValueError):
-        content = memoryview(json.dumps(_as_data(_without_secrets(value))).encode())
-    return hashlib.sha256(content).hexdigest()[:16]
+    if not isinstance(value, str):
+        with contextlib.suppress(TypeError, ValueError):
+            return hashlib.sha256(np.ascontiguousarray(value, float).data).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(_as_data(_without_secrets(value))).encode()).hexdigest()[:16]
 
 
 def _as_data(value: Any) -> Any:

@@ -32,13 +32,6 @@ CHECKS = (
 )
 
 __all__ = [
-    "CHECKS",
-    "STEPS",
-    "acts_in_every_space",
-    "learns_choices_under_a_mask",
-    "learns_in_any_units",
-    "learns_numbers",
-    "repeats_and_resumes_exactly",
-    "survives_no_reward",
-    "tells_time_limits_from_endings",
-]
+    "CHECKS", "STEPS", "acts_in_every_space", "learns_choices_under_a_mask", "learns_in_any_units", "learns_numbers",
+    "repeats_and_resumes_exactly", "survives_no_reward", "tells_time_limits_from_endings",
+]  # fmt: skip

@@ -100,8 +100,8 @@ class EverySpace(gymnasium.Env[Any, Any]):
                 half=spaces.Box(1.0, np.inf, (1,)),
             ),
         }
-        numbers = spaces.Dict({name: common["boxes"][name] for name in ("wide", "fine")})  # type: ignore[index]
-        self.action_space = spaces.Dict({"boxes": numbers} if bounded else common)
+        continuous = spaces.Dict({name: common["boxes"][name] for name in ("wide", "fine")})  # type: ignore[index]
+        self.action_space = spaces.Dict({"boxes": continuous} if bounded else common)
         self.observation_space = spaces.Dict({**common, "camera": spaces.Box(0, 255, (8, 8, 3), np.uint8)})
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
