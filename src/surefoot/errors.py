@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import warnings
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -25,6 +26,11 @@ class SettingError(SurefootError):
 
 class SurefootWarning(UserWarning):
     """What Surefoot itself warns of, as opposed to an environment or a library."""
+
+
+def warn(message: str, stacklevel: int = 1) -> None:
+    """Give a `SurefootWarning`. `stacklevel` counts from the caller, as in `warnings.warn`."""
+    warnings.warn(message, SurefootWarning, stacklevel=stacklevel + 1)
 
 
 def nearest(name: str, known: Iterable[str], *, otherwise: str | None = None) -> str:

@@ -74,8 +74,8 @@ def test_sampled_episodes_follow_the_seed_whatever_the_number_of_copies(run, env
 
     together = returns(7)
     assert len(set(together)) > 1
-    monkeypatch.setattr(evaluation, "_PYTHON_COPIES", 3)
-    monkeypatch.setattr(evaluation, "_COMPILED_COPIES", 3)
+    monkeypatch.setattr(evaluation, "_PYTHON_ENVS", 3)
+    monkeypatch.setattr(evaluation, "_COMPILED_ENVS", 3)
     assert returns(7) == together
     assert returns(3) == together[:3]
     assert returns(7, seed=1) != together != returns(7, deterministic=True)

@@ -51,7 +51,7 @@ def test_trials_side_by_side_may_differ_in_length(policy, monkeypatch):
         observation, *_ = Paid.step(self, action)
         return observation, self.episode, 2 - self.left == self.pay, False, {}
 
-    monkeypatch.setattr(evaluation, "_PYTHON_COPIES", 3)
+    monkeypatch.setattr(evaluation, "_PYTHON_ENVS", 3)
     score = sf.evaluate(policy, variant(Paid, step=step, eval_tasks=[1, 4, 2, 3]), episodes=4)
     np.testing.assert_array_equal(score.episode_returns, np.outer([1, 4, 2, 3], [1, 2, 3]))
     assert score.lengths.tolist() == [3, 12, 6, 9]

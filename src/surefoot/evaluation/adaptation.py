@@ -12,7 +12,7 @@ from surefoot.envs.family import held_out_numbers, no_tasks
 from surefoot.envs.resolve import resolve
 from surefoot.envs.sources import with_task
 from surefoot.errors import SurefootError
-from surefoot.evaluation.adapting import Adaptations, with_recipe
+from surefoot.evaluation.adapting import Adaptations
 from surefoot.networks.meta_model import MetaModel
 from surefoot.networks.policy import Policy
 from surefoot.options import AdaptOptions
@@ -78,12 +78,11 @@ def adapt(
     options = from_arguments(AdaptOptions, locals())
     if task is not None and tasks is not None:
         raise SurefootError("Give either tasks, a number of them to draw, or task, the one to adapt to.")
-    model = with_recipe(
-        _meta_model(load(policy) if isinstance(policy, str | os.PathLike) else policy),
-        episodes=options.episodes,
-        episode_steps=options.episode_steps,
-        inner_learning_rate=options.learning_rate,
-    )
+    model = _meta_model(load(policy) if isinstance(policy, str | os.PathLike) else policy)
+    inner: dict[str, Any] = {"episodes": options.episodes, "episode_steps": options.episode_steps}
+    inner |= {"inner_learning_rate": options.learning_rate}
+    changes = {name: value for name, value in inner.items() if value is not None}
+    model = dataclasses.replace(model, recipe=dataclasses.replace(model.recipe, **changes))
     _, source = resolve(env, options.env_kwargs, python=options.env_python)
     if source.spec.tasks is None:
         raise no_tasks("adapt")

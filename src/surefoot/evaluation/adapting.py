@@ -1,9 +1,8 @@
 """Adapting one policy to many held-out tasks, on environments that stay open between calls."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,14 +21,11 @@ from surefoot.experience.score import Score
 from surefoot.experience.tally import Tally
 from surefoot.networks.meta_model import MetaModel
 
-_TASKS_AT_ONCE, _MOST_COPIES = 20, 4096
+_TASKS_AT_ONCE, _MOST_ENVS = 20, 4096
 
 
-class Adapted(NamedTuple):
-    scores: list[Score]
-    """The scores after 0, 1, 2, ... updates. An entry is a task's mean over its batch."""
-    params: np.ndarray
-    """Each task's parameters after the last update."""
+Adapted = tuple[list[Score], np.ndarray]
+"""The scores after 0, 1, 2, ... updates, with each task's mean over its batch; and each task's last parameters."""
 
 
 class Adaptations(contextlib.AbstractContextManager["Adaptations"]):
@@ -62,7 +58,7 @@ class Adaptations(contextlib.AbstractContextManager["Adaptations"]):
         tallies, params = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(tasks)], *groups)
         if not model.recipe.episode_steps:
             warn_of_cuts(sum(tally.cut.sum() for tally in tallies))
-        return Adapted([_score(tally) for tally in tallies], params)
+        return [_score(tally) for tally in tallies], params
 
     def __exit__(self, *_: object) -> None:
         if self._envs is not None:
@@ -72,10 +68,10 @@ class Adaptations(contextlib.AbstractContextManager["Adaptations"]):
         if self._envs is None:
             source, episodes = with_spec(self._source, origins=model.spec.origins), model.recipe.episodes
             source = source if model.recipe.episode_steps else with_episode_room(source)
-            most = _MOST_COPIES if source.compiled else PYTHON_ENVS
+            most = _MOST_ENVS if source.compiled else PYTHON_ENVS
             steps = batches * episodes * episode_room(model.recipe.episode_steps, source.spec)
-            copies = source.fixed_size or min(width * episodes, most)
-            self._envs = Envs(source, copies, workers=self._workers, steps=steps, pulse=self._pulse)
+            size = source.fixed_size or min(width * episodes, most)
+            self._envs = Envs(source, size, workers=self._workers, steps=steps, pulse=self._pulse)
         return self._envs
 
     def _play_and_learn(
@@ -85,12 +81,6 @@ class Adaptations(contextlib.AbstractContextManager["Adaptations"]):
         adapter, batch, (reset_key, key) = Adapter(model), self._envs.batch(), jax.random.split(key)
         env, played = adapter.play(batch, batch.reset(reset_key), params, tasks, key)
         return adapter.learn(played.notes, params, scale * model.rate)[1], played.tallies, env.faults
-
-
-def with_recipe(model: MetaModel, **changes: Any) -> MetaModel:
-    """`model`, with its inner-loop settings replaced by those of `changes` that are not None."""
-    given = {name: value for name, value in changes.items() if value is not None}
-    return dataclasses.replace(model, recipe=dataclasses.replace(model.recipe, **given))
 
 
 def _group_size(tasks: int, *, compiled: bool) -> int:

@@ -35,15 +35,14 @@ class PolicyChooser:
         if self.seeds is not None:
             self.seeds = self.seeds + np.uint32(0x9E3779B9)  # An odd stride visits every seed before it repeats one.
         mask = records.mask.copy() if self.masked else None
-        previous = None if self.memory is None else self._previous_step(records)
+        spec, previous = self.policy.model.spec, None
+        if self.memory is not None:
+            ended = records.terminated | records.truncated
+            previous = PreviousStep(records.reward.astype(np.float32), spec.narrowed(records.successor), ended)
         hints = records.hints.astype(np.float32) if self.policy.model.hints_read else None
-        observation = self.policy.model.spec.narrowed(records.observation)
+        observation = spec.narrowed(records.observation)
         action, self.memory = self.policy._decide_rows(observation, mask, self.memory, self.seeds, previous, hints)
         return action
-
-    def _previous_step(self, records: Records) -> PreviousStep:
-        successor = self.policy.model.spec.narrowed(records.successor)
-        return PreviousStep(records.reward.astype(np.float32), successor, records.terminated | records.truncated)
 
 
 class FunctionChooser:

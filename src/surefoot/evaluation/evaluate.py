@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import itertools
 import os
-import warnings
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
@@ -19,11 +18,11 @@ from surefoot.envs.python.modifiers import CostFunction
 from surefoot.envs.resolve import resolve
 from surefoot.envs.simulator import ENDLESS_STEPS, EnvSpec, Records, Simulator
 from surefoot.envs.sources import Need, Source, with_task
-from surefoot.errors import SurefootError, SurefootWarning
+from surefoot.errors import SurefootError, warn
 from surefoot.evaluation.adapting import Adaptations
 from surefoot.evaluation.choosers import Choose, FunctionChooser, PolicyChooser
 from surefoot.evaluation.judging import Budget, Play, settled
-from surefoot.evaluation.trace import Trace
+from surefoot.evaluation.trace import PlayedStep, Trace
 from surefoot.evaluation.video import VideoRecorder
 from surefoot.experience.score import Score
 from surefoot.experience.verdict import ENOUGH_EPISODES, Evidence, Finding, as_limits, check_limits
@@ -36,8 +35,9 @@ from surefoot.storage.outputs import output_file
 from surefoot.storage.policy_file import check_hints, check_spaces, load
 
 Controller = Policy | Callable[..., Any]
+Observer = Callable[[PlayedStep], None] | None
 
-_PYTHON_COPIES, _COMPILED_COPIES = 16, 128
+_PYTHON_ENVS, _COMPILED_ENVS = 16, 128
 _VERDICT_EPISODES, _VERDICT_STEPS = 1000, 500_000
 
 
@@ -88,29 +88,27 @@ def evaluate(
     """
     options = from_arguments(EvalOptions, locals())
     trace = None if trace is None else output_file(trace, "trace", signature=b"episode,step,")
-    video = None if video is None else output_file(video, "video")
+    video = None if video is None else output_file(video, "video", (".mp4", ".gif"))
     controller = load(policy) if isinstance(policy, str | os.PathLike) else policy
     if not (isinstance(controller, Policy) or callable(controller)):
         raise SurefootError(f"evaluate takes a policy, such as run.policy, or a function, not {type(policy).__name__}.")
     is_policy = isinstance(controller, Policy)
-    _, source = resolve(
-        env, options.env_kwargs, python=options.env_python, cost=options.cost, raw_observations=is_policy
-    )
+    kwargs, limits = options.env_kwargs, () if options.cost_limit is None else as_limits(options.cost_limit)
+    _, source = resolve(env, kwargs, python=options.env_python, cost=options.cost, raw_observations=is_policy)
     if isinstance(controller, Policy):
         check_spaces(controller.model.spec, source.spec, "The policy")
     if options.cost_limit is not None:
-        check_limits(as_limits(options.cost_limit), source.spec.num_costs)
+        check_limits(limits, source.spec.num_costs)
     with contextlib.ExitStack() as stack:
         if video is not None:
-            recorder = VideoRecorder(video, env, source, options.env_kwargs, raw_observations=is_policy)
+            recorder = VideoRecorder(video, env, source, kwargs, raw_observations=is_policy)
             with recorder, Evaluator(with_task(recorder.source, task), changed(options, workers=None)) as evaluator:
-                evaluator.play(controller, range(1), trace=recorder)
-        log = None if trace is None else stack.enter_context(Trace(trace, source.spec))
+                evaluator.play(controller, range(1), observe=recorder.add)
+        log = None if trace is None else stack.enter_context(Trace(trace, source.spec)).add
         evaluator = stack.enter_context(Evaluator(with_task(source, task), options))
-        score = evaluator.play(controller, range(evaluator.episodes), trace=log)
+        score = evaluator.play(controller, range(evaluator.episodes), observe=log)
         if options.cost_limit is None:
             return score
-        limits = as_limits(options.cost_limit)
         finding = Finding(score, limits, Evidence() if options.cost else _evidence_kept_by(controller, limits))
         budget = Budget(options.verdict_episodes, _VERDICT_STEPS, fewest=_VERDICT_EPISODES)
         return dataclasses.replace(score, verdict=settled(finding, evaluator.for_verdict(controller), budget))
@@ -151,52 +149,43 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         return functools.partial(self.play, policy, stream=stream, expected=ENOUGH_EPISODES)
 
     def play(
-        self,
-        policy: Controller,
-        episodes: range,
-        *,
-        stream: str = "",
-        trace: Trace | VideoRecorder | None = None,
-        expected: int = 0,
+        self, policy: Controller, episodes: range, *, stream: str = "", observe: Observer = None, expected: int = 0
     ) -> Score:
         """Run the given episodes of a `stream`'s sequence. `expected` is how many may be asked for in all."""
         count, side_by_side = len(episodes), isinstance(policy, Policy)
         simulator = self._simulator(max(count, expected), side_by_side=side_by_side)
         size = len(simulator.records.table)
         seeds, action_seeds = (each[episodes.start :] for each in self._seeds(episodes.stop + size, stream))
-        samples = isinstance(policy, Policy) and not self._is_greedy(policy)
+        greedy = self._options.deterministic
+        samples = isinstance(policy, Policy) and not (policy.deterministic if greedy is None else greedy)
         score, cut, width = _blank_score(count, self.source.spec), 0, size if side_by_side else 1
         for first in range(0, count, width):
             choose = self._chooser(policy, action_seeds[first : first + size] if samples else None)
             simulator.reset(seeds[first : first + size].tolist())
             wave = _Wave(range(first, min(first + width, count)), size, self.source.spec, self._cap)
-            self._play(wave, simulator, choose, score, trace)
+            self._play(wave, simulator, choose, score, observe)
             cut += wave.cut
         if cut and self._options.max_steps is None:
-            warnings.warn(
+            warn(
                 f"{cut} of {count} evaluation episodes had not ended after {self._cap:,} steps, and were cut there. "
                 "Give the environment a time limit, or pass max_steps (eval_max_steps in train).",
-                SurefootWarning,
                 stacklevel=3,
             )
-        return dataclasses.replace(
-            score, cut=cut, seeds=seeds[:count], action_seeds=action_seeds[:count] if samples else None
-        )
+        sampled_with = action_seeds[:count] if samples else None
+        return dataclasses.replace(score, cut=cut, seeds=seeds[:count], action_seeds=sampled_with)
 
     def adapted(self, policy: Policy) -> Score:
         model, tasks, entropy = MetaModel.of(policy.model), self.source.spec.tasks, self._entropy("")
         assert tasks is not None
         numbers = held_out_numbers(tasks, self._options.episodes, entropy)
-        return self._adaptations(model, numbers, model.recipe.batches, entropy).scores[-1]
+        scores, _ = self._adaptations(model, numbers, model.recipe.batches, entropy)
+        return scores[-1]
 
     def with_seed(self, seed: int) -> Self:
         """An evaluator for another seed, which shares this one's environments."""
         other = copy.copy(self)
         other._options = changed(self._options, seed=seed)
         return other
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         with self._adaptations:
@@ -215,18 +204,14 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         seeds, action_seeds = np.random.default_rng(entropy).integers(2**31, size=(count, 2), dtype=np.uint32).T
         return np.array(list(map(seed_with_task, seeds, numbers))), action_seeds
 
-    def _is_greedy(self, policy: Policy) -> bool:
-        return policy.deterministic if self._options.deterministic is None else self._options.deterministic
-
     def _simulator(self, episodes: int, *, side_by_side: bool) -> Simulator:
         source = self.source
-        most = _COMPILED_COPIES if source.compiled else _PYTHON_COPIES
+        most = _COMPILED_ENVS if source.compiled else _PYTHON_ENVS
         size = source.fixed_size or (min(episodes, most) if side_by_side else 1)
         if size not in self._simulators:
             steps = episodes * source.spec.assumed_episode_steps
-            need = Need(
-                size, self._options.workers, steps, True, self._pulse, None, tuple(self._entropy("")), self._watched
-            )
+            entropy = tuple(self._entropy(""))
+            need = Need(size, self._options.workers, steps, True, self._pulse, entropy=entropy, watched=self._watched)
             self._simulators[size] = source.open(need)
         return self._simulators[size]
 
@@ -236,9 +221,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         check_hints(policy.model, self.source.spec)
         return PolicyChooser(policy, self.source.spec.masked, seeds)
 
-    def _play(
-        self, wave: "_Wave", simulator: Simulator, choose: Choose, score: Score, trace: Trace | VideoRecorder | None
-    ) -> None:
+    def _play(self, wave: "_Wave", simulator: Simulator, choose: Choose, score: Score, observe: Observer) -> None:
         """Play until every episode of the wave has ended or reached the cap, adding to `score`."""
         records, masked = simulator.records, self.source.spec.masked
         for step in itertools.count(1):
@@ -246,27 +229,25 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
             wave.check(step - 1, observation=records.observation, mask=records.mask if masked else None)
             action = choose(records)
             wave.check(step, action=action)
-            acted_on = [part.copy() for part in records.observation] if trace else []
+            acted_on = [part.copy() for part in records.observation] if observe else []
             simulator.step(action, wave.playing)
-            if trace:
-                trace.add(wave.episodes, step, wave.playing, acted_on, action, records, cut=wave.at_cap)
+            if observe:
+                observe(PlayedStep(wave.episodes, step, wave.playing, wave.at_cap, acted_on, action, records))
             wave.check(step, reward=records.reward + records.agents[:, 0].sum(axis=1), costs=records.costs)
             wave.count(records, score)
             if not wave.playing.any():
                 break
-        if trace:
-            trace.end_wave()
 
 
 class _Wave:
     """Episodes or trials that run in parallel, one in each of a simulator's first environments."""
 
-    def __init__(self, episodes: range, copies: int, spec: EnvSpec, cap: int) -> None:
+    def __init__(self, episodes: range, size: int, spec: EnvSpec, cap: int) -> None:
         self.episodes, self._spec, self._cap, self.cut = episodes, spec, cap, 0
-        self.playing = np.arange(copies) < len(episodes)
+        self.playing = np.arange(size) < len(episodes)
         self._in_trial = spec.tasks.trial_episodes if spec.tasks else 1
-        self._finished, self._elapsed, self._lives = np.zeros((3, copies), int)
-        self._earned = np.zeros(copies)
+        self._finished, self._elapsed, self._lives = np.zeros((3, size), int)
+        self._earned = np.zeros(size)
 
     @property
     def at_cap(self) -> np.ndarray:
@@ -277,28 +258,26 @@ class _Wave:
         """Raise the first fault in what was `seen` of the episodes under way."""
         codes = np.where(self.playing, fault_codes(self._spec, np, **seen), 0)
         if codes.any():
-            copy = np.flatnonzero(codes)[0]
-            raise fault_error(self._spec, codes[copy], f"evaluation episode {self.episodes[copy]} at its step {step}")
+            env = np.flatnonzero(codes)[0]
+            raise fault_error(self._spec, codes[env], f"evaluation episode {self.episodes[env]} at its step {step}")
 
     def count(self, records: Records, score: Score) -> None:
         """Add a step to the score, and note which episodes it ended."""
-        copies, ended = np.flatnonzero(self.playing), records.terminated | records.truncated
-        episodes, own = (
-            self.episodes.start + copies,
-            np.stack([self._earned + records.reward, self._elapsed + 1], axis=1),
-        )
+        envs, ended = np.flatnonzero(self.playing), records.terminated | records.truncated
+        episodes = self.episodes.start + envs
+        own = np.stack([self._earned + records.reward, self._elapsed + 1], axis=1)
         # An environment's own reported return takes precedence, and says when a game of several lives is over.
         over = ended & (records.game[:, 1] != 0)
         corrections = np.where(over[:, None] & ~np.isnan(records.game), records.game - own, 0)
         reward = records.reward + corrections[:, 0]
-        score.returns[episodes] += reward[copies]
-        score.costs[episodes] += records.costs[copies]
+        score.returns[episodes] += reward[envs]
+        score.costs[episodes] += records.costs[envs]
         if score.episode_returns is not None:
-            score.episode_returns[episodes, self._finished[copies]] += reward[copies]
+            score.episode_returns[episodes, self._finished[envs]] += reward[envs]
         for slot, returns in enumerate(score.agent_returns.values()):
-            returns[episodes] += records.agents[copies, 0, slot]
-        score.lengths[episodes] += 1 + corrections[copies, 1].astype(int)
-        score.successes[episodes] = records.extras[copies, 0]
+            returns[episodes] += records.agents[envs, 0, slot]
+        score.lengths[episodes] += 1 + corrections[envs, 1].astype(int)
+        score.successes[episodes] = records.extras[envs, 0]
         cut = self.playing & self.at_cap & ~over
         self._finished, self._lives = self._finished + over, self._lives + (ended | cut)
         self._earned, self._elapsed = np.where(over, 0, own[:, 0]), np.where(over, 0, self._elapsed + 1)

@@ -5,7 +5,7 @@ import contextlib
 import csv
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +14,19 @@ from surefoot.envs.spaces import Leaf
 from surefoot.envs.team import team_of
 from surefoot.experience.score import per_cost
 from surefoot.storage.files import make_parent, writing
+
+
+class PlayedStep(NamedTuple):
+    """A step of the episodes that are played side by side. `number` counts from 1."""
+
+    episodes: range
+    number: int
+    playing: np.ndarray
+    cut: np.ndarray
+    """The environments whose episodes the evaluation truncates here."""
+    observation: Sequence[np.ndarray]
+    action: Sequence[np.ndarray]
+    records: Records
 
 
 class Trace(contextlib.AbstractContextManager["Trace"]):
@@ -26,35 +39,24 @@ class Trace(contextlib.AbstractContextManager["Trace"]):
         self._path, self._spec = path.absolute(), spec
         self._waiting: dict[int, list[list[Any]]] = collections.defaultdict(list)
 
-    def add(
-        self,
-        episodes: range,
-        step: int,
-        playing: np.ndarray,
-        observation: Sequence[np.ndarray],
-        action: Sequence[np.ndarray],
-        records: Records,
-        *,
-        cut: np.ndarray,
-    ) -> None:
-        """Record a step of the environments that are `playing`. The evaluation truncates those that are `cut` here."""
-        spec = self._spec
+    def add(self, step: PlayedStep) -> None:
+        (episodes, number, playing, cut, observation, action, records), spec = step, self._spec
+        if number == 1:
+            self._write_waiting()
         seen = [pair for pair in zip(spec.observations.leaves, observation, strict=True) if not pair[0].is_image]
         # Each array, paired with the piece of its path that names its agent in a team.
         parts = [(leaf.path[1:2], part) for leaf, part in seen]
         parts += [(leaf.path[:1], part) for leaf, part in zip(spec.actions.leaves, action, strict=True)]
         parts += [((), part) for part in (records.reward, records.agents[:, 0], records.costs)]
-        for copy in np.flatnonzero(playing):
-            present = observation[team_of(spec).present_leaf][copy] if spec.agents else ()
+        for env in np.flatnonzero(playing):
+            present = observation[team_of(spec).present_leaf][env] if spec.agents else ()
             absent = {(agent,) for agent, there in zip(spec.agents, present, strict=True) if not there}
-            cells = ["" if owner in absent else str(number) for owner, part in parts for number in part[copy].flat]
-            flags = (
-                int(records.terminated[copy]),
-                int(records.truncated[copy] or (cut[copy] and not records.terminated[copy])),
-            )
-            self._waiting[episodes[copy]].append([episodes[copy], step - 1, *cells, *flags])
+            cells = ["" if owner in absent else str(value) for owner, part in parts for value in part[env].flat]
+            terminated = records.terminated[env]
+            truncated = records.truncated[env] or (cut[env] and not terminated)
+            self._waiting[episodes[env]].append([episodes[env], number - 1, *cells, int(terminated), int(truncated)])
 
-    def end_wave(self) -> None:
+    def _write_waiting(self) -> None:
         """Write the episodes that were played side by side, one after another."""
         self._write([row for episode in sorted(self._waiting) for row in self._waiting.pop(episode)])
 
@@ -69,7 +71,7 @@ class Trace(contextlib.AbstractContextManager["Trace"]):
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.end_wave()  # After a failure, the steps that led to it are the ones worth having.
+        self._write_waiting()  # After a failure, the steps that led to it are the ones worth having.
 
     def _write(self, rows: Sequence[Sequence[Any]], mode: str = "a") -> None:
         with writing(self._path), self._path.open(mode, encoding="utf-8", newline="") as file:

@@ -2,9 +2,9 @@
 
 import contextlib
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -12,25 +12,22 @@ import numpy as np
 from surefoot.envs.python.contract import close_env
 from surefoot.envs.python_sources import InstanceSource
 from surefoot.envs.resolve import resolve
-from surefoot.envs.simulator import Records
 from surefoot.envs.sources import Source
 from surefoot.errors import SettingError, SurefootError, import_extra
+from surefoot.evaluation.trace import PlayedStep
 from surefoot.storage.files import writing
 
-_FORMATS = (".mp4", ".gif")
 _HOW = (
     "It needs a single Python environment that takes render_mode='rgb_array', and whose render() then gives an image."
 )
 
 
 class VideoRecorder(contextlib.AbstractContextManager["VideoRecorder"]):
-    """Records an evaluation through the interface of a `Trace`. `source` is the one environment that it renders."""
+    """Records the steps of one episode, and writes them on exit. `source` is the one environment that it renders."""
 
     def __init__(
         self, path: Path, env: Any, source: Source, kwargs: Mapping[str, Any], *, raw_observations: bool
     ) -> None:
-        if path.suffix.lower() not in _FORMATS:
-            raise SettingError(f"video must end in {' or '.join(_FORMATS)}, but it is {str(path)!r}.", "video")
         self._path, self._owned = path.absolute(), not source.shared
         self._imageio = import_extra("imageio.v2", extra="video", needed_by="A video")
         if path.suffix.lower() == ".mp4":
@@ -46,34 +43,19 @@ class VideoRecorder(contextlib.AbstractContextManager["VideoRecorder"]):
         else:
             raise SettingError(f"This environment cannot be filmed. {_HOW}", "video")
         self.source = InstanceSource(self._env, ())
-        self._partial, self._writer = self._path.with_name(f".partial-{self._path.name}"), list[Any]()
+        self._partial = self._path.with_name(f".partial-{self._path.name}")
+        self._writer: Any = None
 
-    def add(
-        self,
-        episodes: range,
-        step: int,
-        playing: np.ndarray,
-        observation: Sequence[np.ndarray],
-        action: Sequence[np.ndarray],
-        records: Records,
-        *,
-        cut: np.ndarray,
-    ) -> None:
+    def add(self, step: PlayedStep) -> None:
         # After an episode's last step the environment already shows the next one's start.
-        if not self._writer or not (records.terminated[0] or records.truncated[0]):
+        if self._writer is None or not (step.records.terminated[0] or step.records.truncated[0]):
             self._shoot()
-
-    def end_wave(self) -> None:
-        """Do nothing: a video has a single episode, and is written on exit."""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, failure: object, *_: object) -> None:
         with writing(self._path):
             try:
-                for writer in self._writer:
-                    writer.close()
+                if self._writer is not None:
+                    self._writer.close()
                 if failure is None:
                     self._partial.replace(self._path)
             finally:
@@ -91,12 +73,12 @@ class VideoRecorder(contextlib.AbstractContextManager["VideoRecorder"]):
         if np.ndim(frame) != 3:
             raise SettingError(f"The environment drew nothing. {_HOW}", "video")
         with writing(self._path):
-            if not self._writer:
+            if self._writer is None:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 rate = getattr(self._env, "metadata", {}).get("render_fps") or 30
                 is_gif = self._path.suffix.lower() == ".gif"
                 options = {"duration": 1000 / rate, "loop": 0} if is_gif else {"fps": rate, "macro_block_size": 2}
-                self._writer.append(self._imageio.get_writer(self._partial, **options))
+                self._writer = self._imageio.get_writer(self._partial, **options)
             with warnings.catch_warnings():  # JAX warns of every fork, but this one at once execs ffmpeg.
                 warnings.filterwarnings("ignore", r"os\.fork")
-                self._writer[0].append_data(np.asarray(frame, np.uint8))
+                self._writer.append_data(np.asarray(frame, np.uint8))

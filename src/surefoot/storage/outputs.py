@@ -2,14 +2,15 @@
 
 import fnmatch
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
-from surefoot.errors import SurefootError
+from surefoot.errors import SettingError, SurefootError
 from surefoot.paths import Location, located, require_writable
 
 CHECKPOINT, CONFIG, METRICS = "checkpoint.safetensors", "config.toml", "metrics.csv"
 LAST, BEST, CANDIDATE = "policy.safetensors", "best.safetensors", "candidate.safetensors"
-EVENTS, SNAPSHOTS = "events.out.tfevents.0.surefoot", "snapshots"
+EVENTS, SNAPSHOTS, SEED_FOLDER = "events.out.tfevents.0.surefoot", "snapshots", "seed-"
 FAILURE, SCORE, VERDICT = "failure.txt", "score.json", "verdict.json"
 RUN_FILES = (
     *(f"{SNAPSHOTS}/policy-{'[0-9]' * 12}*.safetensors", FAILURE, SCORE, VERDICT, LAST, BEST, CANDIDATE, CONFIG),
@@ -18,9 +19,11 @@ RUN_FILES = (
 """A run's files as glob patterns, in the order of removal. What is left at any moment still resumes."""
 
 
-def output_file(location: Location, kind: str, *, signature: bytes = b"") -> Path:
+def output_file(location: Location, kind: str, suffixes: Sequence[str] = (), *, signature: bytes = b"") -> Path:
     """The path at which to write a file of that `kind`. An existing file must be empty, or have the `signature` near
-    its start. A kind without a signature is known by its suffix, which the caller checks."""
+    its start. A kind without a signature is known by its `suffixes`."""
+    if suffixes and not (isinstance(location, str | os.PathLike) and Path(location).suffix.lower() in suffixes):
+        raise SettingError(f"The {kind} must end in {' or '.join(suffixes)}, but it is {str(location)!r}.", kind)
     path = located(location)
     real = path.resolve()
     if real.is_dir():

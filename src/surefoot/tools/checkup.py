@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.utils.env_checker import check_env
 
 from surefoot.envs.batch import Episode, Transition
 from surefoot.envs.faults import fault_codes, fault_error
@@ -56,10 +57,6 @@ class Sample:
         taken = Transition(successor, *(after[name] for name in names), episode)  # type: ignore[call-arg,arg-type]
         return Statistics.empty(len(after)).after(spec, observation, taken)
 
-    @property
-    def steps_per_second(self) -> float:
-        return len(self.start) / float(np.median(self.seconds))
-
 
 class Checkup(NamedTuple):
     findings: list[Finding]
@@ -77,12 +74,12 @@ def examine(source: Source, steps: int) -> Checkup:
         wrong = list(troubles(spec, sample.statistics(spec), len(sample.start), long_episode=1))
         for topic, text in _summaries(spec, sample).items():
             findings += [finding for finding in wrong if finding.topic == topic] or [Finding("ok", topic, text)]
-        findings += [*_costs(spec, sample), _seeding(simulator, sample)]
+        findings.append(_seeding(simulator, sample))
     findings += _kinds(source)
     if source.compiled:
         speed = "It is compiled, so its environments step together inside the training program."
         return Checkup([*findings, Finding("ok", "speed", speed)])
-    rate = sample.steps_per_second
+    rate = len(sample.start) / float(np.median(sample.seconds))
     speed = f"{rate:,.0f} steps a second in one process: {1e6 / rate / 60:,.1f} minutes a million."
     return Checkup([*findings, Finding("ok", "speed", speed)], rate)
 
@@ -96,7 +93,11 @@ def _own_checker(source: Source) -> Iterator[Finding]:
     with warnings.catch_warnings(record=True) as heard, contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("always")
         try:
-            _run_checker(env, team=bool(source.spec.agents))
+            if source.spec.agents:
+                tests = import_extra("pettingzoo.test", extra="multi-agent", needed_by="PettingZoo's checker")
+                (tests.api_test if hasattr(env, "agent_iter") else tests.parallel_api_test)(env, num_cycles=100)
+            else:
+                check_env(getattr(env, "unwrapped", env), skip_render_check=True)
             said = []
         except Exception as error:  # They fail by assertions, and by whatever a broken contract leads to.
             said = [f"{type(error).__name__}: {error}"]
@@ -110,16 +111,6 @@ def _own_checker(source: Source) -> Iterator[Finding]:
         yield Finding("warning", name, line + outside * " It counts float64 values in a float32 space as outside too.")
     if not complaints:
         yield Finding("ok", name, "Its own checker finds nothing.")
-
-
-def _run_checker(env: Any, *, team: bool) -> None:
-    if team:
-        tests = import_extra("pettingzoo.test", extra="multi-agent", needed_by="PettingZoo's checker")
-        (tests.api_test if hasattr(env, "agent_iter") else tests.parallel_api_test)(env, num_cycles=100)
-    else:
-        from gymnasium.utils.env_checker import check_env
-
-        check_env(getattr(env, "unwrapped", env), skip_render_check=True)
 
 
 def _play(simulator: Simulator, spec: EnvSpec, steps: int) -> Sample:
@@ -145,24 +136,21 @@ def _summaries(spec: EnvSpec, sample: Sample) -> dict[str, str]:
     ends = np.flatnonzero(terminated | sample.column("truncated"))
     episodes = f"None ended in {len(sample.rows):,} steps."
     if len(ends):
-        episodes = (
-            f"{len(ends):,} of about {(ends[-1] + 1) / len(ends):,.0f} steps, of which {terminated.sum():,} terminated."
-        )
+        length = (ends[-1] + 1) / len(ends)
+        episodes = f"{len(ends):,} of about {length:,.0f} steps, of which {terminated.sum():,} terminated."
     elif spec.max_episode_steps:
         episodes = f"The time limit is {spec.max_episode_steps:,} steps, longer than this check."
-    return {
+    topics = {
         "observations": f"{spec.observations.size:,} numbers: finite, and inside their space.",
         "rewards": f"From {rewards.min():.4g} to {rewards.max():.4g} a step.",
         "episodes": episodes,
     }
-
-
-def _costs(spec: EnvSpec, sample: Sample) -> Iterator[Finding]:
     if spec.num_costs:
-        ends, costs = np.flatnonzero(sample.column("terminated") | sample.column("truncated")), sample.column("costs")
+        costs = sample.column("costs")
         means = costs[: ends[-1] + 1].sum(axis=0) / len(ends) if len(ends) else costs.mean(axis=0)
         each, span = ", ".join(f"{mean:.4g}" for mean in means), "an episode" if len(ends) else "a step"
-        yield Finding("ok", "costs", f"Random play costs {each} {span}. cost_limit is for a whole episode.")
+        topics["costs"] = f"Random play costs {each} {span}. cost_limit is for a whole episode."
+    return topics
 
 
 def _seeding(simulator: Simulator, sample: Sample) -> Finding:

@@ -4,7 +4,6 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,7 +17,7 @@ from surefoot.envs.compiled import CompiledEnvs
 from surefoot.envs.envs import Envs
 from surefoot.envs.resolve import resolve
 from surefoot.envs.sources import Source, with_spec
-from surefoot.errors import SettingError, SurefootError
+from surefoot.errors import SettingError, SurefootError, import_extra
 from surefoot.networks.model import Model
 from surefoot.networks.policy import Policy
 from surefoot.options import DiagnoseOptions
@@ -26,11 +25,12 @@ from surefoot.paths import Location
 from surefoot.settings import About, Setting, from_arguments
 from surefoot.storage.arrays import filled
 from surefoot.storage.folder import RunFolder
+from surefoot.storage.outputs import output_file
 from surefoot.storage.policy_file import check_spaces, load
 from surefoot.tools.diagnosis.comparison import compare
-from surefoot.tools.diagnosis.plot import draw, require_plotting
+from surefoot.tools.diagnosis.plot import draw
 
-_COPIES, _WORLD = 50, "assistance.world."
+_MOST_ENVS, _WORLD = 50, "assistance.world."
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -96,14 +96,14 @@ def diagnose(
         own_networks: For a saved policy, any `encoder`, `actor_network` or `critic_network` of your own, again.
     """
     options = from_arguments(DiagnoseOptions, locals())
-    if options.plot:
-        require_plotting(Path(options.plot))
+    if picture := options.plot and output_file(options.plot, "plot", (".png", ".svg", ".pdf")):
+        import_extra("matplotlib", extra="report", needed_by="A plot")
     model, (record, arrays) = _model(run, own_networks), _saved(run)
     _, real = resolve(env, options.env_kwargs, python=options.env_python)
     check_spaces(model.spec, real.spec, "The policy")
     real = with_spec(real, origins=model.spec.origins)
     gamma = record.get("gamma", 0.99) if options.gamma is None else options.gamma
-    copies, reason = _simulator(real, options, record, arrays)
+    model_envs, reason = _simulator(real, options, record, arrays)
     chosen, notes = _estimators(estimators, real, reason)
     sigma_key, key = jax.random.split(jax.random.key(options.seed))
     sigmas, survivors = None, 0
@@ -115,14 +115,14 @@ def diagnose(
         notes += [] if survivors else [f"No episode lasted until step {options.time}. Choose an earlier time."]
     else:
         notes.append(f"Splitting the variance {NO_RESTART}.")
-    with Envs(real, real.fixed_size or min(options.episodes, _COPIES), workers=options.workers) as envs:
+    with Envs(real, real.fixed_size or min(options.episodes, _MOST_ENVS), workers=options.workers) as envs:
         envs.require_pausing("diagnose")
-        errors = compare(envs, model, chosen, copies, gamma, (options.episodes, options.reference_episodes), key)
+        errors = compare(envs, model, chosen, model_envs, gamma, (options.episodes, options.reference_episodes), key)
     means = {name: float(each.mean()) for name, each in errors.items()}
-    spreads = {name: float(each.std(ddof=1) / np.sqrt(len(each))) for name, each in errors.items()}
-    if options.plot:
-        draw(Path(options.plot), sigmas, options.time, means, spreads)
-    return Diagnosis(sigmas, survivors, means, spreads, tuple(notes))
+    standard_errors = {name: float(each.std(ddof=1) / np.sqrt(len(each))) for name, each in errors.items()}
+    if picture:
+        draw(picture, sigmas, options.time, means, standard_errors)
+    return Diagnosis(sigmas, survivors, means, standard_errors, tuple(notes))
 
 
 def _model(run: Any, own_networks: Mapping[str, Any]) -> Model:

@@ -2,10 +2,7 @@
 
 import json
 import logging
-import os
-import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import surefoot
-from surefoot.errors import SurefootError, SurefootWarning, import_extra
+from surefoot.errors import SurefootError, import_extra, warn
 from surefoot.networks.model import AbstractModel
 from surefoot.networks.policy import Policy
 from surefoot.paths import Location
@@ -36,9 +33,7 @@ def export(policy: Policy | Location, path: Location, **own_networks: Any) -> No
         path: The file to write. Its name ends in .onnx.
         own_networks: For a saved policy, any `encoder`, `actor_network` or `critic_network` of your own, again.
     """
-    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() != ".onnx":
-        raise SurefootError(f"The file to export to must end in .onnx, as in policy.onnx, but it is {str(path)!r}.")
-    file = output_file(path, "ONNX file")
+    file = output_file(path, "ONNX file", (".onnx",))
     policy = policy if isinstance(policy, Policy) else load(policy, **own_networks)
     if not policy.deterministic and type(policy.model).act is not AbstractModel.act:
         raise SurefootError("This kind of policy can be exported only greedy. Set policy.deterministic = True first.")
@@ -55,16 +50,12 @@ def export(policy: Policy | Location, path: Location, **own_networks: Any) -> No
 
 def _faithful(ports: Ports) -> Any:
     """Convert to ONNX and verify the result: for any batch size if the converter can, and otherwise for size 1."""
-    jax2onnx, runtime = (
-        import_extra(name, extra="onnx", needed_by="Exporting") for name in ("jax2onnx", "onnxruntime")
-    )
-    inputs = ports.examples(_CHECKED_ROWS)
-    wanted = jax.jit(ports)(*inputs)
-    origins = ports.origins
-    inputs = [
-        array + origins[port.name] if port.name in origins else array
-        for port, array in zip(ports.inputs, inputs, strict=True)
-    ]
+    jax2onnx = import_extra("jax2onnx", extra="onnx", needed_by="Exporting")
+    runtime = import_extra("onnxruntime", extra="onnx", needed_by="Exporting")
+    examples, origins = ports.examples(_CHECKED_ROWS), ports.origins
+    wanted = jax.jit(ports)(*examples)
+    inputs = {port.name: array for port, array in zip(ports.inputs, examples, strict=True)}
+    inputs |= {name: inputs[name] + origin for name, origin in origins.items()}
     options = runtime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     for batch, rows in ((jax.export.symbolic_shape("batch")[0], _CHECKED_ROWS), (1, 1)):
@@ -72,18 +63,15 @@ def _faithful(ports: Ports) -> Any:
             model = _centring(_converted(jax2onnx, ports, batch), origins)
             session = runtime.InferenceSession(model.SerializeToString(), options)
             for at in range(0, _CHECKED_ROWS, rows):
-                feed = {port.name: array[at : at + rows] for port, array in zip(ports.inputs, inputs, strict=True)}
-                for found, own in zip(session.run(None, feed), wanted, strict=True):
-                    np.testing.assert_allclose(
-                        found, own[at : at + rows], rtol=1e-3, atol=1e-3, err_msg="It acts otherwise."
-                    )
+                part = slice(at, at + rows)
+                outputs = session.run(None, {name: array[part] for name, array in inputs.items()})
+                for found, own in zip(outputs, wanted, strict=True):
+                    np.testing.assert_allclose(found, own[part], rtol=1e-3, atol=1e-3, err_msg="It acts otherwise.")
         except Exception as error:  # The converter and the runtime each fail in ways of their own.
             reason = " ".join(str(error).split())[:300]
         else:
             if rows == 1:
-                warnings.warn(
-                    "This export takes one observation at a time: its batch axis is 1.", SurefootWarning, stacklevel=3
-                )
+                warn("This export takes one observation at a time: its batch axis is 1.", stacklevel=3)
             return model
     raise SurefootError(
         f"jax2onnx cannot convert this policy faithfully ({reason}). Act through surefoot.load instead; or if the "

@@ -51,6 +51,7 @@ class Ports:
             others += [Port("reward", (), np.dtype(np.float32)), Port("ended", (), np.dtype(bool))]
             sizes = {"task": spec.tasks.task_size, "belief": spec.tasks.belief_size}
             others += [Port(name, (sizes[name],), np.dtype(np.float32)) for name in model.hints_read]
+        self._leaf_index = {port.name: i for ports in (self._seen, self._finals) for i, port in enumerate(ports)}
         self.inputs = [*self._seen, *others, *self._finals]
         names = [port.name for port in (*self.inputs, *self.outputs)]
         for name in (name for name in names if names.count(name) > 1):
@@ -87,15 +88,13 @@ class Ports:
     @property
     def origins(self) -> dict[str, np.ndarray]:
         """The offset to subtract from each input that has an origin, before it is given to this function."""
-        pairs = (pair for ports in (self._seen, self._finals) for pair in enumerate(ports))
-        return {port.name: origin for i, port in pairs if (origin := self._model.spec.origin(i)) is not None}
+        spec = self._model.spec
+        return {name: origin for name, i in self._leaf_index.items() if (origin := spec.origin(i)) is not None}
 
     def examples(self, rows: int) -> list[np.ndarray]:
         """Random inputs. Most flags are set, so that masks allow something."""
         random, leaves = np.random.default_rng(0), self._model.spec.observations.leaves
-        own = {
-            port.name: leaf for ports in (self._seen, self._finals) for port, leaf in zip(ports, leaves, strict=False)
-        }
+        own = {name: leaves[i] for name, i in self._leaf_index.items()}
 
         def one(port: Port) -> np.ndarray:
             leaf, shape = own.get(port.name), (rows, *port.shape)
@@ -112,19 +111,15 @@ class Ports:
         if tasks is None or not read:
             return None
         blank = tasks.split(jnp.zeros((given["reward"].shape[0], tasks.hint_size)))
-        return jnp.concatenate(
-            [given[name] if name in read else part for name, part in blank.items() if part.shape[1]], axis=1
-        )
+        parts = [given[name] if name in read else part for name, part in blank.items() if part.shape[1]]
+        return jnp.concatenate(parts, axis=1)
 
     def _name(self, leaf: Leaf) -> str:
         path = leaf.path
         if self._model.spec.agents:
             path = path[1:] if path[0] == AGENTS else path
-        return (
-            ".".join(map(str, path))
-            if path and isinstance(path[0], str)
-            else ".".join(["observation", *map(str, path)])
-        )
+        is_named = path and isinstance(path[0], str)
+        return ".".join(map(str, path if is_named else ("observation", *path)))
 
 
 def _action_dtype(leaf: Leaf) -> np.dtype:
