@@ -4,7 +4,11 @@ The public names are those here, in `surefoot.graph`, `surefoot.parts` and `sure
 so that the command's help and the environment workers never wait for JAX.
 """
 
+import ast
+import functools
 import importlib
+import inspect
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -48,15 +52,9 @@ if TYPE_CHECKING:
     from surefoot.tools.diagnosis.diagnose import Diagnosis, diagnose
     from surefoot.tools.export.onnx_file import export
     from surefoot.training.many import train_many
-    from surefoot.training.recorder import Update
+    from surefoot.training.recorder import Run, Update
     from surefoot.training.train import resume, train
-    from surefoot.training.trainer import Run
-    from surefoot.updates.multipliers import (
-        AdamMultiplier,
-        PIDMultiplier,
-        ProjectedMultiplier,
-        SoftplusMultiplier,
-    )
+    from surefoot.updates.multipliers import AdamMultiplier, PIDMultiplier, ProjectedMultiplier, SoftplusMultiplier
     from surefoot.updates.step_rules import (
         AdamDirection,
         ExplicitFisher,
@@ -68,56 +66,6 @@ if TYPE_CHECKING:
     )
 
 __version__ = "0.1.0"
-
-_HOMES = {
-    "algorithms.algorithm": ["Algorithm"],
-    "algorithms.assisted.estimators": [
-        "DoublyRobust",
-        "NoBaseline",
-        "StateActionBaseline",
-        "StateBaseline",
-        "TrajectoryWise",
-    ],
-    "algorithms.assisted.piccolo": ["PicCoLO"],
-    "algorithms.evolution.ars": ["ARS"],
-    "algorithms.evolution.cmaes": ["CMAES"],
-    "algorithms.hindsight.htrpo": ["HTRPO"],
-    "algorithms.meta.maml": ["MAML"],
-    "algorithms.meta.varibad": ["VariBAD"],
-    "algorithms.off_policy.ddpg": ["DDPG"],
-    "algorithms.off_policy.sac": ["SAC"],
-    "algorithms.off_policy.td3": ["TD3"],
-    "algorithms.on_policy.a2c": ["A2C"],
-    "algorithms.on_policy.npg": ["NPG"],
-    "algorithms.on_policy.ppo": ["PPO"],
-    "updates.step_rules": [
-        *("AdamDirection", "ExplicitFisher", "HessianNoise", "NaturalGradient", "NormalisedGradient"),
-        *("StepRule", "TrustRegion"),
-    ],
-    "algorithms.on_policy.trpo": ["TRPO"],
-    "algorithms.on_policy.vpg": ["VPG"],
-    "algorithms.safe.cpo": ["CPO"],
-    "updates.multipliers": ["AdamMultiplier", "PIDMultiplier", "ProjectedMultiplier", "SoftplusMultiplier"],
-    "algorithms.safe.ppo_lagrangian": ["PPOLagrangian"],
-    "algorithms.safe.trpo_lagrangian": ["TRPOLagrangian"],
-    "algorithms.teams.maddpg": ["MADDPG"],
-    "algorithms.teams.matd3": ["MATD3"],
-    "algorithms.teams.merl": ["MERL"],
-    "envs.env": ["Env", "Outcome"],
-    "errors": ["SurefootError", "SurefootWarning"],
-    "experience.score": ["Score"],
-    "maths.trust_region": ["LocalProblem", "natural_gradient_step", "trust_region_step"],
-    "networks.policy": ["Policy"],
-    "evaluation.adaptation": ["Adaptation", "adapt"],
-    "tools.diagnosis.diagnose": ["Diagnosis", "diagnose"],
-    "evaluation.evaluate": ["evaluate"],
-    "tools.export.onnx_file": ["export"],
-    "training.recorder": ["Update"],
-    "training.many": ["train_many"],
-    "storage.policy_file": ["load", "save"],
-    "training.trainer": ["Run"],
-    "training.train": ["resume", "train"],
-}
 
 __all__ = [
     "A2C", "ARS", "CMAES", "CPO", "DDPG", "HTRPO", "MADDPG", "MAML", "MATD3", "MERL", "NPG", "PPO", "SAC", "TD3",
@@ -133,10 +81,16 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name in ("graph", "parts", "testing"):
         return importlib.import_module(f"surefoot.{name}")
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"surefoot.{module}"), name)
-    raise AttributeError(f"module 'surefoot' has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module 'surefoot' has no attribute {name!r}")
+    return getattr(importlib.import_module(_homes()[name]), name)
+
+
+@functools.cache
+def _homes() -> dict[str, str]:
+    """The module of each public name. It is read from the imports above, which only type checkers follow."""
+    nodes = ast.walk(ast.parse(inspect.getsource(sys.modules[__name__])))
+    return {alias.name: str(node.module) for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names}
 
 
 def __dir__() -> list[str]:

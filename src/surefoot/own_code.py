@@ -52,6 +52,12 @@ def last_name(reference: object) -> str:
     return re.sub(r"<[0-9a-f]{8}>$", "", str(reference).rpartition(":")[2])
 
 
+def is_same(recorded: object, given: object) -> bool:
+    """Whether two values mean one thing. Of the user's own code, only the last name is compared."""
+    are_code = is_reference(recorded) and is_reference(given)
+    return last_name(recorded) == last_name(given) if are_code else recorded == given
+
+
 def _values_in(thing: Any, depth: int = 8) -> Iterator[Any]:
     inner: Iterable[Any] = ()
     if isinstance(thing, functools.partial):

@@ -3,14 +3,14 @@
 import shlex
 import textwrap
 from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple, final
+from typing import Annotated, Any, final
 
 import equinox as eqx
 
 from surefoot import own_code
 from surefoot.algorithms import registry
 from surefoot.cli import env_names
-from surefoot.cli.flags import JSON, Flags, as_typed
+from surefoot.cli.flags import Flags, as_typed
 from surefoot.cli.output import Report
 from surefoot.envs.resolve import resolve
 from surefoot.envs.simulator import EnvSpec
@@ -21,20 +21,13 @@ from surefoot.settings import About, Settings, settings_of
 from surefoot.tools.checkup import examine
 from surefoot.withholding import withheld
 
-_FIRST_CHOICES = ("walker", "maddpg", "maml", "cpo", "htrpo", "trpo")
+_PREFERRED = ("walker", "maddpg", "maml", "cpo", "htrpo", "trpo")
 """Algorithms from the most specialised to the most general. The first that fits is recommended."""
 _STEPS = {"maml": 8e6, "sac": 5e4}
 _USUAL_STEPS, _SLOW_STEPS_PER_SECOND = 2e5, 500
 _LEARNING_STEPS_PER_SECOND = {"sac": 500, "maddpg": 1500, "htrpo": 2000}
 _USUAL_LEARNING_STEPS_PER_SECOND, _COMPILING_SECONDS = 40_000, 15
 """These and those above are rough figures for a small CPU, with an environment that takes no time."""
-
-
-class Advice(NamedTuple):
-    algorithm: str
-    steps: float
-    seconds: float | None
-    hindsight: bool = False
 
 
 @final
@@ -47,62 +40,49 @@ class Arguments(Settings):
 
 
 def run(words: Sequence[str]) -> Report:
-    flags = Flags("check", "ENV [flags]", "Try an environment out, and say which algorithms fit.", positionals=("env",))
-    flags.add("the command", JSON, defaults=False)
+    flags = Flags("check", "ENV [flags]", "Try an environment out, and say which algorithms fit.", {}, ("env",))
     flags.add("the check", settings_of(Arguments))
-    typed = flags.parse(words)
-    if "env" not in typed:
-        raise SurefootError("Name an environment, as in `surefoot check my_env.py:MyEnv`.")
-    given = Arguments(**{name: typed[name] for name in typed.keys() - JSON.keys()})
+    given = Arguments(**flags.parse(words, missing="Name an environment, as in `surefoot check my_env.py:MyEnv`."))
     env = given.env if given.env_python else env_names.spelled_out(given.env, must_exist=True)
     name, source = resolve(env, given.env_kwargs, python=given.env_python, cost=given.cost)
     (findings, rate), spec = examine(source, given.steps), source.spec
     lines = [name, f"  observations: {spec.observations}", f"  actions: {spec.actions}", ""]
-    lines += [
-        textwrap.fill(f"{level:8}{topic:14}{text}", 110, subsequent_indent=" " * 22) for level, topic, text in findings
-    ]
+    for level, topic, text in findings:
+        lines.append(textwrap.fill(f"{level:8}{topic:14}{text}", 110, subsequent_indent=" " * 22))
     if any(finding.level == "problem" for finding in findings):
         raise SurefootError("\n".join(["Training would fail in this environment.", *lines]))
     barred = set[str]() if source.can_pause else {"htrpo", "cmaes", "ars"}
     barred |= {"htrpo" for level, topic, _ in findings if topic == "goals" and level != "ok"}
     fitting = [one for one in registry.ALGORITHMS if one not in barred and _fits(registry.shipped(one), spec)]
-    advice = _advice(fitting, spec, rate, source.fixed_size is None)
-    command = advice and _command(advice, env, given, spec)
-    lines += [
-        "",
-        textwrap.fill(f"These fit: {', '.join(fitting) or 'none'}.", 110),
-        *([f"Start with this{_duration(advice.seconds)}:\n  {command}"] if advice else []),
-    ]
-    data = {
-        "env": name,
-        "findings": [finding._asdict() for finding in findings],
-        "algorithms": fitting,
-        "command": command,
-        "expected_seconds": advice and advice.seconds,
-    }
-    return Report("\n".join(lines), data)
+    lines += ["", textwrap.fill(f"These fit: {', '.join(fitting) or 'none'}.", 110)]
+    command = seconds = None
+    if fitting:
+        algorithm, steps, seconds = _advice(fitting, spec, rate, source.fixed_size is None)
+        command = _command(algorithm, env, steps, given, spec, has_goals="htrpo" in fitting)
+        lines.append(f"Start with this{_duration(seconds)}:\n  {command}")
+    data = {"env": name, "findings": [finding._asdict() for finding in findings], "algorithms": fitting}
+    return Report("\n".join(lines), data | {"command": command, "expected_seconds": seconds})
 
 
 def _fits(cls: Any, spec: EnvSpec) -> bool:
     return not registry.misfit(cls, spec) and (spec.num_costs > 0 or getattr(cls, "cost_limit", None) is None)
 
 
-def _advice(fitting: list[str], spec: EnvSpec, rate: float | None, can_share: bool) -> Advice | None:
-    """Recommend an algorithm. `rate` is a Python environment's steps a second; `can_share`, whether workers help."""
-    algorithm = next((name for name in (*_FIRST_CHOICES, *fitting) if name in fitting), None)
-    if algorithm is None:
-        return None
+def _advice(fitting: list[str], spec: EnvSpec, rate: float | None, can_share: bool) -> tuple[str, float, float | None]:
+    """The algorithm to recommend, with its steps and seconds.
+
+    `rate` is a Python environment's steps a second, and `can_share` whether workers help.
+    """
+    algorithm = next(name for name in (*_PREFERRED, *fitting) if name in fitting)
     if rate is None:
-        return Advice(algorithm, _STEPS.get(algorithm, _USUAL_STEPS), None)
+        return algorithm, _STEPS.get(algorithm, _USUAL_STEPS), None
     if rate < _SLOW_STEPS_PER_SECOND and "sac" in fitting and not spec.tasks:
         algorithm = "sac"  # It needs far fewer steps, which it takes in one environment.
     elif can_share:
         rate *= usable_cores()
     steps = _STEPS.get(algorithm, _USUAL_STEPS)
     learning = steps / _LEARNING_STEPS_PER_SECOND.get(algorithm, _USUAL_LEARNING_STEPS_PER_SECOND)
-    return Advice(
-        algorithm, steps, _COMPILING_SECONDS + learning + steps / rate, algorithm == "sac" and "htrpo" in fitting
-    )
+    return algorithm, steps, _COMPILING_SECONDS + learning + steps / rate
 
 
 def _duration(seconds: float | None) -> str:
@@ -114,15 +94,11 @@ def _duration(seconds: float | None) -> str:
     return f", which should take about {length}"
 
 
-def _command(advice: Advice, env: str, given: Arguments, spec: EnvSpec) -> str:
-    algorithm = advice.algorithm
-    words = ["surefoot", "train", algorithm, env, "--steps", f"{advice.steps:.0e}".replace("e+0", "e")]
+def _command(algorithm: str, env: str, steps: float, given: Arguments, spec: EnvSpec, *, has_goals: bool) -> str:
+    words = ["surefoot", "train", algorithm, env, "--steps", f"{steps:.0e}".replace("e+0", "e")]
     words += ["--cost-limit", *["25"] * spec.num_costs] if algorithm in ("cpo", "sac") and spec.num_costs else []
-    words += ["--hindsight", "future"] if advice.hindsight else []
-    words += (
-        ["--env-kwargs", *(f"{name}={as_typed(value)}" for name, value in withheld(given.env_kwargs).items())]
-        if given.env_kwargs
-        else []
-    )
+    words += ["--hindsight", "future"] if algorithm == "sac" and has_goals else []
+    if given.env_kwargs:
+        words += ["--env-kwargs", *(f"{name}={as_typed(value)}" for name, value in withheld(given.env_kwargs).items())]
     words += ["--cost", own_code.reference_to(given.cost)] if given.cost else []
     return shlex.join(words + (["--env-python", given.env_python] if given.env_python else []))

@@ -16,10 +16,8 @@ def spelled_out(name: str, *, must_exist: bool) -> str:
         return name
     if must_exist:
         import_provider(name)
-    ids = [*gymnasium.registry, *TASKS]
-    spellings = {
-        known for id_ in ids for known in (id_, id_.rpartition("-v")[0]) if known and fold(known) == fold(name)
-    }
+    ids = [known for id_ in (*gymnasium.registry, *TASKS) for known in (id_, id_.rpartition("-v")[0]) if known]
+    spellings = {known for known in ids if fold(known) == fold(name)}
     if len(spellings) == 1:
         (name,) = spellings
     return registered_id(name, TASKS) if must_exist or name in spellings else name

@@ -1,4 +1,4 @@
-"""Settings as flags. Each spelling that people type is rewritten as `--flag=value` before argparse sees it."""
+"""Settings as flags. They are read here, to take every spelling that people type; argparse only formats the help."""
 
 import argparse
 import dataclasses
@@ -8,19 +8,18 @@ import tomllib
 import types
 import typing
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from surefoot import own_code
 from surefoot.conversion import fold
 from surefoot.errors import SurefootError, nearest
-from surefoot.settings import About, Setting, plain
+from surefoot.settings import About, Setting, plain, settings_of
 
-JSON = {
-    "json": Setting("json", bool, False, About("Print one JSON object on standard output, and nothing else there."))
-}
-
+_JSON = Setting("json", bool, False, About("Print one JSON object on standard output, and nothing else there."))
 _TRUTH_WORDS = ("true", "false", "yes", "no", "on", "off", "1", "0", "none")
+
+Table = Mapping[str, Setting]
 
 
 class HelpWanted(Exception):
@@ -28,26 +27,27 @@ class HelpWanted(Exception):
 
 
 class Flags:
-    """The flags of a command. Words that belong to no flag fill `positionals`, which are flags too, in order.
+    """The flags of a command, beginning with its `own` and --json.
 
-    With `others`, any further words are a list under that name.
+    Words that belong to no flag fill `positionals`, which are flags too, in order. With `others`, any further words are
+    a list under that name.
     """
 
     def __init__(
-        self, command: str, usage: str, description: str, positionals: Sequence[str] = (), others: str | None = None
+        self, command: str, usage: str, about: str, own: Table, positionals: Sequence[str] = (), others: str = ""
     ) -> None:
         self.settings: dict[str, Setting] = {}
         self._command, self._positionals, self._others = f"surefoot {command}", positionals, others
         self._parser = argparse.ArgumentParser(
             self._command,
             usage=f"{self._command} {usage}",
-            description=description,
+            description=about,
             epilog="Hyphens and underscores are the same in a flag. --no-NAME turns a switch off.",
             add_help=False,
-            allow_abbrev=False,
         )
+        self.add("the command", {**own, "json": _JSON}, defaults=False)
 
-    def add(self, title: str, settings: Mapping[str, Setting], *, prefix: str = "", defaults: bool = True) -> None:
+    def add(self, title: str, settings: Table, *, prefix: str = "", defaults: bool = True) -> None:
         """Add a group of flags. Without `defaults`, the help leaves them out."""
         group = self._parser.add_argument_group(title)
         for setting in settings.values():
@@ -55,32 +55,50 @@ class Flags:
             if fold(name) in map(fold, [*self.settings, "help"]):
                 raise SurefootError(f"The setting {name!r} has the name of a flag of {self._command}. Rename it.")
             self.settings[name] = dataclasses.replace(setting, name=name)
-            group.add_argument(
-                flag(name),
-                dest=name,
-                action="append" if _kind(setting) == "table" else "store",
-                nargs="?" if _kind(setting) == "switch" else None,
-                default=argparse.SUPPRESS,
-                metavar=_placeholder(setting),
-                help=_help(name, setting, default=defaults).replace("%", "%%"),
-            )
+            text, count = _help(name, setting, default=defaults), "?" if _kind(setting) == "switch" else None
+            group.add_argument(flag(name), nargs=count, metavar=_placeholder(setting), help=text.replace("%", "%%"))
 
     def peek(self, words: Sequence[str]) -> dict[str, Any]:
         """The unparsed values that `words` give to the flags added so far."""
-        return self._read(words, strict=False)
+        return self._read(deque(words), strict=False)
 
-    def parse(self, words: Sequence[str]) -> dict[str, Any]:
-        """The value of each flag in `words`, checked. Own code is loaded, since the user typed its name."""
+    def parse(self, words: Sequence[str], *, missing: str = "") -> dict[str, Any]:
+        """The value of each flag but --json, checked. Own code is loaded, since the user typed its name.
+
+        With a `missing` message, the positionals are required.
+        """
         if wants_help(words):
             raise HelpWanted(self._parser.format_help().rstrip())
-        found = self._read(words, strict=True).items()
-        return {name: text if name == self._others else _value(self.settings[name], text) for name, text in found}
+        found = self._read(deque(words), strict=True)
+        if missing and not found.keys() >= set(self._positionals):
+            raise SurefootError(missing)
+        found.pop("json", None)
+        others = {self._others: found.pop(self._others)} if self._others else {}
+        return {name: _value(self.settings[name], text) for name, text in found.items()} | others
 
-    def _read(self, words: Sequence[str], *, strict: bool) -> dict[str, Any]:
-        rewritten, loose = [], deque[str]()
-        for name, text in self._pairs(deque(words), strict=strict):
-            loose.append(text) if name is None else rewritten.append(f"{flag(name)}={text}")
-        found = vars(self._parser.parse_args(rewritten))
+    def _read(self, words: deque[str], *, strict: bool) -> dict[str, Any]:
+        """The last text that each flag was given; or for a table, all of them."""
+        known = {fold(name): setting for name, setting in self.settings.items()}
+        switches = {f"no_{key}": setting.name for key, setting in known.items() if _kind(setting) == "switch"}
+        found, loose = dict[str, Any](), deque[str]()
+        while words:
+            word = words.popleft()
+            spelled, equals, attached = word.partition("=")
+            key = fold(spelled.lstrip("-")) if spelled.startswith("--") else ""
+            if not _is_flag(word):
+                loose.append(word)
+            elif setting := known.get(key):
+                if values := [attached] if equals else _take_values(setting, words):
+                    is_table = _kind(setting) == "table"
+                    found[setting.name] = found.get(setting.name, []) + values if is_table else values[0]
+                elif strict:
+                    raise SurefootError(f"{spelled} needs a value: {spelled} {_placeholder(setting)}.")
+            elif key in switches and not equals:
+                found[switches[key]] = "false"
+            elif strict:
+                raise self._unknown(spelled)
+            elif not equals and word not in ("-h", "--help"):
+                _take_while(words, lambda _: True)
         for name in self._positionals:
             if loose and name not in found:
                 found[name] = loose.popleft()
@@ -90,30 +108,6 @@ class Flags:
             raise SurefootError(f"No flag takes the word {loose[0]!r}. See `{self._command} --help`.")
         return found
 
-    def _pairs(self, words: deque[str], *, strict: bool) -> Iterator[tuple[str | None, str]]:
-        """Each value with its setting's name, or with None if it follows no flag."""
-        names = {fold(name): name for name in self.settings}
-        switches = {f"no_{key}": name for key, name in names.items() if _kind(self.settings[name]) == "switch"}
-        while words:
-            word = words.popleft()
-            if not _is_flag(word):
-                yield None, word
-                continue
-            spelled, equals, attached = word.partition("=")
-            key = fold(spelled.lstrip("-")) if spelled.startswith("--") else ""
-            if key in names:
-                setting = self.settings[names[key]]
-                values = [attached] if equals else _take_values(setting, words)
-                if not values and strict:
-                    raise SurefootError(f"{spelled} needs a value: {spelled} {_placeholder(setting)}.")
-                yield from ((names[key], value) for value in values)
-            elif key in switches and not equals:
-                yield switches[key], "false"
-            elif strict:
-                raise self._unknown(spelled)
-            elif not equals and word not in ("-h", "--help"):
-                _take_while(words, lambda _: True)
-
     def _unknown(self, spelled: str) -> SurefootError:
         name = fold(spelled.lstrip("-"))
         part = name.partition(".")[0]
@@ -122,9 +116,8 @@ class Flags:
             advice = nearest(flag(name), own, otherwise="") if own else ""
             advice += f" The chosen {flag(part)} takes: {', '.join(own) or 'no settings'}."
         else:
-            advice = nearest(
-                flag(name), map(flag, [*self.settings, "help"]), otherwise=f"See `{self._command} --help`."
-            )
+            every = map(flag, [*self.settings, "help"])
+            advice = nearest(flag(name), every, otherwise=f"See `{self._command} --help`.")
         return SurefootError(f"There is no flag {spelled}. {advice.strip()}")
 
 
@@ -132,14 +125,22 @@ def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
+def plain_flags(kind: Any, /, **helps: str) -> dict[str, Setting]:
+    """Flags of one type that have only a help text, by name."""
+    return {name: Setting(name, kind, None, About(text)) for name, text in helps.items()}
+
+
+def settings_in(typed: Mapping[str, Any], cls: type) -> dict[str, Any]:
+    """Those of the typed values that are settings of `cls`."""
+    return {name: value for name, value in typed.items() if name in settings_of(cls)}
+
+
 def wants_help(words: Sequence[str]) -> bool:
     return "-h" in words or "--help" in words
 
 
 def wants_json(words: Sequence[str]) -> bool:
-    flags = Flags("", "", "")
-    flags.add("", JSON)
-    return not wants_help(words) and JSON["json"].convert(flags.peek(words).get("json", False))
+    return not wants_help(words) and _JSON.convert(Flags("", "", "", {}).peek(words).get("json", False))
 
 
 def typed_value(text: str) -> Any:

@@ -9,7 +9,7 @@ import gymnasium
 
 from surefoot import own_code
 from surefoot.algorithms import registry
-from surefoot.cli.flags import JSON, Flags
+from surefoot.cli.flags import Flags
 from surefoot.cli.output import Report
 from surefoot.cli.settings_file import SHIPPED
 from surefoot.envs.resolve import LIBRARIES
@@ -17,9 +17,7 @@ from surefoot.envs.tasks import TASKS
 
 
 def run(words: Sequence[str]) -> Report:
-    flags = Flags("list", "[--json]", "Show the algorithms and environments.")
-    flags.add("the command", JSON, defaults=False)
-    flags.parse(words)
+    Flags("list", "[--json]", "Show the algorithms and environments.", {}).parse(words)
     algorithms = {name: _summary(registry.shipped(name)) for name in registry.ALGORITHMS}
     tasks = {name: _summary(own_code.load(reference)) for name, reference in TASKS.items()}
     configs = {name: path.read_text("utf-8").partition("\n")[0].removeprefix("# ") for name, path in SHIPPED.items()}
@@ -33,9 +31,8 @@ def run(words: Sequence[str]) -> Report:
         "Your own": _paragraph("my.py:MyAlgorithm, my_env.py:MyEnv, my_module:make_env, my_package:MyEnv-v0"),
     }
     text = "\n\n".join(f"{title}:\n{body}" for title, body in sections.items())
-    return Report(
-        text, {"algorithms": algorithms, "tasks": tasks, "configs": configs, "gymnasium": ids, "libraries": libraries}
-    )
+    data = {"algorithms": algorithms, "tasks": tasks, "configs": configs, "gymnasium": ids, "libraries": libraries}
+    return Report(text, data)
 
 
 def _summary(thing: Any) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import surefoot
 from surefoot.cli import process
 from surefoot.errors import SurefootError, nearest
+from surefoot.training.interrupts import Interrupts
 
 COMMANDS = {
     "check": ("surefoot.cli.check", "Try an environment out, and say which algorithms fit."),
@@ -52,14 +53,14 @@ def _run(words: list[str], *, owns_process: bool) -> None:
     elif name in COMMANDS:
         _run_command(COMMANDS[name][0], words[1:], owns_process=owns_process)
     else:
-        advice = nearest(
-            name, [*COMMANDS, "--help", "--version"], otherwise=f"Start with one of: {', '.join(COMMANDS)}."
-        )
+        otherwise = f"Start with one of: {', '.join(COMMANDS)}."
+        advice = nearest(name, [*COMMANDS, "--help", "--version"], otherwise=otherwise)
         raise SurefootError(f"There is no command named {words[0]!r}. {advice}")
 
 
 def _run_command(module: str, words: list[str], *, owns_process: bool) -> None:
-    with process.uninterrupted():  # An interrupt inside an extension's import comes out as an ImportError, or a crash.
+    # An interrupt inside an extension's import comes out as an ImportError, or a crash.
+    with Interrupts().held(second_too=True):
         command = importlib.import_module(module)
         from surefoot.cli.flags import HelpWanted, wants_json
     if wants_json(words):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,12 +15,8 @@ class Report:
 
     def to_json(self) -> str:
         """Strict JSON, in which a number that is not finite is null."""
-        return json.dumps(_finite(plain(self.data)), allow_nan=False)
+        return json.dumps(json.loads(json.dumps(plain(self.data)), parse_constant=lambda _: None))
 
 
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _finite(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -7,18 +7,18 @@ from typing import Annotated, Any, NamedTuple, final
 from surefoot import own_code
 from surefoot.algorithms import registry
 from surefoot.algorithms.algorithm import Algorithm
-from surefoot.cli import again, env_names, scale
-from surefoot.cli.flags import JSON, Flags, flag, wants_help
+from surefoot.cli import env_names, scale
+from surefoot.cli.flags import Flags, flag, plain_flags, wants_help
 from surefoot.cli.settings_file import SettingsFile
 from surefoot.conversion import fold
 from surefoot.errors import SettingError, SurefootError
 from surefoot.options import RunOptions
 from surefoot.settings import About, Setting, Settings, applicable, settings_of, values_of
 from surefoot.storage.records import own_code_in
-from surefoot.training.reopen import algorithm_class
+from surefoot.training.reopen import algorithm_class, require_again
 from surefoot.training.spec import IN_MEMORY
 
-_CONFIG = {"config": Setting("config", str, None, About("A TOML file, a run folder, or a name from `surefoot list`."))}
+_CONFIG = plain_flags(str, config="A TOML file, a run folder, or a name from `surefoot list`.")
 _EXAMPLE = "`surefoot train trpo CartPole-v1 --steps 1e5`"
 
 
@@ -36,8 +36,7 @@ class Subject(Settings):
     progress: Annotated[bool, About("Show progress on standard error.")] = True
 
 
-@dataclasses.dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """What to call `train` with. `file` is left with only the values that no flag overrode."""
 
     algorithm: Algorithm
@@ -69,9 +68,8 @@ _TRAIN = Form(only_flags=scale.SEEDS | scale.ONE_RUN)
 
 def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
     """Parse a training command, in stages: its flags depend on the algorithm, and then on the algorithm's parts."""
-    flags = Flags(form.command, form.usage, form.about, positionals=form.positionals)
+    flags = Flags(form.command, form.usage, form.about, _CONFIG, form.positionals)
     general = settings_of(Subject) | settings_of(RunOptions) | dict(form.own)
-    flags.add("the command", _CONFIG | JSON, defaults=False)
     flags.add("the run", {name: setting for name, setting in general.items() if name not in form.hidden})
     flags.add("beside the run", form.only_flags)
     file = SettingsFile(flags.peek(words).get("config"))
@@ -80,10 +78,10 @@ def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
     parts = [name for name, setting in flags.settings.items() if setting.about.parts is not None]
     for name in parts:
         file.open_part(name)
-    again.require([*form.command.split(), *words], file.path, own_code_in(file.values, cls), flags.peek(words))
+    require_again([*form.command.split(), *words], file.path, own_code_in(file.values, cls), flags.peek(words))
     for name in parts:
         _add_part(flags, name, flags.peek(words).get(name), file)
-    beside, typed = _CONFIG | JSON | dict(form.only_flags), flags.parse(words)
+    beside, typed = {"config", "json", *form.only_flags}, flags.parse(words)
     known = general | {name: setting for name, setting in flags.settings.items() if name not in beside}
     only_typed = {name: typed.pop(name) for name in typed.keys() & form.only_flags}
     given = _merged(typed, file, known) | dict(form.fixed)
@@ -100,15 +98,12 @@ def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
     for name, setting in settings_of(cls).items():
         if name not in settings and setting.default is dataclasses.MISSING:
             raise SettingError(f"{cls.__name__} needs {flag(name)}. {setting.about.help}".strip(), name)
-    chosen = frozenset(settings)
+    given.pop("algorithm", None)
+    chosen, overridden = frozenset(settings), {key.partition(".")[0] for key in typed} & settings.keys()
     with file.blamed_for():
-        arguments = {name: value for name, value in given.items() if name != "algorithm"}
         if file.is_record:  # A record lists every setting, unused ones too. What was typed is still checked.
-            typed_settings = {
-                name: settings[name] for name in settings.keys() & {key.partition(".")[0] for key in typed}
-            }
-            settings = values_of(applicable(cls, **settings)) | typed_settings
-        return Plan(cls(**settings), arguments, file, chosen, only_typed)
+            settings = values_of(applicable(cls, **settings)) | {name: settings[name] for name in overridden}
+        return Plan(cls(**settings), given, file, chosen, only_typed)
 
 
 def _algorithm_class(command: str, flags: Flags, words: Sequence[str], file: SettingsFile) -> type[Algorithm]:
@@ -124,9 +119,8 @@ def _algorithm_class(command: str, flags: Flags, words: Sequence[str], file: Set
         raise SurefootError(f"Name an algorithm and an environment before the other flags, as in {_EXAMPLE}.")
     if own_code.is_reference(file.values["algorithm"]):
         needed = own_code_in(file.values)
-        for name in needed.keys() - flags.settings.keys():
-            flags.add("", {name: Setting(name, str, None, About())})
-        again.require([command, *words], file.path, needed, flags.peek(words))
+        flags.add("", plain_flags(str, **dict.fromkeys(needed.keys() - flags.settings.keys(), "")))
+        require_again([command, *words], file.path, needed, flags.peek(words))
     with file.blamed_for("algorithm"):
         return registry.shipped(fold(str(file.values["algorithm"])))
 
@@ -135,7 +129,7 @@ def _add_part(flags: Flags, name: str, typed: str | None, file: SettingsFile) ->
     """Add the flags of the part that was chosen. The file's settings for another part are dropped."""
     setting, written = flags.settings[name], file.values.get(name)
     if own_code.is_reference(written):
-        replaced = not again.is_same(written, typed)
+        replaced = not own_code.is_same(written, typed)
     else:
         with file.blamed_for(name):
             cls = _part_class(setting, written)

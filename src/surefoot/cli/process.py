@@ -9,11 +9,12 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
 from surefoot.errors import SurefootWarning
+from surefoot.training.interrupts import handling
 
 
 def say(text: str, stream: TextIO | None) -> None:
@@ -42,35 +43,20 @@ def interruptible() -> Iterator[None]:
 
     sys.unraisablehook = raise_again
     try:
-        with _handling(signal.default_int_handler, signal.SIGTERM):
+        with handling(signal.default_int_handler, signal.SIGTERM):
             yield
     finally:
         sys.unraisablehook = hook
 
 
 @contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C and SIGTERM until the block ends."""
-    heard: list[int] = []
-    with _handling(lambda number, _: heard.append(number), signal.SIGINT, signal.SIGTERM):
-        yield
-    if heard:
-        raise KeyboardInterrupt
-
-
-@contextlib.contextmanager
 def short_warnings() -> Iterator[None]:
     """Show each warning as one line. One that is not Surefoot's own begins with its kind and where it came from."""
 
-    def show(
-        message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: object, **__: object
-    ) -> None:
+    def show(message: object, category: type[Warning], filename: str, lineno: int, *_: object, **__: object) -> None:
         text = re.sub(r"\x1b\[\d*m", "", str(message)).removeprefix("WARN: ")  # Gymnasium colours and labels its own.
-        source = (
-            "surefoot: warning"
-            if issubclass(category, SurefootWarning)
-            else f"{filename}:{lineno}: {category.__name__}"
-        )
+        is_ours = issubclass(category, SurefootWarning)
+        source = "surefoot: warning" if is_ours else f"{filename}:{lineno}: {category.__name__}"
         say(f"{source}: {' '.join(text.split())}", sys.stderr)
 
     with warnings.catch_warnings():
@@ -95,17 +81,6 @@ def reserved_stdout(*, for_good: bool) -> Iterator[TextIO]:
             _flush()
             if not for_good:
                 os.dup2(original.fileno(), 1)
-
-
-@contextlib.contextmanager
-def _handling(handler: Callable[[int, Any], object], *numbers: int) -> Iterator[None]:
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, handler) for number in numbers if on_main_thread}
-    try:
-        yield
-    finally:
-        for number, earlier in before.items():
-            signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
 
 
 def _descriptor(stream: TextIO) -> int | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, final
 
-from surefoot.cli.flags import JSON, Flags
+from surefoot.cli.flags import Flags, settings_in
 from surefoot.cli.output import Report
 from surefoot.errors import SurefootError, import_extra
 from surefoot.paths import located
@@ -28,19 +28,17 @@ class Arguments(Settings):
 
 def run(words: Sequence[str]) -> Report:
     about = "Compare runs on one page. RUN is a run folder, or a folder with runs anywhere under it."
-    flags = Flags("report", "RUN... [--out FILE] [flags]", about, others="runs")
-    flags.add("the command", JSON, defaults=False)
+    flags = Flags("report", "RUN... [--out FILE] [flags]", about, {}, others="runs")
     flags.add("what to write", settings_of(Arguments))
     typed = flags.parse(words)
-    wanted = Arguments(**{name: typed[name] for name in typed.keys() & settings_of(Arguments)})
+    wanted = Arguments(**settings_in(typed, Arguments))
     if not typed["runs"]:
         raise SurefootError("Name some runs, as in `surefoot report runs/`.")
-    if Path(wanted.out).suffix.lower() not in (".html", ".htm"):
-        raise SurefootError(f"--out is the page, so it must end in .html, but it is {wanted.out!r}.")
-    if wanted.csv and Path(wanted.csv).suffix.lower() != ".csv":
-        raise SurefootError("--csv must end in .csv. Try scores.csv.")
-    for name in filter(None, (wanted.out, wanted.csv, wanted.figures and f"{wanted.figures}/figure.png")):
-        output_file(name, "report", signature=b"task,method," if name == wanted.csv else b"")
+    output_file(wanted.out, "report page", (".html", ".htm"))
+    if wanted.csv:
+        output_file(wanted.csv, "report table", (".csv",), signature=b"task,method,")
+    if wanted.figures:
+        output_file(f"{wanted.figures}/figure.png", "report figure")
     import_extra("matplotlib", extra="report", needed_by="A report")
     runs = read_runs([located(name) for name in typed["runs"]])
     tasks = [(task, list(curves.panels(task))) for task in grouped(runs)]
@@ -65,4 +63,4 @@ def _figures(tasks: Sequence[tuple[Task, list[curves.Panel]]], formats: Sequence
         labels = [method.label for method in task.methods]
         for panel in panels:
             for kind in formats:
-                yield f"{stem}-{panel.name}.{kind}", drawing.for_paper(panel, kind, task.label, labels)
+                yield f"{stem}-{panel.name}.{kind}", drawing.rendered(panel, kind, task.label, labels)

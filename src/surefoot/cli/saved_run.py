@@ -1,46 +1,33 @@
 """Reading a saved run's settings from its folder."""
 
-import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from surefoot import own_code
-from surefoot.cli import again
+from surefoot.cli.flags import plain_flags
 from surefoot.cli.settings_file import SettingsFile
 from surefoot.errors import SurefootError
 from surefoot.options import RunOptions
-from surefoot.settings import About, Setting, settings_of
+from surefoot.settings import settings_of
 from surefoot.storage.folder import RunFolder
 from surefoot.storage.outputs import CONFIG, SNAPSHOTS
 from surefoot.storage.records import record_of, to_give_again
-from surefoot.training.reopen import needed_again
 
-_NAMES = {name: Setting(name, str | None, None, About()) for name in ("env", "eval_env", "cost")}
+_NAMES = plain_flags(str | None, env="", eval_env="", cost="")
 
 
-@dataclasses.dataclass(frozen=True)
-class Scene:
+class Scene(NamedTuple):
     """The environment and the arguments with which a run made it."""
 
     env: str | None = None
-    kwargs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    has_objects: bool = False
-    """Whether some of `kwargs` are only placeholders for objects."""
-    python: str | None = None
+    kwargs: Mapping[str, Any] = {}
     max_steps: int | None = None
-    cost: str | None = None
-
-    def needed(self) -> dict[str, Any]:
-        """What `eval` must be given again."""
-        env = self.env if own_code.is_reference(self.env) else None
-        kwargs = to_give_again(self.kwargs, has_objects=self.has_objects)
-        own = {"env": env, "env_kwargs": kwargs, "env_python": self.python, "cost": self.cost}
-        return {name: value for name, value in own.items() if value}
+    needed: Mapping[str, Any] = {}
+    """What `eval` must be given again."""
 
 
-@dataclasses.dataclass(frozen=True)
-class SavedRun:
+class SavedRun(NamedTuple):
     """A run's record, and the names of its tables that held objects."""
 
     record: Mapping[str, Any]
@@ -67,19 +54,26 @@ class SavedRun:
         file.values = {name: value for name, value in file.values.items() if name in wanted}
         return cls(file.checked(known), [])
 
-    def needed_to_resume(self) -> dict[str, Any]:
-        return needed_again({"record": self.record, "not_recorded": self.not_recorded})
-
     def scene(self, env: str | None = None) -> Scene:
         """The run's evaluation environment; or, given `env`, how the run made that environment, if it did."""
         record = self.record
+        name = record.get("eval_env") or record.get("env")
         tables = ["eval_env_kwargs"] if record.get("eval_env") else ["env_kwargs", "eval_env_kwargs"]
-        for name, sources in (
-            (record.get("eval_env") or record.get("env"), tables),
-            (record.get("env"), ["env_kwargs"]),
-        ):
-            if env is None or again.is_same(name, env):
-                kwargs = {key: value for source in sources for key, value in record.get(source, {}).items()}
-                has_objects = any(source in self.not_recorded for source in sources)
-                return Scene(name, kwargs, has_objects, *map(record.get, ("env_python", "eval_max_steps", "cost")))
-        return Scene()
+        if env is not None and not own_code.is_same(name, env):
+            name, tables = record.get("env"), ["env_kwargs"]
+            if not own_code.is_same(name, env):
+                return Scene()
+        kwargs = {key: value for table in tables for key, value in record.get(table, {}).items()}
+        again = to_give_again(kwargs, has_objects=any(table in self.not_recorded for table in tables))
+        needed = {"env": own_code.is_reference(name) and name, "env_kwargs": again}
+        needed |= {key: record.get(key) for key in ("env_python", "cost")}
+        return Scene(name, kwargs, record.get("eval_max_steps"), {key: hint for key, hint in needed.items() if hint})
+
+
+def with_objects(recorded: Mapping[str, Any], again: Mapping[str, str], typed: Mapping[str, Any]) -> dict[str, Any]:
+    """A recorded table, with what the user has typed `again`. An object or a bulky value is named as `file.py:name`."""
+    for name in again.keys() - typed.keys():
+        raise SurefootError(f"No file holds the environment's argument {name}. Give it again, as {name}={again[name]}.")
+    objects = [name for name in again if again[name] != "..." or str(recorded[name]).startswith("<bulky")]
+    loaded = {name: own_code.load(typed[name]) for name in objects if own_code.is_reference(typed[name])}
+    return {**recorded, **typed, **loaded}

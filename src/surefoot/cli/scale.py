@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
 from typing import Annotated, Any, final
 
 from surefoot.errors import SurefootError
@@ -33,14 +32,11 @@ def seeds_in(items: tuple[str, ...]) -> list[int]:
     return seeds
 
 
-@contextlib.contextmanager
-def runtime(arguments: dict[str, Any], devices: int | None) -> Iterator[None]:
+def runtime(arguments: dict[str, Any], devices: int | None) -> contextlib.AbstractContextManager[None]:
     """Take the flags of JAX's distributed runtime out of `arguments`, and join it if there are any."""
     coordinator, processes, index = given = [arguments.pop(name, None) for name in settings_of(_Processes)]
     if given == [None] * 3:
-        yield
-        return
+        return contextlib.nullcontext()
     if None in given or not devices:
         raise SurefootError("Several processes need all of --coordinator, --processes, --process-id and --devices.")
-    with joined(coordinator, processes, index, devices):
-        yield
+    return joined(coordinator, processes, index, devices)

@@ -27,19 +27,15 @@ class SettingsFile:
             self.path = _shipped(self.path)
         if self.path and self.path.is_dir():
             self.path /= CONFIG
-        self._document = toml_text.Document() if self.path is None else toml_text.read(self.path)
+        self._text, table = ("", {}) if self.path is None else toml_text.read(self.path)
         self._keys: dict[str, toml_text.Keys] = {}
         self.values: dict[str, Any] = {}
-        table = dict(self._document.table)
         literal = table.pop(LITERAL, {})
-        places: list[Any] = [
-            literal.get(kind, []) if isinstance(literal, dict) else None for kind in ("tuples", "texts")
-        ]
-        if not all(isinstance(each, list) for each in places) or literal.keys() - {"tuples", "texts"}:
-            raise SurefootError(
-                f"{self.path}, line {self._line((LITERAL,))}: [{LITERAL}] holds only the lists tuples and texts. Move "
-                "any setting above the first [table]."
-            )
+        kinds = "tuples", "texts"
+        places: list[Any] = [literal.get(kind, []) for kind in kinds] if isinstance(literal, dict) else [None]
+        if not all(isinstance(each, list) for each in places) or literal.keys() - kinds:
+            advice = "Move any setting above the first [table]."
+            raise self._error((LITERAL,), f"[{LITERAL}] holds only the lists tuples and texts. {advice}")
         for key, value in table.items():
             self._put(fold(key), (key,), restored(value, [key], *places) if isinstance(value, dict) else value)
         self._versions = self.values.pop("versions", None)
@@ -68,7 +64,7 @@ class SettingsFile:
                 if name.partition(".")[2] in names:
                     raise self._misplaced(self._keys[name])
                 advice = nearest(name, known, otherwise="`surefoot train ALGO --help` lists them.")
-                raise self.error(name, f"There is no setting {'.'.join(self._keys[name])!r}. {advice}")
+                raise self._error(self._keys[name], f"There is no setting {'.'.join(self._keys[name])!r}. {advice}")
             setting = known[names[name]]
             with self.blamed_for(name):
                 found[names[name]] = value if setting.about.parts else self._converted(name, setting)
@@ -77,11 +73,7 @@ class SettingsFile:
     def suggest(self, name: str) -> None:
         """Refuse a key that looks like a misspelling of `name`, which the file lacks."""
         for key in difflib.get_close_matches(name, self.values, n=1):
-            raise self.error(key, f"There is no setting {self._keys[key][-1]!r}. Did you mean {name!r}?")
-
-    def error(self, name: str, message: str) -> SurefootError:
-        """An error that names the line where `name` is set."""
-        return SettingError(f"{self.path}, line {self._line(self._keys[name])}: {message}")
+            raise self._error(self._keys[key], f"There is no setting {self._keys[key][-1]!r}. Did you mean {name!r}?")
 
     @contextlib.contextmanager
     def blamed_for(self, name: str | None = None) -> Iterator[None]:
@@ -92,32 +84,28 @@ class SettingsFile:
             name = name or getattr(error, "setting", None)
             if name not in self.values:
                 raise
-            raise self.error(name, str(error)) from None
+            raise self._error(self._keys[name], str(error)) from None
 
     def _converted(self, name: str, setting: Setting) -> Any:
         value = setting.convert(self.values[name])
         if isinstance(value, int) and isinstance(self.values[name], float):
             # Only the text can tell 100.0 from 100.000, which may mean a hundred thousand.
-            return setting.convert(self._document.as_typed(self._keys[name]))
+            return setting.convert(toml_text.as_typed(self._text, self._keys[name]))
         return value
 
     def _put(self, name: str, keys: toml_text.Keys, value: Any) -> None:
         if name in self.values:
             first = self._keys[name]
-            raise SurefootError(
-                f"{self.path}, line {self._line(keys)}: {keys[-1]!r} is the same setting as {first[-1]!r} on line "
-                f"{self._line(first)}. Keep one of them."
-            )
+            where = f"{first[-1]!r} on line {toml_text.line_of(self._text, first)}"
+            raise self._error(keys, f"{keys[-1]!r} is the same setting as {where}. Keep one of them.")
         self.values[name], self._keys[name] = value, keys
 
-    def _line(self, keys: toml_text.Keys) -> int:
-        return self._document.line(keys)
+    def _error(self, keys: toml_text.Keys, message: str) -> SurefootError:
+        return SettingError(f"{self.path}, line {toml_text.line_of(self._text, keys)}: {message}")
 
     def _misplaced(self, keys: toml_text.Keys) -> SurefootError:
-        return SurefootError(
-            f"{self.path}, line {self._line(keys)}: {keys[-1]!r} is under [{keys[0]}], where it means nothing. Move it "
-            "above the first [table]."
-        )
+        advice = "Move it above the first [table]."
+        return self._error(keys, f"{keys[-1]!r} is under [{keys[0]}], where it means nothing. {advice}")
 
 
 def _shipped(missing: Path) -> Path:
@@ -127,6 +115,5 @@ def _shipped(missing: Path) -> Path:
     for name, path in SHIPPED.items():
         if fold(name) == fold(missing.name):
             return path
-    raise SurefootError(
-        f"There is no file {missing}, and no settings ship by that name. {nearest(missing.name, SHIPPED)}"
-    )
+    advice = nearest(missing.name, SHIPPED)
+    raise SurefootError(f"There is no file {missing}, and no settings ship by that name. {advice}")

@@ -1,80 +1,75 @@
 """The saved policy that a command works on, and its environment."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from surefoot.cli import again, env_names
-from surefoot.cli.flags import JSON, Flags
-from surefoot.cli.saved_run import SavedRun, Scene
+from surefoot.cli import env_names
+from surefoot.cli.flags import Flags, plain_flags, settings_in
+from surefoot.cli.saved_run import SavedRun, Scene, with_objects
 from surefoot.errors import SurefootError
 from surefoot.networks.network import OWN_NETWORKS
 from surefoot.networks.policy import Policy
 from surefoot.paths import located
-from surefoot.settings import About, Setting, Settings, settings_of
+from surefoot.settings import About, Setting, settings_of
 from surefoot.storage.policy_file import load, own_networks_in, read_policy
+from surefoot.training.reopen import require_again
 from surefoot.withholding import withheld
 
 OWN_NETWORK_FLAGS = {
     name: Setting(name, Any, None, About(f"Your own {name}, if it has one.", code=True)) for name in OWN_NETWORKS
 }
+RUN = plain_flags(str, run="RUN: a run folder, for its last policy, or a policy file.")
+_WHERE = plain_flags(
+    str | None,
+    env="The environment, if not the one on which the run was evaluated.",
+    task="In a task family, the one task to play, as JSON: '[0.3, -0.2]'.",
+)
 
 
-class Subject(Settings):
-    """The arguments that name a saved policy and its environment."""
-
-    run: Annotated[str, About("RUN: a run folder, for its last policy, or a policy file.")]
-    env: Annotated[str | None, About("The environment, if not the one on which the run was evaluated.")] = None
-    task: Annotated[str | None, About("In a task family, the one task to play, as JSON: '[0.3, -0.2]'.")] = None
-
-
-class Opened(NamedTuple):
+class Subject(NamedTuple):
+    typed: dict[str, Any]
     path: Path
     policy: Policy
     env: str
-    kwargs: dict[str, Any]
-    max_steps: int | None
+    options: dict[str, Any]
+    """The command's options, with the run's `env_kwargs` and `max_steps` filled in."""
+
+    @property
+    def task(self) -> Any:
+        text = self.typed.get("task")
+        try:
+            return None if text is None else json.loads(text)
+        except ValueError:
+            raise SurefootError(
+                f"--task is read as JSON, which {text!r} is not. Write it as 1.5, '[0.3, -0.2]' or '\"left\"'."
+            ) from None
 
     @property
     def data(self) -> dict[str, Any]:
-        return {"policy": self.path, "env": self.env, "env_kwargs": withheld(self.kwargs)}
+        return {"policy": self.path, "env": self.env, "env_kwargs": withheld(self.options["env_kwargs"])}
 
     def __str__(self) -> str:
-        return (
-            f"{self.path} on {self.env}{''.join(f' {name}={value!r}' for name, value in withheld(self.kwargs).items())}"
-        )
+        arguments = "".join(f" {name}={value!r}" for name, value in self.data["env_kwargs"].items())
+        return f"{self.path} on {self.env}{arguments}"
 
 
-def open_subject(
-    command: str, words: Sequence[str], flags: Flags, arguments: type[Subject], title: str, options: type
-) -> tuple[dict[str, Any], Opened]:
-    """Parse the flags, and load the policy that they name. `options` has the command's other flags."""
-    flags.add("the command", settings_of(arguments) | OWN_NETWORK_FLAGS | JSON, defaults=False)
-    flags.add(title, settings_of(options))
-    typed = flags.parse(words)
-    if "run" not in typed:
-        raise SurefootError(f"Name a run folder or a policy file, as in `surefoot {command} runs/hopper`.")
+def open_subject(command: str, usage: str, about: str, words: Sequence[str], options: type, **outputs: str) -> Subject:
+    """Parse a command's flags, and load the policy that they name. `outputs` has the help for each file it writes."""
+    own = RUN | _WHERE | plain_flags(str | None, **outputs) | OWN_NETWORK_FLAGS
+    flags = Flags(command, usage, about, own, positionals=("run",))
+    flags.add("options", settings_of(options))
+    typed = flags.parse(words, missing=f"Name a run folder or a policy file, as in `surefoot {command} runs/hopper`.")
     path = located(typed["run"])
     own_networks = own_networks_in(read_policy(path)[0])
     env, saved = typed.get("env") and env_names.spelled_out(typed["env"], must_exist=False), SavedRun.around(path)
     scene = Scene() if saved is None else saved.scene(env)
-    needed = {name: value for name, value in scene.needed().items() if name in flags.settings}
-    needed |= own_networks
+    needed = {name: value for name, value in scene.needed.items() if name in flags.settings} | own_networks
     # `--env none` is no answer, as it would leave the file's choice standing.
-    again.require([command, *words], path, needed, [name for name in typed if name != "env" or env])
-    env = env or scene.env
-    if not env:
+    require_again([command, *words], path, needed, [name for name in typed if name != "env" or env])
+    if not (env := env or scene.env):
         raise SurefootError(f"{path} is not in a run folder, so its environment is unknown. Add --env ENV.")
-    kwargs = typed.get("env_kwargs", {})
-    kwargs = again.with_objects(scene.kwargs, kwargs, has_objects=scene.has_objects)
-    return typed, Opened(path, load(path, **own_networks_in(typed)), env, kwargs, scene.max_steps)
-
-
-def read_task(typed: Mapping[str, Any]) -> Any:
-    try:
-        return None if typed.get("task") is None else json.loads(typed["task"])
-    except ValueError:
-        raise SurefootError(
-            f"--task is read as JSON, which {typed['task']!r} is not. Write it as 1.5, '[0.3, -0.2]' or '\"left\"'."
-        ) from None
+    kwargs = with_objects(scene.kwargs, needed.get("env_kwargs", {}), typed.get("env_kwargs", {}))
+    given = settings_in({"max_steps": scene.max_steps, **typed, "env_kwargs": kwargs}, options)
+    return Subject(typed, path, load(path, **own_networks_in(typed)), env, given)

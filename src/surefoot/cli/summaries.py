@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.cli.output import Report
+from surefoot.cli.output import Report, counted
 from surefoot.cli.saved_run import SavedRun
 from surefoot.experience.score import Score
 from surefoot.networks.model import AbstractModel
@@ -14,8 +14,8 @@ from surefoot.networks.policy import Policy
 from surefoot.storage.outputs import BEST
 from surefoot.storage.records import has_schedule
 from surefoot.training.many import Many
-from surefoot.training.reopen import command_line
-from surefoot.training.trainer import Run
+from surefoot.training.recorder import Run
+from surefoot.training.reopen import command_line, needed_again
 
 
 def of_run(run: Run) -> Report:
@@ -36,12 +36,9 @@ def of_run(run: Run) -> Report:
 
 
 def of_many(many: Many, out: object) -> Report:
-    runs, each = many.runs, [of_run(run).data for run in many.runs]
-    steps, seconds = sum(run.steps for run in runs), many.seconds
+    runs, seconds, steps = many.runs, many.seconds, sum(run.steps for run in many.runs)
     rate = many.at_once * float(np.mean([run.steps_per_second for run in runs]))
-    lines = [
-        f"Trained {len(runs)} seed{'s' * (len(runs) > 1)} for {steps:,} steps ({rate:,.0f} steps/s once compiled)."
-    ]
+    lines = [f"Trained {counted(len(runs), 'seed')} for {steps:,} steps ({rate:,.0f} steps/s once compiled)."]
     for run in runs:
         ending = run.failure or (run.score and score_text(run.score)) or f"{run.steps:,} steps."
         lines.append(f"  Seed {run.seed}{' failed' * bool(run.failure)}: {ending}")
@@ -52,7 +49,7 @@ def of_many(many: Many, out: object) -> Report:
     columns = zip(*((score.returns, score.lengths, score.costs, score.successes) for score in scores), strict=True)
     arrays: list[Any] = [np.concatenate(column) for column in columns]
     pooled = score_data(Score(*arrays)) if scores else None
-    listed = [{"seed": run.seed, "failure": run.failure, **data} for run, data in zip(runs, each, strict=True)]
+    listed = [{"seed": run.seed, "failure": run.failure, **of_run(run).data} for run in runs]
     data = {"steps": steps, "seconds": seconds, "steps_per_second": rate, "out": out, "eval": pooled, "runs": listed}
     return Report("\n".join(lines), data)
 
@@ -61,10 +58,8 @@ def standing(policy: Policy) -> list[str]:
     """A line on the cost limits, mode and verdict that a policy was saved with, if it has limits."""
     if not policy.cost_limits:
         return []
-    limits, mode = (
-        ", ".join(f"{limit:g}" for limit in policy.cost_limits),
-        "greedy" if policy.deterministic else "sampling",
-    )
+    limits = ", ".join(f"{limit:g}" for limit in policy.cost_limits)
+    mode = "greedy" if policy.deterministic else "sampling"
     verdict = f"Its verdict: {policy.verdict['status']}." if policy.verdict else "It has had no verdict."
     return [f"It was trained under cost limits of {limits}, and saved as {mode}. {verdict}"]
 
@@ -78,9 +73,8 @@ def _about_the_best(run: Run) -> list[str]:
         return [f"An earlier policy has met the limits, with a return of {best.mean_return or 0:.6g}: {where}."]
     if best.mean_return is None or score is None:
         return [f"The last policy did clearly worse in training than {where}."]
-    if best.mean_return - score.mean_return > 3 * score.returns.std() / np.sqrt(score.episodes) + 0.05 * abs(
-        score.mean_return
-    ):
+    margin = 3 * score.returns.std() / np.sqrt(score.episodes) + 0.05 * abs(score.mean_return)
+    if best.mean_return - score.mean_return > margin:
         return [f"The last policy is clearly worse than the best, which scored {best.mean_return:.6g}: {where}."]
     return []
 
@@ -97,9 +91,7 @@ def score_text(score: Score) -> str:
     if score.episode_returns is not None and score.episode_returns.shape[1] > 1:
         means = [f"{mean:.4g}" for mean in score.episode_returns.mean(axis=0)]
         facts.append(f"by episode {', '.join(means if len(means) <= 10 else [*means[:5], '...', *means[-5:]])}")
-    episodes = (
-        f"{score.episodes:,} {score.unit}{'s' * (score.episodes != 1)}{', after adapting' * (score.unit == 'task')}"
-    )
+    episodes = counted(score.episodes, score.unit) + (", after adapting" if score.unit == "task" else "")
     return f"{'; '.join(facts)} over {episodes} (mean length {score.lengths.mean():,.1f})."
 
 
@@ -120,6 +112,6 @@ def _next_commands(out: Path, steps: int, model: AbstractModel) -> list[str]:
         "graph": ["graph", "adapt", str(out)] if few_shot else ["graph", "ask", str(out), "HEAD", "RELATION"],
     }.get(model.family, ["eval", str(out), "--episodes", "100"])
     return [
-        command_line(scoring, saved.scene().needed() | model.architecture.own_networks),
-        command_line(["resume", str(out), *longer], saved.needed_to_resume()),
+        command_line(scoring, {**saved.scene().needed, **model.architecture.own_networks}),
+        command_line(["resume", str(out), *longer], needed_again(saved.record, saved.not_recorded)),
     ]

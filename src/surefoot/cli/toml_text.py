@@ -1,7 +1,5 @@
 """Reading TOML, and finding the line of a key."""
 
-import contextlib
-import dataclasses
 import functools
 import re
 import tomllib
@@ -33,37 +31,32 @@ _ADVICE = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class Document:
-    text: str = ""
-    table: dict[str, Any] = dataclasses.field(default_factory=dict)
-
-    def line(self, keys: Keys) -> int:
-        """The line number of a key. No TOML library gives it, so the document is written out with a mark there."""
-        document = tomlkit.parse(self.text)
-        parent = functools.reduce(lambda table, key: table[key], keys[:-1], document)
-        item: Any = parent[keys[-1]]
-        if isinstance(item, tomlkit.items.Table) and not item.is_super_table():
-            item.comment(_MARK)
-        elif isinstance(item, dict) and item:
-            return self.line((*keys, next(iter(item))))
-        else:
-            parent[keys[-1]] = _MARK
-        return document.as_string().partition(_MARK)[0].count("\n") + 1
-
-    def as_typed(self, keys: Keys) -> str:
-        item: Any = functools.reduce(lambda table, key: table[key], keys, tomlkit.parse(self.text))
-        return item.as_string()
+def line_of(text: str, keys: Keys) -> int:
+    """The line number of a key. No TOML library gives it, so the document is written out with a mark there."""
+    document = tomlkit.parse(text)
+    parent = functools.reduce(lambda table, key: table[key], keys[:-1], document)
+    item: Any = parent[keys[-1]]
+    if isinstance(item, tomlkit.items.Table) and not item.is_super_table():
+        item.comment(_MARK)
+    elif isinstance(item, dict) and item:
+        return line_of(text, (*keys, next(iter(item))))
+    else:
+        parent[keys[-1]] = _MARK
+    return document.as_string().partition(_MARK)[0].count("\n") + 1
 
 
-def read(path: Path) -> Document:
-    """Parse a file, or name the line that is wrong."""
-    text, complaint = read_text(path, "settings file", _MOST_BYTES), "Its lists or tables are nested too deeply"
-    with contextlib.suppress(RecursionError):
-        try:
-            return Document(text, tomllib.loads(text))
-        except ValueError as error:
-            complaint = str(error)
+def as_typed(text: str, keys: Keys) -> str:
+    item: Any = functools.reduce(lambda table, key: table[key], keys, tomlkit.parse(text))
+    return item.as_string()
+
+
+def read(path: Path) -> tuple[str, dict[str, Any]]:
+    """A file's text and its table, or an error that names the line that is wrong."""
+    text = read_text(path, "settings file", _MOST_BYTES)
+    try:
+        return text, tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        complaint = str(error) if isinstance(error, ValueError) else "Its lists or tables are nested too deeply"
     lines, place = text.rstrip().split("\n"), re.search(r"at (?:line (\d+)|end)", complaint)
     if place is None:
         raise SurefootError(f"Cannot read {path}: {complaint}. Write one `name = value` to a line.")

@@ -22,22 +22,23 @@ _RUNS = Path("runs")
 def run(words: Sequence[str]) -> Report:
     planned = plan(words)
     arguments = planned.arguments | planned.flags
-    with contextlib.ExitStack() as stack:
-        settle_out(arguments, registry.name_of(planned.algorithm), arguments["env"], stack)
-        stack.enter_context(scale.runtime(arguments, arguments.get("devices")))
-        with planned.file.blamed_for():
-            if seeds := arguments.pop("seeds", None):
-                many = train_seeds(planned.algorithm, seeds=scale.seeds_in(seeds), **arguments)
-                return summaries.of_many(many.reported(), arguments["out"])
-            return summaries.of_run(train(planned.algorithm, **arguments))
+    with (
+        run_folder(arguments, registry.name_of(planned.algorithm), arguments["env"]) as out,
+        scale.runtime(arguments, arguments.get("devices")),
+        planned.file.blamed_for(),
+    ):
+        seeds, arguments["out"] = arguments.pop("seeds", None), out
+        if seeds:
+            many = train_seeds(planned.algorithm, seeds=scale.seeds_in(seeds), **arguments)
+            return summaries.of_many(many.reported(), out)
+        return summaries.of_run(train(planned.algorithm, **arguments))
 
 
-def settle_out(arguments: dict[str, Any], algorithm: str, env: str, stack: contextlib.ExitStack) -> None:
-    """Give a run that names no folder a new one."""
-    if "out" not in arguments:
-        if arguments.get("resume_if_exists"):
-            raise SurefootError("--resume-if-exists needs to know where to look. Add --out FOLDER.")
-        arguments["out"] = stack.enter_context(fresh_folder(algorithm, env))
+def run_folder(arguments: dict[str, Any], algorithm: str, env: str) -> contextlib.AbstractContextManager[Any]:
+    """The folder that `arguments` name, or else a new one."""
+    if "out" not in arguments and arguments.get("resume_if_exists"):
+        raise SurefootError("--resume-if-exists needs to know where to look. Add --out FOLDER.")
+    return contextlib.nullcontext(arguments["out"]) if "out" in arguments else fresh_folder(algorithm, env)
 
 
 def folder_stem(algorithm: str, env: str) -> str:

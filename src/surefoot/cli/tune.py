@@ -19,10 +19,9 @@ from surefoot.training.reopen import command_line
 
 _SEEDS = ("1000-1002",)
 """Tuning avoids the usual training seeds, so that later scores are free of selection bias."""
+_TRIALS = About("The total number of trials, including those already done.", at_least=1, at_most=10**5)
 _OWN = {
-    "trials": Setting(
-        "trials", int, 20, About("The total number of trials, including those already done.", at_least=1, at_most=10**5)
-    ),
+    "trials": Setting("trials", int, 20, _TRIALS),
     "seeds": Setting("seeds", tuple[str, ...], _SEEDS, About("The seeds of every trial.")),
     "out": Setting("out", str, "tuning/ALGO-ENV", About("The study's folder. An existing study is resumed.")),
     "ray": settings_of(RayOptions)["ray"],
@@ -50,23 +49,18 @@ def run(words: Sequence[str]) -> Report:
     shows, seeds = arguments.pop("progress", True), scale.seeds_in(typed.get("seeds", _SEEDS))
 
     def tell(tried: Tried) -> None:
-        if shows:
-            process.say(_line(tried), sys.stderr)
+        process.say(_line(tried), sys.stderr if shows else None)
 
+    options, trials = arguments | {"ray": typed.get("ray"), "progress": False}, typed.get("trials", 20)
     with planned.file.blamed_for():
-        options = arguments | {"ray": typed.get("ray"), "progress": False}
-        tried = tune(
-            algorithm, planned.chosen, options, seeds=seeds, trials=typed.get("trials", 20), out=out, tell=tell
-        )
+        tried = tune(algorithm, planned.chosen, options, seeds=seeds, trials=trials, out=out, tell=tell)
     if (best := best_of(tried)) is None:
         raise SurefootError(
             f"None of the {len(tried)} trials finished, within its cost limits if it has any, with every seed. Ask for "
             "more --trials; or begin another study, with more --steps."
         )
-    needed = own_code_in(
-        {"algorithm": registry.name_of(algorithm), **plain(arguments), **describe(algorithm)}, type(algorithm)
-    )
-    command = command_line(["train", "--config", str(out / BEST)], needed)
+    record = {"algorithm": registry.name_of(algorithm), **plain(arguments), **describe(algorithm)}
+    command = command_line(["train", "--config", str(out / BEST)], own_code_in(record, type(algorithm)))
     lines = [f"As given: {_line(tried[0])}", f"Best of {len(tried)}: {_line(best)}"]
     lines.append(f"The best of many tries flatters itself. Train it on other seeds:\n  {command}")
     listed = [{"number": each.number, "settings": each.settings, **each.result._asdict()} for each in tried]

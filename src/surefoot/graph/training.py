@@ -12,8 +12,8 @@ from surefoot.graph.env.walk import GRAPH_WALK, GraphSettings
 from surefoot.graph.learning.walker import Walker
 from surefoot.paths import Location, located
 from surefoot.settings import describe, settings_of
+from surefoot.training.recorder import Run
 from surefoot.training.train import train as train_policy
-from surefoot.training.trainer import Run
 
 _STEPS_A_FACT, _FEWEST_STEPS, _MOST_STEPS = 8000, 10**6, 24 * 10**6
 _EVALUATIONS, _DEV_QUESTIONS = 10, 1000

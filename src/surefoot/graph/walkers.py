@@ -14,7 +14,7 @@ from surefoot.graph.networks.model import GraphModel
 from surefoot.networks.policy import Policy
 from surefoot.paths import Location
 from surefoot.storage.policy_file import load
-from surefoot.training.trainer import Run
+from surefoot.training.recorder import Run
 
 Trained = Run | Policy | Location
 

@@ -28,7 +28,8 @@ _KINDS = {"f": "F", "i": "I", "u": "U", "c": "C", "V": "BF"}  # NumPy files bflo
 
 def arrays_of(tree: Any) -> dict[str, np.ndarray]:
     """A tree's arrays as NumPy arrays, by their stored names."""
-    return {name: np.asarray(_raw(leaf), order="C") for name, leaf in trees.named_arrays(tree).items()}
+    named = trees.named_arrays(tree).items()
+    return {name: np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf, order="C") for name, leaf in named}
 
 
 def write_arrays(path: Path, kind: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
@@ -52,21 +53,7 @@ def read_arrays(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, np.nda
     damaged = f"{path} is truncated or damaged. Copy it again, or restore a backup."
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
-            text = (file.metadata() or {}).get("surefoot")
-            if text is None:
-                raise SurefootError(
-                    f"{path} was not written by Surefoot. Give a run folder, or a {kind} file from one."
-                )
-            header = json.loads(text)
-            if header["format_version"] > FORMAT_VERSION:
-                raise SurefootError(
-                    f"{path} has format version {header['format_version']}, and this Surefoot reads up to "
-                    f"{FORMAT_VERSION}. Upgrade Surefoot to open it."
-                )
-            if header["kind"] != kind:
-                raise SurefootError(
-                    f"{path} is a {header['kind']} file, not a {kind} file. Give its run folder instead."
-                )
+            header = _header(path, kind, (file.metadata() or {}).get("surefoot"))
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
             if header.pop("checksum") != _checksum(header, arrays) or not _is_plausible(header, arrays):
                 raise SurefootError(damaged)
@@ -97,6 +84,18 @@ def filled(skeleton: Tree, arrays: Mapping[str, np.ndarray], source: object, rem
         else:
             leaves.append(jnp.asarray(arrays[name].astype(like.dtype, copy=False)))
     return jax.tree.unflatten(jax.tree.structure(skeleton), leaves)
+
+
+def _header(path: Path, kind: str, text: str | None) -> dict[str, Any]:
+    if text is None:
+        raise SurefootError(f"{path} was not written by Surefoot. Give a run folder, or a {kind} file from one.")
+    header = json.loads(text)
+    if header["format_version"] > FORMAT_VERSION:
+        versions = f"format version {header['format_version']}, and this Surefoot reads up to {FORMAT_VERSION}"
+        raise SurefootError(f"{path} has {versions}. Upgrade Surefoot to open it.")
+    if header["kind"] != kind:
+        raise SurefootError(f"{path} is a {header['kind']} file, not a {kind} file. Give its run folder instead.")
+    return header
 
 
 def _foreign(path: Path) -> str | None:
@@ -130,10 +129,6 @@ def _is_plausible(header: Any, arrays: Mapping[str, np.ndarray], name: str = "")
 
 def _is_key(array: Any) -> bool:
     return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
-
-
-def _raw(array: Any) -> Any:
-    return jax.random.key_data(array) if _is_key(array) else array
 
 
 def _bytes(array: np.ndarray) -> np.ndarray:

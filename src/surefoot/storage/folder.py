@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import filelock
 import numpy as np
@@ -20,7 +20,7 @@ from surefoot.networks.policy import Policy
 from surefoot.paths import Location, located, require_writable
 from surefoot.storage.arrays import arrays_of, read_arrays, write_arrays
 from surefoot.storage.files import replace_file, writing
-from surefoot.storage.outputs import CHECKPOINT, CONFIG, FAILURE, LAST, RUN_FILES, SCORE, SNAPSHOTS, VERDICT
+from surefoot.storage.outputs import CHECKPOINT, CONFIG, LAST, RUN_FILES, SCORE, SEED_FOLDER, VERDICT
 from surefoot.storage.policy_file import notes_in, read_policy, write_policy
 from surefoot.storage.records import record_of, to_toml
 
@@ -40,11 +40,6 @@ class Totals:
     costs: tuple[float, ...] = ()
     stopped: bool = False
     """Whether the algorithm asked to stop."""
-
-
-def seed_folder(parent: Path, seed: int | str) -> Path:
-    """The run folder of one of several seeds."""
-    return parent / f"seed-{seed}"
 
 
 class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
@@ -88,15 +83,12 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
                 f"Another trainer is using {self.path}. Wait for it, stop it, or choose another folder."
             )
 
-    def open_for_training(self, *, resume: bool, overwrite: bool) -> Saved | None:
-        """Claim the folder, and return its checkpoint if `resume` is set and there is one."""
+    def open_for_training(self, *, resume: bool, overwrite: bool) -> None:
+        """Claim the folder. A run that it holds already must be one to resume or to overwrite."""
         self.claim(create=False)
         require_writable(self.root)
-        if resume and self.has_checkpoint:
-            return self.read_checkpoint()
-        if not overwrite:
+        if not (overwrite or (resume and self.has_checkpoint)):
             self.require_unused()
-        return None
 
     def require_unused(self) -> None:
         if found := [path.name for path in self._own_files()]:
@@ -106,22 +98,17 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
             )
 
     def make_ready(self, *, overwrite: bool) -> None:
-        """Make and claim the folder for a new run."""
+        """Make and claim the folder for a new run. Overwriting removes the files of a run, and nothing else."""
         self.claim(create=True)
-        if overwrite:
-            self.clear()
-        else:
+        if not overwrite:
             self.require_unused()
-
-    def clear(self) -> None:
-        """Remove the files of a run, and nothing else."""
         with writing(self.path):
             for path in self._own_files():
                 path.unlink(missing_ok=True)
 
     def read_checkpoint(self) -> Saved:
         if not self.has_checkpoint:
-            if seeds := sorted(self.root.glob(f"{seed_folder(Path(), '*')}/{CHECKPOINT}")):
+            if seeds := sorted(self.root.glob(f"{SEED_FOLDER}*/{CHECKPOINT}")):
                 raise SurefootError(
                     f"{self.path} holds a run for each of several seeds. Name one, such as "
                     f"{self.path / seeds[0].parent.name}; or to carry on with all, repeat the command that began them "
@@ -145,30 +132,25 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
 
     def write_config(self, header: Mapping[str, Any]) -> None:
         table = {**record_of(header), "start_from": header["start_from"], "versions": header["versions"]}
-        replace_file(self.root / CONFIG, to_toml(table).encode(errors="replace"))
+        self.write_text(CONFIG, to_toml(table))
 
-    def write_last(self, policy: Policy, steps: int) -> None:
-        write_policy(self.root / LAST, policy, steps=steps)
+    def write_policy(self, name: str, policy: Policy, steps: int, **notes: Any) -> None:
+        with writing(self.path / name):
+            (self.root / name).parent.mkdir(exist_ok=True)
+        write_policy(self.root / name, policy, steps=steps, **notes)
 
-    def write_verdict(self, verdict: Verdict | None) -> None:
-        """Record the verdict on the last policy. None removes a stale one."""
-        self._write_or_withdraw(VERDICT, json.dumps(verdict.to_json(), indent=2) if verdict else None)
+    def write_result(self, verdict: Verdict | None, score: Score | None) -> None:
+        """Record the verdict on the last policy, and its evaluation. None removes a stale one."""
+        for name, result in ((VERDICT, verdict), (SCORE, score)):
+            self.write_text(name, json.dumps(result.to_json(), indent=2) if result else None)
 
-    def write_score(self, score: Score | None) -> None:
-        """Record the evaluation of the last policy. None removes a stale one."""
-        self._write_or_withdraw(SCORE, json.dumps(score.to_json(), indent=2) if score else None)
-
-    def write_failure(self, reason: str | None) -> None:
-        """Record why training failed. None removes the record."""
-        self._write_or_withdraw(FAILURE, reason and f"{reason}\n")
-
-    def write_snapshot(self, policy: Policy, steps: int) -> None:
-        with writing(self.path / SNAPSHOTS):
-            (self.root / SNAPSHOTS).mkdir(exist_ok=True)
-        write_policy(self.root / SNAPSHOTS / f"policy-{steps:012d}.safetensors", policy, steps=steps)
-
-    def write_held(self, name: str, policy: Policy, steps: int, merit: float | None) -> None:
-        write_policy(self.root / name, policy, steps=steps, merit=merit)
+    def write_text(self, name: str, text: str | None) -> None:
+        """Replace a file, or with None remove it."""
+        if text is None:
+            with writing(self.path / name):
+                (self.root / name).unlink(missing_ok=True)
+        else:
+            replace_file(self.root / name, text.encode(errors="replace"))
 
     def last_notes(self, steps: int) -> dict[str, Any] | None:
         """The last policy's mode, cost limits and verdict, if its file was written at that step."""
@@ -177,21 +159,8 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
                 return notes_in(header)
         return None
 
-    def withdraw(self, name: str) -> None:
-        with writing(self.path / name):
-            (self.root / name).unlink(missing_ok=True)
-
     def _own_files(self) -> list[Path]:
         return [path for pattern in RUN_FILES for path in self.root.glob(pattern)]
-
-    def _write_or_withdraw(self, name: str, text: str | None) -> None:
-        if text is None:
-            self.withdraw(name)
-        else:
-            replace_file(self.root / name, text.encode(errors="replace"))
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()

@@ -48,6 +48,14 @@ def policy_output(path: Location) -> Path:
 
 
 def write_policy(path: Path, policy: Policy, **notes: Any) -> None:
+    header, arrays = contents_of(policy)
+    write_arrays(path, "policy", header | notes, arrays)
+
+
+def contents_of(policy: Policy | Location) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The header and arrays that a policy's file holds, or would hold. They need none of the user's code."""
+    if not isinstance(policy, Policy):
+        return read_policy(policy)
     model = policy.model
     sizes = dataclasses.asdict(model.architecture)
     header = {
@@ -59,7 +67,7 @@ def write_policy(path: Path, policy: Policy, **notes: Any) -> None:
         "normalise_observations": model.normaliser.enabled,
         **policy._notes,
     }
-    write_arrays(path, "policy", header | notes, arrays_of(model))
+    return header, arrays_of(model)
 
 
 def read_policy(location: Location) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -120,11 +128,8 @@ def check_spaces(policy: EnvSpec, env: EnvSpec, who: str) -> None:
 
 def check_hints(model: AbstractModel, env: EnvSpec) -> None:
     """Refuse an environment that cannot give an oracle policy the task information that it was trained with."""
-
-    def sizes(spec: EnvSpec) -> Any:
-        return spec.tasks and (spec.tasks.task_size, spec.tasks.belief_size)
-
-    if model.hints_read and sizes(model.spec) != sizes(env):
+    trained, offered = (tasks and (tasks.task_size, tasks.belief_size) for tasks in (model.spec.tasks, env.tasks))
+    if model.hints_read and trained != offered:
         raise SurefootError(
             f"The policy is an oracle, which is told the {' and the '.join(model.hints_read)}. Use a task family that "
             "describes its tasks and beliefs as the one that it was trained on does."

@@ -1,5 +1,6 @@
 """A run's record: every setting as plain data, as checkpoints and config.toml hold it."""
 
+import contextlib
 import functools
 import importlib.metadata
 import platform
@@ -10,6 +11,8 @@ import jax
 import tomlkit
 
 from surefoot import own_code
+from surefoot.algorithms import registry
+from surefoot.conversion import is_none
 from surefoot.machine import usable_cores
 from surefoot.options import RunOptions
 from surefoot.settings import settings_of
@@ -64,7 +67,7 @@ def to_give_again(table: Mapping[str, Any], *, has_objects: bool) -> dict[str, s
 
 
 def differences(recorded: Mapping[str, Any], given: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    """How two records differ, in words. The user's own code may move, so only its last name is compared."""
+    """How two records differ, in words."""
     for name, before in recorded.items():
         now = given.get(name)
         if isinstance(before, Mapping) and isinstance(now, Mapping):
@@ -72,7 +75,7 @@ def differences(recorded: Mapping[str, Any], given: Mapping[str, Any], prefix: s
         elif own_code.is_reference(before) and own_code.is_reference(now):
             if not prefix and name in ENVIRONMENTS:
                 continue  # A class, its factory and its instance are all the same environment.
-            if own_code.last_name(before) != own_code.last_name(now):
+            if not own_code.is_same(before, now):
                 yield f"{prefix}{name} was {before} and is now {now}"
         elif before != now and repr(before) != repr(now):
             yield f"{prefix}{name} was {before!r} and is now {now!r}"
@@ -88,10 +91,8 @@ def versions() -> dict[str, Any]:
 def _installed() -> dict[str, str]:
     found = {"python": platform.python_version()}
     for package in _PACKAGES:
-        try:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[package] = importlib.metadata.version(package)
-        except importlib.metadata.PackageNotFoundError:
-            continue
     return found
 
 
@@ -126,8 +127,8 @@ def places_of(value: Any, path: Place, wanted: Callable[[Any], bool]) -> Iterato
 
 
 def has_schedule(record: Mapping[str, Any]) -> bool:
-    """Whether a run's rates decay to zero at its horizon. Off-policy methods' do by default under a cost limit."""
-    unset = None, "none"
-    if (schedule := record.get("schedule", "constant")) in unset:
-        return record.get("cost_limit") not in unset
-    return bool(schedule != "constant")
+    """Whether a run's rates decay to zero at its horizon. Where its record names no schedule, its driver chose one."""
+    schedule = record.get("schedule", "constant")
+    if is_none(schedule) and record["algorithm"] in registry.ALGORITHMS:
+        schedule = registry.shipped(record["algorithm"])(cost_limit=record.get("cost_limit")).replay_driver.decay
+    return not is_none(schedule) and schedule != "constant"

@@ -43,9 +43,8 @@ def rows_of(metrics: Metrics, count: int, spec: EnvSpec, before: Totals, seconds
             before.seconds + (seconds - before.seconds) * (i + 1) / count,
             tuple(np.add(totals.costs or 0.0, tally.step_costs[i], dtype=float).tolist()),
         )
-        games, returns, lengths = (
-            (episodes, tally.returns[i], tally.lengths[i]) if tally.games is None else tally.games[i]
-        )
+        whole = episodes, tally.returns[i], tally.lengths[i]
+        games, returns, lengths = whole if tally.games is None else tally.games[i]
         row = {
             "update": totals.updates,
             "steps": totals.steps,

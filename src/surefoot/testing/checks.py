@@ -18,9 +18,8 @@ from surefoot.storage.policy_file import load, own_networks_in
 from surefoot.testing.families import family_of_one
 from surefoot.testing.tasks import Aim, Drift, EverySpace, Gauges, GoalDrift, MaskedChoice, TwoEndings
 from surefoot.testing.teams import AGENT, team_of_one
-from surefoot.training.recorder import Update
+from surefoot.training.recorder import Run, Update
 from surefoot.training.train import resume, train
-from surefoot.training.trainer import Run
 
 STEPS = 25_000
 

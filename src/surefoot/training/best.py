@@ -94,7 +94,7 @@ class BestPolicyTracker:
         if self.best is None or self.best.merit is None or (merit is not None and merit >= self.best.merit):
             self.best = Held(lambda: policy, steps, merit)
             if self._folder:
-                self._folder.write_held(BEST, policy, steps, merit)
+                self._folder.write_policy(BEST, policy, steps, merit=merit)
 
     @property
     def has_promise(self) -> bool:
@@ -104,14 +104,14 @@ class BestPolicyTracker:
         return not self._returns or self.candidate.merit - self._returns[-1] > _CLEARLY * np.ptp(self._returns)
 
     def save(self) -> None:
-        if self._folder and self.candidate and self.candidate is not self._saved_candidate:
-            self._folder.write_held(CANDIDATE, self.candidate.policy(), *self.candidate[1:])
-            self._saved_candidate = self.candidate
+        if self._folder and (held := self.candidate) and held is not self._saved_candidate:
+            self._folder.write_policy(CANDIDATE, held.policy(), held.steps, merit=held.merit)
+            self._saved_candidate = held
 
     def end(self) -> Best | None:
         self.candidate = None
         if self._folder:
-            self._folder.withdraw(CANDIDATE)
+            self._folder.write_text(CANDIDATE, None)
         return self.best and Best(self.best.policy(), *self.best[1:])
 
     def _read(self, name: str) -> Held | None:

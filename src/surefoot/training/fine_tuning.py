@@ -1,20 +1,17 @@
 """Starting a run from a trained policy."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SurefootError
 from surefoot.networks.model import AbstractModel
-from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
 from surefoot.paths import Location
 from surefoot.settings import plain
 from surefoot.storage.arrays import FORMAT_VERSION, arrays_of, filled
 from surefoot.storage.migrations import upgraded_arrays
-from surefoot.storage.policy_file import architecture_in, check_spaces, read_policy
+from surefoot.storage.policy_file import architecture_in, check_spaces, contents_of
 
 _MUST_MATCH = {"relative_goals": False, "bounded_mean": False, "sharing": None, "design": None}
 """Settings that change what weights mean, and their values for a policy that does not record them."""
@@ -22,27 +19,10 @@ _OPTIONAL = ("critic.", "critics.1.", "state_critic.", "log_rates.")
 """Parts that `start_from` carries over only where both policies have them."""
 
 
-class Contents(NamedTuple):
-    """What can be known of a policy without the user's code."""
-
-    family: str
-    spec: EnvSpec
-    architecture: Architecture
-    arrays: dict[str, np.ndarray]
-    details: Mapping[str, Any]
-
-
-def contents(policy: Policy | Location) -> Contents:
-    if isinstance(policy, Policy):
-        model = policy.model
-        return Contents(model.family, model.spec, model.architecture, arrays_of(model), model.details())
-    header, arrays = read_policy(policy)
-    return Contents(header["family"], EnvSpec.from_json(header["spec"]), architecture_in(header), arrays, header)
-
-
 def started_from(fresh: AbstractModel, start: Policy | Location, idle: Collection[str] = ()) -> AbstractModel:
     """`fresh`, with the weights and the normaliser of another policy. Settings that are `idle` need not match."""
-    family, spec, architecture, arrays, details = contents(start)
+    details, arrays = contents_of(start)
+    family, spec, architecture = details["family"], EnvSpec.from_json(details["spec"]), architecture_in(details)
     check_spaces(spec, fresh.spec, "start_from")
     if spec.agents != fresh.spec.agents:
         raise SurefootError(f"start_from has its agents in the order {list(spec.agents)}. List possible_agents so too.")
@@ -54,9 +34,8 @@ def started_from(fresh: AbstractModel, start: Policy | Location, idle: Collectio
             )
         arrays = adopted
     for setting, absent in _MUST_MATCH.items():
-        if (theirs := _without(idle, details.get(setting, absent))) != _without(
-            idle, fresh.details().get(setting, absent)
-        ):
+        theirs, ours = (_without(idle, each.get(setting, absent)) for each in (details, fresh.details()))
+        if theirs != ours:
             raise SurefootError(f"start_from has {setting}={theirs!r}, which its weights rest on. Train with that too.")
     if details.get("graph") != fresh.details().get("graph"):
         raise SurefootError("start_from walks a graph with other names or training facts. Train afresh on these.")
@@ -69,16 +48,14 @@ def started_from(fresh: AbstractModel, start: Policy | Location, idle: Collectio
             f"activation={architecture.activation!r}{memory}."
         )
     own = arrays_of(fresh)
-    if details.get("normalise_observations", fresh.normaliser.enabled) == fresh.normaliser.enabled:
+    if details["normalise_observations"] == fresh.normaliser.enabled:
         arrays = upgraded_arrays(arrays, details.get("format_version", FORMAT_VERSION), fresh)
     for part in _OPTIONAL:
         if not all(any(name.startswith(part) for name in names) for names in (own, arrays)):
             arrays = {name: array for name, array in arrays.items() if not name.startswith(part)}
             arrays |= {name: array for name, array in own.items() if name.startswith(part)}
-    remedy = (
-        "Train with the kind of actor, the encoder, the critic_hidden_sizes and the normalise_observations that it had."
-    )
-    return filled(fresh, arrays, "start_from", remedy)
+    had = "the kind of actor, the encoder, the critic_hidden_sizes and the normalise_observations that it had"
+    return filled(fresh, arrays, "start_from", f"Train with {had}.")
 
 
 def _without(names: Collection[str], value: Any) -> Any:

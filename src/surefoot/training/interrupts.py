@@ -1,17 +1,28 @@
-"""Deferring Ctrl-C and SIGTERM to moments when it is safe to save."""
+"""Deferring Ctrl-C and SIGTERM to moments when it is safe to save. Nothing here imports JAX."""
 
 import contextlib
 import signal
 import threading
+from collections.abc import Iterator
 from typing import Any, Self
 
 
-class Interrupts(contextlib.AbstractContextManager["Interrupts"]):
-    """Holds a signal until `check` is called. A second Ctrl-C does not wait, in case an environment has hung."""
+@contextlib.contextmanager
+def handling(handler: Any, *numbers: int) -> Iterator[None]:
+    """Give these signals a handler within the block. Only the main thread can, so on any other this does nothing."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handler) for number in numbers if on_main_thread}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
 
-    def __init__(self) -> None:
-        self._heard = False
-        self._before: dict[int, Any] = {}
+
+class Interrupts:
+    """Holds a signal until `check` is called."""
+
+    _heard = False
 
     def check(self) -> None:
         if self._heard:
@@ -21,18 +32,15 @@ class Interrupts(contextlib.AbstractContextManager["Interrupts"]):
         """Act as if a signal had arrived."""
         self._heard = True
 
-    def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            self._before = {number: signal.signal(number, self._hear) for number in (signal.SIGINT, signal.SIGTERM)}
-        return self
+    @contextlib.contextmanager
+    def held(self, *, second_too: bool = False) -> Iterator[Self]:
+        """Hold signals within the block. By default a second Ctrl-C does not wait, in case an environment has hung."""
 
-    def __exit__(self, failure: object, *_: object) -> None:
-        for number, handler in self._before.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        if failure is None:
-            self.check()  # A signal in a run's last moments must still stop the script around it.
+        def on_signal(number: int, _: object) -> None:
+            if number == signal.SIGINT and not second_too:
+                self.check()
+            self.hear()
 
-    def _hear(self, number: int, _: object) -> None:
-        if self._heard and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        self._heard = True
+        with handling(on_signal, signal.SIGINT, signal.SIGTERM):
+            yield self
+        self.check()  # A signal in a run's last moments must still stop the script around it.

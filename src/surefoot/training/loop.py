@@ -88,9 +88,8 @@ class Loop:
         A seed's good updates are returned before it is marked as failed.
         """
         recorders = self.recorders
-        for recorder, position in zip(
-            recorders, self._program.settled([each.position for each in recorders]), strict=True
-        ):
+        positions = self._program.settled([recorder.position for recorder in recorders])
+        for recorder, position in zip(recorders, positions, strict=True):
             recorder.position = position
         orders = [Order(recorder.position, updates if recorder.room else 0, recorder.room) for recorder in recorders]
         while True:

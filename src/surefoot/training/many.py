@@ -6,24 +6,23 @@ import inspect
 import itertools
 import sys
 import time
-import warnings
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from surefoot.algorithms.algorithm import Algorithm
 from surefoot.envs.sources import module_changes
-from surefoot.errors import SettingError, SurefootError, SurefootWarning, nearest
+from surefoot.errors import SettingError, SurefootError, nearest, warn
 from surefoot.options import RayOptions, RunOptions
 from surefoot.paths import Location
 from surefoot.settings import changed
-from surefoot.storage.folder import RunFolder, seed_folder
+from surefoot.storage.outputs import SEED_FOLDER
 from surefoot.training.cluster.ray import Cluster
 from surefoot.training.progress import Display
-from surefoot.training.seed_jobs import Job, Supervisor
+from surefoot.training.recorder import Run
+from surefoot.training.seed_jobs import Supervisor
 from surefoot.training.spec import RunSpec
 from surefoot.training.train import spec_from, train
-from surefoot.training.trainer import Run, Trainer
+from surefoot.training.trainer import Trainer
 
 MOST_SEEDS = 512
 """The limit exists because each seed holds a file open."""
@@ -33,7 +32,7 @@ class Many(NamedTuple):
     runs: list[Run]
     at_once: int
     """How many of them trained at the same time."""
-    seconds: float = 0.0
+    seconds: float
 
     def reported(self) -> "Many":
         """Warn of each seed that failed, or raise if all did. Returns self."""
@@ -41,9 +40,7 @@ class Many(NamedTuple):
         if len(failed) == len(self.runs):
             raise SurefootError(f"Every seed failed. Seed {failed[0].seed}: {failed[0].failure}")
         for run in failed:
-            warnings.warn(
-                f"Seed {run.seed} failed, and the others went on. {run.failure}", SurefootWarning, stacklevel=3
-            )
+            warn(f"Seed {run.seed} failed, and the others went on. {run.failure}", stacklevel=3)
         return self
 
 
@@ -72,30 +69,29 @@ def train_many(
 
 def train_seeds(algorithm: Any, env: Any, *, seeds: Iterable[int], **options: Any) -> Many:
     given = _all_arguments(algorithm, env, options)
-    first, parent = spec_from(given), None if given["out"] is None else RunFolder(given["out"]).path
-    specs = [dataclasses.replace(first, options=changed(first.options, seed=n)) for n in _checked(seeds)]
-    started = time.monotonic()
+    spec, started = spec_from(given), time.monotonic()
+    parent, specs = spec.out, []
+    for seed in _checked(seeds):
+        out = parent and parent / f"{SEED_FOLDER}{seed}"
+        specs.append(dataclasses.replace(spec, options=changed(spec.options, seed=seed), out=out))
     try:
-        many = _train(specs, parent, given)._replace(seconds=time.monotonic() - started)
+        return Many(*_train(specs, given), time.monotonic() - started)
     except KeyboardInterrupt:
         if parent and parent.exists():
             advice = "To carry on, repeat this with resume_if_exists (--resume-if-exists)."
             print(f"The seeds that had begun are saved in {parent}. {advice}", file=sys.stderr)
         raise
-    return many
 
 
-def _train(specs: list[RunSpec], parent: Path | None, given: Mapping[str, Any]) -> Many:
-    ray, resume, overwrite = RayOptions(ray=given["ray"]).ray, given["resume_if_exists"], given["overwrite"]
+def _train(specs: list[RunSpec], given: Mapping[str, Any]) -> tuple[list[Run], int]:
+    """The runs, and how many of them trained at the same time."""
+    ray, callback = RayOptions(ray=given["ray"]).ray, given["callback"]
     with contextlib.ExitStack() as stack:
-        opened = []
-        for spec in specs:
-            folder = stack.enter_context(RunFolder(seed_folder(parent, spec.options.seed))) if parent else None
-            opened.append(spec.in_folder(folder, resume=resume, overwrite=overwrite))
+        opened = [stack.enter_context(spec.opened()) for spec in specs]
         first = opened[0].settled()
         if ray is None and (len(specs) == 1 or first.algorithm.stays_compiled(first.environments.source)):
-            runs = Trainer(opened, overwrite=overwrite).train(given["callback"], bool(given["progress"]))
-            return Many(runs, len(runs))
+            runs = Trainer(opened).train(callback, bool(given["progress"]))
+            return runs, len(runs)
         if first.environments.source.shared or first.environments.eval_source.shared:
             raise SettingError("Each seed needs an environment of its own. Pass an id, a class or a factory.", "env")
         for each in opened[1:]:
@@ -103,19 +99,16 @@ def _train(specs: list[RunSpec], parent: Path | None, given: Mapping[str, Any]) 
         done = sum(each.saved[0]["totals"]["steps"] for each in opened if each.saved)
         for folder in filter(None, (each.folder for each in opened)):
             folder.claim(create=True)
-    calls_back, outs = given["callback"] is not None, [each.out for each in opened]
     changes = module_changes(first.environments.source)
-    jobs = [
-        Job(spec, each.folder.root if each.folder else None, resume, overwrite, calls_back, changes)
-        for spec, each in zip(specs, opened, strict=True)
-    ]
+    roots = [each.folder.root if each.folder else None for each in opened]
+    jobs = [dataclasses.replace(spec, out=root) for spec, root in zip(specs, roots, strict=True)]
     total, limits = len(jobs) * first.options.steps, first.algorithm.limits.by_column
     del opened, first  # Their checkpoints may be large.
     with contextlib.nullcontext() if ray is None else Cluster(ray) as cluster:
-        supervisor = Supervisor(jobs, cluster, given["callback"])
+        supervisor = Supervisor(jobs, cluster, callback, changes)
         with Display(total, done, limits=limits, enabled=given["progress"]) as display:
             runs = supervisor.run(display)
-    return Many([dataclasses.replace(run, out=out) for run, out in zip(runs, outs, strict=True)], supervisor.at_once)
+    return [dataclasses.replace(run, out=spec.out) for run, spec in zip(runs, specs, strict=True)], supervisor.at_once
 
 
 def _all_arguments(algorithm: Any, env: Any, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -126,7 +119,7 @@ def _all_arguments(algorithm: Any, env: Any, options: Mapping[str, Any]) -> dict
         raise SettingError("seed and seeds contradict each other. Leave seed out.", "seed")
     for name in ("devices", "collectors"):
         if options.get(name) is not None:
-            raise SettingError(f"{name} spreads one run out, and seeds spread many. Leave one of them out.", name)
+            raise SettingError(f"{name} distributes one run, and seeds distribute many. Leave one of them out.", name)
     arguments = signature.bind(algorithm, env, **options)
     arguments.apply_defaults()
     return arguments.arguments

@@ -32,14 +32,14 @@ def open_program(
     algorithm, options, horizon = spec.algorithm, spec.options, spec.options.horizon
     assert options.num_envs is not None
     assert horizon is not None
-    copies, workers, hire = options.num_envs // peers.count, options.workers, None
+    size, workers, hire = options.num_envs // peers.count, options.workers, None
     cluster = None if ray.ray is None else stack.enter_context(Cluster(ray.ray))
     if ray.collectors:
         workers = 0
     elif cluster:
         workers, hire = workers or cluster.cpus, cluster.hire
     need = {"steps": options.steps, "entropy": (options.seed, peers.index), "watched": watched}
-    envs = stack.enter_context(Envs(spec.environments.source, copies, workers=workers, pulse=pulse, hire=hire, **need))
+    envs = stack.enter_context(Envs(spec.environments.source, size, workers=workers, pulse=pulse, hire=hire, **need))
     program: AbstractProgram
     if cluster and ray.collectors and (driver := algorithm.replay_driver):
         program = RayOffPolicy(driver, envs, horizon, cluster, ray.collectors, pulse)

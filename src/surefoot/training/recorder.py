@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from surefoot.networks.policy import Policy
 from surefoot.settings import values_of
 from surefoot.storage.folder import Totals
 from surefoot.storage.log import Log
+from surefoot.storage.outputs import FAILURE, LAST, SNAPSHOTS
 from surefoot.storage.policy_file import own_networks_in
 from surefoot.storage.rows import Row, columns, rows_of, score_columns
 from surefoot.training.best import LOOKS, Best, BestPolicyTracker, seems_within
@@ -57,6 +59,30 @@ class Update:
 Callback = Callable[[Update], object]
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Run:
+    """A finished run."""
+
+    policy: Policy
+    metrics: dict[str, np.ndarray] = dataclasses.field(repr=False)
+    """One array for each column of metrics.csv, with NaN where the file is blank."""
+    steps: int
+    seconds: float
+    """Wall time, with compilation, over every part of a resumed run."""
+    steps_per_second: float
+    """The steady rate since the run began or was last resumed, without compilation, evaluation or warm-up."""
+    score: Score | None
+    """The last policy's evaluation, unless `eval_episodes` was 0."""
+    out: Path | None
+    verdict: Verdict | None = None
+    """Whether the last policy keeps its cost limits, where the algorithm has any."""
+    seed: int = 0
+    failure: str | None = None
+    """Why one of `train_many`'s seeds failed. Its policy is then the last good one, and has no score."""
+    best: Best | None = None
+    """The best policy of the run, as in best.safetensors. With cost limits it has met them, or there is none."""
+
+
 class Outcome(NamedTuple):
     """A policy, in the mode (greedy or sampling) in which it should be saved, and its evaluation."""
 
@@ -67,28 +93,22 @@ class Outcome(NamedTuple):
 
 class RunRecorder:
     def __init__(
-        self,
-        spec: RunSpec,
-        program: AbstractProgram,
-        evaluate: Evaluator,
-        start: tuple[Position, Totals],
-        started: float,
+        self, spec: RunSpec, program: AbstractProgram, evaluate: Evaluator, start: tuple[Position, Totals], began: float
     ) -> None:
         self._algorithm, self._options, self._header = spec.algorithm, spec.options, spec.header
         self._settings = copy.deepcopy(spec.header["record"])  # A callback's changes must not be saved.
         self._program, self.folder, self._evaluate = program, spec.folder, evaluate
         # The position and its totals are replaced together, so that whenever a run is cut they can be saved together.
         self._standing = start
-        self._clock_zero, self._called_off = started - self.totals.seconds, False
+        self._clock_zero, self._called_off = began - self.totals.seconds, False
         self.seed = self._options.seed
         self.failure: SurefootError | None = None
         names = columns(program.envs.spec, program.own_columns, evaluates=self._options.eval_every is not None)
         self._notices = Notices(program.envs.spec, self._options.num_envs or 1, self.totals.steps)
         self._warns_of_cuts = getattr(self._algorithm, "episode_steps", None) is None
         self.log = Log(names, self.folder.root if self.folder else None)
-        self._tracker = BestPolicyTracker(
-            self.folder, self._algorithm.limits.by_column, own_networks_in(values_of(self._algorithm))
-        )
+        own_networks = own_networks_in(values_of(self._algorithm))
+        self._tracker = BestPolicyTracker(self.folder, self._algorithm.limits.by_column, own_networks)
         self._look_every = self._options.eval_every or math.ceil(self._options.steps / LOOKS)
         self._plays_where_it_trains = spec.eval_env is None and not self._options.eval_env_kwargs
         self._finished_as: dict[str, Any] | None = None
@@ -124,12 +144,11 @@ class RunRecorder:
             # The checkpoint holds the settings too, so from the moment that it exists the folder resumes.
             self.folder.write_checkpoint(self._header, self.totals, self._program.whole(self.position))
             self.folder.write_config(self._header)
-            self.folder.write_failure(None)
+            self.folder.write_text(FAILURE, None)
             self._finished_as = None if self.room else self.folder.last_notes(self.totals.steps)
             if self._finished_as is None:
-                self.folder.write_verdict(None)
-                self.folder.write_score(None)
-                self.folder.write_last(self._policy(self.position), self.totals.steps)
+                self.folder.write_result(None, None)
+                self.folder.write_policy(LAST, self._policy(self.position), self.totals.steps)
         self._tracker.begin()
         self.log.begin(self.totals)
 
@@ -172,10 +191,16 @@ class RunRecorder:
             position, totals = self._standing
             self.log.sync()
             self.folder.write_checkpoint(self._header, totals, self._program.whole(position))
-            self.folder.write_last(self._policy(position), totals.steps)
+            self.folder.write_policy(LAST, self._policy(position), totals.steps)
             self._tracker.save()
 
-    def conclude(self) -> tuple[Outcome, Best | None]:
+    def conclude(self, steps_per_second: float) -> Run:
+        (policy, score, verdict), best = self._last_and_best()
+        figures = self.log.arrays(), self.totals.steps, self.seconds, steps_per_second
+        out, failure = self.folder.path if self.folder else None, str(self.failure) if self.failure else None
+        return Run(policy, *figures, score, out, verdict, self.seed, failure, best)
+
+    def _last_and_best(self) -> tuple[Outcome, Best | None]:
         """Return the last policy, evaluated on fresh episodes unless `eval_episodes` is 0, and the best policy."""
         last, steps, tracker = Outcome(self._policy(self.position)), self.totals.steps, self._tracker
         if self._finished_as is not None:
@@ -185,9 +210,8 @@ class RunRecorder:
         if self.failure:
             return last, None
         if self.folder and last.score:
-            self.folder.write_last(last.policy, steps)
-            self.folder.write_verdict(last.verdict)
-            self.folder.write_score(last.score)
+            self.folder.write_policy(LAST, last.policy, steps)
+            self.folder.write_result(last.verdict, last.score)
         is_best = self._offer(last, steps)
         if (candidate := tracker.candidate) and candidate.steps < steps and (tracker.has_promise or not is_best):
             with contextlib.suppress(FaultError):  # A candidate that faults is not the best.
@@ -201,9 +225,8 @@ class RunRecorder:
         if not limits.costs:
             return Outcome(policy, self._algorithm.score(policy, evaluate))
         (episode_cost,) = trees.find(self._program.light(self.position), EpisodeCost)
-        training = Evidence(
-            np.asarray(episode_cost.extent.highest, float), int(episode_cost.episodes) * self._plays_where_it_trains
-        )
+        seen = int(episode_cost.episodes) if self._plays_where_it_trains else 0
+        training = Evidence(np.asarray(episode_cost.extent.highest, float), seen)
         # The verdict has episodes of its own, so that it avoids those by which a policy was chosen.
         sampling, greedy = (
             evaluate.for_verdict(policy._in_mode(deterministic=mode), "verdict") for mode in (False, True)
@@ -232,7 +255,7 @@ class RunRecorder:
     def _note(self, failure: SurefootError) -> None:
         self.failure = failure
         if self.folder:
-            self.folder.write_failure(str(failure))
+            self.folder.write_text(FAILURE, f"{failure}\n")
 
     def _policy(self, position: Position) -> Policy:
         return self._algorithm.policy(self._program.light(position))
@@ -242,7 +265,7 @@ class RunRecorder:
             return period is not None and steps // period > self.totals.steps // period
 
         if self.folder and due(self._options.keep_every):
-            self.folder.write_snapshot(self._policy(position), steps)
+            self.folder.write_policy(f"{SNAPSHOTS}/policy-{steps:012d}.safetensors", self._policy(position), steps)
         if not due(self._look_every):
             return {}
         if self._options.eval_every is None:

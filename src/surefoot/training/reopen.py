@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from surefoot.algorithms.algorithm import Algorithm
 from surefoot.errors import SettingError, SurefootError, nearest
 from surefoot.options import RunOptions
 from surefoot.settings import applicable, settings_of
+from surefoot.storage.folder import RunFolder
 from surefoot.storage.records import own_code_in, record_of, to_give_again
 from surefoot.training.spec import RunSpec
 from surefoot.withholding import holds_placeholder, scrubbed_word
@@ -39,60 +40,58 @@ def command_line(command: Sequence[str], needed: Mapping[str, Any]) -> str:
     return shlex.join(map(scrubbed_word, words))
 
 
-def needed_again(header: Mapping[str, Any]) -> dict[str, Any]:
-    """What a run's checkpoint cannot supply, and how each piece was named."""
-    record = header["record"]
+def needed_again(record: Mapping[str, Any], not_recorded: Collection[str]) -> dict[str, Any]:
+    """What a run's record cannot supply, and how each piece was named. The tables in `not_recorded` held objects."""
     cls = None if own_code.is_reference(record["algorithm"]) else registry.shipped(record["algorithm"])
     needed: dict[str, Any] = own_code_in(record, cls)
-    for name in (name for name in record if name in header["not_recorded"] or holds_placeholder(record[name])):
+    for name in (name for name in record if name in not_recorded or holds_placeholder(record[name])):
         table = record[name] if isinstance(record[name], Mapping) else None
-        hints = table and to_give_again(table, has_objects=name in header["not_recorded"])
+        hints = table and to_give_again(table, has_objects=name in not_recorded)
         needed[name] = "..." if table is None else hints or {"NAME": "VALUE"}
     return needed
 
 
 def how_to_resume(run: Path, header: Mapping[str, Any]) -> str:
     """The shell command, or the Python call where no flag could name a piece: a lambda, say, or an object."""
-    needed = needed_again(header)
+    needed = needed_again(header["record"], header["not_recorded"])
     if header["not_recorded"] or any("<" in str(name) for name in needed.values()):
         return f"surefoot.resume({str(run)!r}, {', '.join(f'{name}=...' for name in sorted(needed))})"
     return command_line(["resume", str(run)], needed)
 
 
-def why_needed(missing: Mapping[str, Any]) -> str:
-    names = " and ".join(sorted(missing))
+def require_again(
+    command: Sequence[str], source: object, needed: Mapping[str, Any], given: Collection[str], *, python: bool = False
+) -> None:
+    """Raise unless all of `needed` is `given`. The message adds the flags to `command`, which lacks all if `python`."""
+    if not (missing := {name: needed[name] for name in sorted(needed.keys() - given)}):
+        return
+    names = " and ".join(missing)
     if all("..." in (hint.values() if isinstance(hint, Mapping) else [hint]) for hint in missing.values()):
-        return f"a secret or bulky value in {names}, which no file holds"
-    return f"your own {names}, and opening a file never runs code that it names"
+        why, remedy = f"a secret or bulky value in {names}, which no file holds", "Give it again"
+    else:
+        why = f"your own {names}, and opening a file never runs code that it names"
+        remedy = "If you trust that code, name it yourself"
+    if python:
+        remedy += f" (in Python, as {', '.join(f'{name}=...' for name in missing)})"
+    raise SurefootError(f"{source} names {why}. {remedy}:\n  {command_line(command, needed if python else missing)}")
 
 
-def _require(run: Path, needed: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-    """Refuse to go on until every piece in `needed` has been given."""
-    if missing := sorted(needed.keys() - given.keys()):
-        raise SurefootError(
-            f"The run in {run} used {why_needed({name: needed[name] for name in missing})}. Give it again "
-            f"(in Python, as {', '.join(f'{name}=...' for name in missing)}):\n"
-            f"  {command_line(['resume', str(run)], needed)}"
-        )
-
-
-def reopened(run: Path, header: Mapping[str, Any], given: Mapping[str, Any]) -> RunSpec:
+def reopened(folder: RunFolder, given: dict[str, Any]) -> RunSpec:
     """The spec of a saved run, with `given` in place of what was recorded."""
-    record, algorithm = record_of(header), given.get("algorithm")
-    needed, option_names = needed_again(header), settings_of(RunOptions).keys()
+    header, _ = saved = folder.read_checkpoint()
+    record, algorithm, done = record_of(header), given.get("algorithm"), header["totals"]["steps"]
+    needed, option_names = needed_again(record, header["not_recorded"]), settings_of(RunOptions).keys()
     if isinstance(algorithm, Algorithm):
         needed = {name: value for name, value in needed.items() if name not in settings_of(type(algorithm))}
-    _require(run, needed, given)
-    cls = type(algorithm) if isinstance(algorithm, Algorithm) else algorithm_class(algorithm or record["algorithm"])
+    require_again(["resume", str(folder.path)], f"The run in {folder.path}", needed, given, python=True)
     for name in given.keys() - option_names - {"algorithm", "env", "eval_env"} - needed.keys():
         raise SurefootError(f"resume cannot take {name!r} for this run. {nearest(name, [*option_names, *needed])}")
-    for name in (name for name in given if isinstance(needed.get(name), Mapping) and isinstance(given[name], Mapping)):
-        # Only what was left out need be given again.
-        given = {
-            **given,
-            name: {key: value for key, value in record[name].items() if key not in needed[name]} | given[name],
-        }
+    for name in given.keys() & needed.keys():
+        if isinstance(needed[name], Mapping) and isinstance(given[name], Mapping):  # Only what was left out is needed.
+            kept = {key: value for key, value in record[name].items() if key not in needed[name]}
+            given = given | {name: kept | given[name]}
     if not isinstance(algorithm, Algorithm):
+        cls = algorithm_class(algorithm or record["algorithm"])
         settings = {name: record[name] for name in settings_of(cls) if name in record}
         for name in settings.keys() & given.keys():
             is_class = isinstance(given[name], type) and isinstance(settings[name], Mapping)
@@ -100,10 +99,9 @@ def reopened(run: Path, header: Mapping[str, Any], given: Mapping[str, Any]) -> 
         algorithm = applicable(cls, **settings)
     merged = {**record, **given}
     options = RunOptions(**{name: merged[name] for name in option_names if name in merged})
-    if options.steps < min(record["steps"], header["totals"]["steps"]):
+    if options.steps < min(record["steps"], done):
+        advice = f"For {options.steps:,} more, ask for {done + options.steps}."
         raise SettingError(
-            f"The run in {run} has already taken {header['totals']['steps']:,} steps, and steps is the new total. For "
-            f"{options.steps:,} more, ask for {header['totals']['steps'] + options.steps}.",
-            "steps",
+            f"The run in {folder.path} has already taken {done:,} steps, and steps is the new total. {advice}", "steps"
         )
-    return RunSpec(algorithm, merged["env"], options, merged["eval_env"])
+    return RunSpec(algorithm, merged["env"], options, merged["eval_env"], out=folder.path, folder=folder, saved=saved)

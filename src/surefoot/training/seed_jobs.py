@@ -4,17 +4,13 @@ A worker only answers requests. So its trainer runs on a thread, and the supervi
 callbacks and the order to stop.
 """
 
-import contextlib
 import dataclasses
 import os
 import pickle
 import queue
 import threading
-import warnings
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -22,38 +18,29 @@ import numpy as np
 
 from surefoot.envs.python import wire
 from surefoot.envs.python.launch import Launch, Worker, WorkerLostError, end
-from surefoot.errors import SurefootError, SurefootWarning
+from surefoot.errors import SurefootError, warn
 from surefoot.machine import core_numbers, usable_cores
-from surefoot.storage.folder import RunFolder
 from surefoot.storage.rows import Row
 from surefoot.training.cluster.ray import Cluster
 from surefoot.training.interrupts import Interrupts
 from surefoot.training.progress import Watcher
-from surefoot.training.recorder import Callback, Update
+from surefoot.training.recorder import Callback, Run, Update
 from surefoot.training.spec import RunSpec
-from surefoot.training.trainer import Run, Trainer
+from surefoot.training.trainer import Trainer
 
 _NEWS_SECONDS = 0.3
 _MOST_LOSSES = 3
 
 
-@dataclasses.dataclass(frozen=True)
-class Job:
-    spec: RunSpec
-    out: Path | None
-    """The run folder. It exists already, so that a worker can check that it sees the same file system."""
-    resume: bool
-    overwrite: bool
-    calls_back: bool
-    changes: bytes
-    """Module-level values for the worker to assign, as in `Launch`."""
-
-
 class Supervisor:
-    """Runs jobs a few at a time: one for each core, or on Ray for each CPU of the cluster."""
+    """Runs jobs a few at a time: one for each core, or on Ray for each CPU of the cluster.
 
-    def __init__(self, jobs: Sequence[Job], cluster: Cluster | None, callback: Callback | None) -> None:
-        self._jobs, self._cluster, self._callback = jobs, cluster, callback
+    Each job's folder exists already, so that its worker can check that it sees the same file system. `changes` has
+    module-level values for the workers to assign, as in `Launch`.
+    """
+
+    def __init__(self, jobs: list[RunSpec], cluster: Cluster | None, callback: Callback | None, changes: bytes) -> None:
+        self._jobs, self._cluster, self._callback, self._changes = jobs, cluster, callback, changes
         cores = core_numbers()
         self.at_once = min(len(jobs), cluster.cpus if cluster else usable_cores())
         self._free_cores: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
@@ -64,7 +51,7 @@ class Supervisor:
 
     def run(self, watcher: Watcher) -> list[Run]:
         """Run every job. On an exception in one, or a signal, the others save and stop before it is raised."""
-        with Interrupts() as interrupts, ThreadPoolExecutor(self.at_once) as threads:
+        with Interrupts().held() as interrupts, ThreadPoolExecutor(self.at_once) as threads:
             futures = [threads.submit(self._see_through, job, watcher) for job in self._jobs]
             try:
                 while wait(futures, _NEWS_SECONDS).not_done:
@@ -77,7 +64,7 @@ class Supervisor:
         watcher.show(sum(self._steps.values()))
         return [run for run in runs if run]
 
-    def _see_through(self, job: Job, watcher: Watcher) -> Run | None:
+    def _see_through(self, job: RunSpec, watcher: Watcher) -> Run | None:
         cores, losses = self._free_cores.get(), 0
         try:
             while not self._halt.is_set():
@@ -86,12 +73,10 @@ class Supervisor:
                 except WorkerLostError as loss:
                     if (losses := losses + 1) > _MOST_LOSSES:
                         raise
-                    warnings.warn(
-                        f"{loss} Another takes over, from its last checkpoint.", SurefootWarning, stacklevel=1
-                    )
+                    warn(f"{loss} Another takes over, from its last checkpoint.")
                     # Until it has reported a step, what the folder holds may still be the run to overwrite.
-                    if job.out and (not job.overwrite or job.spec.options.seed in self._steps):
-                        job = dataclasses.replace(job, resume=True, overwrite=False)
+                    if job.out and (not job.overwrite or job.options.seed in self._steps):
+                        job = dataclasses.replace(job, resume_if_exists=True, overwrite=False)
         except _HaltedError:
             pass
         except BaseException:
@@ -101,15 +86,16 @@ class Supervisor:
             self._free_cores.put(cores)
         return None
 
-    def _try(self, job: Job, cores: list[int], watcher: Watcher) -> Run | None:
-        seed, begun = job.spec.options.seed, False
+    def _try(self, job: RunSpec, cores: list[int], watcher: Watcher) -> Run | None:
+        seed, begun = job.options.seed, False
 
         def pulse() -> None:
             if self._halt.is_set() and not begun:  # It may be waiting for a CPU that never comes.
                 raise _HaltedError
 
         hire = partial(self._cluster.hire, cpus=1) if self._cluster else None
-        launch = Launch(partial(_Trainee, cores, _pickled(job)), pulse=pulse, elsewhere=hire, changes=job.changes)
+        trainee = partial(_Trainee, cores, _pickled(job), calls_back=self._callback is not None)
+        launch = Launch(trainee, pulse=pulse, elsewhere=hire, changes=self._changes)
         worker: Worker = launch.start(f"The worker of seed {seed}")
         try:
             worker.send(wire.BECOME, launch.request())
@@ -135,7 +121,7 @@ class _HaltedError(Exception):
     """A job was cancelled before it began."""
 
 
-def _pickled(job: Job) -> bytes:
+def _pickled(job: RunSpec) -> bytes:
     try:
         return cloudpickle.dumps(job)
     except Exception as error:
@@ -148,12 +134,12 @@ def _pickled(job: Job) -> bytes:
 class _Trainee:
     """Trains one seed inside a worker, and is that trainer's `Watcher`."""
 
-    def __init__(self, cores: list[int], job: bytes) -> None:
+    def __init__(self, cores: list[int], job: bytes, *, calls_back: bool) -> None:
         # Both must come before JAX's first computation. It would take every core, and most of a GPU's memory.
         if cores and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, cores)
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        self._job: Job = pickle.loads(job)
+        self._job, self._callback = pickle.loads(job), self._relay if calls_back else None
         self._news, self._stops = queue.SimpleQueue[Any](), queue.SimpleQueue[bool]()
         self._steps: int | None = None
         self._row: Row = {}
@@ -191,15 +177,14 @@ class _Trainee:
             self._thread.join()
 
     def _work(self) -> None:
-        job = self._job
+        job: RunSpec = self._job
         try:
             if job.out and not job.out.is_dir():
                 raise SurefootError(f"A worker cannot see {job.out}. Put out on a file system that every node shares.")
-            with contextlib.nullcontext() if job.out is None else RunFolder(job.out) as folder:
-                spec = job.spec.in_folder(folder, resume=job.resume, overwrite=job.overwrite)
-                trainer = Trainer([spec], overwrite=job.overwrite)
+            with job.opened() as spec:
+                trainer = Trainer([spec])
                 trainer.interrupts = self._interrupts
-                (run,) = trainer.train(self._relay if job.calls_back else None, self)
+                (run,) = trainer.train(self._callback, self)
             self._news.put(run)
         except (Exception, KeyboardInterrupt) as error:
             self._news.put(error)

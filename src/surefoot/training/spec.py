@@ -1,9 +1,10 @@
 """The run spec, checked against its environments and its checkpoint before anything is written."""
 
+import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from surefoot.algorithms.registry import require_fit
 from surefoot.envs.family import no_tasks
 from surefoot.envs.random_play import with_episode_room
 from surefoot.envs.resolve import resolve
+from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.sources import Source, with_spec
 from surefoot.errors import SettingError, SurefootError
 from surefoot.networks.policy import Policy
@@ -20,9 +22,8 @@ from surefoot.options import RunOptions
 from surefoot.settings import changed, describe, idle, is_data, plain
 from surefoot.storage.folder import RunFolder, Saved
 from surefoot.storage.migrations import with_former_defaults
-from surefoot.storage.policy_file import check_spaces
+from surefoot.storage.policy_file import check_spaces, contents_of
 from surefoot.storage.records import KWARGS, differences, places_of, versions
-from surefoot.training.fine_tuning import contents
 from surefoot.withholding import withheld
 
 IN_MEMORY = "a policy in memory"
@@ -52,14 +53,22 @@ class RunSpec:
     options: RunOptions
     eval_env: Any = None
     start_from: Any = None
+    out: Path | None = None
+    resume_if_exists: bool = False
+    overwrite: bool = False
     folder: RunFolder | None = None
     saved: Saved | None = None
     found: Environments | None = None
     """The resolved environments. None until `settled` is called."""
 
-    def in_folder(self, folder: RunFolder | None, *, resume: bool, overwrite: bool) -> "RunSpec":
-        saved = folder.open_for_training(resume=resume, overwrite=overwrite) if folder else None
-        return dataclasses.replace(self, folder=folder, saved=saved)
+    @contextlib.contextmanager
+    def opened(self, *, claim: bool = True) -> Iterator["RunSpec"]:
+        """This spec with its folder, and the checkpoint there if it is to resume. To write there, `claim` it."""
+        with contextlib.nullcontext() if self.out is None else RunFolder(self.out) as folder:
+            if folder and claim:
+                folder.open_for_training(resume=self.resume_if_exists, overwrite=self.overwrite)
+            saved = folder.read_checkpoint() if folder and self.resume_if_exists and folder.has_checkpoint else None
+            yield dataclasses.replace(self, folder=folder, saved=saved)
 
     def settled(self, *, like: "RunSpec | None" = None, parts: int = 1) -> "RunSpec":
         """This spec with its environments resolved and its defaults filled in.
@@ -72,7 +81,7 @@ class RunSpec:
             require_fit(self.algorithm, source.spec)
             found = Environments(name, source, *_evaluation_source(self, source))
         source = _measured(found.source, self)
-        run = dataclasses.replace(_with_choices(self, source, parts), found=found._replace(source=source))
+        run = dataclasses.replace(_with_defaults(self, source, parts), found=found._replace(source=source))
         if self.saved:
             _require_same_settings(run, self.saved[0]["record"])
         return run
@@ -81,10 +90,6 @@ class RunSpec:
     def environments(self) -> Environments:
         assert self.found is not None
         return self.found
-
-    @property
-    def out(self) -> Path | None:
-        return self.folder.path if self.folder else None
 
     @functools.cached_property
     def header(self) -> dict[str, Any]:
@@ -138,7 +143,7 @@ def _measured(source: Source, run: RunSpec) -> Source:
         measured = run.saved[0]["measured"]
         return with_spec(source, origins=tuple(map(tuple, measured["origins"])), episode_room=measured["episode_room"])
     if run.start_from is not None:
-        spec = contents(run.start_from).spec
+        spec = EnvSpec.from_json(contents_of(run.start_from)[0]["spec"])
         check_spaces(spec, source.spec, "start_from")
         source = with_spec(source, origins=spec.origins)
     elif not getattr(algorithm, "normalise_observations", True):
@@ -146,23 +151,16 @@ def _measured(source: Source, run: RunSpec) -> Source:
     return with_episode_room(source) if algorithm.for_tasks and not getattr(algorithm, "episode_steps", 1) else source
 
 
-def _with_choices(run: RunSpec, source: Source, parts: int) -> RunSpec:
+def _with_defaults(run: RunSpec, source: Source, parts: int) -> RunSpec:
     """Fill in the number of environments, the horizon and the steps. A saved run keeps what it chose at first."""
     saved = run.saved[0] if run.saved else None
     options, before = run.options, saved["record"] if saved else {}
-    copies = (
-        options.num_envs
-        or before.get("num_envs")
-        or source.fixed_size
-        or parts * math.ceil(run.algorithm.default_num_envs(source.spec) / parts)
-    )
-    if copies % parts:
-        raise SettingError(
-            f"{copies} environments cannot be dealt out evenly to {parts} devices or collectors. Make "
-            "num_envs a multiple of their number.",
-            "num_envs",
-        )
-    chosen: dict[str, Any] = {"num_envs": copies, "horizon": options.horizon or before.get("horizon") or options.steps}
+    count = options.num_envs or before.get("num_envs") or source.fixed_size
+    count = count or parts * math.ceil(run.algorithm.default_num_envs(source.spec) / parts)
+    if count % parts:
+        uneven = f"{count} environments cannot be dealt out evenly to {parts} devices or collectors."
+        raise SettingError(f"{uneven} Make num_envs a multiple of their number.", "num_envs")
+    chosen: dict[str, Any] = {"num_envs": count, "horizon": options.horizon or before.get("horizon") or options.steps}
     if saved:
         # A run cannot be shortened to less than it has done, so its record goes on saying how it got there.
         chosen["steps"] = max(options.steps, min(before["steps"], saved["totals"]["steps"]))

@@ -1,6 +1,5 @@
 """`train` and `resume`."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,14 +12,14 @@ from surefoot.errors import SettingError, SurefootError
 from surefoot.networks.policy import Policy
 from surefoot.options import RayOptions, RunOptions
 from surefoot.paths import Location
-from surefoot.settings import settings_of
+from surefoot.settings import from_arguments, settings_of
 from surefoot.storage.folder import RunFolder
 from surefoot.training.cluster.data_parallel import provide_cpu_devices
 from surefoot.training.cluster.peers import Peers
-from surefoot.training.recorder import Callback, Update
+from surefoot.training.recorder import Callback, Run, Update
 from surefoot.training.reopen import algorithm_class, reopened
 from surefoot.training.spec import RunSpec
-from surefoot.training.trainer import Run, Trainer
+from surefoot.training.trainer import Trainer
 
 
 def train(
@@ -85,12 +84,8 @@ def train(
         progress: Show progress on standard error.
     """
     spec, on_ray = spec_from(locals()), RayOptions(ray=ray, collectors=collectors)
-    with _peers_for(spec) as peers, contextlib.nullcontext() if out is None else RunFolder(out) as folder:
-        if peers.leads:
-            spec = spec.in_folder(folder, resume=resume_if_exists, overwrite=overwrite)
-        elif folder and resume_if_exists and folder.has_checkpoint:
-            spec = dataclasses.replace(spec, saved=folder.read_checkpoint())
-        return _train(spec, on_ray, peers, callback, overwrite=overwrite, progress=progress)
+    with _peers_for(spec) as peers, spec.opened(claim=peers.leads) as opened:
+        return _train(opened, on_ray, peers, callback, progress=progress)
 
 
 def spec_from(given: Mapping[str, Any]) -> RunSpec:
@@ -105,8 +100,9 @@ def spec_from(given: Mapping[str, Any]) -> RunSpec:
     if given["out"] is None and (given["resume_if_exists"] or given["keep_every"]):
         raise SettingError("resume_if_exists and keep_every need a folder. Pass out.", "out")
     _check_callback(given["callback"])
-    options = RunOptions(**{name: given[name] for name in settings_of(RunOptions) if given[name] is not None})
-    return RunSpec(algorithm, given["env"], options, given["eval_env"], given["start_from"])
+    others = {name: given[name] for name in ("env", "eval_env", "start_from", "resume_if_exists", "overwrite")}
+    out = None if given["out"] is None else RunFolder(given["out"]).path
+    return RunSpec(algorithm, options=from_arguments(RunOptions, given), out=out, **others)
 
 
 def resume(
@@ -144,19 +140,11 @@ def resume(
     with RunFolder(run) as folder:
         if folder.has_checkpoint and not jax.distributed.is_initialized():
             folder.claim(create=False)
-        saved = folder.read_checkpoint()
-        spec = reopened(folder.path, saved[0], {name: value for name, value in given.items() if value is not None})
+        spec = reopened(folder, {name: value for name, value in given.items() if value is not None})
         with _peers_for(spec) as peers:
             if peers.leads:
                 folder.claim(create=False)
-            return _train(
-                dataclasses.replace(spec, folder=folder, saved=saved),
-                on_ray,
-                peers,
-                callback,
-                overwrite=False,
-                progress=progress,
-            )
+            return _train(spec, on_ray, peers, callback, progress=progress)
 
 
 def _peers_for(spec: RunSpec) -> Peers:
@@ -165,12 +153,10 @@ def _peers_for(spec: RunSpec) -> Peers:
     return Peers(together=bool(devices))
 
 
-def _train(
-    spec: RunSpec, ray: RayOptions, peers: Peers, callback: Callback | None, *, overwrite: bool, progress: bool
-) -> Run:
+def _train(spec: RunSpec, ray: RayOptions, peers: Peers, callback: Callback | None, *, progress: bool) -> Run:
     if not peers.leads:
         spec, callback, progress = dataclasses.replace(spec, folder=None), None, False
-    (run,) = Trainer([spec], overwrite=overwrite, ray=ray, peers=peers).train(callback, bool(progress))
+    (run,) = Trainer([spec], ray, peers).train(callback, bool(progress))
     if run.failure:
         raise SurefootError(run.failure)
     return run

@@ -4,28 +4,22 @@ import contextlib
 import dataclasses
 import sys
 import time
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from surefoot import trees
-from surefoot.errors import SettingError, SurefootError, SurefootWarning
+from surefoot.errors import SettingError, SurefootError, warn
 from surefoot.evaluation.evaluate import Evaluator
-from surefoot.experience.score import Score
 from surefoot.experience.store import restore_blanks
-from surefoot.experience.verdict import Verdict
 from surefoot.networks.model import AbstractModel
-from surefoot.networks.policy import Policy
 from surefoot.options import EvalOptions, RayOptions, RunOptions
 from surefoot.settings import idle
 from surefoot.storage.arrays import filled
-from surefoot.storage.folder import Totals
+from surefoot.storage.folder import Saved, Totals
 from surefoot.storage.migrations import upgraded_arrays
-from surefoot.training.best import Best
 from surefoot.training.cluster.peers import Peers
 from surefoot.training.fine_tuning import started_from
 from surefoot.training.interrupts import Interrupts
@@ -33,44 +27,17 @@ from surefoot.training.loop import Loop
 from surefoot.training.placement import open_program
 from surefoot.training.programs.base import AbstractProgram
 from surefoot.training.progress import Display, Watcher
-from surefoot.training.recorder import Callback, RunRecorder
+from surefoot.training.recorder import Callback, Run, RunRecorder
 from surefoot.training.reopen import how_to_resume
 from surefoot.training.spec import RunSpec
 from surefoot.updates.schedule import Schedule
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Run:
-    """A finished run."""
-
-    policy: Policy
-    metrics: dict[str, np.ndarray] = dataclasses.field(repr=False)
-    """One array for each column of metrics.csv, with NaN where the file is blank."""
-    steps: int
-    seconds: float
-    """Wall time, with compilation, over every part of a resumed run."""
-    steps_per_second: float
-    """The steady rate since the run began or was last resumed, without compilation, evaluation or warm-up."""
-    score: Score | None
-    """The last policy's evaluation, unless `eval_episodes` was 0."""
-    out: Path | None
-    verdict: Verdict | None = None
-    """Whether the last policy keeps its cost limits, where the algorithm has any."""
-    seed: int = 0
-    failure: str | None = None
-    """Why one of `train_many`'s seeds failed. Its policy is then the last good one, and has no score."""
-    best: Best | None = None
-    """The best policy of the run, as in best.safetensors. With cost limits it has met them, or there is none."""
-
-
 class Trainer:
     """Trains runs that differ only in their seeds, side by side."""
 
-    def __init__(
-        self, specs: Sequence[RunSpec], *, overwrite: bool, ray: RayOptions | None = None, peers: Peers | None = None
-    ) -> None:
-        self._specs, self._overwrite = specs, overwrite
-        self._ray, self._peers = ray or RayOptions(), peers or Peers(together=False)
+    def __init__(self, specs: Sequence[RunSpec], ray: RayOptions | None = None, peers: Peers | None = None) -> None:
+        self._specs, self._ray, self._peers = specs, ray or RayOptions(), peers or Peers(together=False)
         self._started, self.interrupts = time.monotonic(), Interrupts()
         self._report: Callable[[], None] = lambda: None
 
@@ -95,15 +62,9 @@ class Trainer:
             ) from None
         for key in specs[0].options.log_info:
             if all(np.isnan(run.metrics[f"info_{key}"]).all() and not run.failure for run in runs):
-                warnings.warn(
-                    f"log_info has {key!r}, which no step's info held. Check its spelling.",
-                    SurefootWarning,
-                    stacklevel=4,
-                )
+                warn(f"log_info has {key!r}, which no step's info held. Check its spelling.", stacklevel=4)
         if any(run.verdict and run.verdict.status == "not met" for run in runs):
-            warnings.warn(
-                "The trained policy has not met its cost limits. See the run's verdict.", SurefootWarning, stacklevel=4
-            )
+            warn("The trained policy has not met its cost limits. See the run's verdict.", stacklevel=4)
         return runs
 
     def _pulse(self) -> None:
@@ -118,28 +79,23 @@ class Trainer:
                 "The saved seeds differ from the others in num_envs. Give it as they had it.", "num_envs"
             )
         if resuming:
-            stack.enter_context(self.interrupts)
+            stack.enter_context(self.interrupts.held())
         program = open_program(specs[0], len(specs), self._ray, self._peers, self._pulse, stack, watched=watched)
         states, totals = map(list, zip(*(_first_state(program, spec) for spec in specs), strict=True))
         self._peers.agree(repr((totals[0].updates, specs[0].header["record"] | {"workers": None})))
-        evaluator = Evaluator(
-            specs[0].environments.eval_source,
-            _evaluation_options(options),
-            pulse=self._pulse,
-            stream="training",
-            watched=watched,
-        )
+        source, scoring = specs[0].environments.eval_source, _evaluation_options(options)
+        evaluator = Evaluator(source, scoring, pulse=self._pulse, stream="training", watched=watched)
         stack.enter_context(evaluator)
         recorders = [
             RunRecorder(spec, program, evaluator.with_seed(spec.options.seed), start, self._started)
             for spec, start in zip(specs, zip(program.adopt(states), totals, strict=True), strict=True)
         ]
         if not resuming:
-            stack.enter_context(self.interrupts)
+            stack.enter_context(self.interrupts.held())
         for spec in specs:
             if spec.folder and not spec.saved:
                 # Only now, when everything has been checked, is anything made or replaced.
-                spec.folder.make_ready(overwrite=self._overwrite)
+                spec.folder.make_ready(overwrite=spec.overwrite)
         return Loop(program, recorders, options.checkpoint_seconds)
 
     def _see_through(self, spec: RunSpec, loop: Loop, callback: Callback | None, progress: bool | Watcher) -> list[Run]:
@@ -152,78 +108,46 @@ class Trainer:
                 loop.run(watcher, self._pulse, callback)
             finally:
                 self._report = lambda: None
-        return [_concluded(recorder, loop.steps_per_second / seeds) for recorder in loop.recorders]
-
-
-def _concluded(recorder: RunRecorder, rate: float) -> Run:
-    (policy, score, verdict), best = recorder.conclude()
-    out, failure = (
-        recorder.folder.path if recorder.folder else None,
-        str(recorder.failure) if recorder.failure else None,
-    )
-    figures = recorder.log.arrays(), recorder.totals.steps, recorder.seconds, rate
-    return Run(policy, *figures, score, out, verdict, recorder.seed, failure, best)
-
-
-def _first_state(program: AbstractProgram, spec: RunSpec) -> tuple[Any, Totals]:
-    options = spec.options
-    assert options.horizon is not None
-    if "schedule" not in idle(spec.algorithm):
-        _check_horizon(program.skeleton, options.steps, options.horizon)
-    if not spec.saved:
-        return _with_horizon(_fresh(program, spec), options.horizon), Totals()
-    state, totals = _restored(program, *spec.saved, options, spec.out)
-    spec.saved[1].clear()  # The state has its own copy now, and a replay buffer is large.
-    return _with_horizon(state, options.horizon), totals
-
-
-def _with_horizon(state: Any, horizon: int) -> Any:
-    return trees.replace(state, Schedule, lambda old: Schedule(horizon, old.decay))
+        return [recorder.conclude(loop.steps_per_second / seeds) for recorder in loop.recorders]
 
 
 def _evaluation_options(options: RunOptions) -> EvalOptions:
-    return EvalOptions(
-        episodes=max(options.eval_episodes, 1),
-        seed=options.seed,
-        max_steps=options.eval_max_steps,
-        workers=0 if options.workers == 0 else None,
-    )
+    episodes, workers = max(options.eval_episodes, 1), 0 if options.workers == 0 else None
+    return EvalOptions(episodes=episodes, seed=options.seed, max_steps=options.eval_max_steps, workers=workers)
 
 
-def _check_horizon(state: Any, steps: int, horizon: int) -> None:
-    if steps > horizon and any(schedule.decay != "constant" for schedule in trees.find(state, Schedule)):
+def _first_state(program: AbstractProgram, spec: RunSpec) -> tuple[Any, Totals]:
+    steps, horizon = spec.options.steps, spec.options.horizon
+    assert horizon is not None
+    decays = any(schedule.decay != "constant" for schedule in trees.find(program.skeleton, Schedule))
+    if steps > horizon and decays and "schedule" not in idle(spec.algorithm):
         raise SettingError(
             f"The schedule falls to zero at step {horizon:,}, so nothing would be learned from there to {steps:,}. "
             f"Give it a new horizon: horizon={steps} (--horizon {steps}).",
             "horizon",
         )
+    state, totals = _restored(program, spec, spec.saved) if spec.saved else (_fresh(program, spec), Totals())
+    return trees.replace(state, Schedule, lambda old: Schedule(horizon, old.decay)), totals
 
 
 def _fresh(program: AbstractProgram, spec: RunSpec) -> Any:
-    state, start_from = program.start(spec.options.seed), spec.start_from
-    if start_from is None:
+    state = program.start(spec.options.seed)
+    if spec.start_from is None:
         return state
     if not trees.find(state, AbstractModel):
         raise SettingError("start_from needs an algorithm whose state holds a surefoot.parts.Model.", "start_from")
-    return trees.replace(
-        state,
-        type(spec.algorithm.policy(state).model),
-        lambda fresh: started_from(fresh, start_from, idle(spec.algorithm)),
-    )
+    cls = type(spec.algorithm.policy(state).model)
+    return trees.replace(state, cls, lambda fresh: started_from(fresh, spec.start_from, idle(spec.algorithm)))
 
 
-def _restored(
-    program: AbstractProgram,
-    header: Mapping[str, Any],
-    arrays: dict[str, np.ndarray],
-    options: RunOptions,
-    folder: Path | None,
-) -> tuple[Any, Totals]:
+def _restored(program: AbstractProgram, spec: RunSpec, saved: Saved) -> tuple[Any, Totals]:
+    (header, arrays), skeleton = saved, program.skeleton
     remedy = "Resume with the environment and the algorithm that the run began with."
-    restore_blanks(arrays, program.skeleton)
-    arrays = upgraded_arrays(arrays, header["format_version"], program.skeleton)
-    state = filled(program.skeleton, arrays, f"The checkpoint in {folder}", remedy)
+    restore_blanks(arrays, skeleton)
+    upgraded = upgraded_arrays(arrays, header["format_version"], skeleton)
+    state = filled(skeleton, upgraded, f"The checkpoint in {spec.out}", remedy)
+    arrays.clear()  # The state has its own copy now, and a replay buffer is large.
     totals = Totals(**{**header["totals"], "costs": tuple(header["totals"]["costs"])})
-    if options.steps > header["record"]["steps"]:  # Asking for more steps overrules an algorithm that stopped itself.
+    if spec.options.steps > header["record"]["steps"]:  # Asking for more overrules an algorithm that stopped itself.
         totals = dataclasses.replace(totals, stopped=False)
-    return program.restarted(state, options.seed, totals.updates), totals
+    return program.restarted(state, spec.options.seed, totals.updates), totals

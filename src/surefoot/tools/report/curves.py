@@ -45,11 +45,8 @@ class Panel(NamedTuple):
 def panels(task: Task) -> Iterator[Panel]:
     """Yield the panels for which any method has data."""
     logged = {name for method in task.methods for run in method.runs for name in run.columns}
-    costs = {
-        name: f"Episode {name.removeprefix('episode_')}"
-        for name in sorted(logged)
-        if re.fullmatch(r"episode_cost(_\d+)?", name)
-    }
+    names = sorted(name for name in logged if re.fullmatch(r"episode_cost(_\d+)?", name))
+    costs = {name: f"Episode {name.removeprefix('episode_')}" for name in names}
     first, *rest = _TITLES.items()
     wanted = [(*first, "steps"), (*first, "seconds"), *((*pair, "steps") for pair in (*costs.items(), *rest))]
     for column, title, axis in wanted:

@@ -29,15 +29,12 @@ def look(method: int) -> tuple[str, str]:
 
 def for_page(panel: Panel) -> str:
     """The panel as an svg element. It holds no text from the user."""
-    text = _rendered(panel, "svg", panel.title, None).decode()
+    text = rendered(panel, "svg", panel.title).decode()
     return re.sub(r"<metadata>.*?</metadata>|<style.*?</style>", "", text[text.index("<svg") :], flags=re.DOTALL)
 
 
-def for_paper(panel: Panel, kind: str, task: str, labels: Sequence[str]) -> bytes:
-    return _rendered(panel, kind, task, labels)
-
-
-def _rendered(panel: Panel, kind: str, title: str, labels: Sequence[str] | None) -> bytes:
+def rendered(panel: Panel, kind: str, title: str, labels: Sequence[str] = ()) -> bytes:
+    """The panel as a file of that `kind`. With the methods' `labels` it stands alone, as a figure for a paper."""
     import matplotlib
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter

@@ -74,11 +74,8 @@ def _methods(runs: list[Logged]) -> Iterable[Method]:
 
 
 def _task_of(run: Logged) -> dict[str, Any]:
-    return {
-        name: value
-        for name, value in run.settings.items()
-        if _root(name) in _TASK and (name, value) != ("cost", "none")
-    }
+    entries = (entry for entry in run.settings.items() if entry != ("cost", "none"))
+    return {name: value for name, value in entries if _root(name) in _TASK}
 
 
 def _method_of(run: Logged) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from surefoot.maths.intervals import Estimate
 from surefoot.tools.report import drawing, scores
 from surefoot.tools.report.curves import Panel
 from surefoot.tools.report.grouping import Method, Task, shown
+from surefoot.tools.report.reading import Logged
 
 _HEAD = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
@@ -54,18 +55,13 @@ def _section(number: int, task: Task, panels: Sequence[Panel]) -> str:
         rows = ([name, *(shown(method.settings.get(name, "")) for method in task.methods)] for name in names)
         header = ["Setting", *(method.label for method in task.methods)]
         parts += ["<h3>Settings that differ</h3>", _table(header, map(_texts, rows))]
-    each_run = (
-        (
-            method.label,
-            run.settings["seed"],
-            f"{run.steps:,}",
-            _number(run.score["mean_return"]) if run.score else scores.status(run),
-            run.path,
-        )
-        for method, run in runs
-    )
+    each_run = ((method.label, run.settings["seed"], f"{run.steps:,}", _return(run), run.path) for method, run in runs)
     listing = _table(("Method", "Seed", "Steps", "Return", "Folder"), map(_texts, each_run))
     return "\n".join([*parts, f"<details><summary>Every run</summary>{listing}</details>"])
+
+
+def _return(run: Logged) -> str:
+    return _number(run.score["mean_return"]) if run.score else scores.status(run)
 
 
 def _summary(task: Task) -> str:

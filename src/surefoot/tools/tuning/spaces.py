@@ -73,10 +73,8 @@ _COMMON: Space = _CRITIC | {"learning_rate": Span(1e-4, 1e-2), "max_kl": Span(1e
 def space_of(algorithm: Algorithm, fixed: Collection[str]) -> Space:
     """The search space, less what is `fixed` or unused. A user's own algorithm gets the settings with usual names."""
     usual = {name: values for name, values in _COMMON.items() if name in settings_of(type(algorithm))}
-    fixed = {*fixed, *idle(algorithm)}
-    return {
-        name: values for name, values in _SPACES.get(registry.name_of(algorithm), usual).items() if name not in fixed
-    }
+    space, fixed = _SPACES.get(registry.name_of(algorithm), usual), {*fixed, *idle(algorithm)}
+    return {name: values for name, values in space.items() if name not in fixed}
 
 
 def drawn(space: Space, trial: Any) -> dict[str, Any]:

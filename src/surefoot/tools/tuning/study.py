@@ -1,21 +1,20 @@
 """A hyperparameter search, kept in a folder so that it can be resumed."""
 
 import json
-import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from surefoot.algorithms import registry
 from surefoot.algorithms.algorithm import Algorithm
-from surefoot.errors import SettingError, SurefootError, SurefootWarning, import_extra
+from surefoot.errors import SettingError, SurefootError, import_extra, warn
 from surefoot.settings import changed, describe, idle, is_data, plain, settings_of
 from surefoot.storage.files import replace_file
 from surefoot.storage.folder import RunFolder
 from surefoot.storage.migrations import with_former_defaults
 from surefoot.storage.records import differences, to_toml
 from surefoot.tools.tuning.spaces import drawn, space_of
-from surefoot.tools.tuning.trial import Result, attempt
+from surefoot.tools.tuning.trial import FAILED, Result, attempt
 from surefoot.withholding import withheld
 
 BEST, JOURNAL = "best.toml", "study.jsonl"
@@ -43,21 +42,17 @@ def tune(
     """Run the study in `out` until it has `trials` trials, and return them all. `arguments` are those of `train`."""
     optuna, space = import_extra("optuna", extra="tune", needed_by="Tuning"), space_of(algorithm, fixed)
     if not space:
-        raise SurefootError(
-            f"Every setting of {type(algorithm).__name__} that could be searched is given. Leave some out."
-        )
-    options = {
-        name: value if is_data(value) else plain(value)
-        for name, value in withheld(arguments).items()
-        if name not in _NOT_SETTINGS
-    }
+        name = type(algorithm).__name__
+        raise SurefootError(f"Every setting of {name} that could be searched is given. Leave some out.")
+    options = {name: value for name, value in withheld(arguments).items() if name not in _NOT_SETTINGS}
+    options = {name: value if is_data(value) else plain(value) for name, value in options.items()}
     record = {"algorithm": registry.name_of(algorithm), **options}
     with RunFolder(out) as folder:
         folder.claim(create=True)
         study = _open(optuna, folder.root)
-        asked = (
-            withheld(study.user_attrs["question"]) if any("result" in one.user_attrs for one in study.trials) else {}
-        )
+        results = [trial.user_attrs["result"] for trial in study.trials if "result" in trial.user_attrs]
+        tried = [Tried(number, settings, Result(*result)) for number, settings, result in results]
+        asked = withheld(study.user_attrs["question"]) if tried else {}
         algorithm = with_former_defaults(algorithm, asked) if asked else algorithm
         # A run takes any of the user's own code as its environment again. A study must be given the same name.
         question = {"environment": record["env"], "seeds": list(seeds), "searched": list(space)}
@@ -67,13 +62,9 @@ def tune(
                 f"The study in {folder.root} is of other settings: {'; '.join(other[:5])}. Choose another --out."
             )
         study.set_user_attr("question", question)
-        tried = [_tried(trial) for trial in study.trials if "result" in trial.user_attrs]
         while True:
             if best := best_of(tried):
-                replace_file(
-                    folder.root / BEST,
-                    to_toml(withheld(record | describe(changed(algorithm, **best.settings)))).encode(),
-                )
+                folder.write_text(BEST, to_toml(withheld(record | describe(changed(algorithm, **best.settings)))))
             if len(tried) >= trials:
                 return tried
             # Seeded by its number, a trial is the same whether or not the study was interrupted before it.
@@ -85,36 +76,26 @@ def tune(
             except SettingError as error:
                 if not tried:
                     raise
-                warnings.warn(
-                    f"Trial {len(tried)} drew settings that cannot be used. {error}", SurefootWarning, stacklevel=1
-                )
-                result = Result.failed()
+                warn(f"Trial {len(tried)} drew settings that cannot be used. {error}")
+                result = FAILED
             trial.set_user_attr("result", [len(tried), settings, list(result)])
-            ending = (
-                {"state": optuna.trial.TrialState.PRUNED} if result.status == "pruned" else {"values": result.merit}
-            )
-            study.tell(trial, **ending)
+            if result.status == "pruned":
+                study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+            else:
+                study.tell(trial, result.merit)
             tried.append(Tried(len(tried), settings, result))
             tell(tried[-1])
 
 
 def best_of(tried: Sequence[Tried]) -> Tried | None:
-    return max(
-        (each for each in tried if each.result.status == "scored"), key=lambda each: each.result.merit, default=None
-    )
-
-
-def _tried(trial: Any) -> Tried:
-    number, settings, result = trial.user_attrs["result"]
-    return Tried(number, settings, Result(*result))
+    scored = [each for each in tried if each.result.status == "scored"]
+    return max(scored, key=lambda each: each.result.merit, default=None)
 
 
 def _differences(asked: dict[str, Any], question: dict[str, Any], algorithm: Algorithm) -> list[str]:
     """How a saved study differs from this one. A setting that it lacks is newer than it, and had its default."""
-    unused, defaults = (
-        idle(algorithm),
-        {name: plain(each.default) for name, each in settings_of(type(algorithm)).items()},
-    )
+    unused = idle(algorithm)
+    defaults = {name: plain(each.default) for name, each in settings_of(type(algorithm)).items()}
     before = {name: defaults.get(name) for name in question} | asked
     before["searched"] = [name for name in asked["searched"] if name not in unused]
     return list(differences({name: value for name, value in before.items() if name not in unused}, question))

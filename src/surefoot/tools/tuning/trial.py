@@ -24,9 +24,8 @@ class Result(NamedTuple):
     status: str
     """One of: scored, over the limit, pruned, failed."""
 
-    @staticmethod
-    def failed() -> "Result":
-        return Result(1e6 * _OVER_THE_LIMIT, None, [], "failed")
+
+FAILED = Result(1e6 * _OVER_THE_LIMIT, None, [], "failed")
 
 
 def merit(mean_return: float, costs: Sequence[float], limits: Sequence[float], *, met: bool = True) -> float:
@@ -56,7 +55,7 @@ def attempt(algorithm: Algorithm, seeds: Sequence[int], arguments: Mapping[str, 
         runs = train_seeds(algorithm, seeds=seeds, **{**arguments, "eval_every": period, "callback": watch}).runs
     scores = [run.score for run in runs if run.score]
     if len(scores) < len(runs):
-        return Result.failed()
+        return FAILED
     mean_return = float(np.mean([score.mean_return for score in scores]))
     costs = np.mean([score.mean_costs for score in scores], axis=0).tolist()
     met = all(run.verdict is None or run.verdict.status == "met" for run in runs)

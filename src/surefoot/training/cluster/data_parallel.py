@@ -7,7 +7,6 @@ named axis. Between updates each process holds the whole state, so a checkpoint 
 import contextlib
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -22,14 +21,16 @@ from surefoot import trees
 from surefoot.algorithms.algorithm import Algorithm, Metrics
 from surefoot.algorithms.on_policy.driver import OnPolicyState, RolloutDriver
 from surefoot.envs.envs import Envs
-from surefoot.errors import SettingError, SurefootWarning
+from surefoot.errors import SettingError, warn
 from surefoot.experience.rollout import Rollout, Stream
 from surefoot.settings import applicable, values_of
 from surefoot.training.cluster.peers import Peers
 from surefoot.updates.critics import CriticState
 
 _AXIS = "shard"
-_WHOLE, _BY_COPY, _BY_TIME_AND_COPY = PartitionSpec(), PartitionSpec(_AXIS), PartitionSpec(None, _AXIS)
+_WHOLE, _BY_ENV, _BY_TIME_AND_ENV = PartitionSpec(), PartitionSpec(_AXIS), PartitionSpec(None, _AXIS)
+_SPECS = _WHOLE, _BY_ENV, _BY_TIME_AND_ENV
+"""How the state, the stream and the rollout are split."""
 
 
 def provide_cpu_devices(count: int) -> None:
@@ -49,7 +50,7 @@ def require_shardable(algorithm: Algorithm) -> RolloutDriver:
     return driver
 
 
-def by_copy(state: OnPolicyState, change: Callable[[Array], Array]) -> OnPolicyState:
+def by_env(state: OnPolicyState, change: Callable[[Array], Array]) -> OnPolicyState:
     """`state`, with `change` applied to each array that has a row for each environment."""
     stream = jax.tree.map(lambda array: change(array) if array.ndim else array, state.stream)
     return dataclasses.replace(_by_memory(state, change), stream=stream)
@@ -66,50 +67,42 @@ class DataParallel:
         sizes = {"minibatch_size": size, "batch_steps": steps}
         self._driver = RolloutDriver(applicable(type(algorithm), **values_of(algorithm) | sizes))
         self._mesh = _mesh(shards, peers)
+        # A callback to Python must stay on one device.
+        self._collecting_mesh = self._mesh.local_mesh if self._mesh is not None and envs.compiled else None
         self._collect, self._learn = jax.jit(self._collected), jax.jit(self._learned)
 
     def __call__(self, state: OnPolicyState) -> tuple[OnPolicyState, Metrics]:
-        stream, rollout = self._envs.run(lambda: self._collect(self._for_collecting(state)))
+        mesh = self._collecting_mesh
+        placed = state if mesh is None else jax.device_put(state, NamedSharding(mesh, _WHOLE))
+        stream, rollout = self._envs.run(lambda: self._collect(placed))
         self._peers.agree()
         if self._mesh is None:
             return self._learn(state, stream, rollout)
-        given = map(self._spread, (state, stream, rollout), (_WHOLE, _BY_COPY, _BY_TIME_AND_COPY))
+        given = map(self._global_arrays, (state, stream, rollout), _SPECS)
         return jax.tree.map(lambda array: array.addressable_data(0), self._learn(*given))
-
-    def _for_collecting(self, state: OnPolicyState) -> OnPolicyState:
-        if self._mesh is None or not self._envs.compiled:  # A callback to Python must stay on one device.
-            return state
-        return jax.device_put(state, NamedSharding(self._mesh.local_mesh, _WHOLE))
 
     def _collected(self, state: OnPolicyState) -> tuple[Stream, Rollout]:
         """The stream comes back without its scalars, which only keep a program's callbacks in order."""
-        size, index = self._envs.num_envs, self._peers.index
+        size, index, mesh = self._envs.num_envs, self._peers.index, self._collecting_mesh
 
         def own(rows: Array) -> Array:
             rows = rows[index * size : (index + 1) * size]
-            if self._mesh is None or not self._envs.compiled:
-                return rows
-            return jax.lax.with_sharding_constraint(rows, NamedSharding(self._mesh.local_mesh, _BY_COPY))
+            return rows if mesh is None else jax.lax.with_sharding_constraint(rows, NamedSharding(mesh, _BY_ENV))
 
         # Folding in 0, 1 or 2 would give one of the three keys that the step splits off.
         key = jax.random.fold_in(state.key, 2 + index) if index else state.key
-        stream, rollout = self._driver.collect(self._envs, dataclasses.replace(by_copy(state, own), key=key))
+        stream, rollout = self._driver.collect(self._envs, dataclasses.replace(by_env(state, own), key=key))
         return eqx.filter(stream, lambda array: array.ndim > 0), rollout
 
     def _learned(self, state: OnPolicyState, stream: Stream, rollout: Rollout) -> tuple[OnPolicyState, Metrics]:
         if self._mesh is not None:
-            specs = _WHOLE, _BY_COPY, _BY_TIME_AND_COPY
             # `Average` sums gradients itself, so shard_map must not.
-            sharded = jax.shard_map(
-                self._on_a_shard, mesh=self._mesh, in_specs=specs, out_specs=_WHOLE, check_vma=False
-            )
-            return sharded(state, stream, rollout)
+            learn = jax.shard_map(self._on_a_shard, mesh=self._mesh, in_specs=_SPECS, out_specs=_WHOLE, check_vma=False)
+            return learn(state, stream, rollout)
 
         def split(tree: PyTree, axis: int) -> PyTree:
             shape = self._shards, self._envs.num_envs // self._shards
-            return jax.tree.map(
-                lambda array: array.reshape(*array.shape[:axis], *shape, *array.shape[axis + 1 :]), tree
-            )
+            return jax.tree.map(lambda rows: rows.reshape(*rows.shape[:axis], *shape, *rows.shape[axis + 1 :]), tree)
 
         each = jax.vmap(self._on_a_shard, (None, 0, 1), axis_name=_AXIS)(state, split(stream, 0), split(rollout, 1))
         return jax.tree.map(lambda array: array[0], each)
@@ -118,11 +111,11 @@ class DataParallel:
         size = len(stream.env.steps)
         own = _by_memory(state, lambda rows: jax.lax.dynamic_slice_in_dim(rows, jax.lax.axis_index(_AXIS) * size, size))
         after, metrics = self._driver.learn(own, stream, dataclasses.replace(rollout, axis_name=_AXIS))
-        after = by_copy(after, _gathered)
+        after = by_env(after, _gathered)
         after = dataclasses.replace(after, stream=eqx.combine(after.stream, state.stream))
         return after, dataclasses.replace(metrics, tally=jax.lax.psum(metrics.tally, _AXIS))
 
-    def _spread(self, tree: PyTree, spec: PartitionSpec) -> PyTree:
+    def _global_arrays(self, tree: PyTree, spec: PartitionSpec) -> PyTree:
         """Assemble global arrays over every device, of which `tree` is this process's part."""
         assert self._mesh is not None
         here, everywhere = jax.device_put(tree, NamedSharding(self._mesh.local_mesh, spec)), self._mesh
@@ -156,10 +149,8 @@ def _mesh(shards: int, peers: Peers) -> Mesh | None:
         raise SettingError(
             f"devices={shards} needs {each} in each process, and JAX sees {len(here)} here. Ask for fewer.", "devices"
         )
-    warnings.warn(
+    warn(
         f"JAX has begun with {len(here)} CPU device(s), so the {shards} shards take turns on one: the same steps, "
-        f"but no faster. Call jax.config.update('jax_num_cpu_devices', {shards}) before JAX computes.",
-        SurefootWarning,
-        stacklevel=1,
+        f"but no faster. Call jax.config.update('jax_num_cpu_devices', {shards}) before JAX computes."
     )
     return None

@@ -6,7 +6,6 @@ import os
 import socket
 import zlib
 from collections.abc import Iterator
-from typing import Self
 
 import jax
 import numpy as np
@@ -59,9 +58,6 @@ class Peers(contextlib.AbstractContextManager["Peers"]):
                 "The processes differ in their settings or their checkpoints. Give all of them the same command, and a "
                 "run folder that all can read."
             )
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
         if self._parted or isinstance(failure, jax.errors.JaxRuntimeError):  # A peer may have died.

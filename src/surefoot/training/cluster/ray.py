@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import signal
-import threading
 import time
 import warnings
 from collections import Counter
@@ -17,6 +16,7 @@ from surefoot.errors import SettingError, SurefootError, import_extra
 from surefoot.machine import usable_cores
 from surefoot.training.cluster.host import Failure, Host
 from surefoot.training.cluster.reaching import require_server
+from surefoot.training.interrupts import handling
 
 _PATIENCE_SECONDS, _POLL_SECONDS = 5.0, 0.2
 _REMEDY = "Start one with `ray start --head`, and join this machine to it; or use ray='local' (--ray local)."
@@ -74,16 +74,13 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
             options = {"num_cpus": usable_cores(), "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
         elif (address := _auto_address() if self._address == "auto" else self._address) is not None:
             require_server(address, "a Ray cluster", _REMEDY, seconds=_PATIENCE_SECONDS)
-        on_sigterm = signal.getsignal(signal.SIGTERM)
-        try:
-            with warnings.catch_warnings():  # JAX warns of every fork, but these at once exec other programs.
-                warnings.filterwarnings("ignore", r"os\.fork")
+        # Ray's own handler would exit without saving, so the present one is put back.
+        with handling(signal.getsignal(signal.SIGTERM) or signal.SIG_DFL, signal.SIGTERM), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"os\.fork")  # JAX warns of every fork, but these at once exec.
+            try:
                 self.ray.init(self._address, logging_level=logging.ERROR, **options)
-        except (ConnectionError, RuntimeError) as error:
-            raise SurefootError(f"Cannot join Ray at {self._address}: {error} {_REMEDY}") from None
-        finally:  # Ray's own handler would exit without saving.
-            if on_sigterm is not None and threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGTERM, on_sigterm)
+            except (ConnectionError, RuntimeError) as error:
+                raise SurefootError(f"Cannot join Ray at {self._address}: {error} {_REMEDY}") from None
 
 
 def _auto_address() -> str | None:

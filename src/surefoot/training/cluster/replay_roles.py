@@ -23,28 +23,21 @@ Collected = tuple[Stream, Rollout]
 
 
 class Collector:
-    """Steps `size` of the run's `copies` environments. Its only state is the internal state of Python environments."""
+    """Steps `size` of the run's `total` environments. Its only state is the internal state of Python environments."""
 
     def __init__(
-        self,
-        driver: ReplayDriver,
-        source: Source,
-        size: int,
-        copies: int,
-        block: int,
-        entropy: tuple[int, ...] = (),
+        self, driver: ReplayDriver, source: Source, size: int, total: int, block: int, entropy: tuple[int, ...] = ()
     ) -> None:
         jax.config.update("jax_platforms", "cpu")
         self._envs = Envs(source, size, workers=0, entropy=entropy)
         batch, self._started = self._envs.batch(), self._envs.compiled
 
         def restart(stream: Stream, key: PRNGKeyArray) -> Stream:
-            return Stream(
-                batch.restart(stream.env, jnp.ones(size, bool), jax.random.fold_in(key, 2 * block)), stream.memory
-            )
+            env = batch.restart(stream.env, jnp.ones(size, bool), jax.random.fold_in(key, 2 * block))
+            return Stream(env, stream.memory)
 
         def act(model: AbstractModel, stream: Stream, horizon: Scalar, key: PRNGKeyArray) -> Collected:
-            behaviour = dataclasses.replace(Exploration.of(driver.algorithm, horizon), share=size / copies)
+            behaviour = dataclasses.replace(Exploration.of(driver.algorithm, horizon), share=size / total)
             return collect(batch, model, stream, block, key, behaviour=behaviour)
 
         self._restart, self._act = jax.jit(restart), jax.jit(act)

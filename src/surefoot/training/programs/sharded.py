@@ -11,7 +11,7 @@ import numpy as np
 
 from surefoot.algorithms.algorithm import Algorithm
 from surefoot.envs.envs import Envs
-from surefoot.training.cluster.data_parallel import DataParallel, by_copy, require_shardable
+from surefoot.training.cluster.data_parallel import DataParallel, by_env, require_shardable
 from surefoot.training.cluster.peers import Peers
 from surefoot.training.programs.base import AbstractProgram, Chunk, Order, one_update
 from surefoot.training.programs.checks import checked
@@ -23,7 +23,7 @@ class Sharded(AbstractProgram):
     def __init__(self, algorithm: Algorithm, envs: Envs, horizon: int, shards: int, peers: Peers) -> None:
         super().__init__(algorithm, envs, horizon)
         self._peers, self._parallel = peers, DataParallel(require_shardable(algorithm), envs, shards, peers)
-        self._widened = jax.jit(partial(by_copy, change=lambda rows: jnp.concatenate([rows] * peers.count)))
+        self._widened = jax.jit(partial(by_env, change=lambda rows: jnp.concatenate([rows] * peers.count)))
         self.skeleton = self._widened.eval_shape(self.skeleton)
         self._checked = jax.jit(partial(checked, algorithm))
 
@@ -37,7 +37,7 @@ class Sharded(AbstractProgram):
         if self.envs.compiled:
             return state
         first, size = self._peers.index * self.envs.num_envs, self.envs.num_envs
-        own = self._with_new_episodes(by_copy(state, lambda rows: rows[first : first + size]), self._key(seed, updates))
+        own = self._with_new_episodes(by_env(state, lambda rows: rows[first : first + size]), self._key(seed, updates))
         stream = jax.tree.map(
             lambda whole, part: whole.at[first : first + size].set(part) if part.ndim else part,
             state.stream,
