@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from surefoot import trees
-from surefoot.envs.goals import Goals, goal_info
+from surefoot.envs.goals import Goals, Ruling, goal_info
 from surefoot.experience.replay import Minibatch, Picks, Replay
 from surefoot.experience.rollout import Rollout
 from surefoot.networks.normaliser import Normaliser
@@ -46,6 +46,11 @@ def goal_rows(replay: Replay, picks: Picks, strategy: Strategy, key: PRNGKeyArra
     return Picks(jax.random.randint(key, picks.step.shape, earliest, span.last + 1, jnp.int32), picks.copy)
 
 
+def outcomes_under(new: Ruling, old: Ruling, reward: Array, terminated: Array) -> tuple[Array, Array]:
+    """Steps' rewards and terminations under a new goal. What the old goal did not cause, such as a collision, stays."""
+    return new.reward + (reward - old.reward), new.terminated | (terminated & ~old.terminated)
+
+
 def relabel(
     replay: Replay, picks: Picks, goals: Goals, *, strategy: Strategy, share: float, n_step: int, key: PRNGKeyArray
 ) -> Hindsight:
@@ -58,20 +63,15 @@ def relabel(
     assert steps.info is not None
     assert steps.has_info is not None
     info = jnp.where(steps.has_info, steps.info, jnp.nan)
-    ruling = goals.rule(goals.achieved(steps.successor), both, info)
-    new, old = ruling.terminated
+    new, old = map(Ruling._make, zip(*goals.rule(goals.achieved(steps.successor), both, info), strict=True))
     # Under a dense reward, only the environment's word tells that a goal was reached, and so how near is near enough.
-    old |= info[..., 0] > 0
-    new |= _earns_success(*ruling.reward, info[..., 0])
-    # An ending that the old goal caused goes, one that the new goal causes comes, and any other stays. But a ruling may
-    # be a guess, so goals end nothing where real episodes mostly went on after theirs.
-    goals_end = (old & steps.terminated).sum() >= (old & ~steps.terminated).sum()
-    terminated = jnp.where(goals_end, new | (steps.terminated & ~old), steps.terminated)
-    unexplained = steps.reward - ruling.reward[1]  # Such as a collision penalty, which is the same for any goal.
-    reward, terminated = (
-        jnp.where(chosen, ruling.reward[0] + unexplained, steps.reward),
-        jnp.where(chosen, terminated, steps.terminated),
-    )
+    old = old._replace(terminated=old.terminated | (info[..., 0] > 0))
+    new = new._replace(terminated=new.terminated | _earns_success(new.reward, old.reward, info[..., 0]))
+    reward, terminated = outcomes_under(new, old, steps.reward, steps.terminated)
+    # A ruling may be a guess, so goals end nothing where real episodes mostly went on after theirs.
+    goals_end = (old.terminated & steps.terminated).sum() >= (old.terminated & ~steps.terminated).sum()
+    reward = jnp.where(chosen, reward, steps.reward)
+    terminated = jnp.where(chosen & goals_end, terminated, steps.terminated)
     return Hindsight(chosen, goal, jnp.moveaxis(reward, 0, -1), jnp.moveaxis(terminated, 0, -1))
 
 

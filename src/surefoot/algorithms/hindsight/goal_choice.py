@@ -36,7 +36,7 @@ def filtered(
     count: int,
     key: PRNGKeyArray,
 ) -> Chosen:
-    """Hindsight goal filtering: goals in the box of the desired ones, or else near them, and well spread out."""
+    """Hindsight goal filtering: goals in the box of the desired ones, or else near them, and far apart."""
     low, high = desired.min(axis=0), desired.max(axis=0)
     inside = ((low == high) | ((low <= goals) & (goals <= high))).all(axis=1) & (low < high).any()
     remoteness = jnp.where(inside, 0.0, jnp.linalg.norm(goals - desired.mean(axis=0), axis=1))

@@ -76,8 +76,7 @@ class HTRPO(Algorithm):
     ] = 1536
 
     method: Annotated[
-        Literal["trust-region", "policy-gradient"],
-        About("A trust-region step, or one step of the optimiser."),
+        Literal["trust-region", "policy-gradient"], About("A trust-region step, or one step of the optimiser.")
     ] = "trust-region"
     optimiser: Annotated[words.ActorOptimiser, _WITH_POLICY_GRADIENT] = "adam"
     learning_rate: Annotated[words.LearningRate, _WITH_POLICY_GRADIENT] = 1e-3
@@ -139,11 +138,9 @@ class HTRPO(Algorithm):
             relative_goals=self.relative_goals,
             key=key,
         )
-        start = (
-            self.step_rule.init if self.method == "trust-region" else Optimiser(self.learning_rate, self.optimiser).init
-        )
+        stepper = self.step_rule if self.method == "trust-region" else Optimiser(self.learning_rate, self.optimiser)
         critic_state = self._critic_fit.init(model.critic, 1) if model.critic else None
-        return Learner(model, start(ravel_pytree(model.actor)[0]), critic_state)
+        return Learner(model, stepper.init(ravel_pytree(model.actor)[0]), critic_state)
 
     def step(self, envs: Envs, state: OnPolicyState) -> tuple[OnPolicyState, Metrics]:
         collect_key, update_key, key = jax.random.split(state.key, 3)
@@ -253,11 +250,8 @@ class HTRPO(Algorithm):
 
     @property
     def _critic_fit(self) -> CriticFit:
-        return CriticFit(
-            Optimiser(self.critic_learning_rate, self.critic_optimiser),
-            epochs=self.critic_epochs,
-            minibatch_size=self.minibatch_size,
-        )
+        optimiser = Optimiser(self.critic_learning_rate, self.critic_optimiser)
+        return CriticFit(optimiser, epochs=self.critic_epochs, minibatch_size=self.minibatch_size)
 
     def _length(self, spec: EnvSpec) -> int:
         return self.episode_steps or spec.max_episode_steps or _ASSUMED_EPISODE_STEPS

@@ -10,9 +10,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from surefoot import trees
 from surefoot.envs.goals import Goals, Ruling, goal_info
+from surefoot.experience.hindsight import outcomes_under
 from surefoot.experience.rollout import Rollout
 from surefoot.maths.importance import importance_weights, subsample
-from surefoot.maths.returns import gae
+from surefoot.maths.returns import discounted_sums
 from surefoot.networks.model import Model
 from surefoot.networks.network import Inputs
 
@@ -77,13 +78,14 @@ class Relabeller:
     def pairs(self, ruling: Ruling, real: Ruling, log_ratio: Float[Array, "time episode"] | None) -> Pairs:
         """Every episode under `ruling`'s goal. With no `log_ratio`, the goals are real and every weight is 1."""
         taken, success = self.rollout.transition, ruling.success[1:]
-        terminated = ruling.terminated[1:] | (taken.terminated & ~real.terminated[1:])
-        if self.pay != "staying":
+        new, old = jax.tree.map(lambda part: part[1:], (ruling, real))
+        reward, terminated = outcomes_under(new, old, taken.reward, taken.terminated)
+        if self.pay == "staying":
+            reward = success.astype(float)
+        else:
             terminated |= success
         # A goal that holds from the start cannot teach how to reach it.
         live = taken.valid & (jnp.cumsum(terminated, axis=0) == terminated) & ~ruling.success[0]
-        unexplained = taken.reward - real.reward[1:]  # Such as a collision penalty, which is the same for any goal.
-        reward = success.astype(float) if self.pay == "staying" else ruling.reward[1:] + unexplained
         if self.pay == "arrival":
             steps_left = jnp.arange(len(live), 0, -1)[:, None]
             reward, terminated = jnp.where(success, steps_left, 0.0), terminated | (steps_left == 1)
@@ -96,10 +98,9 @@ class Relabeller:
     def rows(self, pairs: Pairs, goal: Array, count: int, key: PRNGKeyArray) -> tuple[Rows, Rows]:
         """Up to `count` rows for the actor, whose weights are γᵗ·w; and as many for the critic, whose weights are 1."""
         discount = (self.gamma ** jnp.arange(len(pairs.live), dtype=float))[:, None]
-        weight, blank = pairs.weight, jnp.zeros_like(pairs.weight)
-        mass, weighted_return = discount * weight, blank
+        weight, mass, weighted_return = pairs.weight, discount * pairs.weight, jnp.zeros_like(pairs.weight)
         if self.model.critic is None:
-            returns = gae(weight * pairs.reward, blank, blank, ~pairs.live, ~pairs.live, gamma=self.gamma, gae_lambda=1)
+            returns = discounted_sums(weight * pairs.reward, jnp.where(pairs.live, self.gamma, 0.0))
             # A step of no weight may still lead to a return, so it must have a chance to be drawn.
             weight = jnp.where(pairs.live, jnp.maximum(weight, _LEAST_WEIGHT), 0.0)
             mass, weighted_return = _shares(mass) + _shares(discount * abs(returns)), returns / (weight + ~pairs.live)
