@@ -18,7 +18,7 @@ _PROXIMAL = {"max_kl": 0.01, "early_stop": False}
 _LAGRANGIAN = {"multiplier": PIDMultiplier(p_smoothing=0.95), **_LIMITED}
 _REPLAYING = {"schedule": "constant", "relative_goals": False, **_LAGRANGIAN}
 _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
-    "sac": {"n_step": 5, **_REPLAYING},
+    "sac": {"n_step": 5, "tau": 0.005, **_REPLAYING},
     **dict.fromkeys(("ddpg", "td3"), _REPLAYING),
     "trpo-lagrangian": _LAGRANGIAN,
     "ppo-lagrangian": {**_PROXIMAL, **_LAGRANGIAN},

@@ -49,11 +49,12 @@ class SAC(AbstractOffPolicy):
     n_step: Annotated[
         int | None,
         About(
-            "The n of n-step returns. None is 5, or 1 with hindsight, where more would add bias.",
+            "The n of n-step returns. None is 3, or 1 with hindsight, where more would add bias.",
             at_least=1,
             at_most=64,
         ),
     ] = None  # type: ignore[assignment]
+    tau: words.Tau = 0.02
     form: words.SACForm = "modern"
     temperature: Annotated[
         float | None,
@@ -75,7 +76,7 @@ class SAC(AbstractOffPolicy):
 
     @property
     def target_steps(self) -> int:
-        return self.n_step or (1 if self.hindsight else 5)
+        return self.n_step or (1 if self.hindsight else 3)
 
     @property
     def learns_temperature(self) -> bool:
