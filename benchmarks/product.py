@@ -1,8 +1,8 @@
-"""How long one action takes, and how a large report opens. Run it on a quiet machine.
+"""What two shortcuts gain, and how a large report opens. Run it on a quiet machine.
 
-    python -m benchmarks.product [act] [report] [--out FOLDER]
+    python -m benchmarks.product [act] [stages] [report] [--out FOLDER]
 
-The second needs playwright, and chromium on the PATH.
+The last needs playwright, and chromium on the PATH.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import tempfile
 import time
 import timeit
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -21,10 +22,31 @@ from tests.cli.logs import write_run
 
 
 def act(_):
-    policy = sf.train(sf.PPO(), "surefoot/Pendulum", steps=1, eval_episodes=0, progress=False).policy
+    """One greedy action, computed in NumPy as it is by default, and by XLA."""
+    model = sf.train(sf.PPO(), "surefoot/Pendulum", steps=1, eval_episodes=0, progress=False).policy.model
     observation = np.array([1, 0, 0.5], np.float32)
-    each = [1e3 * seconds for seconds in timeit.repeat(lambda: policy.act(observation), number=1000, repeat=21)[1:]]
-    print(f"act: {statistics.median(each):.0f} µs ({min(each):.0f} to {max(each):.0f})")
+
+    def timed():
+        policy = sf.Policy(model)
+        each = [1e3 * seconds for seconds in timeit.repeat(lambda: policy.act(observation), number=1000, repeat=21)[1:]]
+        return f"{statistics.median(each):.0f} µs ({min(each):.0f} to {max(each):.0f})"
+
+    in_numpy = timed()
+    with mock.patch("surefoot.networks.policy.in_numpy", return_value=None):
+        print(f"act: {in_numpy} in NumPy, against {timed()} by XLA")
+
+
+def stages(_):
+    """The default updates with the actor and the critic on a core each, and as one program."""
+
+    def rate(algorithm):
+        return sf.train(algorithm, "surefoot/CartPole", steps=300_000, eval_episodes=0, progress=False).steps_per_second
+
+    for algorithm in (sf.TRPO(), sf.PPO()):
+        staged = rate(algorithm)
+        with mock.patch("surefoot.training.programs.single.first_mark", return_value=None):
+            whole = rate(algorithm)
+        print(f"stages, {type(algorithm).__name__}: {staged:,.0f} against {whole:,.0f}: {staged / whole:.2f}x")
 
 
 def report(out):
@@ -54,7 +76,7 @@ def report(out):
 
 
 if __name__ == "__main__":
-    rows = {row.__name__: row for row in (act, report)}
+    rows = {row.__name__: row for row in (act, stages, report)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rows", nargs="+", choices=rows)
     parser.add_argument("--out", type=Path, help="keep the page and its screenshot here")

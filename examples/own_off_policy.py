@@ -40,7 +40,7 @@ class Averaged(sf.Algorithm):
         architecture, optimiser = parts.Architecture((32, 32), "relu"), parts.Optimiser(self.learning_rate)
         model = parts.QModel.make(envs.spec, architecture, parts.ActionStd(std=0.1), critics=2, key=model_key)
         learner = parts.QLearner.start(model, parts.Targets(model.actor, model.critics), (optimiser, optimiser))
-        replay = parts.Replay.blank(envs.spec, size=100_000, copies=envs.num_envs, block=BLOCK)
+        replay = parts.Replay.blank(envs.spec, size=100_000, num_envs=envs.num_envs, block=BLOCK)
         noise = jnp.zeros((envs.num_envs, envs.spec.actions.size))  # What exploration remembers.
         return State(learner, replay, parts.Stream(envs.batch().reset(env_key), noise), key)
 
@@ -55,7 +55,7 @@ class Averaged(sf.Algorithm):
 
         count = BLOCK * (state.stream.env.total_steps >= self.warmup_steps)
         learner, values = parts.gradient_steps(self.update, state.learner, draw, read, count, 1.0)
-        exploration = parts.Exploration(uniform_steps=self.warmup_steps)
+        exploration = parts.Exploration(warmup_steps=self.warmup_steps)
         stream, rollout = parts.collect(
             envs.batch(), learner.model, state.stream, BLOCK, collect_key, behaviour=exploration
         )

@@ -1,5 +1,3 @@
-import dataclasses
-
 import jax
 import numpy as np
 import pytest
@@ -45,7 +43,7 @@ def test_the_replay_actors_minibatches_give_the_serial_update(algorithm, env, mo
 
 
 def test_a_collector_counts_the_warm_up_over_everyones_copies():
-    exploration = dataclasses.replace(Exploration.of(sf.DDPG(warmup_steps=40), 1000.0), share=0.25)
+    exploration = Exploration(warmup_steps=40, share=0.25)
 
     class Marked:
         def shape_noise(self, noise):

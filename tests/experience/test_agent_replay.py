@@ -43,7 +43,7 @@ def filled():
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _drawn(replay, by_reward, by_return):
     picks = replay.draw((2, 200), by_reward=by_reward, by_return=by_return, key=jax.random.key(0))
-    return replay.table.minibatch(Picks(picks.step[1], picks.copy[1]), gamma=0.5)
+    return replay.table.minibatch(Picks(picks.step[1], picks.env[1]), gamma=0.5)
 
 
 def drawn(replay, by_reward=0.0, by_return=0.0):

@@ -100,7 +100,7 @@ def test_each_strategy_draws_evenly_from_its_own_steps_among_those_that_are_held
     rows = [(copy, episode, step) for copy, episodes in HELD.items() for episode in episodes for step in episode]
     picks = Picks(*(np.tile(np.int32([row[at] for row in rows]), (DRAWS, 1)) for at in (2, 0)))
     drawn = jax.device_get(jax.jit(goal_rows, static_argnums=2)(replay, picks, strategy, KEY))
-    for row, copies, steps in zip(rows, drawn.copy.T, drawn.step.T, strict=True):
+    for row, copies, steps in zip(rows, drawn.env.T, drawn.step.T, strict=True):
         found, counts = np.unique(np.column_stack([copies, steps]), axis=0, return_counts=True)
         assert list(map(tuple, found.tolist())) == ALLOWED[strategy](*row)
         np.testing.assert_allclose(counts / DRAWS, 1 / len(counts), atol=0.035)

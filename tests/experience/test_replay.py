@@ -60,8 +60,8 @@ def rollout_of(scripts, reward):
 
 
 @functools.cache
-def blank(spec, size, copies, **more):
-    return jax.jit(lambda: Replay.blank(spec, size=size, copies=copies, block=BLOCK, **more))
+def blank(spec, size, num_envs, **more):
+    return jax.jit(lambda: Replay.blank(spec, size=size, num_envs=num_envs, block=BLOCK, **more))
 
 
 def filling(scripts, size, reward=lambda copy, i: 1.0 + i + 100 * copy):
@@ -76,8 +76,8 @@ def filled(*arguments, **named):
     return list(filling(*arguments, **named))[-1]
 
 
-def rows(replay, steps, copies=0, n_step=1):
-    picks = Picks(*np.int32(np.broadcast_arrays(steps, copies)))
+def rows(replay, steps, num_envs=0, n_step=1):
+    picks = Picks(*np.int32(np.broadcast_arrays(steps, num_envs)))
     return jax.device_get(minibatch(replay, picks, gamma=GAMMA, n_step=n_step))
 
 
@@ -152,8 +152,8 @@ def test_after_every_block_each_row_is_what_a_walk_along_its_episode_finds(scrip
         np.testing.assert_allclose(found, [walked(so_far[copy], copy, i, n_step) for i, copy in held], rtol=1e-5)
 
 
-def table_of(observations, size, copies=1):
-    return jax.eval_shape(lambda: Replay.blank(spec_of(observations), size=size, copies=copies, block=BLOCK))
+def table_of(observations, size, num_envs=1):
+    return jax.eval_shape(lambda: Replay.blank(spec_of(observations), size=size, num_envs=num_envs, block=BLOCK))
 
 
 @pytest.mark.parametrize(
@@ -191,19 +191,19 @@ def test_a_replay_too_large_for_memory_is_refused_with_its_size_before_it_is_all
     monkeypatch.setattr(replay_module, "memory_bytes", lambda: 8e9)
     monkeypatch.setattr(replay_module.Store, "blank", lambda *_: pytest.fail("It was allocated."))
     with pytest.raises(sf.SurefootError, match=r"1,000,000 steps would take 56\.5 GB.* 8\.0 GB.*replay_size"):
-        Replay.blank(spec_of(spaces.Box(0, 255, (84, 84, 4), np.uint8)), size=10**6, copies=1, block=BLOCK)
+        Replay.blank(spec_of(spaces.Box(0, 255, (84, 84, 4), np.uint8)), size=10**6, num_envs=1, block=BLOCK)
 
 
-@pytest.mark.parametrize("copies", [1, 16])
-def test_the_size_that_a_refusal_suggests_is_accepted(monkeypatch, copies):
+@pytest.mark.parametrize("num_envs", [1, 16])
+def test_the_size_that_a_refusal_suggests_is_accepted(monkeypatch, num_envs):
     monkeypatch.setattr(replay_module, "memory_bytes", lambda: 8e9)
     frames = spaces.Box(0, 255, (84, 84, 4), np.uint8)
     with pytest.raises(sf.SurefootError) as refusal:
-        table_of(frames, 10**6, copies)
+        table_of(frames, 10**6, num_envs)
     suggested = int(re.search(r"replay_size to ([\d,]+)", str(refusal.value))[1].replace(",", ""))
-    assert table_of(frames, suggested, copies).steps.slots * copies > 70_000
+    assert table_of(frames, suggested, num_envs).steps.slots * num_envs > 70_000
 
 
 def test_a_replay_smaller_than_one_batch_is_refused():
     with pytest.raises(sf.SurefootError, match="replay_size=6 cannot hold the 8 steps"):
-        Replay.blank(SPEC, size=6, copies=2, block=BLOCK)
+        Replay.blank(SPEC, size=6, num_envs=2, block=BLOCK)

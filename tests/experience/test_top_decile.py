@@ -11,7 +11,7 @@ draw = jax.jit(top_decile.draw, static_argnames=("shape", "by_reward", "by_retur
 def drawn(replay):
     """The steps of 300 minibatches of ten: two by reward, two by return, and six from anywhere; and the summary."""
     picks, summary = jax.device_get(draw(replay, (300, 10), by_reward=0.29, by_return=0.2, key=jax.random.key(0)))
-    steps = picks.step + 100 * picks.copy
+    steps = picks.step + 100 * picks.env
     return [set(part.ravel().tolist()) for part in np.split(steps, [2, 4], axis=1)], summary
 
 

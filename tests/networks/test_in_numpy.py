@@ -25,8 +25,8 @@ UNEVEN = spaces.Box(np.float32([0, -1]), np.float32([5, 3]))
         (Model.make, "tanh", UNEVEN),
         (Model.make, "relu", spaces.Discrete(4, start=2)),
         (Model.make, "elu", spaces.Dict(move=UNEVEN, gears=spaces.MultiDiscrete([3, 3]))),
-        (partial(QModel.make, spread=ActionStd((-20.0, 2.0)), critics=2), "silu", UNEVEN),
-        (partial(QModel.make, spread=ActionStd(std=0.1), critics=2), "relu", UNEVEN),
+        (partial(QModel.make, action_std=ActionStd((-20.0, 2.0)), critics=2), "silu", UNEVEN),
+        (partial(QModel.make, action_std=ActionStd(std=0.1), critics=2), "relu", UNEVEN),
         (lambda spec, _, key: sf.ARS().init_model(spec, key), "tanh", UNEVEN),
     ],
 )

@@ -50,13 +50,8 @@ def _has_hidden_layers(settings: Any, *, of_hidden_sizes: bool) -> bool:
 def _has_something_to_decay(settings: Any) -> bool:
     rates = (each for name, each in settings_of(type(settings)).items() if name.endswith("learning_rate"))
     numbers = (each for each in rates if not callable(getattr(settings, each.name)))
-    has_trust_region, has_multipliers = (
-        hasattr(settings, "cg_steps"),
-        hasattr(settings, "tau") and settings.limits.costs,
-    )
-    return (
-        has_trust_region or has_multipliers or any(all(only.holds(settings) for only in each.only) for each in numbers)
-    )
+    has_trust_region = "cg_steps" in settings_of(type(settings))
+    return has_trust_region or any(all(only.holds(settings) for only in each.only) for each in numbers)
 
 
 WITH_DECAY = Only("to a trust region, or to a learning rate that is a number", _has_something_to_decay)

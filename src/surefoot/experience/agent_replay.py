@@ -26,7 +26,8 @@ class AgentReplay(eqx.Module):
     def blank(group: Group, *, size: int, episodes: int, length: int) -> "AgentReplay":
         """An empty buffer with room for `size` steps per agent, or for one batch of episodes if that is more."""
         size = max(size, episodes * length) * group.size
-        return AgentReplay(Replay.blank(group.spec, size=size, copies=episodes * group.size, block=length), group.size)
+        table = Replay.blank(group.spec, size=size, num_envs=episodes * group.size, block=length)
+        return AgentReplay(table, group.size)
 
     def adding(self, team: Team, index: int, steps: Timestep, scores: Float[Array, " episode"]) -> "AgentReplay":
         """Add the steps that group `index` took in a team's episodes, which are shaped (episode, time).
@@ -61,7 +62,7 @@ class AgentReplay(eqx.Module):
 
         def one(own: Array, key: PRNGKeyArray) -> Picks:
             picks, _ = top_decile.draw(self._part(own), shape, by_reward=by_reward, by_return=by_return, key=key)
-            return Picks(picks.step, own[picks.copy])
+            return Picks(picks.step, own[picks.env])
 
         columns = jnp.where(has_rows[:, None], columns, columns[has_rows.argmax()])
         picks = jax.vmap(one, out_axes=1)(columns, jax.random.split(key, self.agents))

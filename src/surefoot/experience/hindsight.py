@@ -41,9 +41,9 @@ def goal_rows(replay: Replay, picks: Picks, strategy: Strategy, key: PRNGKeyArra
     if strategy == "random":
         return replay.uniform(picks.step.shape, key)
     _, span = replay.read(picks)
-    oldest = jnp.maximum(span.last - span.length + 1, (replay.written - replay.held)[picks.copy])
+    oldest = jnp.maximum(span.last - span.length + 1, (replay.written - replay.held)[picks.env])
     earliest = {"future": picks.step, "final": span.last, "episode": oldest}[strategy]
-    return Picks(jax.random.randint(key, picks.step.shape, earliest, span.last + 1, jnp.int32), picks.copy)
+    return Picks(jax.random.randint(key, picks.step.shape, earliest, span.last + 1, jnp.int32), picks.env)
 
 
 def outcomes_under(new: Ruling, old: Ruling, reward: Array, terminated: Array) -> tuple[Array, Array]:
@@ -91,7 +91,7 @@ def including_goals(normaliser: Normaliser, rollout: Rollout, goals: Goals) -> N
     return normaliser.including(seen, rollout.average).including(relabelled, rollout.average)
 
 
-def rewards_on_arrival(rollout: Rollout, goals: Goals) -> Float[Array, "time copy"]:
+def rewards_on_arrival(rollout: Rollout, goals: Goals) -> Float[Array, "time env"]:
     """The reward that each step would have had if its achieved goal had been the desired one."""
     achieved = goals.achieved(rollout.transition.successor)
     return goals.rule(achieved, achieved, goal_info(goals.spec, rollout.transition.extras)).reward

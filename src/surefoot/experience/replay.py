@@ -54,7 +54,7 @@ class Picks(NamedTuple):
     """Indices into a replay buffer. `step` counts an environment's steps since the run began."""
 
     step: Int[Array, "*batch"]
-    copy: Int[Array, "*batch"]
+    env: Int[Array, "*batch"]
 
 
 class Minibatch(eqx.Module):
@@ -86,40 +86,37 @@ class Replay(eqx.Module):
 
     steps: Store
     spans: Store
-    written: Int[Array, " copy"]
-    episodes: Int[Array, " copy"]
+    written: Int[Array, " env"]
+    episodes: Int[Array, " env"]
     spec: EnvSpec = eqx.field(static=True)
 
     @staticmethod
-    def blank(spec: EnvSpec, *, size: int, copies: int, block: int, hindsight: bool = False) -> "Replay":
+    def blank(spec: EnvSpec, *, size: int, num_envs: int, block: int, hindsight: bool = False) -> "Replay":
         """An empty buffer for `size` steps, to which each environment adds `block` at a time."""
-        slots = math.ceil(size / copies)
+        slots = math.ceil(size / num_envs)
         if slots < block:
             raise SettingError(
-                f"replay_size={size:,} cannot hold the {block * copies:,} steps of one batch. Raise it, or lower "
+                f"replay_size={size:,} cannot hold the {block * num_envs:,} steps of one batch. Raise it, or lower "
                 "batch_steps.",
                 "replay_size",
             )
 
         def zeros(dtype: DTypeLike, *shape: int) -> Array:
-            return jnp.zeros((block, copies, *shape), dtype)
+            return jnp.zeros((block, num_envs, *shape), dtype)
 
         seen = tuple(zeros(_stored_dtype(leaf), *leaf.shape) for leaf in spec.observations.leaves)
         number, count, flag = zeros(np.float32), zeros(np.int32), zeros(bool)
         action, costs = zeros(np.float32, output_size(spec.actions)), zeros(np.float32, spec.num_costs)
         agents = Agents(zeros(np.float32, len(spec.agents)), zeros(bool, len(spec.agents))) if spec.agents else None
         info = [zeros(dtype, 1 + len(spec.reward_info)) for dtype in (np.float32, bool) if hindsight]
-        step, span = (
-            Step(seen, action, number, costs, seen, flag, count, agents, *info),
-            Span(count, count, number, flag),
-        )
-        _check_room(
-            slots, copies, sum(part.size * part.itemsize for part in jax.tree.leaves((step, span))) // count.size
-        )
+        step = Step(seen, action, number, costs, seen, flag, count, agents, *info)
+        span = Span(count, count, number, flag)
+        block_bytes = sum(part.size * part.itemsize for part in jax.tree.leaves((step, span)))
+        _check_room(slots, num_envs, block_bytes // count.size)
         return Replay(Store.blank(step, slots), Store.blank(span, slots), count[0], count[0], spec)
 
     @property
-    def held(self) -> Int[Array, " copy"]:
+    def held(self) -> Int[Array, " env"]:
         return jnp.minimum(self.written, self.steps.slots)
 
     def adding(self, rollout: Rollout) -> "Replay":
@@ -153,8 +150,8 @@ class Replay(eqx.Module):
         """Rows sampled uniformly, with replacement."""
         ends = jnp.cumsum(self.held)
         row = jax.random.randint(key, shape, 0, ends[-1], jnp.int32)
-        copy = jnp.minimum(jnp.searchsorted(ends, row, side="right"), len(ends) - 1)
-        return Picks(self.written[copy] - ends[copy] + row, copy)
+        env = jnp.minimum(jnp.searchsorted(ends, row, side="right"), len(ends) - 1)
+        return Picks(self.written[env] - ends[env] + row, env)
 
     def read(self, picks: Picks) -> tuple[Step, Span]:
         """The rows, with observations in the dtypes that networks take; and their episodes."""
@@ -165,13 +162,13 @@ class Replay(eqx.Module):
             for parts in (step.observation, step.successor)
         )
         step = dataclasses.replace(step, observation=observation, successor=successor)
-        return step, self.spans.at(step.episode, picks.copy)
+        return step, self.spans.at(step.episode, picks.env)
 
     def window(self, picks: Picks, n_step: int) -> tuple[Picks, Bool[Array, " n *batch"]]:
         """Each row and the `n_step` − 1 after it; and which of those are steps of its episode that were taken."""
         index = picks.step + jnp.arange(n_step).reshape(-1, *[1] * picks.step.ndim)
         last = self.read(picks)[1].last if n_step > 1 else picks.step
-        return Picks(jnp.minimum(index, last), jnp.broadcast_to(picks.copy, index.shape)), index <= last
+        return Picks(jnp.minimum(index, last), jnp.broadcast_to(picks.env, index.shape)), index <= last
 
     def minibatch(
         self, picks: Picks, *, gamma: float, n_step: int = 1, outcomes: tuple[Array, Array] | None = None
@@ -183,16 +180,16 @@ class Replay(eqx.Module):
         reward, terminated = outcomes or (steps.reward, steps.terminated)
         signals = jnp.concatenate([reward[..., None], steps.costs], axis=-1)
         sums, discount, count = n_step_return(signals, terminated, taken, gamma=gamma)
-        successor = self.read(Picks(picks.step + count - 1, picks.copy))[0].successor
+        successor = self.read(Picks(picks.step + count - 1, picks.env))[0].successor
         return Minibatch(
             first.observation, first.action, sums[:, 0], sums[:, 1:], successor, discount, span.reward, span.finished
         )
 
 
-def _check_room(slots: int, copies: int, row_bytes: int) -> None:
-    rows, room = slots * copies, memory_bytes() / 2  # Resuming holds both the saved buffer and the new one.
+def _check_room(slots: int, num_envs: int, row_bytes: int) -> None:
+    rows, room = slots * num_envs, memory_bytes() / 2  # Resuming holds both the saved buffer and the new one.
     if rows * row_bytes > room:
-        most = int(room // row_bytes // copies) * copies
+        most = int(room // row_bytes // num_envs) * num_envs
         raise SettingError(
             f"A replay of {rows:,} steps would take {rows * row_bytes / 1e9:,.1f} GB, and may take half of the "
             f"{2 * room / 1e9:,.1f} GB of memory here. Lower replay_size to {most:,} or less.",

@@ -35,7 +35,7 @@ class Rollout(eqx.Module):
     """Steps shaped (time, environment). Observations are raw; actions are as the actor sampled them."""
 
     view: View
-    first: Bool[Array, "time copy"]
+    first: Bool[Array, "time env"]
     memory: Memory
     """The actor's hidden state before each step."""
     action: PyTree

@@ -62,12 +62,12 @@ class Samples(eqx.Module):
 
 def _arrange(steps: Tree, length: int | None) -> Tree:
     def one(array: Array) -> Array:
-        time, copies, *rest = array.shape
+        time, num_envs, *rest = array.shape
         if length is None:
-            return array.reshape(time * copies, *rest)
+            return array.reshape(time * num_envs, *rest)
         # Zeros pad the last sequence, which marks its spare steps as not valid.
         padded = jnp.pad(array, [(0, -time % length)] + [(0, 0)] * (array.ndim - 1))
         count = len(padded) // length
-        return padded.reshape(count, length, copies, *rest).swapaxes(1, 2).reshape(count * copies, length, *rest)
+        return padded.reshape(count, length, num_envs, *rest).swapaxes(1, 2).reshape(count * num_envs, length, *rest)
 
     return jax.tree.map(one, steps)

@@ -26,7 +26,7 @@ class Store(eqx.Module):
     rows: PyTree
     due: PyTree
     """The rows that are waiting to be written, shaped (time, environment)."""
-    due_slots: Int[Array, "time copy"]
+    due_slots: Int[Array, "time env"]
     """The slot for each of those rows. A slot past the end means that it is dropped."""
     used: Int[Array, ""]
     """Every slot from this one on is still blank, and so is left out of a checkpoint."""
@@ -42,14 +42,14 @@ class Store(eqx.Module):
     def slots(self) -> int:
         return len(jax.tree.leaves(self.rows)[0])
 
-    def ordering(self, block: PyTree, index: Int[Array, "time copy"], wanted: Array) -> "Store":
+    def ordering(self, block: PyTree, index: Int[Array, "time env"], wanted: Array) -> "Store":
         """Queue the `wanted` entries of `block` for writing. `index` grows without bound, and wraps round the ring."""
         slots = index % self.slots
         used = jnp.max(slots + 1, where=wanted, initial=self.used)
         return Store(self.rows, block, jnp.where(wanted, slots, self.slots), used)
 
-    def at(self, index: Array, copy: Array) -> PyTree:
-        return jax.tree.map(lambda part: part.at[index % self.slots, copy].get(mode="promise_in_bounds"), self.rows)
+    def at(self, index: Array, env: Array) -> PyTree:
+        return jax.tree.map(lambda part: part.at[index % self.slots, env].get(mode="promise_in_bounds"), self.rows)
 
 
 def settled(state: State) -> State:
@@ -64,8 +64,8 @@ def written(rows: PyTree, due: PyTree, slots: Array) -> PyTree:
     """`rows`, with `due` written in place."""
     if slots.ndim > 2:  # The stores of several seeds, stacked.
         return jax.vmap(written)(rows, due, slots)
-    copy = jnp.arange(slots.shape[1])
-    return jax.tree.map(lambda table, block: table.at[slots, copy].set(block, mode="drop"), rows, due)
+    env = jnp.arange(slots.shape[1])
+    return jax.tree.map(lambda table, block: table.at[slots, env].set(block, mode="drop"), rows, due)
 
 
 def without_rows(state: State) -> State:

@@ -49,8 +49,8 @@ def draw(
     picks = replay.uniform(shape, uniform_key)
     if not (by_reward or by_return):
         return picks, {}
-    age, copy = jnp.divmod(jnp.arange(replay.steps.slots * len(replay.written)), len(replay.written))
-    rows, held = Picks(replay.written[copy] - 1 - age, copy), age < replay.held[copy]
+    age, env = jnp.divmod(jnp.arange(replay.steps.slots * len(replay.written)), len(replay.written))
+    rows, held = Picks(replay.written[env] - 1 - age, env), age < replay.held[env]
     steps, spans = replay.read(rows)
     rankings = _Ranking(rows, steps.reward, held), _Ranking(rows, spans.reward, held & spans.finished)
     start, parts = 0, []
@@ -63,4 +63,4 @@ def draw(
 
 
 def _columns(picks: Picks, start: int, stop: int | None) -> Picks:
-    return Picks(picks.step[:, start:stop], picks.copy[:, start:stop])
+    return Picks(picks.step[:, start:stop], picks.env[:, start:stop])

@@ -85,6 +85,7 @@ class BeliefModel(AbstractModel):
     design: BeliefForm = eqx.field(static=True)
 
     family: ClassVar[str] = "belief"
+    samples_actions_only: ClassVar[bool] = False
     reads_previous_step: ClassVar[bool] = True
 
     @staticmethod

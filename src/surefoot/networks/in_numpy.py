@@ -105,8 +105,8 @@ def _operation(equation: core.JaxprEqn, output: int) -> Operation | None:
             return lambda x: x.reshape(shape)
         case "broadcast_in_dim":
             sizes = dict(zip(given["broadcast_dimensions"], arrays[0].shape, strict=True))
-            spread = tuple(sizes.get(axis, 1) for axis in range(len(shape)))
-            return lambda x: x.reshape(shape) if spread == shape else np.broadcast_to(x.reshape(spread), shape)
+            expanded = tuple(sizes.get(axis, 1) for axis in range(len(shape)))
+            return lambda x: x.reshape(shape) if expanded == shape else np.broadcast_to(x.reshape(expanded), shape)
         case "convert_element_type":
             return lambda x: x.astype(dtype)
         case "concatenate":

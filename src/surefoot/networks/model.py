@@ -45,6 +45,8 @@ class AbstractModel(eqx.Module):
     """The name under which a policy file records the class."""
     reads_previous_step: ClassVar[bool] = False
     """Whether `act` needs the last reward and the true successor, as a policy that infers its task does."""
+    samples_actions_only: ClassVar[bool] = True
+    """Whether sampling is one draw from the actor's distribution, which is all that an exported file can make."""
 
     @abc.abstractmethod
     def details(self) -> dict[str, Any]:

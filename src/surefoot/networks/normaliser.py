@@ -83,7 +83,7 @@ class Normaliser(eqx.Module):
         parts = list(self._read(observation))
         for i, (moments, extent) in enumerate(zip(self.moments, self.extents, strict=True)):
             if moments:
-                standard = jnp.clip((parts[i] - moments.mean) / self.spread(i), -_LIMIT, _LIMIT)
+                standard = jnp.clip((parts[i] - moments.mean) / self.divisor(i), -_LIMIT, _LIMIT)
                 parts[i] = standard * (moments.variance < _UNKNOWN_VARIANCE)
             elif extent:
                 parts[i] = _stretched(parts[i], extent)
@@ -91,7 +91,7 @@ class Normaliser(eqx.Module):
             parts[self.difference[0]] *= _DIFFERENCE_GAIN
         return tuple(parts)
 
-    def spread(self, leaf: int) -> Array:
+    def divisor(self, leaf: int) -> Array:
         """What the entries of a standardised leaf are divided by."""
         moments, extent = self.moments[leaf], self.extents[leaf]
         assert moments and extent

@@ -44,31 +44,31 @@ class BoundedActor(eqx.Module):
 
     network: Network = eqx.field(metadata=trees.stored_as(""))
     actions: Space = eqx.field(static=True)
-    spread: ActionStd = eqx.field(static=True)
+    action_std: ActionStd = eqx.field(static=True)
 
     def __init__(
         self,
         spec: EnvSpec,
         architecture: Architecture,
-        spread: ActionStd,
+        action_std: ActionStd,
         *,
         head_gain: float = 0.01,
         key: PRNGKeyArray,
     ) -> None:
-        outputs = output_size(spec.actions) * (2 if spread.log_std_range else 1)
+        outputs = output_size(spec.actions) * (2 if action_std.log_std_range else 1)
         self.network = Network(spec.observations, architecture, outputs, head_gain=head_gain, key=key)
-        self.actions, self.spread = spec.actions, spread
+        self.actions, self.action_std = spec.actions, action_std
 
     def __call__(self, observation: Leaves) -> AbstractBounded:
         outputs, _ = self.network.step(observation, None)
         if choices := tuple(span for leaf, spans in self._entries() if leaf.is_discrete for span in spans):
             places = np.concatenate([np.arange(*span) for span in choices])
             allowed = jnp.ones(outputs.shape, bool).at[..., places].set(observation[-1] != 0)
-            return Mixed(outputs, allowed, choices, self.spread.std)
-        if self.spread.log_std_range is None:
-            return Jittered(outputs, self.spread.std)
+            return Mixed(outputs, allowed, choices, self.action_std.std)
+        if self.action_std.log_std_range is None:
+            return Jittered(outputs, self.action_std.std)
         centre, log_std = jnp.split(outputs, 2, axis=-1)
-        return Squashed(centre, jnp.clip(log_std, *self.spread.log_std_range))
+        return Squashed(centre, jnp.clip(log_std, *self.action_std.log_std_range))
 
     def step(self, observation: Leaves, *_: Any) -> tuple[AbstractBounded, None]:
         """Like `Actor.step`, with no action mask and no hidden state."""
@@ -136,7 +136,7 @@ class QModel(AbstractModel):
     def make(
         spec: EnvSpec,
         architecture: Architecture,
-        spread: ActionStd,
+        action_std: ActionStd,
         *,
         critics: int,
         state_critic: bool = False,
@@ -150,7 +150,7 @@ class QModel(AbstractModel):
         reading |= {"range_share": RANGE_SHARE} if least_spread is None else {"least_spread": least_spread}
         return QModel(
             **basics(spec, architecture, critic=True, **reading),
-            actor=BoundedActor(spec, architecture, spread, key=actor_key),
+            actor=BoundedActor(spec, architecture, action_std, key=actor_key),
             critics=tuple(ActionCritic(spec, architecture, key=own_key) for own_key in critic_keys),
             state_critic=(
                 Network(spec.observations, architecture, 1, is_critic=True, head_gain=0.1, key=state_key)
@@ -162,7 +162,7 @@ class QModel(AbstractModel):
 
     def details(self) -> dict[str, Any]:
         return {
-            "spread": dataclasses.asdict(self.actor.spread),
+            "spread": dataclasses.asdict(self.actor.action_std),
             "critics": len(self.critics),
             "state_critic": self.state_critic is not None,
             "relative_goals": self.normaliser.difference is not None,

@@ -163,7 +163,7 @@ class TeamModel(AbstractModel):
         return TeamModel(**common, actor=TeamActor(actors, spec), sharing=sharing)
 
     def details(self) -> dict[str, Any]:
-        return {"spread": dataclasses.asdict(self.actor.groups[0].spread), "sharing": self.sharing}
+        return {"spread": dataclasses.asdict(self.actor.groups[0].action_std), "sharing": self.sharing}
 
     @staticmethod
     def from_details(

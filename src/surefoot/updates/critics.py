@@ -30,8 +30,8 @@ class CriticState(eqx.Module):
 class Estimate(eqx.Module):
     """A critic's advantages and values for a rollout, in reward units."""
 
-    advantage: Float[Array, "time copy"]
-    value: Float[Array, "time copy"]
+    advantage: Float[Array, "time env"]
+    value: Float[Array, "time env"]
     memories: Memory = None
     """The critic's memory before each step, and after the last."""
 
@@ -41,7 +41,7 @@ def estimate(
     state: CriticState | None,
     normaliser: Normaliser,
     rollout: Rollout,
-    signal: Float[Array, "time copy"],
+    signal: Float[Array, "time env"],
     gamma: float,
     gae_lambda: float,
 ) -> Estimate:
@@ -93,9 +93,9 @@ class CriticFit:
     penalty: float = 0.0
     normalise: bool = True
 
-    def init(self, critic: Critic, copies: int) -> CriticState:
+    def init(self, critic: Critic, num_envs: int) -> CriticState:
         opt_state = None if self.optimiser.kind == "lbfgs" else self.optimiser.init(critic.network)
-        return CriticState(opt_state, critic.network.blank_memory(copies))
+        return CriticState(opt_state, critic.network.blank_memory(num_envs))
 
     def __call__(
         self,
@@ -125,11 +125,8 @@ class CriticFit:
                 iterations=self.epochs,
                 axis_name=samples.axis_name,
             )
-            network, opt_state, values = (
-                best.params,
-                None,
-                {"value_loss": best.loss, "critic_rollbacks": best.rollbacks},
-            )
+            network, opt_state = best.params, None
+            values = {"value_loss": best.loss, "critic_rollbacks": best.rollbacks}
         else:
             network, opt_state, _, values = descend(
                 self._loss,

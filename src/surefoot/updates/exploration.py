@@ -2,10 +2,9 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import ArrayLike, Scalar
+from jaxtyping import ArrayLike
 
 from surefoot.experience.rollout import Stream
 from surefoot.maths.bounded import AbstractBounded, Action
@@ -13,34 +12,25 @@ from surefoot.maths.bounded import AbstractBounded, Action
 
 @dataclasses.dataclass(frozen=True)
 class Exploration:
-    """Uniform actions for `uniform_steps`, then the actor's samples until `noisy_steps`, and greedy ones after that.
+    """Uniform actions in the warm-up, the actor's samples for `explore_fraction` of the `horizon`, then greedy ones.
 
-    The actor's noise follows x ← x − θ·x + e, from zero at each episode's start (Ornstein and Uhlenbeck, 1930).
-    With `theta` at 1 the noise is independent at each step.
+    The fields but for the last two are the algorithm's settings of those names. Correlated noise follows
+    x ← x − θ·x + e, from zero at each episode's start (Ornstein and Uhlenbeck, 1930).
     """
 
-    uniform_steps: int
-    noisy_steps: ArrayLike = math.inf
-    theta: float = 1.0
+    warmup_steps: int
+    random_warmup: bool = True
+    explore_fraction: float = 1.0
+    noise: str = "gaussian"
+    noise_theta: float = 0.15
+    horizon: ArrayLike = math.inf
     share: float = 1.0
     """This stream's fraction of the run's environments, and so of its steps."""
 
-    @staticmethod
-    def of(settings: Any, horizon: Scalar) -> "Exploration":
-        """Built from whichever of `random_warmup`, `explore_fraction`, `noise` and `noise_theta` an algorithm has."""
-        fraction, drifts = (
-            getattr(settings, "explore_fraction", 1),
-            getattr(settings, "noise", "gaussian") != "gaussian",
-        )
-        return Exploration(
-            settings.warmup_steps if settings.random_warmup else 0,
-            math.inf if fraction == 1 else fraction * horizon,
-            settings.noise_theta if drifts else 1.0,
-        )
-
     def __call__(self, distribution: AbstractBounded, noise: Action, stream: Stream) -> tuple[Action, Action]:
         assert stream.memory is not None
-        steps = stream.env.total_steps / self.share
-        drift = (1 - self.theta) * jnp.where(stream.env.first[:, None], 0.0, stream.memory) + noise
-        action = distribution.shape_noise(jnp.where(steps < self.noisy_steps, drift, 0.0))
-        return jnp.where(steps < self.uniform_steps, distribution.uniform(noise), action), drift
+        steps, theta = stream.env.total_steps / self.share, 1.0 if self.noise == "gaussian" else self.noise_theta
+        drift = (1 - theta) * jnp.where(stream.env.first[:, None], 0.0, stream.memory) + noise
+        is_noisy = self.explore_fraction == 1 or steps < self.explore_fraction * self.horizon
+        action = distribution.shape_noise(jnp.where(is_noisy, drift, 0.0))
+        return jnp.where(self.random_warmup and steps < self.warmup_steps, distribution.uniform(noise), action), drift

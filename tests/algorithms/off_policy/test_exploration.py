@@ -6,6 +6,7 @@ import pytest
 
 import surefoot as sf
 from surefoot.maths.bounded import Jittered
+from surefoot.settings import part_from
 from surefoot.updates.exploration import Exploration
 from tests.algorithms.off_policy.learners import spec_of
 
@@ -19,7 +20,7 @@ def act(algorithm, steps, *, noise=NOISE, memory=NOISE[::-1], first=False):
     env = types.SimpleNamespace(total_steps=np.int32(steps), first=np.broadcast_to(first, COPIES))
     actor = Jittered(np.zeros_like(noise), 0.2)
     return jax.device_get(
-        Exploration.of(algorithm, 1000.0)(actor, noise, types.SimpleNamespace(env=env, memory=memory))
+        part_from(algorithm, Exploration, horizon=1000.0)(actor, noise, types.SimpleNamespace(env=env, memory=memory))
     )
 
 

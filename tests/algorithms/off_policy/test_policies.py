@@ -62,7 +62,7 @@ def test_fine_tuning_takes_what_both_have_and_leaves_the_rest_fresh(start, then)
     model = started_from(fresh, sf.Policy(old))
     assert same((model.actor, model.normaliser), (old.actor, old.normaliser))
     assert same(model.critics, (*old.critics, *fresh.critics[len(old.critics) :])[: len(fresh.critics)])
-    assert model.actor.spread == fresh.actor.spread
+    assert model.actor.action_std == fresh.actor.action_std
     assert model.state_critic is fresh.state_critic is None or same(model.state_critic, fresh.state_critic)
 
 

@@ -132,4 +132,4 @@ def test_other_actions_are_refused_with_the_names_of_methods_that_can_take_them(
 def test_a_rare_event_is_scaled_by_its_range_unless_a_least_spread_is_given(least_spread, divisor):
     seen = np.where(np.arange(20).reshape(10, 2) < 2, 0.001, 0)
     normaliser = made(sf.SAC(least_spread=least_spread)).model.normaliser.including((seen,), Average(np.ones(10)))
-    assert normaliser.spread(0) == pytest.approx([divisor] * 2, rel=1e-4)
+    assert normaliser.divisor(0) == pytest.approx([divisor] * 2, rel=1e-4)

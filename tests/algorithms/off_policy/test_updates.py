@@ -193,7 +193,7 @@ def target_of(algorithm, next_values):
     """The target for a reward of 1 at γ = 0.99, read from the loss of critics that answer 0."""
     learner = learner_of(algorithm)
     model, critics = learner.model, learner.model.critics
-    actor = constant(model.actor, 0.5, 0.5, *[np.log(0.5)] * 2 * bool(model.actor.spread.log_std_range))
+    actor = constant(model.actor, 0.5, 0.5, *[np.log(0.5)] * 2 * bool(model.actor.action_std.log_std_range))
     model = dataclasses.replace(model, actor=actor, critics=tuple(constant(critic, 0) for critic in critics))
     targets = dataclasses.replace(learner.targets, critics=tuple(map(constant, critics, next_values)))
     batch = dataclasses.replace(BATCH, reward=np.ones_like(BATCH.reward), discount=np.full_like(BATCH.reward, 0.99))

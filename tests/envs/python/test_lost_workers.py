@@ -65,7 +65,7 @@ def test_the_lost_episode_is_neither_scored_nor_joined_to_the_next():
 
     @jax.jit
     def added():
-        return Replay.blank(envs.spec, size=40, copies=2, block=12).adding(rollout)
+        return Replay.blank(envs.spec, size=40, num_envs=2, block=12).adding(rollout)
 
     rows = jax.jit(lambda replay: replay.minibatch(Picks(jnp.arange(5), jnp.ones(5, int)), gamma=1, n_step=3))(
         settled(added())

@@ -25,7 +25,7 @@ from surefoot.experience.rollout import Rollout, collect_episodes
 from surefoot.experience.samples import Samples
 from surefoot.experience.tally import Tally
 from surefoot.maths.average import TINY
-from surefoot.maths.descent import Optimiser, Values
+from surefoot.maths.descent import Values
 from surefoot.maths.side_by_side import side_by_side
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture, Inputs
@@ -33,6 +33,7 @@ from surefoot.networks.normaliser import RANGE_SHARE
 from surefoot.networks.policy import Policy
 from surefoot.settings import About, Only, part_from
 from surefoot.updates.critics import CriticFit, Estimate
+from surefoot.updates.optimisers import actor_optimiser, critic_optimiser
 from surefoot.updates.policy_gradient import ActorStep, Learner
 from surefoot.updates.schedule import Schedule
 from surefoot.updates.step_rules import StepRuleSetting, TrustRegion
@@ -138,7 +139,7 @@ class HTRPO(Algorithm):
             relative_goals=self.relative_goals,
             key=key,
         )
-        stepper = self.step_rule if self.method == "trust-region" else Optimiser(self.learning_rate, self.optimiser)
+        stepper = self.step_rule if self.method == "trust-region" else actor_optimiser(self)
         critic_state = self._critic_fit.init(model.critic, 1) if model.critic else None
         return Learner(model, stepper.init(ravel_pytree(model.actor)[0]), critic_state)
 
@@ -241,7 +242,7 @@ class HTRPO(Algorithm):
         surrogate = Surrogate(learner.model.actor, samples, self.divergence, self.barrier_weight)
         if self.method == "policy-gradient":
             gradient = per_pair * surrogate.gradient(advantage, self.entropy_weight)
-            optimiser = Optimiser(self.learning_rate, self.optimiser).decayed(decay)
+            optimiser = actor_optimiser(self, decay)
             negated, opt_state = optimiser.apply(gradient, -surrogate.params, learner.opt_state)  # −θ down is θ up.
             values = {"entropy": surrogate.average(surrogate.old.entropy()), "gradient_norm": jnp.linalg.norm(gradient)}
             return surrogate.unflatten(-negated), opt_state, values
@@ -250,7 +251,7 @@ class HTRPO(Algorithm):
 
     @property
     def _critic_fit(self) -> CriticFit:
-        optimiser = Optimiser(self.critic_learning_rate, self.critic_optimiser)
+        optimiser = critic_optimiser(self)
         return CriticFit(optimiser, epochs=self.critic_epochs, minibatch_size=self.minibatch_size)
 
     def _length(self, spec: EnvSpec) -> int:

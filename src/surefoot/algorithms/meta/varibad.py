@@ -41,6 +41,7 @@ from surefoot.networks.network import Architecture
 from surefoot.networks.normaliser import blind
 from surefoot.networks.policy import Policy
 from surefoot.settings import About, Only, part_from
+from surefoot.updates.optimisers import actor_optimiser
 from surefoot.updates.schedule import Schedule
 
 _MOST_STATES = 4096
@@ -322,7 +323,7 @@ class VariBAD(AbstractMeta):
 
     def _optimisers(self, decay: Any) -> dict[str, Optimiser]:
         return {
-            "policy": Optimiser(self.learning_rate, self.optimiser, self.max_gradient_norm).decayed(decay),
+            "policy": actor_optimiser(self, decay),
             "encoder": Optimiser(self.vae_learning_rate, max_norm=self.max_encoder_norm).decayed(decay),
             "decoders": Optimiser(self.vae_learning_rate, max_norm=self.max_decoder_norm).decayed(decay),
         }

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from surefoot.experience.hindsight import Strategy, including_goals, relabel, re
 from surefoot.experience.replay import Minibatch, Replay
 from surefoot.experience.rollout import Rollout
 from surefoot.experience.verdict import check_limits
-from surefoot.maths.descent import Optimiser, Values
+from surefoot.maths.descent import Values
 from surefoot.maths.moments import Moments
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
@@ -31,6 +31,7 @@ from surefoot.networks.q_model import ActionCritic, ActionStd, QModel
 from surefoot.settings import About, Only, part_from
 from surefoot.updates.limits import Limits, by_cost
 from surefoot.updates.multipliers import LagrangeState, MultiplierSetting, PIDMultiplier
+from surefoot.updates.optimisers import actor_optimiser, critic_optimiser
 from surefoot.updates.q_learning import CostState, Learner, Targets
 from surefoot.updates.schedule import Decay
 
@@ -55,7 +56,10 @@ class AbstractOffPolicy(Algorithm):
     schedule: Annotated[
         Decay | None,
         About("How learning rates fall to zero over the horizon. None is constant, or with a cost_limit linear."),
-        words.WITH_DECAY,
+        Only(
+            "with a cost_limit, or to a learning rate that is a number",
+            lambda settings: settings.cost_limit is not None or words.WITH_DECAY.holds(settings),
+        ),
     ] = None
 
     batch_steps: words.BatchSteps = 64
@@ -148,9 +152,6 @@ class AbstractOffPolicy(Algorithm):
     def policy(self, state: OffPolicyState) -> Policy:
         return Policy(state.learner.model, deterministic=not self.limits.costs, cost_limits=self.limits.costs)
 
-    def optimisers(self, decay: ArrayLike = 1.0) -> tuple[Optimiser, Optimiser]:
-        return actor_and_critic_optimisers(self, decay)
-
     def make_model(
         self, spec: EnvSpec, std: ActionStd, key: PRNGKeyArray, *, critics: int, state_critic: bool = False
     ) -> QModel:
@@ -170,16 +171,13 @@ class AbstractOffPolicy(Algorithm):
         self, spec: EnvSpec, model: QModel, targets: Targets, key: PRNGKeyArray, extra_state: PyTree = None
     ) -> Learner:
         """The initial learner. With cost limits it also has a cost critic and Lagrange multipliers."""
-        start, count = (
-            partial(Learner.start, model, targets, self.optimisers(), extra_state=extra_state),
-            spec.num_costs,
-        )
+        optimisers, count = (actor_optimiser(self), critic_optimiser(self)), spec.num_costs
+        start = partial(Learner.start, model, targets, optimisers, extra_state=extra_state)
         if not self.limits.costs:
             return start()
         check_limits(self.limits.costs, count)
-        budget = CostState(
-            EpisodeCost.unknown(count), LagrangeState.start(self.multiplier, count), Moments.empty((count,))
-        )
+        lagrange = LagrangeState.start(self.multiplier, count)
+        budget = CostState(EpisodeCost.unknown(count), lagrange, Moments.empty((count,)))
         return start(cost_critic=ActionCritic(spec, Architecture.of(self), count, key=key), budget=budget)
 
     def draw(
@@ -220,19 +218,13 @@ class AbstractOffPolicy(Algorithm):
         learner = learner.including_costs(rollout.transition.costs, rollout.average)
         budget = learner.budget
         assert budget
-        episode_cost = budget.episode_cost.after(
-            rollout, jnp.minimum(_PRICING_SHARE * budget.episode_cost.steps, _MOST_PRICING_STEPS)
-        )
+        pooled_steps = jnp.minimum(_PRICING_SHARE * budget.episode_cost.steps, _MOST_PRICING_STEPS)
+        episode_cost = budget.episode_cost.after(rollout, pooled_steps)
         aims = self.limits.aims(episode_cost)
         moved = budget.lagrange.after(self.multiplier, episode_cost, aims, self.limits.costs, decay)
         due = (episode_cost.pending_steps == 0) & episode_cost.known & (learner.updates > 0)
         budget = CostState(episode_cost, trees.select(due, moved, budget.lagrange), budget.costs)
         return dataclasses.replace(learner, budget=budget), by_cost(multiplier=budget.lagrange.multipliers, aim=aims)
-
-
-def actor_and_critic_optimisers(settings: Any, decay: ArrayLike) -> tuple[Optimiser, Optimiser]:
-    actor = Optimiser(settings.learning_rate, settings.optimiser)
-    return actor.decayed(decay), Optimiser(settings.critic_learning_rate, settings.critic_optimiser).decayed(decay)
 
 
 def bounds_refusal(spec: EnvSpec) -> str | None:

@@ -12,6 +12,7 @@ from surefoot.envs.simulator import EnvSpec
 from surefoot.experience.replay import Minibatch
 from surefoot.maths.descent import Values
 from surefoot.networks.q_model import ActionStd, BoundedActor, each_value
+from surefoot.updates.optimisers import actor_optimiser, critic_optimiser
 from surefoot.updates.q_learning import Learner, Targets
 
 
@@ -35,17 +36,16 @@ class DDPG(AbstractOffPolicy):
     def update(
         self, learner: Learner, batch: Minibatch, noise: Noise, decay: ArrayLike = 1.0
     ) -> tuple[Learner, Values]:
-        actor_optimiser, critic_optimiser = self.optimisers(decay)
         targets = learner.targets
         assert targets.actor and targets.critics
         next_action = targets.actor(batch.successor).mode()
         next_value = each_value(targets.critics, batch.successor, next_action)[:, 0]
-        fitted, values = learner.fit_critics(batch, next_value, next_action, critic_optimiser)
+        fitted, values = learner.fit_critics(batch, next_value, next_action, critic_optimiser(self, decay))
 
         def actor_loss(actor: BoundedActor) -> tuple[Scalar, Values]:
             action = actor(batch.observation).mode()
             q = each_value(fitted.model.critics, batch.observation, action)[:, 0]
             return jnp.mean(fitted.penalty(batch.observation, action) - q), {}
 
-        improved, _ = fitted.fit_actor(actor_loss, actor_optimiser)
+        improved, _ = fitted.fit_actor(actor_loss, actor_optimiser(self, decay))
         return improved.move_targets(actor=self.tau, critics=self.tau), values

@@ -23,6 +23,7 @@ from surefoot.experience.tally import Tally
 from surefoot.maths.descent import Values
 from surefoot.networks.actor import output_size
 from surefoot.networks.normaliser import blind
+from surefoot.settings import part_from
 from surefoot.updates.exploration import Exploration
 from surefoot.updates.gradient_steps import gradient_steps
 from surefoot.updates.schedule import Decay, Schedule
@@ -70,11 +71,8 @@ class ReplayDriver:
         return envs.goals() if self.hindsight else None
 
     def prepare(self, envs: Envs) -> None:
-        steps, ratio, warmup_steps = (
-            self.block(envs) * envs.num_envs,
-            self.algorithm.updates_per_step,
-            self.algorithm.warmup_steps,
-        )
+        steps = self.block(envs) * envs.num_envs
+        ratio, warmup_steps = self.algorithm.updates_per_step, self.algorithm.warmup_steps
         if abs(self.minibatches(envs) / (ratio * steps) - 1) > _MOST_ROUNDING:
             raise SettingError(
                 f"updates_per_step={ratio:g} comes to {ratio * steps:g} gradient steps for each batch of {steps}, "
@@ -87,7 +85,7 @@ class ReplayDriver:
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OffPolicyState:
         learner_key, env_key, key = jax.random.split(key, 3)
-        sizes = {"size": self.algorithm.replay_size, "copies": envs.num_envs, "block": self.block(envs)}
+        sizes = {"size": self.algorithm.replay_size, "num_envs": envs.num_envs, "block": self.block(envs)}
         replay = Replay.blank(envs.spec, **sizes, hindsight=self.hindsight)
         stream = Stream(envs.batch().reset(env_key), jnp.zeros((envs.num_envs, output_size(envs.spec.actions))))
         learner = blind(self.algorithm.init_learner(envs.spec, learner_key))
@@ -107,7 +105,7 @@ class ReplayDriver:
             return state.learner, jax.tree.map(jnp.zeros_like, learn.eval_shape()[1])
 
         learner, values = jax.lax.cond(self.is_warm(state), learn, wait)
-        behaviour = Exploration.of(self.algorithm, state.schedule.horizon)
+        behaviour = part_from(self.algorithm, Exploration, horizon=state.schedule.horizon)
         stream, rollout = collect(
             envs.batch(), learner.model, state.stream, self.block(envs), collect_key, behaviour=behaviour
         )
@@ -140,13 +138,11 @@ class ReplayDriver:
         """The next state and the metrics, from what was learned and collected. The replay buffer is unchanged."""
         decay, waiting = state.schedule(state.stream.env.total_steps), ~self.is_warm(state)
         learner, observed = self.algorithm.observe(learner, rollout, self.goals(envs), decay)
-        after = OffPolicyState(
-            learner, state.replay, _checked(stream, rollout, envs.spec), state.schedule, state.keys[2]
-        )
+        stream = _checked(stream, rollout, envs.spec)
+        after = OffPolicyState(learner, state.replay, stream, state.schedule, state.keys[2])
         logged: dict[str, ArrayLike] = {**values, **observed, "gradient_steps": learner.updates}
-        return after, Metrics(
-            Tally.of(rollout.transition), logged, blank=dict.fromkeys(values, waiting), warming_up=waiting
-        )
+        blank: dict[str, ArrayLike] = dict.fromkeys(values, waiting)
+        return after, Metrics(Tally.of(rollout.transition), logged, blank=blank, warming_up=waiting)
 
 
 def _checked(stream: Stream, rollout: Rollout, spec: EnvSpec) -> Stream:

@@ -20,10 +20,12 @@ from surefoot.maths.descent import Optimiser, Values
 from surefoot.networks.network import Network
 from surefoot.networks.q_model import ActionStd, BoundedActor, each_value
 from surefoot.settings import About, Only
+from surefoot.updates.optimisers import actor_optimiser, critic_optimiser
 from surefoot.updates.q_learning import Learner, Targets
 
 _FIXED_TEMPERATURE = 0.2
 _REGULARISER = 1e-3
+_WHEN_DETERMINISTIC = Only("with form='deterministic'", lambda sac: sac.form == "deterministic")
 
 
 class SoftState(eqx.Module):
@@ -48,11 +50,7 @@ class SAC(AbstractOffPolicy):
 
     n_step: Annotated[
         int | None,
-        About(
-            "The n of n-step returns. None is 3, or 1 with hindsight, where more would add bias.",
-            at_least=1,
-            at_most=64,
-        ),
+        About("The n of n-step returns. None is 3, or 1 with hindsight, where more adds bias.", at_least=1, at_most=64),
     ] = None  # type: ignore[assignment]
     tau: words.Tau = 0.02
     form: words.SACForm = "modern"
@@ -70,9 +68,7 @@ class SAC(AbstractOffPolicy):
     target_update_interval: Annotated[
         int, About("Gradient steps between target network updates.", at_least=1, at_most=10**6)
     ] = 1
-    noise_std: Annotated[words.NoiseStd, Only("with form='deterministic'", lambda sac: sac.form == "deterministic")] = (
-        0.4
-    )
+    noise_std: Annotated[words.NoiseStd, _WHEN_DETERMINISTIC] = 0.4
 
     @property
     def target_steps(self) -> int:
@@ -101,7 +97,7 @@ class SAC(AbstractOffPolicy):
         soft = SoftState(
             log_temperature,
             Optimiser(self.learning_rate).init(log_temperature) if self.learns_temperature else None,
-            self.optimisers()[1].init(model.state_critic) if model.state_critic else None,
+            critic_optimiser(self).init(model.state_critic) if model.state_critic else None,
         )
         targets = Targets(state_critic=model.state_critic) if model.state_critic else Targets(critics=model.critics)
         return self.make_learner(spec, model, targets, cost_key, soft)
@@ -109,7 +105,6 @@ class SAC(AbstractOffPolicy):
     def update(
         self, learner: Learner, batch: Minibatch, noise: Noise, decay: ArrayLike = 1.0
     ) -> tuple[Learner, Values]:
-        actor_optimiser, critic_optimiser = self.optimisers(decay)
         targets, seen, unit = learner.targets, batch.observation, learner.reward_unit
         alpha = jnp.exp(learner.extra_state.log_temperature) if self.temperature is None else self.temperature / unit
         next_action, next_log_prob = _draw(learner.model.actor(batch.successor), noise[0])
@@ -118,7 +113,7 @@ class SAC(AbstractOffPolicy):
         else:
             assert targets.state_critic
             next_value = targets.state_critic.step(batch.successor, None)[0][:, 0]
-        fitted, values = learner.fit_critics(batch, next_value, next_action, critic_optimiser)
+        fitted, values = learner.fit_critics(batch, next_value, next_action, critic_optimiser(self, decay))
 
         def actor_loss(actor: BoundedActor) -> tuple[Scalar, Values]:
             distribution = actor(seen)
@@ -127,15 +122,13 @@ class SAC(AbstractOffPolicy):
             loss = jnp.mean(fitted.penalty(seen, action) - soft_value) + self.regulariser(distribution)
             return loss, {"soft_value": soft_value, "entropy": -log_prob.mean()}
 
-        learner, found = fitted.fit_actor(actor_loss, actor_optimiser)
+        learner, found = fitted.fit_actor(actor_loss, actor_optimiser(self, decay))
         if self.form != "deterministic":
             values |= {"entropy": found["entropy"], "temperature": unit * alpha}
         if self.learns_temperature:
             learner = self._fit_temperature(learner, found["entropy"], decay)
         if self.form == "value-network":
-            learner, values["value_loss"] = self._fit_state_critic(
-                learner, batch, found["soft_value"], critic_optimiser
-            )
+            learner, values["value_loss"] = self._fit_state_critic(learner, batch, found["soft_value"], decay)
         due = learner.updates % self.target_update_interval == 0
         return learner.move_targets(critics=jnp.where(due, self.tau, 0.0)), values
 
@@ -150,30 +143,23 @@ class SAC(AbstractOffPolicy):
     def _fit_temperature(self, learner: Learner, entropy: Scalar, decay: ArrayLike) -> Learner:
         own: SoftState = learner.extra_state
         wanted = -learner.model.spec.actions.size if self.target_entropy is None else self.target_entropy
-        log_temperature, opt_state, _ = (
-            Optimiser(self.learning_rate)
-            .decayed(decay)
-            .step(
-                lambda log_alpha: (log_alpha * (entropy - wanted), {}),
-                own.log_temperature,
-                own.temperature_opt_state,
-            )
-        )
+        optimiser = Optimiser(self.learning_rate).decayed(decay)
+        # The loss is log α·(entropy − target), so its gradient is the excess entropy.
+        log_temperature, opt_state = optimiser.apply(entropy - wanted, own.log_temperature, own.temperature_opt_state)
         return dataclasses.replace(learner, extra_state=SoftState(log_temperature, opt_state, own.value_opt_state))
 
     def _fit_state_critic(
-        self, learner: Learner, batch: Minibatch, target: Float[Array, " row"], optimiser: Optimiser
+        self, learner: Learner, batch: Minibatch, target: Float[Array, " row"], decay: ArrayLike
     ) -> tuple[Learner, Scalar]:
         def loss(network: Network) -> tuple[Scalar, Values]:
             error = jnp.mean((network.step(batch.observation, None)[0][:, 0] - target) ** 2)
             return error, {"loss": error}
 
         assert learner.model.state_critic
-        network, opt_state, values = optimiser.step(
-            loss, learner.model.state_critic, learner.extra_state.value_opt_state
-        )
+        optimiser, own = critic_optimiser(self, decay), learner.extra_state
+        network, opt_state, values = optimiser.step(loss, learner.model.state_critic, own.value_opt_state)
         model = dataclasses.replace(learner.model, state_critic=network)
-        own = dataclasses.replace(learner.extra_state, value_opt_state=opt_state)
+        own = dataclasses.replace(own, value_opt_state=opt_state)
         return dataclasses.replace(learner, model=model, extra_state=own), learner.reward_unit**2 * values["loss"]
 
 

@@ -18,6 +18,7 @@ from surefoot.maths.descent import Optimiser, Values
 from surefoot.networks.q_model import ActionStd, BoundedActor, each_value
 from surefoot.settings import About, Only
 from surefoot.updates.actualization import Actualization
+from surefoot.updates.optimisers import actor_optimiser, critic_optimiser
 from surefoot.updates.q_learning import Learner, Targets
 
 
@@ -69,33 +70,27 @@ class TD3(AbstractOffPolicy):
         (model_key, cost_key, extra_key), actualization = jax.random.split(key, 3), None
         model = self.make_model(spec, ActionStd(std=self.noise_std), model_key, critics=_VARIANTS[self.variant].critics)
         if self.actualization_weight:
-            actualization = Actualization.make(model.spec, self.encoder, self.optimisers()[1], extra_key)
-        return self.make_learner(
-            spec, model, Targets(actor=model.actor, critics=model.critics), cost_key, actualization
-        )
+            actualization = Actualization.make(model.spec, self.encoder, critic_optimiser(self), extra_key)
+        targets = Targets(actor=model.actor, critics=model.critics)
+        return self.make_learner(spec, model, targets, cost_key, actualization)
 
     def update(
         self, learner: Learner, batch: Minibatch, noise: Noise, decay: ArrayLike = 1.0
     ) -> tuple[Learner, Values]:
-        actor_optimiser, critic_optimiser = self.optimisers(decay)
-        targets = learner.targets
+        targets, optimiser = learner.targets, critic_optimiser(self, decay)
         assert targets.actor and targets.critics
         next_action = targets.actor(batch.successor).smoothed(noise[0], self.target_noise, self.target_noise_clip)
         next_values = each_value(targets.critics, batch.successor, next_action)
         next_value = _VARIANTS[self.variant].bootstrap(next_values, axis=-1)
-        learner, values = learner.fit_critics(batch, next_value, next_action, critic_optimiser)
+        learner, values = learner.fit_critics(batch, next_value, next_action, optimiser)
         if learner.extra_state:
-            own, its_values = learner.extra_state.fit(
-                batch, self.actualization_rate, self.actualization_scale, critic_optimiser
-            )
-            learner, values = dataclasses.replace(learner, extra_state=own), values | its_values
+            own, more = learner.extra_state.fit(batch, self.actualization_rate, self.actualization_scale, optimiser)
+            learner, values = dataclasses.replace(learner, extra_state=own), values | more
         if not self.delay_targets:
             learner = learner.move_targets(critics=self.tau)
         # The optimiser is skipped, not given a zero gradient, which its momentum would turn into a step.
-        due = learner.updates % self.policy_delay == 0
-        return jax.lax.cond(
-            due, partial(self._improve_actor, batch, noise[1], actor_optimiser), lambda same: same, learner
-        ), values
+        improve = partial(self._improve_actor, batch, noise[1], actor_optimiser(self, decay))
+        return jax.lax.cond(learner.updates % self.policy_delay == 0, improve, lambda same: same, learner), values
 
     def _improve_actor(self, batch: Minibatch, noise: Action, optimiser: Optimiser, learner: Learner) -> Learner:
         guides = learner.model.critics[: _VARIANTS[self.variant].guides]

@@ -10,7 +10,8 @@ from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.on_policy.base import AbstractOnPolicy, MaxGradientNorm, MinibatchSize
 from surefoot.envs.envs import Envs
 from surefoot.experience.rollout import Rollout
-from surefoot.maths.descent import Optimiser, Values
+from surefoot.maths.descent import Values
+from surefoot.updates.optimisers import actor_optimiser
 from surefoot.updates.policy_gradient import Learner, policy_gradient_step
 
 
@@ -29,18 +30,14 @@ class A2C(AbstractOnPolicy):
     minibatch_size: MinibatchSize = None
     max_gradient_norm: MaxGradientNorm = 0.5
 
-    @property
-    def actor_optimiser(self) -> Optimiser:
-        return Optimiser(self.learning_rate, self.optimiser, self.max_gradient_norm)
-
     def init_learner(self, envs: Envs, key: PRNGKeyArray) -> Learner:
-        return self.make_learner(envs, self.actor_optimiser.init, key)
+        return self.make_learner(envs, actor_optimiser(self).init, key)
 
     def update(
         self, learner: Learner, rollout: Rollout, /, *, decay: Any = 1.0, key: PRNGKeyArray
     ) -> tuple[Learner, Values]:
         actor_key, critic_key = jax.random.split(key)
         batch = self.estimate_advantages(learner, rollout)
-        optimiser = self.actor_optimiser.decayed(decay)
+        optimiser = actor_optimiser(self, decay)
         step_actor = partial(policy_gradient_step, learner, batch, optimiser, self.entropy_weight, actor_key)
         return self.step_actor_and_critics(learner, batch, step_actor, decay, critic_key)

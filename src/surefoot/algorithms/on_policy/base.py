@@ -17,7 +17,7 @@ from surefoot.envs.sources import Source
 from surefoot.experience.rollout import Rollout
 from surefoot.experience.samples import Samples
 from surefoot.experience.score import per_cost
-from surefoot.maths.descent import Optimiser, Values
+from surefoot.maths.descent import Values
 from surefoot.maths.side_by_side import side_by_side
 from surefoot.networks.actor import Actor
 from surefoot.networks.model import Model
@@ -26,6 +26,7 @@ from surefoot.networks.policy import Policy
 from surefoot.settings import About, Only, part_from
 from surefoot.updates.critics import CriticFit, estimate
 from surefoot.updates.limits import Limits
+from surefoot.updates.optimisers import critic_optimiser
 from surefoot.updates.policy_gradient import ActorStep, AdvantageBatch, CostCritic, Learner
 
 AnyLearner = TypeVar("AnyLearner", bound=Learner)
@@ -207,7 +208,7 @@ class AbstractOnPolicy(Algorithm):
     @property
     def critic_fit(self) -> CriticFit:
         return CriticFit(
-            Optimiser(self.critic_learning_rate, self.critic_optimiser, self.max_gradient_norm),
+            critic_optimiser(self),
             epochs=self.critic_epochs,
             minibatch_size=self.minibatch_size,
             loss=self.value_loss,

@@ -15,9 +15,10 @@ from surefoot.envs.envs import Envs
 from surefoot.experience.rollout import Rollout
 from surefoot.experience.samples import Samples
 from surefoot.maths.average import Average
-from surefoot.maths.descent import Optimiser, Values, descend
+from surefoot.maths.descent import Values, descend
 from surefoot.maths.distributions import Joint
 from surefoot.networks.actor import Actor
+from surefoot.updates.optimisers import actor_optimiser
 from surefoot.updates.policy_gradient import ActorStep, Learner, clipped_objective
 
 _DEFAULT_KL = 0.01
@@ -48,12 +49,9 @@ class PPO(AbstractOnPolicy):
     schedule: words.ScheduleDecay = "linear"
     max_gradient_norm: MaxGradientNorm = 0.5
 
-    @property
-    def actor_optimiser(self) -> Optimiser:
-        return Optimiser(self.learning_rate, self.optimiser, self.max_gradient_norm)
-
     def init_learner(self, envs: Envs, key: PRNGKeyArray) -> Learner:
-        return self.make_learner(envs, lambda actor: ProximalState(self.actor_optimiser.init(actor), jnp.ones(())), key)
+        init = actor_optimiser(self).init
+        return self.make_learner(envs, lambda actor: ProximalState(init(actor), jnp.ones(())), key)
 
     def update(
         self, learner: Learner, rollout: Rollout, /, *, decay: Any = 1.0, key: PRNGKeyArray
@@ -106,7 +104,7 @@ class PPO(AbstractOnPolicy):
             learner.opt_state.opt_state,
             (samples, old, old.log_prob(samples.action), advantage, unclipped),
             samples.valid,
-            optimiser=self.actor_optimiser.decayed(decay),
+            optimiser=actor_optimiser(self, decay),
             epochs=self.epochs,
             minibatch_size=self.minibatch_size,
             stop=(lambda values: values["kl"] > 1.2 * target_kl) if stops_early else None,

@@ -17,7 +17,8 @@ from surefoot.algorithms.on_policy.driver import Driver, RolloutDriver
 from surefoot.envs.envs import Envs
 from surefoot.experience.rollout import Rollout
 from surefoot.maths.average import TINY
-from surefoot.maths.descent import Optimiser, Values
+from surefoot.maths.descent import Values
+from surefoot.updates.optimisers import actor_optimiser
 from surefoot.updates.policy_gradient import Learner, policy_gradient_step
 
 
@@ -37,19 +38,15 @@ class VPG(AbstractOnPolicy, including=ModelAssistance):
     def driver(self) -> Driver:
         return AssistedDriver(self, self.follow_estimate) if self.estimator else RolloutDriver(self)
 
-    @property
-    def actor_optimiser(self) -> Optimiser:
-        return Optimiser(self.learning_rate, self.optimiser, self.max_gradient_norm)
-
     def init_learner(self, envs: Envs, key: PRNGKeyArray) -> Learner:
-        return self.make_learner(envs, self.actor_optimiser.init, key)
+        return self.make_learner(envs, actor_optimiser(self).init, key)
 
     def update(
         self, learner: Learner, rollout: Rollout, /, *, decay: Any = 1.0, key: PRNGKeyArray
     ) -> tuple[Learner, Values]:
         actor_key, critic_key = jax.random.split(key)
         batch = self.estimate_advantages(learner, rollout)
-        optimiser = self.actor_optimiser.decayed(decay)
+        optimiser = actor_optimiser(self, decay)
         step_actor = partial(policy_gradient_step, learner, batch, optimiser, self.entropy_weight, actor_key)
         return self.step_actor_and_critics(learner, batch, step_actor, decay, critic_key)
 
@@ -61,7 +58,7 @@ class VPG(AbstractOnPolicy, including=ModelAssistance):
         unit = jnp.sqrt(batch.reading.rollout.average(batch.reading.found.advantage**2)) + TINY
         actor = learner.model.actor
         downhill = ravel_pytree(actor)[1](-batch.gradient / unit)
-        stepped = self.actor_optimiser.decayed(decay).apply(downhill, actor, learner.opt_state)
+        stepped = actor_optimiser(self, decay).apply(downhill, actor, learner.opt_state)
         entropy = batch.samples.average(actor(batch.samples.inputs).entropy())
         return batch.after_warmup(learner, *stepped), {
             "gradient_norm": jnp.linalg.norm(batch.gradient),

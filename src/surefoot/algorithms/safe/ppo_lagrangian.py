@@ -63,9 +63,7 @@ class PPOLagrangian(AbstractOnPolicy):
         learner, multipliers = lagrangian.step_multipliers(learner, rollout)
         learner, batch = lagrangian.estimate_advantages(learner, rollout)
         reward, penalty = objective_terms(learner.control, batch)
-        clipped, unclipped = (
-            (reward - penalty, None) if self.clip_costs or not batch.cost_advantages else (reward, -penalty)
-        )
+        clipped, unclipped = (reward - penalty, None) if self.clip_costs else (reward, -penalty)
         step_actor = partial(ppo.step_actor, learner, batch.samples, clipped, decay, actor_key, unclipped)
         learner, values = self.step_actor_and_critics(learner, batch, step_actor, decay, critic_key)
         return learner, values | multipliers

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, 
 from surefoot import trees
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.algorithm import Algorithm, Metrics
-from surefoot.algorithms.off_policy.base import actor_and_critic_optimisers, bounds_refusal
+from surefoot.algorithms.off_policy.base import bounds_refusal
 from surefoot.algorithms.off_policy.driver import OffPolicyState, Read, ReplayDriver
 from surefoot.envs.batch import Transition
 from surefoot.envs.envs import Envs
@@ -32,6 +32,7 @@ from surefoot.networks.policy import Policy
 from surefoot.networks.q_model import ActionStd
 from surefoot.networks.team import ByGroup, TeamActor, TeamModel, presence, split_action
 from surefoot.settings import About
+from surefoot.updates.optimisers import actor_optimiser, critic_optimiser
 
 Critics = tuple[tuple[CentralCritic, ...], ...]
 """One critic per agent, or two in MATD3."""
@@ -155,8 +156,7 @@ class AbstractTeam(Algorithm):
         make = jax.jit(lambda own: CentralCritic(model.spec, architecture, key=own))
         critic_keys = jax.random.split(critic_key, (len(spec.agents), self.num_critics))
         critics, rewards = tuple(tuple(map(make, own)) for own in critic_keys), Moments.empty((len(spec.agents),))
-        actor_optimiser, critic_optimiser = actor_and_critic_optimisers(self, 1.0)
-        opt_states = actor_optimiser.init(model.actor), critic_optimiser.init(critics)
+        opt_states = actor_optimiser(self).init(model.actor), critic_optimiser(self).init(critics)
         return CentralLearner(model, critics, model.actor, critics, *opt_states, rewards, jnp.int32(0))
 
     def draw(
@@ -201,7 +201,7 @@ class AbstractTeam(Algorithm):
             values = {"critic_loss": unit**2 * errors, "q": unit * q.mean(axis=0)}
             return _mean(errors, batch.counts), {name: _mean(value, batch.counts) for name, value in values.items()}
 
-        _, optimiser = actor_and_critic_optimisers(self, decay)
+        optimiser = critic_optimiser(self, decay)
         critics, opt_state, values = optimiser.step(loss, learner.critics, learner.critic_opt_state)
         return dataclasses.replace(learner, critics=critics, critic_opt_state=opt_state), values
 
@@ -225,7 +225,7 @@ class AbstractTeam(Algorithm):
         self, learner: CentralLearner, batch: JointBatch, noise: Action, decay: ArrayLike
     ) -> CentralLearner:
         """One gradient step of the actor, then a soft update of every target network."""
-        optimiser, _ = actor_and_critic_optimisers(self, decay)
+        optimiser = actor_optimiser(self, decay)
         gradient = jax.grad(self.actor_loss)(learner.model.actor, learner.critics, batch, noise)
         actor, opt_state = optimiser.apply(gradient, learner.model.actor, learner.actor_opt_state)
         model = dataclasses.replace(learner.model, actor=actor)

@@ -193,7 +193,7 @@ class MERL(Algorithm):
             )
             for i, group in enumerate(groups)
         )
-        std = learners[0].learner.model.actor.spread if learners else ActionStd(std=self.noise_std)
+        std = learners[0].learner.model.actor.action_std if learners else ActionStd(std=self.noise_std)
         model, population = self.init_model(envs.spec, std, model_key), None
         if self.population:
             # Mutation is in proportion to a weight, so members start with heads that are large enough to differ.

@@ -37,6 +37,7 @@ from surefoot.maths.ranks import credit
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
 from surefoot.settings import About, Only, describe
+from surefoot.updates.optimisers import actor_optimiser
 from surefoot.updates.schedule import Schedule
 
 _NEEDS_GRAPH = "walks knowledge graphs. Give it triples, with `surefoot graph train` or surefoot.graph.train."
@@ -139,16 +140,12 @@ class Walker(Algorithm):
         keys = [leaf.path for leaf in spec.observations.leaves]
         return None if keys == [("entities",), ("labels",), ("relation",), ("step",)] else _NEEDS_GRAPH
 
-    @property
-    def actor_optimiser(self) -> Optimiser:
-        return Optimiser(self.learning_rate, self.optimiser, self.max_gradient_norm)
-
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> WalkerState:
         (model_key, key), env = jax.random.split(key), _walk_of(envs.source)
         model, asked = self.init_model(env, envs.spec, model_key), env.asked
         return WalkerState(
             model=model,
-            opt_state=self.actor_optimiser.init(model.actor),
+            opt_state=actor_optimiser(self).init(model.actor),
             level=jnp.zeros(()),
             scorer_opt_state=adam_init(model.scorer),
             syllabus=QuestionSampler.of(asked, env.dataset.facts["train"][asked, 1]),
@@ -205,7 +202,7 @@ class Walker(Algorithm):
         meta = self.meta if self.meta != "auto" else "first-order" if env.few_shot.any() else "none"
         kind: MetaGradient = "first-order" if meta == "first-order" else "automatic"
         since = Schedule(jnp.maximum(schedule.horizon - state.scorer_steps, 1), schedule.decay)
-        optimiser = self.actor_optimiser.decayed(since(state.steps - state.scorer_steps))
+        optimiser = actor_optimiser(self, since(state.steps - state.scorer_steps))
 
         def minibatch(learner: Learner, key: PRNGKeyArray) -> tuple[Learner, Values]:
             loss, inner_rate = partial(reinforce_loss, self, model, learner.level), self.inner_learning_rate

@@ -52,6 +52,7 @@ class GraphModel(AbstractModel):
     design: GraphForm = eqx.field(static=True)
 
     family: ClassVar[str] = "graph"
+    samples_actions_only: ClassVar[bool] = False
 
     @staticmethod
     def make(

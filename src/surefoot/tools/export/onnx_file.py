@@ -11,7 +11,6 @@ import numpy as np
 
 import surefoot
 from surefoot.errors import SurefootError, import_extra, warn
-from surefoot.networks.model import AbstractModel
 from surefoot.networks.policy import Policy
 from surefoot.paths import Location
 from surefoot.storage.files import make_parent, replace_file
@@ -35,7 +34,7 @@ def export(policy: Policy | Location, path: Location, **own_networks: Any) -> No
     """
     file = output_file(path, "ONNX file", (".onnx",))
     policy = policy if isinstance(policy, Policy) else load(policy, **own_networks)
-    if not policy.deterministic and type(policy.model).act is not AbstractModel.act:
+    if not policy.deterministic and not policy.model.samples_actions_only:
         raise SurefootError("This kind of policy can be exported only greedy. Set policy.deterministic = True first.")
     with jax.enable_x64(False):  # The file computes in 32 bits, whatever this process does.
         narrow = jax.tree.map(lambda array: jnp.asarray(np.asarray(array)), policy.model)
