@@ -6,7 +6,9 @@ It needs the `bench` extra.
 """
 
 import argparse
+import collections
 import statistics
+import sys
 
 import numpy as np
 
@@ -19,8 +21,17 @@ def minigrid(seed):
 
 
 def parking(seed):
-    algorithm = sf.SAC(hindsight="future")
-    run = sf.train(algorithm, "parking-v0", steps=100_000, seed=seed, eval_episodes=100, progress=False)
+    """Training stops once 70 of its last 100 episodes have succeeded."""
+    recent = collections.deque(maxlen=100)
+
+    def stop_when_parking(update):
+        recent.extend([update.row["success_rate"]] * int(update.row["episodes"]))
+        if sum(recent) >= 70:
+            update.stop()
+
+    options = {"eval_episodes": 100, "callback": stop_when_parking, "progress": False}
+    run = sf.train(sf.SAC(hindsight="future"), "parking-v0", steps=100_000, seed=seed, **options)
+    print(f"  parking, seed {seed}: {run.score.success_rate} after {run.steps:,} steps", file=sys.stderr, flush=True)
     return run.score.success_rate
 
 
