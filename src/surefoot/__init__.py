@@ -4,11 +4,7 @@ The public names are those here, in `surefoot.graph`, `surefoot.parts` and `sure
 so that the command's help and the environment workers never wait for JAX.
 """
 
-import ast
-import functools
 import importlib
-import inspect
-import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -76,6 +72,27 @@ __all__ = [
     "TrajectoryWise", "TrustRegion", "Update", "VariBAD", "adapt", "diagnose", "evaluate", "export", "graph", "load",
     "natural_gradient_step", "resume", "save", "train", "train_many", "trust_region_step",
 ]  # fmt: skip
+_HOMES = {
+    "algorithms.algorithm": "Algorithm",
+    "algorithms.assisted.estimators": "DoublyRobust NoBaseline StateActionBaseline StateBaseline TrajectoryWise",
+    "envs.env": "Env Outcome",
+    "errors": "SurefootError SurefootWarning",
+    "evaluation.adaptation": "Adaptation adapt",
+    "evaluation.evaluate": "evaluate",
+    "experience.score": "Score",
+    "maths.trust_region": "LocalProblem natural_gradient_step trust_region_step",
+    "networks.policy": "Policy",
+    "storage.policy_file": "load save",
+    "tools.diagnosis.diagnose": "Diagnosis diagnose",
+    "tools.export.onnx_file": "export",
+    "training.many": "train_many",
+    "training.recorder": "Run Update",
+    "training.train": "resume train",
+    "updates.multipliers": "AdamMultiplier PIDMultiplier ProjectedMultiplier SoftplusMultiplier",
+    "updates.step_rules": "AdamDirection ExplicitFisher HessianNoise NaturalGradient NormalisedGradient StepRule "
+    "TrustRegion",
+}
+"""Where each public name is, but for the algorithms, which the registry knows."""
 
 
 def __getattr__(name: str) -> Any:
@@ -83,14 +100,10 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"surefoot.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'surefoot' has no attribute {name!r}")
-    return getattr(importlib.import_module(_homes()[name]), name)
-
-
-@functools.cache
-def _homes() -> dict[str, str]:
-    """The module of each public name. It is read from the imports above, which only type checkers follow."""
-    nodes = ast.walk(ast.parse(inspect.getsource(sys.modules[__name__])))
-    return {alias.name: str(node.module) for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names}
+    for module, names in _HOMES.items():
+        if name in names.split():
+            return getattr(importlib.import_module(f"surefoot.{module}"), name)
+    return importlib.import_module("surefoot.algorithms.registry").shipped(name)
 
 
 def __dir__() -> list[str]:

@@ -92,6 +92,11 @@ def test_its_config_is_still_read_although_it_lists_settings_that_do_nothing(nam
     assert all(describe(found)[key] in (recorded[key], None) for key in applying if not isinstance(recorded[key], dict))
 
 
+def test_an_old_hindsight_config_keeps_its_absolute_goals():
+    folder = FOLDERS["sac-hindsight"]
+    assert plan(["--config", str(folder), "--env", settings_in(folder)["env"]]).algorithm.relative_goals is False
+
+
 def test_an_old_ppo_run_that_set_max_kl_in_vain_does_not_begin_to_stop_early(tmp_path):
     config = tmp_path / "config.toml"
     config.write_text((FOLDERS["ppo"] / "config.toml").read_text().replace("max_kl = 0.01", "max_kl = 0.05"))

@@ -14,6 +14,7 @@ from surefoot.conversion import fold
 from surefoot.errors import SettingError, SurefootError
 from surefoot.options import RunOptions
 from surefoot.settings import About, Setting, Settings, applicable, settings_of, values_of
+from surefoot.storage.migrations import upgraded_record
 from surefoot.storage.records import own_code_in
 from surefoot.training.reopen import algorithm_class, require_again
 from surefoot.training.spec import IN_MEMORY
@@ -102,7 +103,8 @@ def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
     chosen, overridden = frozenset(settings), {key.partition(".")[0] for key in typed} & settings.keys()
     with file.blamed_for():
         if file.is_record:  # A record lists every setting, unused ones too. What was typed is still checked.
-            settings = values_of(applicable(cls, **settings)) | {name: settings[name] for name in overridden}
+            recorded = applicable(cls, **upgraded_record(registry.name_of(cls), settings))
+            settings = values_of(recorded) | {name: settings[name] for name in overridden}
         return Plan(cls(**settings), given, file, chosen, only_typed)
 
 

@@ -50,12 +50,17 @@ def upgraded_header(header: dict[str, Any]) -> dict[str, Any]:
     if header["format_version"] > 1:
         return header
     if header["kind"] == "checkpoint":
-        record = header["record"] | ({"relative_goals": False} if header["record"].get("hindsight") else {})
+        record = upgraded_record(header["record"]["algorithm"], header["record"])
         return header | {"measured": {"origins": [], "episode_room": None}, "record": record}
     header = {"relative_goals": False} | header
     # This flag says whether there are running statistics, and images had none.
     boxes = [leaf for leaf in Space.from_json(header["spec"]["observations"]).leaves if leaf.kind == "Box"]
     return header | {"normalise_observations": True} if boxes and all(leaf.is_image for leaf in boxes) else header
+
+
+def upgraded_record(algorithm: str, record: dict[str, Any]) -> dict[str, Any]:
+    """Recorded settings, plus the former behaviour of any setting that the algorithm has gained since."""
+    return {"relative_goals": False} | record if algorithm in ("ddpg", "td3", "sac") else record
 
 
 def upgraded_arrays(arrays: dict[str, np.ndarray], version: int, skeleton: Any) -> dict[str, np.ndarray]:

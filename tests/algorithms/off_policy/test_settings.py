@@ -9,6 +9,8 @@ import pytest
 from gymnasium import spaces
 
 import surefoot as sf
+from surefoot.envs.simulator import EnvSpec
+from surefoot.envs.spaces import Space
 from surefoot.maths.average import Average
 from tests.algorithms.off_policy.learners import TINY, flat, learner_of, made, same, spec_of, updated
 from tests.algorithms.off_policy.toys import Diary, train
@@ -133,3 +135,19 @@ def test_a_rare_event_is_scaled_by_its_range_unless_a_least_spread_is_given(leas
     seen = np.where(np.arange(20).reshape(10, 2) < 2, 0.001, 0)
     normaliser = made(sf.SAC(least_spread=least_spread)).model.normaliser.including((seen,), Average(np.ones(10)))
     assert normaliser.divisor(0) == pytest.approx([divisor] * 2, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "relative"),
+    [
+        ({}, False),
+        ({"hindsight": "future"}, True),
+        ({"hindsight": "future", "relative_goals": False}, False),
+        ({"relative_goals": True}, True),
+    ],
+)
+def test_goals_are_relative_with_hindsight_unless_that_is_set(settings, relative):
+    cell = spaces.Box(-1, 1, (2,))
+    spec = EnvSpec(Space.of(spaces.Dict(achieved_goal=cell, desired_goal=cell), "observation"), spec_of().actions)
+    learner = jax.eval_shape(lambda: sf.TD3(**settings).init_learner(spec, jax.random.key(0)))
+    assert learner.model.details()["relative_goals"] is relative

@@ -37,7 +37,6 @@ from surefoot.updates.schedule import Decay
 
 _PRICING_SHARE, _MOST_PRICING_STEPS = 0.02, 2000
 """Multipliers update once per this fraction of the steps so far, so their gains do not depend on episode length."""
-_WITH_HINDSIGHT = Only("with hindsight", lambda settings: settings.hindsight)
 
 Noise = Float[Array, "2 row action"]
 """An update's standard normal noise: for the action at each next observation, and for a new one at each observation."""
@@ -74,8 +73,14 @@ class AbstractOffPolicy(Algorithm):
     hindsight: Annotated[
         Strategy | None, About("Hindsight experience replay's goal selection strategy. None is off.")
     ] = None
-    hindsight_ratio: Annotated[float, About("Relabelled steps for each real one.", above=0), _WITH_HINDSIGHT] = 4.0
-    relative_goals: Annotated[words.RelativeGoals, _WITH_HINDSIGHT] = True
+    hindsight_ratio: Annotated[
+        float,
+        About("Relabelled steps for each real one.", above=0),
+        Only("with hindsight", lambda settings: settings.hindsight),
+    ] = 4.0
+    relative_goals: Annotated[
+        bool | None, About("Networks see the desired goal minus the achieved one. None is on with hindsight.")
+    ] = None
 
     hidden_sizes: words.HiddenSizes = (128, 128)
     activation: words.HiddenActivation = "relu"
@@ -163,7 +168,7 @@ class AbstractOffPolicy(Algorithm):
             state_critic=state_critic,
             normalise_observations=self.normalise_observations,
             least_spread=self.least_spread,
-            relative_goals=self.relative_goals and self.hindsight is not None,
+            relative_goals=bool(self.hindsight) if self.relative_goals is None else self.relative_goals,
             key=key,
         )
 

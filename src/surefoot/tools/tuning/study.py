@@ -11,7 +11,7 @@ from surefoot.errors import SettingError, SurefootError, import_extra, warn
 from surefoot.settings import changed, describe, idle, is_data, plain, settings_of
 from surefoot.storage.files import replace_file
 from surefoot.storage.folder import RunFolder
-from surefoot.storage.migrations import with_former_defaults
+from surefoot.storage.migrations import upgraded_record, with_former_defaults
 from surefoot.storage.records import differences, to_toml
 from surefoot.tools.tuning.spaces import drawn, space_of
 from surefoot.tools.tuning.trial import FAILED, Result, attempt
@@ -52,7 +52,7 @@ def tune(
         study = _open(optuna, folder.root)
         results = [trial.user_attrs["result"] for trial in study.trials if "result" in trial.user_attrs]
         tried = [Tried(number, settings, Result(*result)) for number, settings, result in results]
-        asked = withheld(study.user_attrs["question"]) if tried else {}
+        asked = upgraded_record(record["algorithm"], withheld(study.user_attrs["question"])) if tried else {}
         algorithm = with_former_defaults(algorithm, asked) if asked else algorithm
         # A run takes any of the user's own code as its environment again. A study must be given the same name.
         question = {"environment": record["env"], "seeds": list(seeds), "searched": list(space)}
