@@ -43,6 +43,7 @@ def test_a_run_is_the_same_on_one_two_and_four_devices(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.exhaustive
 def test_once_jax_has_begun_the_shards_take_turns_with_their_own_memories():
     algorithm, task = sf.A2C(recurrent=True, memory_size=2, **WHOLE_BATCHES), {"steps": 192, "workers": 0, **QUIET}
     whole = sf.train(algorithm, Walk, **task)

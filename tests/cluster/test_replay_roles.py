@@ -18,6 +18,7 @@ TINY = {"hidden_sizes": (3,), "batch_steps": 24, "minibatch_size": 5, "replay_si
     [(sf.TD3(**TINY, n_step=2, epochs=2), "surefoot/Pendulum"), (sf.MADDPG(**TINY), "surefoot/Rover")],
     ids=["td3", "maddpg"],
 )
+@pytest.mark.exhaustive
 def test_the_replay_actors_minibatches_give_the_serial_update(algorithm, env, monkeypatch):
     monkeypatch.setattr(jax.config, "update", lambda *_: None)
     driver = algorithm.replay_driver

@@ -196,5 +196,5 @@ def test_relabelled_steps_keep_what_info_adds_and_what_no_goal_explains(form):
 
 
 def test_sac_takes_one_step_targets_with_hindsight_unless_told_otherwise():
-    given = {}, {"hindsight": "future"}, {"hindsight": "future", "n_step": 3}
-    assert [sf.SAC(**settings).target_steps for settings in given] == [5, 1, 3]
+    given = {}, {"hindsight": "future"}, {"hindsight": "future", "n_step": 5}
+    assert [sf.SAC(**settings).target_steps for settings in given] == [3, 1, 5]

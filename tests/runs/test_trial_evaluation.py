@@ -76,6 +76,7 @@ FORMS = {
 
 @pytest.mark.usefixtures("registered")
 @pytest.mark.parametrize(("env", "options"), FORMS.values(), ids=FORMS)
+@pytest.mark.exhaustive
 def test_every_form_of_a_family_plays_the_same_trials(env, options):
     expected = sf.evaluate(idle, Paid, episodes=2).episode_returns
     np.testing.assert_array_equal(sf.evaluate(idle, env, episodes=2, **options).episode_returns, expected)

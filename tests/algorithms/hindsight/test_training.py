@@ -42,6 +42,7 @@ def replayed():
     algorithm = Watcher(
         hindsight="future",
         hindsight_ratio=3,
+        relative_goals=False,
         n_step=1,
         gamma=0.5,
         hidden_sizes=(2,),

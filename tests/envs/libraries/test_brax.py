@@ -11,6 +11,7 @@ from tests.envs.driving import rollouts, source_of, train_briefly
 pytestmark = pytest.mark.filterwarnings("ignore:Brax System:UserWarning", "ignore:Accessing `ncon`:DeprecationWarning")
 
 
+@pytest.mark.exhaustive
 def test_real_physics_ends_truncates_and_starts_afresh():
     source = source_of("brax/inverted_pendulum", backend="positional", episode_length=3)
     [(view, transition)] = rollouts(source, 6)

@@ -58,6 +58,7 @@ def test_spread_pays_each_agent_and_scores_their_mean():
     assert score == pytest.approx(-2.95 / 3)
 
 
+@pytest.mark.exhaustive
 def test_workers_play_what_this_process_does():
     source, tables = source_of("pettingzoo/mpe2.simple_tag_v4", max_cycles=3), []
     for workers in (0, 2):

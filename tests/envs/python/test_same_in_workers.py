@@ -75,6 +75,7 @@ def test_a_change_keeps_copies_here_or_goes_with_them(plant, change):
     assert rewards(plant.Plant, 2) == ([7, 7], True)
 
 
+@pytest.mark.exhaustive
 def test_a_change_goes_with_seeds_to_their_processes(plant):
     plant.PAY = 7
     runs = sf.train_many(
@@ -119,6 +120,7 @@ class Careless(gymnasium.Env):
         return np.float32([self.made, *draws, self.observation_space.sample()[0]]), 0.0, False, False, {}
 
 
+@pytest.mark.exhaustive
 def test_global_generators_follow_the_seed_with_a_stream_for_each_copy():
     def draws(workers):
         with opened(source_of(Careless), 3, workers) as simulator:
