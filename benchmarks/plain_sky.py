@@ -1,6 +1,6 @@
 """SafetyPointGoal1 under a plain sky, for the workers of safety_gymnasium_goal.py.
 
-Each reset decodes six large pictures of the sky, which takes three times as long as the episode's steps. Nothing
+Each reset decodes six large pictures of the sky, which takes longer than all of the episode's steps. Nothing
 observes them, so the steps are bit for bit those of the task as it ships.
 """
 
