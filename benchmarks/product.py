@@ -1,4 +1,4 @@
-"""What two shortcuts gain, and how a large report opens. Run it on a quiet machine.
+"""How quickly a policy acts, what a second core gains, and how a large report opens. Run it on a quiet machine.
 
     python -m benchmarks.product [act] [stages] [report] [--out FOLDER]
 
@@ -22,18 +22,11 @@ from tests.cli.logs import write_run
 
 
 def act(_):
-    """One greedy action, computed in NumPy as it is by default, and by XLA."""
-    model = sf.train(sf.PPO(), "surefoot/Pendulum", steps=1, eval_episodes=0, progress=False).policy.model
+    """One greedy action."""
+    policy = sf.train(sf.PPO(), "surefoot/Pendulum", steps=1, eval_episodes=0, progress=False).policy
     observation = np.array([1, 0, 0.5], np.float32)
-
-    def timed():
-        policy = sf.Policy(model)
-        each = [1e3 * seconds for seconds in timeit.repeat(lambda: policy.act(observation), number=1000, repeat=21)[1:]]
-        return f"{statistics.median(each):.0f} µs ({min(each):.0f} to {max(each):.0f})"
-
-    in_numpy = timed()
-    with mock.patch("surefoot.networks.policy.in_numpy", return_value=None):
-        print(f"act: {in_numpy} in NumPy, against {timed()} by XLA")
+    each = [1e3 * seconds for seconds in timeit.repeat(lambda: policy.act(observation), number=1000, repeat=21)[1:]]
+    print(f"act: {statistics.median(each):.0f} µs ({min(each):.0f} to {max(each):.0f})")
 
 
 def stages(_):

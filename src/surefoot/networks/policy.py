@@ -14,7 +14,6 @@ from surefoot.envs.batch import Leaves, View
 from surefoot.envs.masks import allows_nothing, find_mask, flatten_mask
 from surefoot.envs.team import ALLOWED, team_of
 from surefoot.errors import SurefootError, SurefootWarning
-from surefoot.networks.in_numpy import in_numpy
 from surefoot.networks.model import AbstractModel, PreviousStep
 from surefoot.networks.network import Memory
 from surefoot.networks.player import Player
@@ -122,7 +121,8 @@ class Policy:
     ) -> tuple[list[np.ndarray], Memory]:
         """Each action leaf for a batch of narrowed observations; sampled with a seed for each row, or else greedy."""
         action, memory = self._decide(self._arrays, (tuple(parts), mask, hints), memory, previous, seeds)
-        return self._accepted(action), memory
+        pairs = zip(self._spec.actions.leaves, action, strict=True)
+        return [leaf.accepted(np.asarray(part)) for leaf, part in pairs], memory
 
     def _act(
         self,
@@ -140,21 +140,8 @@ class Policy:
         if memory is not None and (began := len(jax.tree.leaves(memory)[0])) != rows:
             raise SurefootError(f"This actor began with {began} observation(s) at a time, not {rows}.")
         seeds, mask = self._seeds(deterministic, rows, random), self._read_mask(observation, mask, batch)
-        if not batch and seeds is None and mask is None and self._quickly:
-            return self._nested(self._accepted(self._quickly(*parts)), batch), memory
         action, memory = self._decide_rows(parts, mask, memory, seeds, **told)
         return self._nested(action, batch), memory
-
-    @functools.cached_property
-    def _quickly(self) -> Callable[..., list[np.ndarray]] | None:
-        """The greedy action for one observation, where NumPy can give it."""
-        if self._recurrent:
-            return None
-        blank = (np.zeros((1, *leaf.shape), leaf.narrow_dtype) for leaf in self._spec.observations.leaves)
-        return in_numpy(lambda *parts: self._model.act(View(parts, None, None), None, None, None)[0], *blank)
-
-    def _accepted(self, action: Sequence[Any]) -> list[np.ndarray]:
-        return [leaf.accepted(np.asarray(part)) for leaf, part in zip(self._spec.actions.leaves, action, strict=True)]
 
     def _act_as_team(
         self, observations: Any, deterministic: bool | None, masks: Any, random: np.random.Generator
