@@ -1,6 +1,6 @@
 """Stable-Baselines3's PPO and sb3-contrib's TRPO and ARS, timed. Prints one JSON object.
 
-python benchmarks/peers/sb3.py {trpo,ppo,ars} ENV STEPS [--cold] [--threads N] [--subprocess]
+python benchmarks/peers/sb3.py {trpo,ppo,ppo-images,ars} ENV STEPS [--cold] [--threads N] [--subprocess]
 """
 
 import argparse
@@ -10,6 +10,7 @@ import time
 from functools import partial
 
 import torch
+from pixels import Pixels
 from sb3_contrib import ARS, TRPO
 from sb3_contrib.common.vec_env import AsyncEval
 from stable_baselines3 import PPO
@@ -20,6 +21,7 @@ NUM_ENVS = 16
 SETTINGS = {
     "trpo": (TRPO, {"n_steps": 4096 // NUM_ENVS, "cg_max_steps": 10, "n_critic_updates": 10, "batch_size": 128}),
     "ppo": (PPO, {"n_steps": 2048 // NUM_ENVS, "n_epochs": 4, "batch_size": 512}),
+    "ppo-images": (PPO, {"n_steps": 1024 // NUM_ENVS, "n_epochs": 4, "batch_size": 256}),
     "ars": (ARS, {"n_delta": 8}),
 }
 
@@ -44,8 +46,9 @@ def main():
             options["async_eval"] = AsyncEval([partial(make_vec_env, args.env)] * os.cpu_count(), model.policy)
             options["async_eval"].seed(0)  # Waits for the processes to start.
     else:
-        env = make_vec_env(args.env, NUM_ENVS, seed=0, vec_env_cls=SubprocVecEnv if args.subprocess else None)
-        model = cls("MlpPolicy", env, seed=0, device="cpu", **settings)
+        name, policy = (Pixels, "CnnPolicy") if args.env == "Pixels" else (args.env, "MlpPolicy")
+        env = make_vec_env(name, NUM_ENVS, seed=0, vec_env_cls=SubprocVecEnv if args.subprocess else None)
+        model = cls(policy, env, seed=0, device="cpu", **settings)
     if not args.cold and cls is not ARS:  # ARS has nothing to warm up, and closes its processes after learning.
         model.learn(1)
     before, started = model.num_timesteps, time.perf_counter()

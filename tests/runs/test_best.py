@@ -12,7 +12,7 @@ import surefoot as sf
 from surefoot.algorithms.on_policy.base import AbstractOnPolicy
 from surefoot.cli import summaries
 from surefoot.storage.arrays import read_arrays, write_arrays
-from surefoot.training.programs.base import compiler_options
+from surefoot.training.programs.compiling import compiler_options
 
 
 class Dial(sf.Env):

@@ -18,7 +18,7 @@ from surefoot.networks.layers import Activation
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
 from surefoot.networks.own import OwnNetwork
-from surefoot.training.programs.base import RUN_FAST
+from surefoot.training.programs.compiling import RUN_FAST
 
 
 class Gain(eqx.Module):

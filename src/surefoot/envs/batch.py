@@ -1,6 +1,7 @@
 """The one batched interface that every algorithm is written against."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import equinox as eqx
@@ -113,6 +114,20 @@ class EnvState(eqx.Module):
         return dataclasses.replace(self, steps=self.steps % _LAP, laps=self.laps + self.steps // _LAP)
 
 
+Actor = Callable[[View, Bool[Array, " env"], PyTree, PyTree], tuple[Leaves, PyTree, PyTree]]
+"""(view, first, memory, cue) → the action in the environment's units, the next memory, and notes on the choice."""
+
+
+class Recording(NamedTuple):
+    """A rollout that was played elsewhere. All but `inner` is shaped (time, environment), and is after each step."""
+
+    inner: PyTree
+    view: View
+    result: Result
+    memory: PyTree
+    notes: PyTree
+
+
 class Adapter(Protocol):
     """An adapter that gives one kind of environment the batch's autoreset convention."""
 
@@ -125,6 +140,13 @@ class Adapter(Protocol):
         self, inner: PyTree, action: Leaves, active: Array | None, healthy: Array, key: PRNGKeyArray
     ) -> tuple[PyTree, View, Result]:
         """Step the active environments (None means all). Once a batch is not `healthy`, stepping is optional."""
+
+    def record(self, state: EnvState, actor: Actor, memory: PyTree, cues: PyTree, steps: int) -> Recording | None:
+        """Play a rollout where the environments live; or return None, if it is to be taken a `step` at a time.
+
+        `cues` are shaped (time, environment). After `steps`, an environment only finishes its episode.
+        """
+        return None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -161,8 +183,14 @@ class Batch:
         self, state: EnvState, action: Leaves, key: PRNGKeyArray, active: Bool[Array, " env"] | None = None
     ) -> tuple[EnvState, Transition]:
         """Take an action, in the environment's own units, in every environment or only in the `active` ones."""
+        healthy = state.faults.after(self.spec, state.steps + 1, action=action).healthy
+        return self.after(state, action, active, *self.adapter.step(state.inner, action, active, healthy, key))
+
+    def after(
+        self, state: EnvState, action: Leaves, active: Array | None, inner: PyTree, view: View, result: Result
+    ) -> tuple[EnvState, Transition]:
+        """What `step` returns, given what the adapter reported."""
         faults = state.faults.after(self.spec, state.steps + 1, action=action)
-        inner, view, result = self.adapter.step(state.inner, action, active, faults.healthy, key)
         if active is not None:
             view = trees.select(active, view, state.view)
         valid, steps = result.valid, state.steps + result.valid

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from surefoot import trees
-from surefoot.envs.batch import Leaves, Result, View
+from surefoot.envs.batch import Adapter, Leaves, Result, View
 from surefoot.envs.compiled_family import CompiledFamily
 from surefoot.envs.compiled_team import CompiledJointEnv
 from surefoot.envs.env import Env, Outcome, checked_step
@@ -59,7 +59,7 @@ def first_step(env: Env, actions: Space, key: PRNGKeyArray) -> tuple[PyTree, PyT
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class CompiledEnvs:
+class CompiledEnvs(Adapter):
     """`vmap` over one environment, with the time limit and the reset in the same step as an episode's end."""
 
     env: Env

@@ -63,7 +63,7 @@ class CompiledSource(Source):
         return [jax.tree.map(lambda stack, i=i: stack[i], stacked) for i in range(len(numbers))]
 
 
-class CompiledSimulator:
+class CompiledSimulator(Simulator):
     """JAX environments stepped from the host, for evaluation. Each one's randomness comes from its own seed."""
 
     def __init__(self, envs: CompiledEnvs) -> None:

@@ -13,9 +13,10 @@ import numpy as np
 from surefoot.envs.batch import Batch
 from surefoot.envs.goal_check import check_goals
 from surefoot.envs.goals import Goals, goal_index
-from surefoot.envs.python.bridge import BridgedEnvs, Server
+from surefoot.envs.python.bridge import BridgedEnvs
 from surefoot.envs.python.goal_rewards import GoalRewardFn
-from surefoot.envs.simulator import ACHIEVED, DESIRED
+from surefoot.envs.python.host_calls import Server
+from surefoot.envs.simulator import ACHIEVED, DESIRED, Simulator
 from surefoot.envs.sources import Need, Source
 from surefoot.errors import SurefootError
 
@@ -43,7 +44,7 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         self._batches: dict[str, Batch] = {}
         self._bridges: dict[str, BridgedEnvs] = {}
         self._others: set[str] = set()
-        self._server, self._to_close = Server(), contextlib.ExitStack()
+        self.server, self._to_close = Server(self._need.pulse), contextlib.ExitStack()
         self._goals: Goals | None = None
 
     def batch(self, name: str = "train", size: int | None = None) -> Batch:
@@ -57,6 +58,11 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         self._batches[name] = self._open(name, source, source.fixed_size or self.num_envs)
         self.compiled &= source.compiled
         self._others.add(name)
+
+    def open(self) -> None:
+        """Make the Python environments now, instead of when they are first stepped."""
+        for bridge in self._bridges.values():
+            _ = bridge.simulator
 
     def is_hosted(self, name: str) -> bool:
         """Whether a batch's environments run in Python, where their internal state cannot be saved."""
@@ -78,14 +84,15 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
             self._goals = Goals(self.spec, partial(self._ask, goal_reward_fn))
         return self._goals
 
-    def on_host(self, work: Callable[..., None], shape: tuple[int, ...], *arguments: jax.Array) -> jax.Array:
-        """From compiled code, run `work(out, *arguments)` on NumPy arrays, and return the floats that it writes."""
+    def on_host(self, work: Callable[..., Any], shape: tuple[int, ...], *arguments: jax.Array) -> jax.Array:
+        """From compiled code, call `work` on NumPy arrays. It returns floats of that shape."""
         self.calls_host = True
-        return self._server.call(work, jax.ShapeDtypeStruct(shape, np.float32), *arguments)
+        like = jax.ShapeDtypeStruct(shape, np.float32)
+        return self.server.call(lambda *arrays: [np.array(work(*arrays), np.float32)], [like], *arguments)[0]
 
     def run(self, program: Callable[[], Value]) -> Value:
         """Run a compiled program that steps these environments, and wait for its result."""
-        return jax.block_until_ready(program()) if self.compiled else self._server.run(program, self._need.pulse)
+        return jax.block_until_ready(program()) if self.compiled else self.server.run(program)
 
     @property
     def steps_served(self) -> int:
@@ -102,8 +109,8 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         def raw(goal: Any) -> Any:
             return goal if origin is None else goal + origin
 
-        def work(out: np.ndarray, achieved: np.ndarray, desired: np.ndarray, info: np.ndarray) -> None:
-            out[...] = goal_reward_fn(raw(achieved).astype(leaves[0].dtype), raw(desired).astype(leaves[1].dtype), info)
+        def work(achieved: np.ndarray, desired: np.ndarray, info: np.ndarray) -> np.ndarray:
+            return goal_reward_fn(raw(achieved).astype(leaves[0].dtype), raw(desired).astype(leaves[1].dtype), info)
 
         if self.compiled:
             return goal_reward_fn(raw(achieved), raw(desired), info)
@@ -126,7 +133,11 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
             exact=bool(source.spec.origins),
             entropy=(*self._need.entropy, zlib.crc32(name.encode())),
         )
-        simulator = source.open(need)
-        self._to_close.callback(simulator.close)
-        self._bridges[name] = BridgedEnvs(simulator, source.spec, self._server)
+
+        def open_(steps_per_call: int) -> Simulator:
+            simulator = source.open(dataclasses.replace(need, steps_per_call=steps_per_call))
+            self._to_close.callback(simulator.close)
+            return simulator
+
+        self._bridges[name] = BridgedEnvs(open_, source.spec, size, self.server)
         return Batch(name, source.spec, size, self._bridges[name])

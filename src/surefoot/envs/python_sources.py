@@ -21,9 +21,9 @@ from surefoot.envs.simulator import EnvSpec, Simulator
 from surefoot.envs.sources import Need, Source
 from surefoot.machine import usable_cores
 
-_WORTHWHILE_STEP_SECONDS = 400e-6
-"""A step of the whole batch must take this long for workers to repay the cost of their messages."""
-_WORTHWHILE_TOTAL_SECONDS = 3.0
+_WORTHWHILE_CALL_SECONDS = 400e-6
+"""The whole batch's steps in one call must take this long for workers to repay the cost of their messages."""
+_WORTHWHILE_TOTAL_SECONDS = 2.0
 """The whole run's steps must take this long to repay starting the workers."""
 
 
@@ -109,7 +109,7 @@ class FactorySource(Source):
         return SerialSimulator(make_envs(self.factory, seeds), self.spec, exact=exact)
 
     def _useful_processes(self, need: Need) -> int:
-        slow = need.size * self.step_seconds >= _WORTHWHILE_STEP_SECONDS
+        slow = need.size * need.steps_per_call * self.step_seconds >= _WORTHWHILE_CALL_SECONDS
         long = need.steps * self.step_seconds >= _WORTHWHILE_TOTAL_SECONDS
         return usable_cores() if slow and long else 1
 

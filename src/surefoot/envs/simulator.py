@@ -7,8 +7,8 @@ import dataclasses
 import itertools
 import math
 import numbers
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from surefoot.envs.family import Lookup, TaskSpec
 from surefoot.envs.masks import mask_size
 from surefoot.envs.spaces import Space, with_tuples
 from surefoot.errors import SurefootError
+
+if TYPE_CHECKING:
+    from surefoot.envs.python.rollout_plan import RolloutPlan
 
 COST_KEY = "cost"
 SUCCESS_KEY, OTHER_SUCCESS_KEY = "is_success", "success"
@@ -140,7 +143,7 @@ class Records:
             ("mask", bool, (mask_size(spec.actions) if spec.masked else 0,)),
             *((flag, bool) for flag in ("terminated", "truncated", "valid")),
         ]
-        self.table = np.zeros(size, np.dtype(fields, align=True))
+        self.spec, self.table = spec, np.zeros(size, np.dtype(fields, align=True))
         self.bytes = self.table.view(np.uint8).reshape(size, -1)
         self.observation = [self.table[f"observation{i}"] for i in range(len(leaves))]
         self.successor = [self.table[f"successor{i}"] for i in range(len(leaves))]
@@ -167,6 +170,10 @@ class Simulator(Protocol):
 
         An active one that is truncated but not valid has abandoned its episode, and shows the start of another.
         """
+
+    def play(self, plan: RolloutPlan) -> Iterator[int]:
+        """Take all the steps of a rollout, as `RolloutPlan.play` does."""
+        return plan.play(self)
 
     def close(self) -> None:
         """Release what the simulator made. Closing twice is harmless."""

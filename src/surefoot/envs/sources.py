@@ -35,6 +35,8 @@ class Need:
     """Seeds the global generators while the environments are being made."""
     watched: bool = False
     """Whether the user's code runs between its steps, and so might change what a worker cannot see."""
+    steps_per_call: int = 1
+    """How many steps each environment takes at a time."""
 
     @property
     def seeds(self) -> list[int]:

@@ -9,15 +9,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
 from surefoot import trees
-from surefoot.envs.batch import Batch, EnvState, Transition, View
+from surefoot.envs.batch import Batch, EnvState, Leaves, Recording, Transition, View
 from surefoot.maths.average import Average
 from surefoot.networks.model import AbstractModel
 from surefoot.networks.network import Memory
 
-Chance = tuple[PyTree, PRNGKeyArray]
-"""A step's randomness: noise for the action, and a key for the environment."""
-Behaviour = Callable[[Any, PyTree, "Stream"], tuple[PyTree, Memory]]
-"""(the actor's distribution, its noise, the stream) → the action to take, and what to remember."""
+Behaviour = Callable[[Any, PyTree, Array, Memory, Array], tuple[PyTree, Memory]]
+"""(the actor's distribution, its noise, first, memory, steps) → the action to take, and what to remember.
+
+`first` says which episodes have just begun, and `steps` counts those of the whole batch so far, in a row for each.
+"""
 
 
 class Stream(eqx.Module):
@@ -64,31 +65,60 @@ def collect(
     for the others. The rollout has room for all of those steps, and the ones not taken are not valid.
     """
 
-    def decide(stream: Stream) -> tuple[Any, Memory]:
-        view = stream.env.view
-        return model.actor.step(model.normaliser(view.observation), view.mask, stream.memory, stream.env.first)
+    def decide(view: View, first: Array, memory: Memory) -> tuple[Any, Memory]:
+        return model.actor.step(model.normaliser(view.observation), view.mask, memory, first)
 
-    def step(stream: Stream, chance: Chance, active: Array | None = None) -> tuple[Stream, Rollout]:
-        (distribution, memory), (noise, env_key) = decide(stream), chance
-        action, memory = (
-            behaviour(distribution, noise, stream) if behaviour else (distribution.shape_noise(noise), memory)
-        )
-        env, transition = batch.step(stream.env, model.actor.to_env(action), env_key, active)
-        return Stream(env, memory), Rollout(stream.env.view, stream.env.first, stream.memory, action, transition)
+    def act(view: View, first: Array, memory: Memory, cue: tuple[PyTree, Array]) -> tuple[Leaves, Memory, PyTree]:
+        (distribution, after), (noise, so_far) = decide(view, first, memory), cue
+        if behaviour:
+            action, after = behaviour(distribution, noise, first, memory, so_far)
+        else:
+            action = distribution.shape_noise(noise)
+        return model.actor.to_env(action), after, action
 
-    def step_or_wait(stream: Stream, clock: tuple[Array, Chance]) -> tuple[Stream, Rollout]:
-        time, chance = clock
-        active = (time < steps) | ~stream.env.first
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, stream, chance, active)[1])
-        after, taken = jax.lax.cond(active.any(), lambda: step(stream, chance, active), lambda: (stream, blank))
-        return Stream(after.env, trees.select(active, after.memory, stream.memory)), taken
+    def live(stream: Stream, given: tuple[Any, PRNGKeyArray], active: Array | None) -> _Taken:
+        sent, memory, action = act(stream.env.view, stream.env.first, stream.memory, given[0])
+        return action, memory, *batch.step(stream.env, sent, given[1], active)
+
+    def replayed(stream: Stream, now: Recording, active: Array | None) -> _Taken:
+        action = now.notes
+        if active is not None:  # What a waiting environment's rows hold depends on which others shared its process.
+            action = trees.select(active, action, jax.tree.map(jnp.zeros_like, action))
+        reported = stream.env.inner, now.view, now.result
+        return action, now.memory, *batch.after(stream.env, model.actor.to_env(action), active, *reported)
 
     # Drawing every step's noise at once is several times cheaper than drawing it inside the loop.
     action_keys, env_keys = jax.random.split(key, (2, steps + finish_within))
-    chances = jax.vmap(jax.eval_shape(decide, stream)[0].noise)(action_keys), env_keys
-    if finish_within:
-        return jax.lax.scan(step_or_wait, stream, (jnp.arange(len(env_keys)), chances))
-    return jax.lax.scan(step, stream, chances)
+    noise = jax.vmap(jax.eval_shape(decide, stream.env.view, stream.env.first, stream.memory)[0].noise)(action_keys)
+    times = jnp.arange(len(env_keys))
+    cues = noise, jnp.repeat(stream.env.total_steps + batch.size * times[:, None], batch.size, axis=1)
+    due = times < steps if finish_within else None
+    if (recording := batch.adapter.record(stream.env, act, stream.memory, cues, steps)) is None:
+        return _scan(live, stream, (cues, env_keys), due)
+    stream = eqx.tree_at(lambda old: old.env.inner, stream, recording.inner)
+    return _scan(replayed, stream, recording._replace(inner=None), due)
+
+
+_Taken = tuple[PyTree, Memory, EnvState, Transition]
+"""A step's action, and the memory, the environments' state and the transition that follow."""
+
+
+def _scan(
+    take: Callable[[Stream, Any, Array | None], _Taken], stream: Stream, inputs: PyTree, due: Array | None
+) -> tuple[Stream, Rollout]:
+    """Take a step for each row of `inputs`. At a time that is not `due`, only episodes under way go on."""
+
+    def step(stream: Stream, given: Any, active: Array | None = None) -> tuple[Stream, Rollout]:
+        action, memory, env, transition = take(stream, given, active)
+        return Stream(env, memory), Rollout(stream.env.view, stream.env.first, stream.memory, action, transition)
+
+    def step_or_wait(stream: Stream, now: tuple[Array, Any]) -> tuple[Stream, Rollout]:
+        active, given = now[0] | ~stream.env.first, now[1]
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, stream, given, active)[1])
+        after, taken = jax.lax.cond(active.any(), lambda: step(stream, given, active), lambda: (stream, blank))
+        return Stream(after.env, trees.select(active, after.memory, stream.memory)), taken
+
+    return jax.lax.scan(step, stream, inputs) if due is None else jax.lax.scan(step_or_wait, stream, (due, inputs))
 
 
 def collect_episodes(

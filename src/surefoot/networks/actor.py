@@ -116,7 +116,7 @@ def in_env_units(leaf: Leaf, flat: Array) -> Array:
     """One leaf of an action in the environment's units, from zero-based indices or continuous values within ±1."""
     sample = flat.reshape(*flat.shape[:-1], *leaf.shape)
     if leaf.is_discrete:
-        return (sample + leaf.low.astype(np.int32)).astype(jnp.int32)
+        return (sample + leaf.low.astype(np.int32) if leaf.low.any() else sample).astype(jnp.int32)
     low, high = (np.clip(bound.astype(np.float64), -NO_BOUND, NO_BOUND) for bound in (leaf.low, leaf.high))
     centre = np.where(leaf.bounded, (low + high) / 2, np.clip(0, low, high))
     radius = np.where(leaf.bounded, (high - low) / 2, 1)

@@ -19,6 +19,7 @@ from surefoot.networks.own import Fixed, partition
 # (channels, kernel, stride). The first is the network of Mnih et al. (2015), which needs 36 pixels a side.
 _LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALL_IMAGE = ((16, 3, 2), (32, 3, 2))
+_LARGE_SIDE, _PIXELS_AT_ONCE = 64, 8 * 84 * 84 * 4
 
 
 def as_floats(leaf: Leaf, part: Array) -> Array:
@@ -40,13 +41,16 @@ class Convolution(eqx.Module):
     stride: int = eqx.field(static=True)
 
     def __call__(self, image: Float[Array, "batch height width in"]) -> Array:
-        # Patches times a matrix: inside a loop on the CPU, XLA's own convolution has a gradient several times slower.
-        kernel = len(self.weight)
+        # Patches times a matrix: inside a loop on the CPU, XLA's own convolution has a gradient many times slower.
+        # Squares of pixels that always stay together are moved into the channels first, so that fewer are copied.
+        side = math.gcd(len(self.weight), self.stride)
+        image, weight = _squares_as_channels(image, side), _squares_as_channels(jnp.moveaxis(self.weight, 3, 0), side)
+        kernel, stride = weight.shape[1], self.stride // side
         for axis in (2, 1):
             span = image.shape[axis] - kernel + 1
-            shifts = [jax.lax.slice_in_dim(image, start, start + span, self.stride, axis) for start in range(kernel)]
+            shifts = [jax.lax.slice_in_dim(image, start, start + span, stride, axis) for start in range(kernel)]
             image = jnp.concatenate(shifts, axis=-1)
-        return jax.nn.relu(image @ self.weight.reshape(-1, len(self.bias)) + self.bias)
+        return jax.nn.relu(image @ weight.reshape(len(weight), -1).T + self.bias)
 
 
 class StandardEncoder(eqx.Module):
@@ -65,11 +69,7 @@ class StandardEncoder(eqx.Module):
     def __call__(self, observation: Leaves) -> Float[Array, "*batch feature"]:
         batch, features = batch_shape(self.space, observation), []
         for leaf, layers, part in zip(self.space.leaves, self.convolutions, observation, strict=True):
-            x = as_floats(leaf, part)
-            if layers:
-                x = _channels_last(leaf, x)
-            for layer in layers:
-                x = layer(x)
+            x = _convolved(leaf, layers, part) if layers else as_floats(leaf, part)
             features.append(x.reshape(*batch, -1))
         return jnp.concatenate(features, axis=-1)
 
@@ -125,6 +125,33 @@ def _flatten(array: Array, axes: int) -> Array:
     return array.reshape(*array.shape[: array.ndim - axes], -1)
 
 
+def has_large_images(space: Space) -> bool:
+    return any(leaf.is_image and min(leaf.shape[i] for i in leaf.pixel_axes) >= _LARGE_SIDE for leaf in space.leaves)
+
+
+def _convolved(leaf: Leaf, layers: tuple[Convolution, ...], part: Array) -> Array:
+    def through(images: Array) -> Array:
+        x = _channels_last(leaf, as_floats(leaf, images))
+        for layer in layers:
+            x = layer(x)
+        return x
+
+    images, at_once = part.reshape(-1, *leaf.shape), max(1, _PIXELS_AT_ONCE // leaf.size)
+    if jax.default_backend() != "cpu" or not isinstance(count := images.shape[0], int) or count <= 2 * at_once:
+        return through(images)
+    # A few images' patches fit the processor's cache. For a gradient they are made again, not kept.
+    one = jax.checkpoint(lambda image: through(image)[0], policy=jax.checkpoint_policies.dots_saveable, prevent_cse=False)
+    return jax.lax.map(one, images, batch_size=at_once)
+
+
+def _squares_as_channels(images: Array, side: int) -> Array:
+    if side == 1:
+        return images
+    count, height, width = images.shape[0], images.shape[1] // side, images.shape[2] // side
+    squares = images[:, : height * side, : width * side].reshape(count, height, side, width, -1)
+    return squares.swapaxes(2, 3).reshape(count, height, width, -1)
+
+
 def _channels_last(leaf: Leaf, images: Array) -> Array:
     moved = jnp.moveaxis(images.reshape(-1, *leaf.shape), [1 + axis for axis in leaf.pixel_axes], (1, 2))
     return moved.reshape(*moved.shape[:3], -1)
@@ -134,7 +161,7 @@ def _convolutions(leaf: Leaf, key: PRNGKeyArray) -> tuple[Convolution, ...]:
     height, width = (leaf.shape[axis] for axis in leaf.pixel_axes)
     inputs = leaf.size // (height * width)
     layers, side = [], min(height, width)
-    for i, (outputs, kernel, stride) in enumerate(_LARGE_IMAGE if side >= 64 else _SMALL_IMAGE):
+    for i, (outputs, kernel, stride) in enumerate(_LARGE_IMAGE if side >= _LARGE_SIDE else _SMALL_IMAGE):
         kernel = min(kernel, side)
         weight = initial_weight((kernel, kernel, inputs, outputs), math.sqrt(2), jax.random.fold_in(key, i))
         layers.append(Convolution(weight, jnp.zeros(outputs), stride))

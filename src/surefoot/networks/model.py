@@ -1,6 +1,7 @@
 """Everything that a policy file holds."""
 
 import abc
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, final
 
@@ -13,11 +14,12 @@ from surefoot import trees
 from surefoot.envs.batch import Leaves, View
 from surefoot.envs.goals import subtractable_goals
 from surefoot.envs.simulator import EnvSpec
+from surefoot.envs.spaces import vector_space
 from surefoot.errors import SurefootError
 from surefoot.maths.distributions import Gaussian
 from surefoot.networks.actor import Actor
 from surefoot.networks.critic import Critic
-from surefoot.networks.encoders import batch_shape
+from surefoot.networks.encoders import batch_shape, feature_size
 from surefoot.networks.network import Architecture, Inputs
 from surefoot.networks.normaliser import Normaliser
 
@@ -155,6 +157,8 @@ class Model(AbstractModel):
     normaliser: Normaliser
     actor: Actor
     critic: Critic | None
+    share_encoder: bool = eqx.field(static=True, default=False)
+    """Whether critics read the actor's encoder. Only the actor trains it, so no critic's step can move the policy."""
 
     family: ClassVar[str] = "on-policy"
 
@@ -169,23 +173,42 @@ class Model(AbstractModel):
         bounded_mean: bool = False,
         range_share: float = 0.0,
         relative_goals: bool = False,
+        share_encoder: bool = False,
         key: PRNGKeyArray,
     ) -> "Model":
         actor_key, critic_key = jax.random.split(key)
         common: dict[str, Any] = {"critic": critic, "range_share": range_share, "relative_goals": relative_goals}
-        return Model(
+        model = Model(
             **basics(spec, architecture, normalise_observations=normalise_observations, **common),
             actor=Actor(spec, architecture, initial_std=initial_std, bounded_mean=bounded_mean, key=actor_key),
-            critic=Critic.make(spec.observations, architecture, key=critic_key) if critic else None,
+            critic=None,
+            share_encoder=share_encoder and critic,
         )
+        return dataclasses.replace(model, critic=model.new_critic(architecture, critic_key)) if critic else model
+
+    def new_critic(self, architecture: Architecture, key: PRNGKeyArray) -> Critic:
+        """An untrained critic that reads what `for_critic` gives."""
+        if not self.share_encoder:
+            return Critic.make(self.spec.observations, architecture, key=key)
+        features = vector_space(feature_size(self.actor.network.encoder))
+        return Critic.make(features, dataclasses.replace(architecture, encoder=None), key=key)
+
+    def for_critic(self, observation: Leaves) -> Leaves:
+        """A critic's inputs, from raw observations."""
+        normalised = self.normaliser(observation)
+        return (self.actor.network.encoder(normalised),) if self.share_encoder else normalised
 
     def details(self) -> dict[str, Any]:
-        relative = self.normaliser.difference is not None
-        return {"critic": self.has_values, "relative_goals": relative, "bounded_mean": self.actor.bounded_mean}
+        return {
+            "critic": self.has_values,
+            "relative_goals": self.normaliser.difference is not None,
+            "bounded_mean": self.actor.bounded_mean,
+            "share_encoder": self.share_encoder,
+        }
 
     @staticmethod
     def from_details(spec: EnvSpec, architecture: Architecture, details: Mapping[str, Any], **common: Any) -> "Model":
-        flags = {name: details[name] for name in ("relative_goals", "bounded_mean")}
+        flags = {name: details[name] for name in ("relative_goals", "bounded_mean", "share_encoder")}
         return Model.make(spec, architecture, critic=details["critic"], **flags, **common)
 
     def adopting(self, arrays: dict[str, np.ndarray], family: str) -> dict[str, np.ndarray] | None:
@@ -208,5 +231,5 @@ class Model(AbstractModel):
         assert self.critic is not None
         network = self.critic.network
         batch = batch_shape(self.spec.observations, observation)
-        outputs, _ = network.step(self.normaliser(observation), network.blank_memory(*batch))
+        outputs, _ = network.step(self.for_critic(observation), network.blank_memory(*batch))
         return self.critic.to_values(outputs)

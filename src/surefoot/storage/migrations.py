@@ -16,7 +16,7 @@ Settings = TypeVar("Settings")
 _LIMITED = {"headroom": 0.2, "verdict_episodes": 32}
 _PROXIMAL = {"max_kl": 0.01, "early_stop": False}
 _LAGRANGIAN = {"multiplier": PIDMultiplier(p_smoothing=0.95), **_LIMITED}
-_REPLAYING = {"schedule": "constant", "relative_goals": False, **_LAGRANGIAN}
+_REPLAYING = {"schedule": "constant", "warmup_steps": 5000, **_LAGRANGIAN}
 _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "sac": {"n_step": 5, "tau": 0.005, **_REPLAYING},
     **dict.fromkeys(("ddpg", "td3"), _REPLAYING),
@@ -27,6 +27,12 @@ _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "htrpo": {"goal_resolution": 0.01},
     "maml": {"normalise_observations": False},
 }
+_ON_POLICY = ("vpg", "a2c", "ppo", "npg", "trpo", "cpo", "trpo-lagrangian", "ppo-lagrangian", "piccolo")
+_GAINED: dict[str, dict[str, Any]] = {
+    **{name: {"relative_goals": False} for name in ("ddpg", "td3", "sac")},
+    **{name: {"share_encoder": False} for name in _ON_POLICY},
+}
+"""Settings that version 1 lacked, with the values that behave as it did."""
 _NEW_IN_VERSION_2 = {
     # Images were not rescaled by their range, and no divisor depended on a range.
     r"extents\.\d+\.lowest|least_spread|range_share": 0,
@@ -52,7 +58,7 @@ def upgraded_header(header: dict[str, Any]) -> dict[str, Any]:
     if header["kind"] == "checkpoint":
         record = upgraded_record(header["record"]["algorithm"], header["record"])
         return header | {"measured": {"origins": [], "episode_room": None}, "record": record}
-    header = {"relative_goals": False} | header
+    header = {"relative_goals": False, "share_encoder": False} | header
     # This flag says whether there are running statistics, and images had none.
     boxes = [leaf for leaf in Space.from_json(header["spec"]["observations"]).leaves if leaf.kind == "Box"]
     return header | {"normalise_observations": True} if boxes and all(leaf.is_image for leaf in boxes) else header
@@ -60,7 +66,7 @@ def upgraded_header(header: dict[str, Any]) -> dict[str, Any]:
 
 def upgraded_record(algorithm: str, record: dict[str, Any]) -> dict[str, Any]:
     """Recorded settings, plus the former behaviour of any setting that the algorithm has gained since."""
-    return {"relative_goals": False} | record if algorithm in ("ddpg", "td3", "sac") else record
+    return _GAINED.get(algorithm, {}) | record
 
 
 def upgraded_arrays(arrays: dict[str, np.ndarray], version: int, skeleton: Any) -> dict[str, np.ndarray]:
@@ -80,8 +86,8 @@ def upgraded_arrays(arrays: dict[str, np.ndarray], version: int, skeleton: Any) 
 
 def with_former_defaults(algorithm: Settings, record: Mapping[str, Any]) -> Settings:
     """Restore the former defaults that a run was recorded with, so that the script that began it also resumes it."""
-    cls, values = type(algorithm), values_of(algorithm)
-    known, former = settings_of(cls), _FORMER_DEFAULTS.get(record["algorithm"], {})
+    cls, values, recorded = type(algorithm), values_of(algorithm), record["algorithm"]
+    known, former = settings_of(cls), _FORMER_DEFAULTS.get(recorded, {}) | _GAINED.get(recorded, {})
     kept = {
         name: value
         for name, value in former.items()

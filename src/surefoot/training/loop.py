@@ -9,11 +9,10 @@ import numpy as np
 
 from surefoot.errors import SurefootError
 from surefoot.training.cluster.peers import CalledOff
-from surefoot.training.programs.base import AbstractProgram, Chunk, Order
+from surefoot.training.programs.base import CHUNK_SECONDS, AbstractProgram, Chunk, Order
 from surefoot.training.progress import Watcher
 from surefoot.training.recorder import Callback, RunRecorder
 
-_CHUNK_SECONDS = 1.0
 _MOST_IDLE_CHUNKS = 100
 _SAVING_SHARE = 0.03
 
@@ -46,7 +45,7 @@ class Loop:
             with contextlib.suppress(CalledOff):
                 self._train(watcher, pulse, callback)
         except BaseException:
-            with contextlib.suppress(SurefootError):  # A full disk may be the very cause.
+            with contextlib.suppress(Exception):  # A full disk may be the very cause. The last checkpoint still stands.
                 self._save()
             raise
         self._save()
@@ -61,7 +60,7 @@ class Loop:
                 return
             if callback is None:
                 most = max(chunk.count for chunk in chunks)
-                updates = math.ceil(min(4 * updates, _CHUNK_SECONDS * most / (time.monotonic() - started)))
+                updates = math.ceil(min(4 * updates, CHUNK_SECONDS * most / (time.monotonic() - started)))
             news = [(recorder, *recorder.record(chunk)) for recorder, chunk in zip(self.recorders, chunks, strict=True)]
             self.recorders[0].give_notice(chunks[0])  # Other seeds would show the same.
             self._served_before = self._program.envs.steps_served

@@ -20,6 +20,7 @@ from surefoot.settings import idle
 from surefoot.storage.arrays import filled
 from surefoot.storage.folder import Saved, Totals
 from surefoot.storage.migrations import upgraded_arrays
+from surefoot.training.cache import use_cache
 from surefoot.training.cluster.peers import Peers
 from surefoot.training.fine_tuning import started_from
 from surefoot.training.interrupts import Interrupts
@@ -30,7 +31,7 @@ from surefoot.training.progress import Display, Watcher
 from surefoot.training.recorder import Callback, Run, RunRecorder
 from surefoot.training.reopen import how_to_resume
 from surefoot.training.spec import RunSpec
-from surefoot.updates.schedule import Schedule
+from surefoot.updates.schedule import Schedule, with_horizon
 
 
 class Trainer:
@@ -42,6 +43,7 @@ class Trainer:
         self._report: Callable[[], None] = lambda: None
 
     def train(self, callback: Callback | None, progress: bool | Watcher) -> list[Run]:
+        use_cache()
         first, *others = self._specs
         specs = [first.settled(parts=self._ray.collectors or first.options.devices or 1)]
         specs += [other.settled(like=specs[0]) for other in others]
@@ -127,7 +129,7 @@ def _first_state(program: AbstractProgram, spec: RunSpec) -> tuple[Any, Totals]:
             "horizon",
         )
     state, totals = _restored(program, spec, spec.saved) if spec.saved else (_fresh(program, spec), Totals())
-    return trees.replace(state, Schedule, lambda old: Schedule(horizon, old.decay)), totals
+    return with_horizon(state, horizon), totals
 
 
 def _fresh(program: AbstractProgram, spec: RunSpec) -> Any:

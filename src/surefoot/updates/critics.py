@@ -1,6 +1,7 @@
 """Advantages from a critic, and fitting the critic to them."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Literal
 
 import equinox as eqx
@@ -9,6 +10,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Scalar
 
 from surefoot import trees
+from surefoot.envs.batch import Leaves
 from surefoot.experience.rollout import Rollout
 from surefoot.experience.samples import Samples
 from surefoot.maths.average import Average
@@ -17,7 +19,6 @@ from surefoot.maths.lbfgs import minimise_with_rollback
 from surefoot.maths.returns import gae
 from surefoot.networks.critic import Critic
 from surefoot.networks.network import Inputs, Memory, Network
-from surefoot.networks.normaliser import Normaliser
 
 
 class CriticState(eqx.Module):
@@ -34,24 +35,27 @@ class Estimate(eqx.Module):
     value: Float[Array, "time env"]
     memories: Memory = None
     """The critic's memory before each step, and after the last."""
+    seen: Leaves | None = None
+    """The critic's inputs, where they may differ from the actor's."""
 
 
 def estimate(
     critic: Critic | None,
     state: CriticState | None,
-    normaliser: Normaliser,
+    read: Callable[[Leaves], Leaves],
     rollout: Rollout,
     signal: Float[Array, "time env"],
     gamma: float,
     gae_lambda: float,
 ) -> Estimate:
-    """The advantages of `signal`, a reward or a cost. With no critic every value is zero."""
-    transition, memories = rollout.transition, None
+    """The advantages of `signal`, a reward or a cost. `read` makes the critic's inputs. With none, values are 0."""
+    transition, memories, seen = rollout.transition, None, None
     value = next_value = jnp.zeros_like(signal)
     if critic is not None and state is not None:
-        outputs, after = critic.network.unroll(normaliser(rollout.view.observation), state.memory, rollout.first)
+        seen = read(rollout.view.observation)
+        outputs, after = critic.network.unroll(seen, state.memory, rollout.first)
         # The successor is read with this episode's memory, even where the next step belongs to another episode.
-        next_outputs, _ = critic.network.step(normaliser(transition.successor), after)
+        next_outputs, _ = critic.network.step(read(transition.successor), after)
         value, next_value = critic.to_values(outputs), critic.to_values(next_outputs)
         if after is not None and state.memory is not None:
             memories = jnp.concatenate([state.memory[None], after])
@@ -59,7 +63,7 @@ def estimate(
     signal, value = jnp.where(transition.valid, signal, 0.0), jnp.where(transition.valid, value, 0.0)
     ended = transition.terminated | ~transition.valid
     advantage = gae(signal, value, next_value, ended, transition.truncated, gamma=gamma, gae_lambda=gae_lambda)
-    return Estimate(advantage, value, memories)
+    return Estimate(advantage, value, memories, seen)
 
 
 def value_error(
@@ -117,7 +121,8 @@ class CriticFit:
             before = jnp.where(fitted, critic.to_outputs(value), before)
         if found.memories is not None:
             samples, memory = samples.remembering(found.memories[:-1]), found.memories[-1]
-        data = dataclasses.replace(samples.inputs, mask=None), critic.to_outputs(target), before
+        seen = samples.arrange(found.seen) or samples.inputs.observation
+        data = dataclasses.replace(samples.inputs, observation=seen, mask=None), critic.to_outputs(target), before
         if self.optimiser.kind == "lbfgs":
             best = minimise_with_rollback(
                 lambda network: self._loss(network, data, average)[0],

@@ -2,11 +2,11 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import ArrayLike
+from jaxtyping import Array, ArrayLike
 
-from surefoot.experience.rollout import Stream
 from surefoot.maths.bounded import AbstractBounded, Action
 
 
@@ -27,10 +27,13 @@ class Exploration:
     share: float = 1.0
     """This stream's fraction of the run's environments, and so of its steps."""
 
-    def __call__(self, distribution: AbstractBounded, noise: Action, stream: Stream) -> tuple[Action, Action]:
-        assert stream.memory is not None
-        steps, theta = stream.env.total_steps / self.share, 1.0 if self.noise == "gaussian" else self.noise_theta
-        drift = (1 - theta) * jnp.where(stream.env.first[:, None], 0.0, stream.memory) + noise
+    def __call__(
+        self, distribution: AbstractBounded, noise: Action, first: Array, memory: Any, steps: Array
+    ) -> tuple[Action, Action]:
+        """A `Behaviour`, whose memory is the noise that it last used."""
+        steps, drift = steps[:, None] / self.share, noise
+        if self.noise != "gaussian":
+            drift += (1 - self.noise_theta) * jnp.where(first[:, None], 0.0, memory)
         is_noisy = self.explore_fraction == 1 or steps < self.explore_fraction * self.horizon
         action = distribution.shape_noise(jnp.where(is_noisy, drift, 0.0))
         return jnp.where(self.random_warmup and steps < self.warmup_steps, distribution.uniform(noise), action), drift

@@ -1,11 +1,14 @@
 """Step sizes that fall over a run."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Scalar
 
+from surefoot import trees
+
+State = TypeVar("State")
 Decay = Literal["constant", "linear", "cosine"]
 
 
@@ -25,3 +28,8 @@ class Schedule(eqx.Module):
             "linear": 1 - progress,
             "cosine": (1 + jnp.cos(jnp.pi * progress)) / 2,
         }[self.decay]
+
+
+def with_horizon(state: State, horizon: int) -> State:
+    """`state`, with every schedule in it running over `horizon` steps."""
+    return trees.replace(state, Schedule, lambda old: Schedule(horizon, old.decay))

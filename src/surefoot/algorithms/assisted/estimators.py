@@ -55,7 +55,7 @@ class Estimator(Settings):
         if not self.bootstrap:
             rollout = dataclasses.replace(rollout, transition=dataclasses.replace(taken, terminated=taken.finished))
         found = estimate(
-            model.critic, CriticState(None, None), model.normaliser, rollout, taken.reward, gamma, gae_lambda
+            model.critic, CriticState(None, None), model.for_critic, rollout, taken.reward, gamma, gae_lambda
         )
         weight = jnp.where(taken.valid, gamma ** (taken.episode.length - 1.0) if self.discount_steps else 1.0, 0.0)
         return Reading(rollout, found, weight, gamma, gae_lambda)

@@ -83,14 +83,14 @@ class CMAES(AbstractEvolution):
         size, population = len(origin), self.candidates(len(origin))
         strategy = Strategy(self.weight_std, population, diagonal=self.diagonal)
 
-        def ask(out: np.ndarray, origin: np.ndarray, seed: np.ndarray, rows: np.ndarray, count: np.ndarray) -> None:
-            out[...] = strategy.ask(origin, seed, rows[:count])
+        def ask(origin: np.ndarray, seed: np.ndarray, rows: np.ndarray, count: np.ndarray) -> np.ndarray:
+            return strategy.ask(origin, seed, rows[:count])
 
-        def tell(out: np.ndarray, newest: np.ndarray, *search: np.ndarray) -> None:
+        def tell(newest: np.ndarray, *search: np.ndarray) -> list[float]:
             origin, seed, rows, count = search
             # A fault in the environment is reported by the loop, and must not reach `cma` first.
             found = strategy.summary(origin, seed, np.vstack([rows[:count], np.nan_to_num(newest)]))
-            out[...] = *found.mean, found.std, found.degenerate
+            return [*found.mean, found.std, found.degenerate]
 
         search = origin, state.seed, table.rows, generation
         candidates = envs.on_host(ask, (population, size), *search)

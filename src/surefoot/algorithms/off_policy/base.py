@@ -65,7 +65,10 @@ class AbstractOffPolicy(Algorithm):
     updates_per_step: words.UpdatesPerStep = 1.0
     minibatch_size: words.ReplayMinibatchSize = 256
     epochs: Annotated[int, About("Gradient steps on each minibatch that is drawn.", at_least=1, at_most=1000)] = 1
-    warmup_steps: words.WarmupSteps = 5000
+    warmup_steps: Annotated[
+        int | None,
+        About("Steps before learning. None is five time limits, within 1,000 to 5,000.", at_least=0, at_most=2**30),
+    ] = None
     random_warmup: words.RandomWarmup = True
     replay_size: words.ReplaySize = 1_000_000
     top_reward_share: words.TopRewardShare = 0.0

@@ -67,12 +67,19 @@ class ReplayDriver:
     def minibatches(self, envs: Envs) -> int:
         return max(1, round(self.algorithm.updates_per_step * self.block(envs) * envs.num_envs))
 
+    def warmup_steps(self, spec: EnvSpec) -> int:
+        given = self.algorithm.warmup_steps
+        return min(max(5 * spec.assumed_episode_steps, 1000), 5000) if given is None else given
+
+    def exploration(self, spec: EnvSpec, horizon: ArrayLike, share: float = 1.0) -> Exploration:
+        return part_from(self.algorithm, Exploration, warmup_steps=self.warmup_steps(spec), horizon=horizon, share=share)
+
     def goals(self, envs: Envs) -> Goals | None:
         return envs.goals() if self.hindsight else None
 
     def prepare(self, envs: Envs) -> None:
         steps = self.block(envs) * envs.num_envs
-        ratio, warmup_steps = self.algorithm.updates_per_step, self.algorithm.warmup_steps
+        ratio, warmup_steps = self.algorithm.updates_per_step, self.warmup_steps(envs.spec)
         if abs(self.minibatches(envs) / (ratio * steps) - 1) > _MOST_ROUNDING:
             raise SettingError(
                 f"updates_per_step={ratio:g} comes to {ratio * steps:g} gradient steps for each batch of {steps}, "
@@ -105,7 +112,7 @@ class ReplayDriver:
             return state.learner, jax.tree.map(jnp.zeros_like, learn.eval_shape()[1])
 
         learner, values = jax.lax.cond(self.is_warm(state), learn, wait)
-        behaviour = part_from(self.algorithm, Exploration, horizon=state.schedule.horizon)
+        behaviour = self.exploration(envs.spec, state.schedule.horizon)
         stream, rollout = collect(
             envs.batch(), learner.model, state.stream, self.block(envs), collect_key, behaviour=behaviour
         )
@@ -113,7 +120,7 @@ class ReplayDriver:
         return dataclasses.replace(after, replay=state.replay.adding(rollout)), metrics
 
     def is_warm(self, state: OffPolicyState) -> Array:
-        return state.stream.env.total_steps >= max(1, self.algorithm.warmup_steps)
+        return state.stream.env.total_steps >= max(1, self.warmup_steps(state.replay.spec))
 
     def draw(self, replay: Replay, minibatches: int, key: PRNGKeyArray, goals: Goals | None) -> tuple[Read, Values]:
         """Sample that many minibatches. Returns a function that reads them, and metrics about the sample."""

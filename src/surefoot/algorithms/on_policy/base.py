@@ -20,6 +20,7 @@ from surefoot.experience.score import per_cost
 from surefoot.maths.descent import Values
 from surefoot.maths.side_by_side import side_by_side
 from surefoot.networks.actor import Actor
+from surefoot.networks.encoders import has_large_images
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
@@ -76,6 +77,11 @@ class AbstractOnPolicy(Algorithm):
     critic: Annotated[bool, About("Use a critic. Without one, advantages are the returns of whole episodes.")] = True
     critic_hidden_sizes: words.CriticHiddenSizes = None
     critic_network: words.CriticNetwork = None
+    share_encoder: Annotated[
+        bool | None,
+        About("The critic reads the actor's encoder. None is on for the built-in encoder of large images."),
+        words.WITH_CRITIC,
+    ] = None
     normalise_rewards: Annotated[
         bool, About("Fit the critic at unit scale, whatever the rewards' scale."), words.WITH_CRITIC
     ] = True
@@ -144,12 +150,14 @@ class AbstractOnPolicy(Algorithm):
         return steps, room_to_finish(envs) if self.whole_episodes or not self.critic else 0
 
     def make_learner(self, envs: Envs, init_opt_state: Callable[[Actor], PyTree], key: PRNGKeyArray) -> Learner:
+        convolves = self.encoder is None and has_large_images(envs.spec.observations)
         model = Model.make(
             envs.spec,
             Architecture.of(self),
             critic=self.critic,
             normalise_observations=self.normalise_observations,
             initial_std=self.initial_std,
+            share_encoder=convolves if self.share_encoder is None else self.share_encoder,
             key=key,
         )
         critic_state = None if model.critic is None else self.critic_fit.init(model.critic, envs.num_envs)
@@ -160,7 +168,7 @@ class AbstractOnPolicy(Algorithm):
         model, reward = learner.model, rollout.transition.reward if reward is None else reward
         samples = Samples.of(rollout, model.normaliser, self.sequence_length)
         found = estimate(
-            model.critic, learner.critic_state, model.normaliser, rollout, reward, self.gamma, self.advantage_lambda
+            model.critic, learner.critic_state, model.for_critic, rollout, reward, self.gamma, self.advantage_lambda
         )
         advantage = samples.average.standardise(samples.arrange(found.advantage), centre=self.centres_advantages)
         return AdvantageBatch(rollout, samples, (found,), advantage)

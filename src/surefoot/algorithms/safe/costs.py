@@ -9,7 +9,6 @@ from surefoot import trees
 from surefoot.algorithms.on_policy.base import AbstractOnPolicy
 from surefoot.envs.envs import Envs
 from surefoot.experience.episode_cost import EpisodeCost
-from surefoot.networks.critic import Critic
 from surefoot.networks.network import Architecture
 from surefoot.updates.critics import estimate
 from surefoot.updates.policy_gradient import AdvantageBatch, CostCritic, Learner
@@ -35,7 +34,7 @@ def with_costs(
     def cost_critic(index: int) -> CostCritic:
         if not algorithm.critic:
             return CostCritic(None, None)
-        critic = Critic.make(envs.spec.observations, Architecture.of(algorithm), key=jax.random.fold_in(key, 2 + index))
+        critic = learner.model.new_critic(Architecture.of(algorithm), jax.random.fold_in(key, 2 + index))
         return CostCritic(critic, algorithm.critic_fit.init(critic, envs.num_envs))
 
     count = envs.spec.num_costs
@@ -62,7 +61,7 @@ def with_cost_advantages(
     gamma = algorithm.gamma if gamma is None else gamma
     gae_lambda = algorithm.advantage_lambda if gae_lambda is None else gae_lambda
     found = [
-        estimate(each.critic, each.state, learner.model.normaliser, rollout, costs[..., i], gamma, gae_lambda)
+        estimate(each.critic, each.state, learner.model.for_critic, rollout, costs[..., i], gamma, gae_lambda)
         for i, each in enumerate(learner.cost_critics)
     ]
     # Under a limit of 0 there is no slack, so the critic's errors would dominate a batch that had no cost.

@@ -1,167 +1,142 @@
-"""Calling Python environments from inside compiled code. All use of JAX's host callbacks is in this file.
+"""A simulator on the host, as traced code sees it."""
 
-XLA may run a callback on any of its threads, while a simulator with an OpenGL context or a database handle must stay
-on the thread that made it. So the compiled program runs on a helper thread, and the calling thread serves its steps.
-"""
-
-import queue
-import threading
-from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeVar
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import io_callback
-from jax.experimental.buffer_callback import buffer_callback
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from surefoot.envs.batch import Leaves, Result, View
+from surefoot.envs.batch import Actor, Adapter, EnvState, Leaves, Recording, Result, View
 from surefoot.envs.family import ANY_TASK, seed_with_task
+from surefoot.envs.python.host_calls import Server, Work
+from surefoot.envs.python.rollout_plan import RolloutPlan
 from surefoot.envs.simulator import EnvSpec, Records, Simulator
 from surefoot.envs.spaces import Leaf
-
-Value = TypeVar("Value")
-
-
-class Server:
-    """Runs a compiled program, and does on the calling thread whatever that program asks of the host."""
-
-    def __init__(self) -> None:
-        self._requests: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._replies: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._serving = self._abandoned = False
-
-    def run(self, program: Callable[[], Value], pulse: Callable[[], None]) -> Value:
-        """Return the program's result. An exception from an environment or from `pulse` ends it, and is re-raised."""
-        self._requests, self._replies = queue.SimpleQueue(), queue.SimpleQueue()
-        self._serving, self._abandoned = True, False
-        outcome: dict[str, Any] = {}
-
-        def compute() -> None:
-            try:
-                outcome["value"] = jax.block_until_ready(program())
-            except Exception as error:
-                outcome["error"] = error
-            self._requests.put(None)
-
-        helper = threading.Thread(target=compute, name="surefoot-program", daemon=True)
-        helper.start()
-        try:
-            while (work := self._requests.get()) is not None:
-                pulse()
-                work()
-                self._replies.put(None)
-        except BaseException:
-            self._abandoned = True
-            self._replies.put(None)
-            raise
-        finally:
-            helper.join()
-            self._serving = False
-        if "error" in outcome:
-            raise outcome["error"]
-        return outcome["value"]
-
-    def ask(self, work: Callable[[], None]) -> None:
-        """Have `work` done by the serving thread, or here if the program was started without one."""
-        if not self._serving:
-            work()
-            return
-        if not self._abandoned:
-            self._requests.put(work)
-            self._replies.get()
-        if self._abandoned:
-            raise RuntimeError("The program was abandoned.")
-
-    def call(self, work: Callable[..., None], like: jax.ShapeDtypeStruct, *arguments: Array) -> Array:
-        """From compiled code, run `work(out, *arguments)` on the serving thread, and return `out`."""
-
-        def in_place(_: Any, *buffers: Any) -> None:
-            self.ask(partial(work, *map(np.asarray, buffers)))
-
-        def by_copy(*arrays: Any) -> np.ndarray:
-            in_place(None, out := np.empty(like.shape, like.dtype), *arrays)
-            return out
-
-        if jax.default_backend() == "cpu":
-            return buffer_callback(in_place, like, has_side_effect=True)(*arguments)
-        return io_callback(by_copy, like, *arguments)
+from surefoot.maths.in_numpy import in_numpy
 
 
-class BridgedEnvs:
-    """A simulator as compiled code sees it. Its state is a counter, which keeps the calls in order."""
+class BridgedEnvs(Adapter):
+    """An adapter whose state is a counter, which keeps the calls in order.
 
-    def __init__(self, simulator: Simulator, spec: EnvSpec, server: Server) -> None:
-        self.simulator, self._spec, self._server = simulator, spec, server
-        self.steps_served = 0
-        # With origins, the simulator works at full precision, and compiled code reads records of its own.
-        self._records = Records(spec, len(simulator.records.table)) if spec.origins else simulator.records
+    The simulator is opened on first use, by `open_(steps)`: how many steps a call takes decides whether workers pay.
+    """
+
+    def __init__(self, open_: Callable[[int], Simulator], spec: EnvSpec, size: int, server: Server) -> None:
+        self._open, self._spec, self._size, self._server = open_, spec, size, server
+        self.steps_served, self._steps_of_calls = 0, list[int]()
+        self._layout = Records(spec, 1).table.dtype
+
+    @functools.cached_property
+    def simulator(self) -> Simulator:
+        return self._open(min(self._steps_of_calls, default=1))
 
     def reset(
         self, inner: Array | None, chosen: Array, key: PRNGKeyArray, tasks: Array | None = None
     ) -> tuple[Array, View]:
-        def work(*columns: np.ndarray) -> None:
+        def work(*columns: np.ndarray) -> list[np.ndarray]:
             rows = zip(*columns, strict=True)
             self.simulator.reset([seed_with_task(seed, task) if wanted else None for seed, task, wanted in rows])
+            return [self._narrowed(self.simulator.records.bytes.copy())]
 
         # Seeds are drawn, not counted up, so that runs with neighbouring seeds share no stream. Some take only int32.
-        draw = partial(jax.random.bits, dtype=jnp.uint32)
+        draw = functools.partial(jax.random.bits, dtype=jnp.uint32)
         seeds = (jax.vmap(draw)(key) if key.ndim else draw(key, chosen.shape)) >> 1
         tasks = jnp.full(chosen.shape, ANY_TASK) if tasks is None else tasks
-        inner, raw = self._call(work, jnp.int32(0) if inner is None else inner, seeds, tasks, chosen)
-        return inner, self._view(raw)
+        inner, (raw,) = self._call(work, [self._bytes()], jnp.int32(0) if inner is None else inner, seeds, tasks, chosen)
+        return inner, self._read(raw)[0]
 
     def step(
         self, inner: Array, action: Leaves, active: Array | None, healthy: Array, key: PRNGKeyArray
     ) -> tuple[Array, View, Result]:
-        def work(active: np.ndarray, *action: np.ndarray) -> None:
+        def work(active: np.ndarray, *action: np.ndarray) -> list[np.ndarray]:
             if self._spec.origins:
                 action = tuple(map(Leaf.accepted, self._spec.actions.leaves, action))
             self.simulator.step(action, active)
             self.steps_served += int(np.count_nonzero(self.simulator.records.valid))
+            return [self._narrowed(self.simulator.records.bytes.copy())]
 
-        stepping = healthy & (jnp.ones(len(self.simulator.records.table), bool) if active is None else active)
-        inner, raw = self._call(work, inner, stepping, *action)
-        columns = (self._column(raw, name) for name in Result._fields[1:])
-        return inner, self._view(raw), Result(self._leaves(raw, "successor"), *columns)
+        self._steps_of_calls.append(1)
+        stepping = healthy & (jnp.ones(self._size, bool) if active is None else active)
+        inner, (raw,) = self._call(work, [self._bytes()], inner, stepping, *action)
+        return inner, *self._read(raw)
 
-    def _call(self, work: Callable[..., None], counter: Array, *arguments: Array) -> tuple[Array, Array]:
-        """Do `work` on the host, and bring back the bytes of the records."""
-        records = self._records.bytes
+    def record(self, state: EnvState, actor: Actor, memory: PyTree, cues: PyTree, steps: int) -> Recording | None:
+        """Play a rollout in one call, if NumPy can run the actor."""
+        length, live = len(jax.tree.leaves(cues)[0]), (state.view.observation, state.view.mask, state.first, memory)
+        outputs: list[Any] = []
 
-        def fetch(out: np.ndarray, _: np.ndarray, *arrays: np.ndarray) -> None:
-            work(*arrays)
-            if self._spec.origins:
-                self._narrow()
-            out[...] = records
+        def act_in_one(live: Any, cue: PyTree) -> PyTree:
+            (observation, mask, first, memory), cue = jax.tree.map(lambda part: part[None], (live, cue))
+            outputs[:] = jax.tree.map(lambda part: part[0], actor(View(observation, mask), first, memory, cue))
+            return outputs
 
-        raw = self._server.call(fetch, jax.ShapeDtypeStruct(records.shape, np.uint8), counter, *arguments)
+        one = jax.tree.map(lambda part: jax.ShapeDtypeStruct(part.shape[1:], part.dtype), live)
+        if (found := in_numpy(act_in_one, one, cues)) is None:
+            return None
+        noted, form = jax.tree.flatten(outputs[1:])
+        noted = [jax.ShapeDtypeStruct((length, self._size, *part.shape), part.dtype) for part in noted]
+        routine, start = found.routine, jax.tree.leaves((state.first, memory))
+        constants_end = len(found.constants)
+        start_end = constants_end + len(start)
+
+        def work(healthy: np.ndarray, *given: np.ndarray) -> list[np.ndarray]:
+            records, before = self.simulator.records, self.steps_served
+            tape = [np.zeros((length, *records.bytes.shape), np.uint8), *(np.zeros(n.shape, n.dtype) for n in noted)]
+            parts = given[:constants_end], given[constants_end:start_end], given[start_end:]
+            plan = RolloutPlan(routine, steps, *parts, tape)
+            if healthy:
+                for so_far in self.simulator.play(plan):
+                    self.steps_served = before + so_far
+                    self._server.pulse()
+            else:
+                plan.wait(records.table)
+            self.steps_served = before + plan.steps_taken(records)
+            self._server.pulse()
+            return [self._narrowed(tape[0]), *tape[1:]]
+
+        self._steps_of_calls.append(steps)
+        given = state.faults.healthy, *found.constants, *start, *found.cues
+        inner, (raw, *notes) = self._call(work, [self._bytes(length), *noted], state.inner, *given)
+        return Recording(inner, *self._read(raw), *jax.tree.unflatten(form, notes))
+
+    def _call(
+        self, work: Work, like: Sequence[jax.ShapeDtypeStruct], counter: Array, *arguments: Array
+    ) -> tuple[Array, list[Array]]:
+        """Do `work` on the host. Its first result is the bytes of the records."""
+        results = self._server.call(lambda _, *arrays: work(*arrays), like, counter, *arguments)
         # Making the counter depend on this call's result stops the next call from overtaking it.
-        return counter + 1 + raw[0, 0].astype(jnp.int32), raw
+        return counter + 1 + results[0].ravel()[0].astype(jnp.int32), results
 
-    def _narrow(self) -> None:
-        """Copy the simulator's records, subtracting the origins and casting for compiled code."""
-        own, exact = self._records, self.simulator.records
-        others = [name for name in own.table.dtype.names or () if not name.startswith(("observation", "successor"))]
-        own.table[others] = exact.table[others]
-        for columns, parts in ((own.observation, exact.observation), (own.successor, exact.successor)):
-            for column, part in zip(columns, self._spec.narrowed(parts), strict=True):
-                column[...] = part
+    def _bytes(self, *time: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((*time, self._size, self._layout.itemsize), np.uint8)
 
-    def _view(self, raw: Array) -> View:
-        mask = self._column(raw, "mask") if self._spec.masked else None
-        hints = self._column(raw, "hints") if self._spec.hint_size else None
-        return View(self._leaves(raw, "observation"), mask, hints)
+    def _narrowed(self, raw: np.ndarray) -> np.ndarray:
+        """With origins, the simulator works at full precision. Subtract them, and cast for compiled code."""
+        if not self._spec.origins:
+            return raw
+        exact = raw.view(self.simulator.records.table.dtype)
+        own, leaves = np.zeros(exact.shape, self._layout), range(len(self._spec.observations.leaves))
+        others = [name for name in self._layout.names or () if not name.startswith(("observation", "successor"))]
+        own[others] = exact[others]
+        for role in ("observation", "successor"):
+            for i, part in enumerate(self._spec.narrowed([exact[f"{role}{i}"] for i in leaves])):
+                own[f"{role}{i}"] = part
+        return own.view(np.uint8)
 
-    def _leaves(self, raw: Array, role: str) -> Leaves:
-        return tuple(self._column(raw, f"{role}{i}") for i in range(len(self._spec.observations.leaves)))
+    def _read(self, raw: Array) -> tuple[View, Result]:
+        def column(name: str) -> Array:
+            fields: Any = self._layout.fields
+            field, offset = fields[name][:2]
+            shape, piece = (*raw.shape[:-1], *field.shape), raw[..., offset : offset + field.itemsize]
+            if field.base.itemsize == 1:
+                return piece.reshape(shape).astype(field.base)
+            return jax.lax.bitcast_convert_type(piece.reshape(*shape, field.base.itemsize), field.base)
 
-    def _column(self, raw: Array, name: str) -> Array:
-        fields: Any = self._records.table.dtype.fields
-        field, offset = fields[name][:2]
-        shape, piece = (len(raw), *field.shape), raw[:, offset : offset + field.itemsize]
-        if field.base.itemsize == 1:
-            return piece.reshape(shape).astype(field.base)
-        return jax.lax.bitcast_convert_type(piece.reshape(*shape, field.base.itemsize), field.base)
+        def leaves(role: str) -> Leaves:
+            return tuple(column(f"{role}{i}") for i in range(len(self._spec.observations.leaves)))
+
+        mask, hints = column("mask") if self._spec.masked else None, column("hints") if self._spec.hint_size else None
+        return View(leaves("observation"), mask, hints), Result(leaves("successor"), *map(column, Result._fields[1:]))

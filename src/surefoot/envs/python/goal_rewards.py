@@ -61,7 +61,7 @@ class LocalGoalRewardFn:
 
     def answer(self, body: bytes) -> bytes:
         """Serve a `RemoteGoalRewardFn`, as a worker's role."""
-        return wire.pack(self(*wire.unpack(body, 3)))
+        return wire.pack(self(*wire.unpack(body)))
 
     def _infos(self, table: np.ndarray) -> np.ndarray:
         """An info dict for each row. Non-scalar entries were not stored, and come from one sample step."""

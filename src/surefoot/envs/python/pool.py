@@ -3,7 +3,7 @@
 import itertools
 import json
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from surefoot.envs.python import wire
 from surefoot.envs.python.goal_rewards import LocalGoalRewardFn
 from surefoot.envs.python.launch import Launch, Worker, WorkerLostError, end
+from surefoot.envs.python.rollout_plan import RolloutPlan
 from surefoot.envs.python.wrappers import make_wrapped
 from surefoot.envs.simulator import EnvSpec, Records, Simulator
 from surefoot.errors import SurefootWarning
@@ -20,7 +21,7 @@ _SEED_BITS = 2**31 - 1
 _MOST_LOSSES_IN_A_ROW = 3
 
 
-class PooledSimulator:
+class PooledSimulator(Simulator):
     """Each worker holds a contiguous slice of the batch, so the results are those of `SerialSimulator`.
 
     There is an environment for each of `seeds`, which go to `make_envs`. `local`, if given, makes some in this
@@ -80,6 +81,21 @@ class PooledSimulator:
             self.records.truncated |= self._orphaned & active
             self._orphaned &= ~active
 
+    def play(self, plan: RolloutPlan) -> Iterator[int]:
+        """Each worker plays its own share, without waiting for the others. One that was replaced sits this plan out."""
+        playing = [i for i, (_, share) in enumerate(self._workers) if not self._orphaned[share].any()]
+        for worker, share in map(self._workers.__getitem__, playing):
+            worker.send(wire.PLAY, plan.of(share).to_bytes())
+        pauses = self._local.play(plan.of(self._here)) if self._local else iter(())
+        while next(pauses, None) is not None or playing:
+            elsewhere = {i: steps for i in playing if (steps := self._follow(i, plan)) is not None}
+            playing = list(elsewhere)
+            yield plan.steps_taken(self.records) + sum(elsewhere.values())
+        for _, share in self._workers:
+            if self._orphaned[share].any():
+                plan.of(share).wait(self.records.table[share], abandoning=self._orphaned[share])
+        self.records.bytes[...], self._orphaned[...] = plan.tape[0][-1], False
+
     def close(self) -> None:
         workers, self._workers = self._workers, []
         end([worker for worker, _ in workers])
@@ -97,23 +113,42 @@ class PooledSimulator:
             worker.send(kind, body(share))
 
     def _gather(self) -> None:
-        table = self.records.bytes
         if self._local:
-            table[self._here] = self._local.records.bytes
-        for i, (worker, share) in enumerate(self._workers):
-            try:
-                answer = worker.receive()
-            except WorkerLostError as loss:
-                self._in_a_row[i] += 1
-                if self._in_a_row[i] > _MOST_LOSSES_IN_A_ROW:
-                    raise WorkerLostError(
-                        f"{loss} So were those before it, without a step. Try it without Ray."
-                    ) from None
-                warnings.warn(f"{loss} Another takes over, with new episodes.", SurefootWarning, stacklevel=1)
-                answer = self._replace(i)
-            table[share] = np.frombuffer(answer, np.uint8).reshape(-1, table.shape[1])
+            self.records.bytes[self._here] = self._local.records.bytes
+        for i, (_, share) in enumerate(self._workers):
+            if (answer := self._receive(i)) is not None:
+                self._keep(share, answer)
             if self._in_a_row[i] and self.records.valid[share].any():
                 self._in_a_row[i] = 0
+
+    def _follow(self, index: int, plan: RolloutPlan) -> int | None:
+        """A playing worker's steps so far; or None once it has filled its share of the tape, or been lost."""
+        worker, share = self._workers[index]
+        if (answer := self._receive(index)) is None:
+            return None
+        if len(parts := wire.unpack(answer)) == 1:
+            worker.send(wire.PLAY_ON, b"")
+            return int(parts[0])
+        for column, part in zip(plan.of(share).tape, parts, strict=True):
+            column[...] = part
+        self._in_a_row[index] = 0
+        return None
+
+    def _receive(self, index: int) -> bytes | None:
+        """A worker's answer; or None if it was lost, in which case the records are those of its replacement."""
+        worker, share = self._workers[index]
+        try:
+            return worker.receive()
+        except WorkerLostError as loss:
+            self._in_a_row[index] += 1
+            if self._in_a_row[index] > _MOST_LOSSES_IN_A_ROW:
+                raise WorkerLostError(f"{loss} So were those before it, without a step. Try it without Ray.") from None
+            warnings.warn(f"{loss} Another takes over, with new episodes.", SurefootWarning, stacklevel=1)
+        self._keep(share, self._replace(index))
+        return None
+
+    def _keep(self, share: slice, records: bytes) -> None:
+        self.records.bytes[share] = np.frombuffer(records, np.uint8).reshape(share.stop - share.start, -1)
 
     def _replace(self, index: int) -> bytes:
         """Replace a lost worker, and return its records, with no valid step. If it is lost too, the run ends."""
@@ -144,7 +179,7 @@ class RemoteGoalRewardFn:
 
     def __call__(self, achieved: np.ndarray, desired: np.ndarray, info: np.ndarray) -> np.ndarray:
         self._worker.send(wire.ASK, wire.pack(achieved, desired, info))
-        return wire.unpack(self._worker.receive(), 1)[0]
+        return wire.unpack(self._worker.receive())[0]
 
     def close(self) -> None:
         end([self._worker])

@@ -10,12 +10,12 @@ from surefoot.envs.python.contract import check_shapes, close_env, five_values, 
 from surefoot.envs.python.conventions import as_one
 from surefoot.envs.python.games import Scorekeeper, report_in
 from surefoot.envs.python.randomness import Streams
-from surefoot.envs.simulator import COST_KEY, EnvSpec, Records, number_or_nan, one_number
+from surefoot.envs.simulator import COST_KEY, EnvSpec, Records, Simulator, number_or_nan, one_number
 from surefoot.envs.team import OUTCOMES_KEY
 from surefoot.errors import SurefootError
 
 
-class SerialSimulator:
+class SerialSimulator(Simulator):
     """Resets each environment itself when its episode ends, so the final observation and info are never lost."""
 
     def __init__(self, envs: Sequence[Any], spec: EnvSpec, *, exact: bool = False, owned: bool = True) -> None:

@@ -14,14 +14,14 @@ from surefoot.envs.python.probe import mild_action
 from surefoot.envs.python.randomness import SeededOnArrival, Streams
 from surefoot.envs.python.vector_info import Info, final_info, lossless_infos, read_entries, read_masks, read_numbers
 from surefoot.envs.python.wrappers import layers
-from surefoot.envs.simulator import COST_KEY, EnvSpec, Records, number_or_nan
+from surefoot.envs.simulator import COST_KEY, EnvSpec, Records, Simulator, number_or_nan
 from surefoot.envs.spaces import Space, is_a
 from surefoot.errors import SurefootError
 
 _MOST_TRIES_TO_SETTLE = 100
 
 
-class VectorSimulator:
+class VectorSimulator(Simulator):
     """Sub-environments that all step at once. In next-step mode, a step in which one only resets is not `valid`.
 
     `seed_each` says that `reset` takes a list of seeds, as Gymnasium's own vector environments do. Any other is given

@@ -1,7 +1,7 @@
 """The messages that a trainer and its workers exchange over a socket."""
 
-import io
 import os
+import pickle
 import select
 import socket
 import struct
@@ -12,7 +12,7 @@ import numpy as np
 
 from surefoot.envs.simulator import EnvSpec
 
-PROBE, SCOUT, OPEN, RESET, STEP, BECOME, ASK, DONE, FAILED = range(9)
+PROBE, SCOUT, OPEN, RESET, STEP, PLAY, PLAY_ON, BECOME, ASK, DONE, FAILED = range(11)
 _HEADER = struct.Struct("<BQ")
 _WATCH_SECONDS = 3e-3
 
@@ -42,7 +42,7 @@ class Wire:
         message = bytearray()
         while len(message) < _HEADER.size or len(message) < _HEADER.size + _HEADER.unpack_from(message)[1]:
             try:
-                arrived = self.connection.recv(1 << 16)
+                arrived = self.connection.recv(1 << 18)
             except TimeoutError:
                 self._waiting()
                 continue
@@ -53,16 +53,12 @@ class Wire:
 
 
 def pack(*arrays: np.ndarray) -> bytes:
-    """Serialise arrays in a format that any version of NumPy reads."""
-    buffer = io.BytesIO()
-    for array in arrays:
-        np.save(buffer, array)
-    return buffer.getvalue()
+    """Serialise arrays in a form that any version of NumPy reads."""
+    return pickle.dumps([(array.shape, array.dtype.str, array.tobytes()) for array in arrays])
 
 
-def unpack(body: bytes, count: int) -> list[np.ndarray]:
-    buffer = io.BytesIO(body)
-    return [np.load(buffer) for _ in range(count)]
+def unpack(body: bytes) -> list[np.ndarray]:
+    return [np.frombuffer(content, dtype).reshape(shape).copy() for shape, dtype, content in pickle.loads(body)]
 
 
 def order_table(spec: EnvSpec, size: int, *, exact: bool) -> np.ndarray:

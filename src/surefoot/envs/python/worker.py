@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ import numpy as np
 from surefoot.envs.python import module_state, wire
 from surefoot.envs.python.contract import close_env, make_envs, temporary_env
 from surefoot.envs.python.probe import probe
+from surefoot.envs.python.rollout_plan import RolloutPlan
 from surefoot.envs.python.serial import SerialSimulator
 from surefoot.envs.python.wrappers import defining_modules, layers
 from surefoot.envs.simulator import EnvSpec
@@ -48,6 +49,8 @@ class Share:
     _simulator: SerialSimulator
     _orders: np.ndarray
     _actions: list[np.ndarray]
+    _plan: RolloutPlan
+    _pauses: Iterator[int]
 
     def __init__(self) -> None:
         self._envs: list[Any] = []
@@ -55,6 +58,12 @@ class Share:
     def answer(self, kind: int, body: bytes) -> bytes:
         if kind == wire.ASK:
             return self.role.answer(body)
+        if kind == wire.PLAY:
+            self._plan = RolloutPlan.from_bytes(body)
+            self._pauses = self._simulator.play(self._plan)
+        if kind in (wire.PLAY, wire.PLAY_ON):
+            steps = next(self._pauses, None)
+            return wire.pack(*self._plan.tape if steps is None else [np.array(steps)])
         if kind == wire.STEP:
             self._orders.view("u1").data[:] = body
             self._simulator.step(self._actions, self._orders["active"])

@@ -17,8 +17,6 @@ from surefoot.experience.rollout import Rollout, Stream, collect
 from surefoot.experience.store import Store, settled, trimmed, with_rows, without_rows
 from surefoot.maths.descent import Values
 from surefoot.networks.model import AbstractModel
-from surefoot.settings import part_from
-from surefoot.updates.exploration import Exploration
 
 Collected = tuple[Stream, Rollout]
 
@@ -38,7 +36,7 @@ class Collector:
             return Stream(env, stream.memory)
 
         def act(model: AbstractModel, stream: Stream, horizon: Scalar, key: PRNGKeyArray) -> Collected:
-            behaviour = part_from(driver.algorithm, Exploration, horizon=horizon, share=size / total)
+            behaviour = driver.exploration(source.spec, horizon, share=size / total)
             return collect(batch, model, stream, block, key, behaviour=behaviour)
 
         self._restart, self._act = jax.jit(restart), jax.jit(act)

@@ -1,9 +1,8 @@
 """What the training loop asks of a program, and what all programs share."""
 
 import abc
-import functools
-from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,17 +16,12 @@ from surefoot.envs.batch import EnvState
 from surefoot.envs.envs import Envs
 from surefoot.errors import SurefootError
 from surefoot.experience.store import Store, with_rows, without_rows
-from surefoot.machine import memory_bytes
 from surefoot.training.programs.checks import as_arrays, checked, learned
+from surefoot.training.programs.compiling import COMPILE_FAST, compiling
+from surefoot.training.programs.stages import Stages
+from surefoot.updates.schedule import with_horizon
 
-MOST_UPDATES = 256
-RUN_FAST = {
-    # By default XLA's matrix library absorbs the elementwise work around each product, and does it more slowly.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    "xla_cpu_prefer_vector_width": 512,  # Where the processor has such vectors.
-}
-# For a program that runs once.
-COMPILE_FAST = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+MOST_UPDATES, CHUNK_SECONDS = 256, 1.0
 
 Position = Any
 """One seed's training state, in whatever form its program keeps it."""
@@ -55,10 +49,14 @@ class AbstractProgram(abc.ABC):
     """Runs `init`, and chunks of `step`, for each seed. Results must not depend on where chunks end."""
 
     def __init__(self, algorithm: Algorithm, envs: Envs, horizon: int) -> None:
-        self.algorithm, self.envs = algorithm, envs
+        def init(seed: Array) -> Any:
+            # The horizon is put back afterwards, so that a run of another length finds this program in the cache.
+            return as_arrays(with_horizon(algorithm.init(envs, horizon, jax.random.key(seed)), 1))
+
+        self.algorithm, self.envs, self._horizon = algorithm, envs, horizon
         algorithm.prepare(envs)
-        self._init = jax.jit(lambda seed: as_arrays(algorithm.init(envs, horizon, jax.random.key(seed))))
-        self.skeleton = self._init.eval_shape(np.uint32(0))
+        traced_init = jax.jit(init).trace(np.uint32(0))
+        self.skeleton, self._init = traced_init.out_info, self._once(traced_init)
         self.has_stores = bool(trees.find(self.skeleton, Store))
         self._step = jax.jit(lambda state: checked(algorithm, state, algorithm.step(envs, state)))
         self._traced = self._step.trace(self.skeleton)
@@ -69,7 +67,7 @@ class AbstractProgram(abc.ABC):
         """Run a chunk of updates for each seed."""
 
     def start(self, seed: int) -> Any:
-        state = self.envs.run(partial(self._compiled_init, np.uint32(seed)))
+        state = with_horizon(self._init(np.uint32(seed)), self._horizon)
         self._raise_faults(state)
         return state
 
@@ -113,14 +111,15 @@ class AbstractProgram(abc.ABC):
             "down very large rewards or observations."
         )
 
-    @cached_property
-    def _compiled_init(self) -> jax.stages.Compiled:
-        return compiled(self._init.lower(np.uint32(0)), COMPILE_FAST)
+    def _once(self, traced: jax.stages.Traced) -> Callable[..., Any]:
+        """A function that will seldom run. It starts to compile at once."""
+        stages = Stages(traced, self.envs.server, partial(compiling, cpu_options=COMPILE_FAST))
+        return lambda *given: jax.tree.unflatten(traced.out_tree, stages(*jax.tree.leaves(given)))
 
     def _with_new_episodes(self, state: Any, key: Array) -> Any:
         """Restart the episodes of every Python batch; or, if all batches are compiled, of them all."""
 
-        def restart(state: Any) -> Any:
+        def restart(state: Any, key: Array) -> Any:
             keys = iter(jax.random.split(key, count))
 
             def one(env: EnvState) -> EnvState:
@@ -132,7 +131,7 @@ class AbstractProgram(abc.ABC):
             return trees.replace(state, EnvState, one)
 
         count, light = len(trees.find(state, EnvState)), without_rows(state)
-        light = self.envs.run(partial(compiled(jax.jit(restart).lower(light), COMPILE_FAST), light))
+        light = self._once(jax.jit(restart).trace(light, key))(light, key)
         self._raise_faults(light)
         return with_rows(light, state)
 
@@ -165,32 +164,3 @@ def one_update(state: Position, metrics: Metrics, sound: Any) -> Chunk:
 
 def bounds(order: Order, capacity: int) -> tuple[np.int32, np.int32]:
     return np.int32(min(order.updates, capacity)), np.int32(min(order.steps, 2**30))
-
-
-def compiled(lowered: jax.stages.Lowered, cpu_options: Mapping[str, Any] = RUN_FAST) -> jax.stages.Compiled:
-    return lowered.compile(compiler_options(cpu_options))
-
-
-def compiler_options(cpu_options: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The `cpu_options` that this release of XLA supports. They only tune speed, so any may be dropped."""
-    return dict(_supported(tuple(cpu_options.items()))) if jax.default_backend() == "cpu" else None
-
-
-@functools.cache
-def _supported(options: tuple[tuple[str, Any], ...]) -> tuple[tuple[str, Any], ...]:
-    try:
-        jax.jit(lambda: None).lower().compile(dict(options))
-    except (jax.errors.JaxRuntimeError, ValueError):
-        return tuple(option for option in options if len(options) > 1 and _supported((option,)))
-    return options
-
-
-def check_memory(programs: Sequence[Any], remedy: str = "Lower batch_steps, num_envs or hidden_sizes.") -> None:
-    there = memory_bytes()
-    sizes = [program.memory_analysis() for program in programs]
-    needed = sum(size.temp_size_in_bytes + size.output_size_in_bytes + size.argument_size_in_bytes for size in sizes)
-    if needed > there:
-        raise SurefootError(
-            f"One update would need {needed / 1e9:,.1f} GB of memory, and this process may use {there / 1e9:,.1f} GB. "
-            f"{remedy}"
-        )

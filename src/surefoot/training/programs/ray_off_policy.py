@@ -23,8 +23,9 @@ from surefoot.experience.store import trimmed
 from surefoot.maths.descent import Values
 from surefoot.training.cluster.ray import Actor, Cluster
 from surefoot.training.cluster.replay_roles import Collector, ReplayActor, joined
-from surefoot.training.programs.base import RUN_FAST, AbstractProgram, Chunk, Order, compiler_options, one_update
+from surefoot.training.programs.base import AbstractProgram, Chunk, Order, one_update
 from surefoot.training.programs.checks import checked
+from surefoot.training.programs.compiling import RUN_FAST, compiler_options
 
 
 class Relay(NamedTuple):

@@ -1,89 +1,164 @@
-"""Cutting a traced program around two jobs that `side_by_side` marked, so that they run at once."""
+"""Cutting a traced program into several, wherever it calls the host or has two jobs that can run at once.
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+A program that holds a callback is slow to launch, and JAX never caches it. Cut there, the pieces hold none.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax.extend import core
 
+from surefoot.envs.python.host_calls import Server, Work
 from surefoot.maths.side_by_side import MARK
 
-Compile = Callable[[jax.stages.Lowered], jax.stages.Compiled]
+Compiling = Future[jax.stages.Compiled]
+Values = list[Any]
+"""A slot for each variable that passes from one stage to another."""
 
 _HELPER = ThreadPoolExecutor(1, thread_name_prefix="surefoot-stage")
 
 
-def first_mark(traced: jax.stages.Traced) -> int | None:
-    """The index of the first pair of marked jobs, or None if there is none outside loops and branches."""
-    marks = [equation.params.get("name") == MARK for equation in traced.jaxpr.eqns]
-    return next((i for i in range(len(marks) - 1) if marks[i] and marks[i + 1]), None)
+def has_cuts(traced: jax.stages.Traced) -> bool:
+    return any(map(_stands_alone, traced.jaxpr.eqns))
 
 
 class Stages:
-    """A function as four programs: what comes before two marked jobs, each of those, and what comes after.
+    """A function as a sequence of programs and calls to the host. It takes and gives leaves.
 
-    It takes and gives leaves.
+    The programs compile in the background, until they are first needed.
     """
 
-    def __init__(self, traced: jax.stages.Traced, mark: int, compile_: Compile) -> None:
-        self._jaxpr = traced.jaxpr.jaxpr
-        self._constants = dict(zip(self._jaxpr.constvars, map(jax.device_put, traced.jaxpr.consts), strict=True))
-        equations = self._jaxpr.eqns
-        last = _Stage(self._jaxpr, equations[mark + 2 :], self._jaxpr.outvars)
-        second, first = (_Stage.feeding(self._jaxpr, [equations[i]], last.inputs) for i in (mark + 1, mark))
-        opening = _Stage.feeding(self._jaxpr, equations[:mark], [*first.inputs, *second.inputs, *last.inputs])
-        self._stages = opening, first, second, last
-        with ThreadPoolExecutor(2) as pool:
-            self.programs = [job.result() for job in [pool.submit(compile_, s.lower()) for s in self._stages]]
+    def __init__(
+        self, traced: jax.stages.Traced, server: Server, compile_: Callable[[jax.stages.Lowered], Compiling]
+    ) -> None:
+        whole = traced.jaxpr.jaxpr
+        self._slots = {variable: i for i, variable in enumerate([*whole.invars, *whole.constvars])}
+        self._blank: Values = [*[None] * len(whole.invars), *map(jax.device_put, traced.jaxpr.consts)]
+        self._compiling, self._stages = list[Compiling](), list[Callable[[Values], None]]()
+        waiting: _Stage | None = None
+        for piece in _pieces(whole):
+            first = piece.equations[0]
+            if work := server.work_of(first):
+                self._stages.append(self._stage(partial(_call_host, work), first.invars, first.outvars))
+                continue
+            self._compiling.append(compile_(piece.lowered(whole)))
+            launch = partial(_launch, self._compiling[-1])
+            stage = self._stage(partial(_served, server, launch) if first.effects else launch, piece.reads, piece.writes)
+            if waiting and self._stages[-1] is waiting and _is_marked(first) and not {*stage.reads} & {*waiting.writes}:
+                self._stages[-1] = partial(_side_by_side, waiting, stage)
+            else:
+                self._stages.append(stage)
+                waiting = stage if _is_marked(first) else None
+        self._outputs = list(map(self._slot, whole.outvars))
 
-    def __call__(self, *leaves: Any) -> list[jax.Array]:
-        known = self._constants | dict(zip(self._jaxpr.invars, leaves, strict=True))
+    @property
+    def programs(self) -> list[jax.stages.Compiled]:
+        return [compiling.result() for compiling in self._compiling]
 
-        def launch(index: int) -> list[jax.Array]:
-            return self.programs[index](*[known[variable] for variable in self._stages[index].inputs])
+    def __call__(self, *leaves: Any) -> list[Any]:
+        values = [*leaves, *self._blank[len(leaves) :]]
+        for stage in self._stages:
+            stage(values)
+        return list(map(values.__getitem__, self._outputs))
 
-        def finish(index: int) -> None:
-            outputs = launch(index)
-            jax.block_until_ready(outputs[:1])
-            known.update(zip(self._stages[index].outputs, outputs, strict=True))
+    def _stage(self, run: Callable[..., Sequence[Any]], reads: Iterable[Any], writes: Iterable[Any]) -> "_Stage":
+        return _Stage(run, list(map(self._slot, reads)), list(map(self._slot, writes)))
 
-        finish(0)
-        # Programs launched from one thread would queue.
-        elsewhere = _HELPER.submit(_at_precision, jax.enable_x64.value, finish, 2)
-        finish(1)
-        elsewhere.result()
-        return launch(3)
-
-
-def _at_precision(x64: bool, job: Callable[[int], None], index: int) -> None:
-    with jax.enable_x64(x64):  # This setting applies only to the thread that entered it.
-        job(index)
+    def _slot(self, atom: Any) -> int:
+        if isinstance(atom, core.Literal):
+            self._blank.append(jax.device_put(np.asarray(atom.val, atom.aval.dtype)))  # type: ignore[attr-defined]
+            return len(self._blank) - 1
+        if atom not in self._slots:
+            self._slots[atom] = len(self._blank)
+            self._blank.append(None)
+        return self._slots[atom]
 
 
-class _Stage:
-    """Some of a program's equations, with the variables that they need from outside."""
+class _Stage(NamedTuple):
+    run: Callable[..., Sequence[Any]]
+    reads: list[int]
+    writes: list[int]
 
-    def __init__(self, whole: core.Jaxpr, equations: Sequence[core.JaxprEqn], outputs: Sequence[Any]) -> None:
-        made = {variable for equation in equations for variable in equation.outvars}
-        read = [*(variable for equation in equations for variable in equation.invars), *outputs]
-        self.inputs = list(dict.fromkeys(v for v in read if isinstance(v, core.Var) and v not in made))
-        self.outputs = list(outputs)
-        self._jaxpr = whole.replace(
+    def __call__(self, values: Values) -> None:
+        for slot, value in zip(self.writes, self.run(*map(values.__getitem__, self.reads)), strict=True):
+            values[slot] = value
+
+
+def _launch(compiling: Compiling, *arrays: Any) -> list[jax.Array]:
+    return compiling.result()(*arrays)
+
+
+def _served(server: Server, launch: Callable[..., list[jax.Array]], *arrays: Any) -> list[jax.Array]:
+    return server.run(partial(launch, *arrays))
+
+
+def _call_host(work: Work, *arrays: Any) -> Sequence[np.ndarray]:
+    return work(*map(np.asarray, arrays))
+
+
+def _side_by_side(first: _Stage, second: _Stage, values: Values) -> None:
+    def finish(stage: _Stage, x64: bool = jax.enable_x64.value) -> None:
+        with jax.enable_x64(x64):  # This setting applies only to the thread that entered it.
+            stage(values)
+        jax.block_until_ready([values[slot] for slot in stage.writes[:1]])
+
+    # Programs would queue if they were launched from one thread, or before their inputs were ready.
+    jax.block_until_ready([values[slot] for slot in (*first.reads, *second.reads)])
+    elsewhere = _HELPER.submit(finish, second)
+    finish(first)
+    elsewhere.result()
+
+
+class _Piece(NamedTuple):
+    """Some of a program's equations, the variables that they need from before, and those that are needed after."""
+
+    equations: list[core.JaxprEqn]
+    reads: list[Any]
+    writes: list[Any]
+
+    def lowered(self, whole: core.Jaxpr) -> jax.stages.Lowered:
+        jaxpr = whole.replace(
             constvars=[],
-            invars=self.inputs,
-            outvars=self.outputs,
-            eqns=list(equations),
-            effects={effect for equation in equations for effect in equation.effects},
+            invars=self.reads,
+            outvars=self.writes,
+            eqns=self.equations,
+            effects={effect for equation in self.equations for effect in equation.effects},
             debug_info=whole.debug_info.with_unknown_names(),
         )
+        shapes = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype, weak_type=v.aval.weak_type) for v in self.reads]
+        return jax.jit(core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, []))).lower(*shapes)
 
-    @staticmethod
-    def feeding(whole: core.Jaxpr, equations: Sequence[core.JaxprEqn], wanted: Sequence[core.Var]) -> "_Stage":
-        later = set(wanted)
-        return _Stage(whole, equations, [v for equation in equations for v in equation.outvars if v in later])
 
-    def lower(self) -> jax.stages.Lowered:
-        avals: list[Any] = [variable.aval for variable in self.inputs]
-        shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type) for aval in avals]
-        return jax.jit(core.jaxpr_as_fun(core.ClosedJaxpr(self._jaxpr, []))).lower(*shapes)
+def _pieces(whole: core.Jaxpr) -> Iterator[_Piece]:
+    """The equations that have any use, in pieces."""
+    pieces, later = list[_Piece](), set(_variables(whole.outvars))
+    for _, group in itertools.groupby(reversed(whole.eqns), lambda each: _stands_alone(each) and id(each)):
+        equations, wanted = [], set(later)
+        for equation in group:
+            if equation.effects or not wanted.isdisjoint(equation.outvars):
+                equations.append(equation)
+                wanted.update(_variables(equation.invars))
+        equations.reverse()
+        made = dict.fromkeys(variable for equation in equations for variable in equation.outvars)
+        reads = dict.fromkeys(v for equation in equations for v in _variables(equation.invars) if v not in made)
+        pieces += [_Piece(equations, list(reads), [v for v in made if v in later])] if equations else []
+        later.update(reads)
+    return reversed(pieces)
+
+
+def _variables(atoms: Iterable[Any]) -> Iterator[core.Var]:
+    return (atom for atom in atoms if isinstance(atom, core.Var))
+
+
+def _stands_alone(equation: core.JaxprEqn) -> bool:
+    """A call to the host, or a loop or a branch that holds one, has effects."""
+    return bool(equation.effects) or _is_marked(equation)
+
+
+def _is_marked(equation: core.JaxprEqn) -> bool:
+    return equation.params.get("name") == MARK and jax.default_backend() == "cpu"

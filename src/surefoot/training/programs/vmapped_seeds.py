@@ -22,19 +22,9 @@ from surefoot.errors import SurefootError
 from surefoot.experience.store import settled, with_rows, without_rows
 from surefoot.machine import usable_cores
 from surefoot.storage.arrays import arrays_of, filled
-from surefoot.training.programs.base import (
-    COMPILE_FAST,
-    MOST_UPDATES,
-    AbstractProgram,
-    Chunk,
-    Order,
-    bounds,
-    check_memory,
-    compiled,
-    compiled_chunk,
-    compiler_options,
-)
+from surefoot.training.programs.base import MOST_UPDATES, AbstractProgram, Chunk, Order, bounds, compiled_chunk
 from surefoot.training.programs.checks import checked
+from surefoot.training.programs.compiling import COMPILE_FAST, check_memory, compiler_options, compiling
 
 _LARGE_BATCH = 1024
 
@@ -67,8 +57,8 @@ class VmappedSeeds(AbstractProgram):
             jax.jit(jax.vmap(partial(compiled_chunk, self._seed_step(), self._capacity))),
             np.zeros(self._width, np.int32),
         )
-        lowered = {device: chunk.lower(self._stacked(device), bound, bound) for device in set(self._devices)}
-        self._chunks = dict(zip(lowered, self._threads.map(compiled, lowered.values()), strict=True))
+        jobs = {device: compiling(chunk.lower(self._stacked(device), bound, bound)) for device in set(self._devices)}
+        self._chunks = {device: job.result() for device, job in jobs.items()}
         sharing = self._devices if jax.default_backend() == "cpu" else self._devices[:1]
         check_memory([self._chunks[device] for device in sharing], "Train fewer seeds at a time.")
         options = compiler_options(COMPILE_FAST)
