@@ -1,6 +1,6 @@
-"""Wall time from a cold start, peak memory against run length, and what saving a full replay costs. Linux only.
+"""Wall time of a whole command, peak memory, and what saving a full replay costs. Linux only.
 
-python benchmarks/footprint.py {cold,memory,checkpoint} [--sb3-python PATH]
+python benchmarks/footprint.py {command,memory,images,checkpoint} [--sb3-python PATH] [--rounds N]
 """
 
 import argparse
@@ -11,14 +11,17 @@ import tempfile
 import time
 from pathlib import Path
 
+from speed import PEERS, PIXELS
+
 TRAIN = [sys.executable, "-m", "surefoot", "train", "trpo"]
 
 
-def measure(command):
-    """Seconds and peak megabytes."""
+def measure(command, cache=None):
+    """Seconds and peak megabytes. Compiled programs are kept in `cache`, or else in an empty folder."""
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as output:
+        variables = os.environ | {"XDG_CACHE_HOME": cache or scratch}
         started = time.perf_counter()
-        process = subprocess.Popen(command, cwd=scratch, stdout=output, stderr=output)
+        process = subprocess.Popen(command, cwd=scratch, stdout=output, stderr=output, env=variables)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             output.seek(0)
@@ -26,15 +29,24 @@ def measure(command):
         return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6
 
 
-def cold(args):
-    peer = [args.sb3_python, str(Path(__file__).resolve().parent / "peers/sb3.py"), "trpo", "CartPole-v1", "100000"]
-    commands = {
-        "surefoot --help": [sys.executable, "-m", "surefoot", "--help"],
-        "surefoot train trpo CartPole-v1": [*TRAIN, "CartPole-v1"],
-        "sb3-contrib, 16 environments (the speed benchmark's settings)": [*peer, "--cold"],
-    }
-    for name, command in commands.items():
-        print(f"{name}: {measure(command)[0]:.2f} s", flush=True)
+def command(args):
+    """The peer has the speed benchmark's settings."""
+    peer = [args.sb3_python, PEERS.resolve() / "sb3.py", "trpo", "CartPole-v1", "100000", "--cold"]
+    print(f"surefoot --help: {measure([sys.executable, '-m', 'surefoot', '--help'])[0]:.2f} s")
+    for _ in range(args.rounds):
+        with tempfile.TemporaryDirectory() as cache:
+            first, second = (measure([*TRAIN, "CartPole-v1", "--seed", seed], cache)[0] for seed in "01")
+        theirs = measure(peer)[0]
+        print(
+            f"surefoot train trpo CartPole-v1: {first:.1f} s, then {second:.1f} s; sb3-contrib: {theirs:.1f} s "
+            f"({theirs / first:.1f}x, {theirs / second:.1f}x)",
+            flush=True,
+        )
+
+
+def images(args):
+    peak = measure([*TRAIN[:-1], "ppo", PIXELS, "--steps", "4096", "--eval-episodes", "0"])[1]
+    print(f"PPO's defaults on 84×84×4 images: {peak:.0f} MB")
 
 
 def memory(args):
@@ -79,9 +91,11 @@ def checkpoint(args):
 
 
 if __name__ == "__main__":
+    rows = {row.__name__: row for row in (command, memory, images, checkpoint)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("what", choices=["cold", "memory", "checkpoint"])
+    parser.add_argument("what", choices=rows)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--sb3-python", default=sys.executable, help="an interpreter with sb3-contrib")
     parser.add_argument("--env", default="surefoot/CartPole", help="for the memory runs")
     arguments = parser.parse_args()
-    {"cold": cold, "memory": memory, "checkpoint": checkpoint}[arguments.what](arguments)
+    rows[arguments.what](arguments)

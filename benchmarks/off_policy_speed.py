@@ -1,8 +1,9 @@
 """SAC and TD3 beside their peers and beside the machine's matrix rate. Run it on a quiet machine.
 
-    python benchmarks/off_policy_speed.py [--peer-python PATH] [--rounds N]
+    python benchmarks/off_policy_speed.py {large,small} [--peer-python PATH] [--rounds N]
 
-One Pendulum-v1, 256×256 networks, minibatches of 256, and one gradient step for each environment step. Each
+`small` is SAC beside RLtools on Pendulum-v1: at that library's sizes, and then with each one's defaults until the return
+is −180. `large` has one Pendulum-v1, 256×256 networks, minibatches of 256, and one gradient step for each environment step. Each
 library is timed taking those steps in turn (every 1), and taking 64 of one kind and then 64 of the other (every 64).
 """
 
@@ -14,11 +15,11 @@ import time
 
 import jax
 import jax.numpy as jnp
-from speed import PEERS, rate
+from speed import PEERS, outcome, rate
 
 import surefoot as sf
 
-WIDTH, ROWS, OBSERVATION, ACTION, WARMUP, STEPS = 256, 256, 3, 1, 256, 512
+WIDTH, ROWS, OBSERVATION, ACTION, WARMUP, STEPS = 256, 256, 3, 1, 256, 1024
 CONTENDERS = {"sac": ("surefoot", "sbx", "stable_baselines3"), "td3": ("surefoot", "sbx")}
 
 
@@ -52,19 +53,41 @@ def matrix_rate():
     return max(rates)
 
 
-def ours(algorithm, every):
-    settings = {"hidden_sizes": (WIDTH, WIDTH), "minibatch_size": ROWS, "n_step": 1, "warmup_steps": WARMUP}
+def ours(algorithm, every, width=WIDTH, rows=ROWS):
+    settings = {"hidden_sizes": (width, width), "minibatch_size": rows, "n_step": 1, "warmup_steps": WARMUP}
     chosen = getattr(sf, algorithm.upper())(batch_steps=every, **settings)
     log = sf.train(chosen, "Pendulum-v1", steps=WARMUP + 128 + STEPS, eval_episodes=0, progress=False).metrics
     return STEPS / (log["seconds"][-1] - log["seconds"][-1 - STEPS // every])
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--peer-python", default=sys.executable, help="an interpreter with sbx-rl")
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
+def until_swung_up(seed):
+    """The first try at which 100 episodes reach the goal. Its seconds include the start, and leave the tries out."""
+    found, trying, started = {}, 0.0, time.perf_counter()
 
+    def try_out(update):
+        nonlocal trying
+        now, steps = time.perf_counter(), int(update.row["steps"])
+        if steps % 512 == 0 and steps > 2000:
+            if sf.evaluate(update.policy, "Pendulum-v1", episodes=100, seed=0).mean_return >= -180:
+                found.update(steps=steps, seconds=round(now - started - trying, 1))
+                update.stop()
+            trying += time.perf_counter() - now
+
+    sf.train(sf.SAC(), "Pendulum-v1", steps=10_000, seed=seed, callback=try_out, eval_episodes=0, progress=False)
+    return found
+
+
+def small(args):
+    until_swung_up(args.rounds)  # Fills the cache.
+    for seed in range(args.rounds):
+        theirs = outcome([args.peer_python, PEERS / "rltools_sac.py", seed])
+        mine, its = ours("sac", 1, width=64, rows=100), theirs["steps_per_second"]
+        print(f"64×64: {mine:,.0f} steps/s against RLtools' {its:,.0f}: {mine / its:.2f}x")
+        jax.clear_caches()
+        print(f"to −180: {until_swung_up(seed)} against {theirs['reached']}", flush=True)
+
+
+def large(args):
     def timed(algorithm, library, every):
         if library == "surefoot":
             return ours(algorithm, every)
@@ -84,4 +107,10 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    rows = {row.__name__: row for row in (large, small)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("row", choices=rows)
+    parser.add_argument("--peer-python", default=sys.executable, help="an interpreter with the bench extra")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    rows[arguments.row](arguments)

@@ -37,7 +37,7 @@ def stages(_):
 
     for algorithm in (sf.TRPO(), sf.PPO()):
         staged = rate(algorithm)
-        with mock.patch("surefoot.training.programs.single.first_mark", return_value=None):
+        with mock.patch("surefoot.training.programs.single.has_cuts", return_value=False):
             whole = rate(algorithm)
         print(f"stages, {type(algorithm).__name__}: {staged:,.0f} against {whole:,.0f}: {staged / whole:.2f}x")
 

@@ -13,6 +13,7 @@ _FLAGS = (
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # A flag that a release lacks is fatal.
     _FLAGS += ("--xla_cpu_use_fusion_emitters=false",)
 os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS))
+os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")  # Leave the user's own cache alone.
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 gc.set_threshold(200_000, 20, 20)  # Tracing makes many objects, and JAX's caches keep them.
 

@@ -1,6 +1,8 @@
 """Choosing a command, and turning how it ends into an exit status. Only the chosen command imports JAX."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -59,6 +61,10 @@ def _run(words: list[str], *, owns_process: bool) -> None:
 
 
 def _run_command(module: str, words: list[str], *, owns_process: bool) -> None:
+    if owns_process:
+        # Importing JAX and tracing make a million objects that last, and each collection would walk them all again.
+        gc.set_threshold(100_000, 10, 10)
+        atexit.register(gc.freeze)
     # An interrupt inside an extension's import comes out as an ImportError, or a crash.
     with Interrupts().held(second_too=True):
         command = importlib.import_module(module)

@@ -1,7 +1,6 @@
-"""The `Source` for environments written in JAX, and what it opens: a simulator, and a goal reward function."""
+"""The `Source` for environments written in JAX, and their goal reward function."""
 
 import copy
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -10,16 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from surefoot import trees
-from surefoot.envs.batch import Leaves, Result
 from surefoot.envs.compiled import CompiledEnvs, as_declared, first_step, is_scalar, read_spec, scalar
 from surefoot.envs.compiled_family import CompiledFamily
+from surefoot.envs.compiled_simulator import CompiledSimulator
 from surefoot.envs.compiled_team import CompiledJointEnv
 from surefoot.envs.env import Env, Outcome
-from surefoot.envs.family import is_family, seed_and_task
+from surefoot.envs.family import is_family
 from surefoot.envs.python.goal_rewards import GoalRewardFn, no_reward_function, reads_info
 from surefoot.envs.python.modifiers import CostFunction, checked_cost, perturb
-from surefoot.envs.simulator import COST_KEY, GOAL_FUNCTIONS, EnvSpec, Records, Simulator
+from surefoot.envs.simulator import COST_KEY, GOAL_FUNCTIONS, EnvSpec, Simulator
 from surefoot.envs.sources import Need, Source
 from surefoot.envs.spaces import Space
 from surefoot.errors import SurefootError
@@ -61,58 +59,6 @@ class CompiledSource(Source):
     def tasks(self, numbers: list[int]) -> list[Any]:
         stacked = jax.device_get(jax.jit(jax.vmap(self.env.task))(np.array(numbers, np.int32)))
         return [jax.tree.map(lambda stack, i=i: stack[i], stacked) for i in range(len(numbers))]
-
-
-class CompiledSimulator(Simulator):
-    """JAX environments stepped from the host, for evaluation. Each one's randomness comes from its own seed."""
-
-    def __init__(self, envs: CompiledEnvs) -> None:
-        self.records = Records(envs.spec, envs.size, exact=True)
-        self._envs, self._spec = envs, envs.spec
-        self._start, self._advance = jax.jit(self._traced_start), jax.jit(self._traced_advance)
-        self._carry: PyTree = None
-
-    def reset(self, seeds: Sequence[int | None]) -> None:
-        chosen = np.array([seed is not None for seed in seeds])
-        own, tasks = zip(*(seed_and_task(int(seed or 0)) for seed in seeds), strict=True)
-        fresh = self._start(np.array(own, np.uint32), np.array(tasks, np.int32))
-        self._show(fresh if chosen.all() else trees.select(chosen, fresh, self._carry))
-
-    def step(self, actions: Sequence[np.ndarray], active: np.ndarray) -> None:
-        pairs = zip(self._spec.actions.leaves, actions, strict=True)
-        action = tuple(part.astype(leaf.narrow_dtype) for leaf, part in pairs)
-        carry, result = self._advance(self._carry, action, active)
-        self._show(carry)
-        self._write(self.records.successor, result.successor)
-        for name in Result._fields[1:-1]:
-            self.records.table[name] = getattr(result, name)
-
-    def close(self) -> None:
-        self._carry = None
-
-    def _traced_start(self, seeds: Array, tasks: Array) -> PyTree:
-        keys = jax.vmap(lambda seed: jax.random.split(jax.random.key(seed)), out_axes=1)(seeds)
-        return *self._envs.start(keys[0], tasks), keys[1]
-
-    def _traced_advance(self, carry: PyTree, action: Leaves, active: Array) -> tuple[PyTree, Result]:
-        inner, _, keys = carry
-        keys, step_keys, reset_keys = jax.vmap(partial(jax.random.split, num=3), out_axes=1)(keys)
-        inner, view, result = self._envs.advance(inner, action, step_keys)
-        ended = result.terminated | result.truncated
-        inner, view = trees.select(ended, self._envs.following(inner, reset_keys), (inner, view))
-        return trees.select(active, (inner, view, keys), carry), result._replace(valid=active)
-
-    def _write(self, columns: list[np.ndarray], observation: Leaves) -> None:
-        for column, part in zip(columns, self._spec.widened([np.asarray(part) for part in observation]), strict=True):
-            column[...] = part
-
-    def _show(self, carry: PyTree) -> None:
-        self._carry = _, view, _ = carry
-        self._write(self.records.observation, view.observation)
-        if view.mask is not None:
-            self.records.mask[...] = view.mask
-        if view.hints is not None:
-            self.records.hints[...] = view.hints
 
 
 class CompiledGoalRewardFn:

@@ -7,9 +7,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 
 from surefoot import own_code
+from surefoot.envs.batch import Leaves, Result, View
+from surefoot.envs.compiled_simulator import CompiledSimulator, Paid
 from surefoot.envs.python.probe import mild_action
 from surefoot.envs.simulator import Agent, EnvSpec, Records
 from surefoot.envs.spaces import Leaf
@@ -20,6 +23,8 @@ from surefoot.networks.policy import Policy
 
 Choose = Callable[[Records], list[np.ndarray]]
 """Maps the environments' records to a batch of each action leaf."""
+_SEED_STRIDE = np.uint32(0x9E3779B9)
+"""An odd stride visits every seed before it repeats one."""
 
 
 @dataclasses.dataclass
@@ -33,7 +38,7 @@ class PolicyChooser:
 
     def __call__(self, records: Records) -> list[np.ndarray]:
         if self.seeds is not None:
-            self.seeds = self.seeds + np.uint32(0x9E3779B9)  # An odd stride visits every seed before it repeats one.
+            self.seeds = self.seeds + _SEED_STRIDE
         mask = records.mask.copy() if self.masked else None
         spec, previous = self.policy.model.spec, None
         if self.memory is not None:
@@ -43,6 +48,26 @@ class PolicyChooser:
         observation = spec.narrowed(records.observation)
         action, self.memory = self.policy._decide_rows(observation, mask, self.memory, self.seeds, previous, hints)
         return action
+
+    def coast(self, simulator: CompiledSimulator, active: np.ndarray, most: int) -> Paid:
+        """Have the simulator take many steps at once, choosing as this does."""
+        policy = self.policy
+        choose = _TracedChooser(policy._decide, policy._arrays, bool(policy.model.hints_read))
+        (self.memory, self.seeds), paid = simulator.coast(choose, (self.memory, self.seeds), active, most)
+        return paid
+
+
+class _TracedChooser(eqx.Module):
+    decide: Callable[..., Any] = eqx.field(static=True)
+    arrays: list[Any]
+    reads_hints: bool = eqx.field(static=True)
+
+    def __call__(self, state: Any, view: View, last: Result) -> tuple[Leaves, Any]:
+        memory, seeds = state[0], None if state[1] is None else state[1] + _SEED_STRIDE
+        previous = PreviousStep(last.reward, last.successor, last.terminated | last.truncated)
+        seen = view.observation, view.mask, view.hints if self.reads_hints else None
+        action, memory = self.decide(self.arrays, seen, memory, None if memory is None else previous, seeds)
+        return tuple(action), (memory, seeds)
 
 
 class FunctionChooser:

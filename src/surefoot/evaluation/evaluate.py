@@ -4,7 +4,6 @@ import contextlib
 import copy
 import dataclasses
 import functools
-import itertools
 import os
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -12,11 +11,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from surefoot.envs.compiled_simulator import CompiledSimulator
 from surefoot.envs.family import ANY_TASK, held_out_numbers, seed_with_task
-from surefoot.envs.faults import fault_codes, fault_error
 from surefoot.envs.python.modifiers import CostFunction
 from surefoot.envs.resolve import resolve
-from surefoot.envs.simulator import ENDLESS_STEPS, EnvSpec, Records, Simulator
+from surefoot.envs.simulator import ENDLESS_STEPS, Simulator
 from surefoot.envs.sources import Need, Source, with_task
 from surefoot.errors import SurefootError, warn
 from surefoot.evaluation.adapting import Adaptations
@@ -24,6 +23,7 @@ from surefoot.evaluation.choosers import Choose, FunctionChooser, PolicyChooser
 from surefoot.evaluation.judging import Budget, Play, settled
 from surefoot.evaluation.trace import PlayedStep, Trace
 from surefoot.evaluation.video import VideoRecorder
+from surefoot.evaluation.wave import Wave, blank_score
 from surefoot.experience.score import Score
 from surefoot.experience.verdict import ENOUGH_EPISODES, Evidence, Finding, as_limits, check_limits
 from surefoot.networks.meta_model import MetaModel
@@ -39,6 +39,8 @@ Observer = Callable[[PlayedStep], None] | None
 
 _PYTHON_ENVS, _COMPILED_ENVS = 16, 128
 _VERDICT_EPISODES, _VERDICT_STEPS = 1000, 500_000
+_STEPS_BEFORE_COASTING = 2000
+"""So many single steps of a compiled environment take about as long as compiling a loop over them."""
 
 
 def evaluate(
@@ -158,11 +160,11 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         seeds, action_seeds = (each[episodes.start :] for each in self._seeds(episodes.stop + size, stream))
         greedy = self._options.deterministic
         samples = isinstance(policy, Policy) and not (policy.deterministic if greedy is None else greedy)
-        score, cut, width = _blank_score(count, self.source.spec), 0, size if side_by_side else 1
+        score, cut, width = blank_score(count, self.source.spec), 0, size if side_by_side else 1
         for first in range(0, count, width):
             choose = self._chooser(policy, action_seeds[first : first + size] if samples else None)
             simulator.reset(seeds[first : first + size].tolist())
-            wave = _Wave(range(first, min(first + width, count)), size, self.source.spec, self._cap)
+            wave = Wave(range(first, min(first + width, count)), size, self.source.spec, self._cap)
             self._play(wave, simulator, choose, score, observe)
             cut += wave.cut
         if cut and self._options.max_steps is None:
@@ -221,11 +223,19 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         check_hints(policy.model, self.source.spec)
         return PolicyChooser(policy, self.source.spec.masked, seeds)
 
-    def _play(self, wave: "_Wave", simulator: Simulator, choose: Choose, score: Score, observe: Observer) -> None:
+    def _play(self, wave: Wave, simulator: Simulator, choose: Choose, score: Score, observe: Observer) -> None:
         """Play until every episode of the wave has ended or reached the cap, adding to `score`."""
         records, masked = simulator.records, self.source.spec.masked
-        for step in itertools.count(1):
+        # Only the host can watch each step, or work at the precision that origins need.
+        has_origins = self.source.spec.origins or (
+            isinstance(choose, PolicyChooser) and choose.policy.model.spec.origins
+        )
+        step, coasts_from = 0, np.inf if observe or has_origins else _STEPS_BEFORE_COASTING
+        while wave.playing.any():
             self._pulse()
+            if step >= coasts_from and isinstance(choose, PolicyChooser) and isinstance(simulator, CompiledSimulator):
+                step += wave.pass_over(choose.coast(simulator, wave.playing, wave.steps_before_cap), score)
+            step += 1
             wave.check(step - 1, observation=records.observation, mask=records.mask if masked else None)
             action = choose(records)
             wave.check(step, action=action)
@@ -235,61 +245,3 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
                 observe(PlayedStep(wave.episodes, step, wave.playing, wave.at_cap, acted_on, action, records))
             wave.check(step, reward=records.reward + records.agents[:, 0].sum(axis=1), costs=records.costs)
             wave.count(records, score)
-            if not wave.playing.any():
-                break
-
-
-class _Wave:
-    """Episodes or trials that run in parallel, one in each of a simulator's first environments."""
-
-    def __init__(self, episodes: range, size: int, spec: EnvSpec, cap: int) -> None:
-        self.episodes, self._spec, self._cap, self.cut = episodes, spec, cap, 0
-        self.playing = np.arange(size) < len(episodes)
-        self._in_trial = spec.tasks.trial_episodes if spec.tasks else 1
-        self._finished, self._elapsed, self._lives = np.zeros((3, size), int)
-        self._earned = np.zeros(size)
-
-    @property
-    def at_cap(self) -> np.ndarray:
-        """Whether this step is the last that each environment's episode may take. A truncated trial ends there too."""
-        return self._elapsed + 1 == self._cap
-
-    def check(self, step: int, **seen: Any) -> None:
-        """Raise the first fault in what was `seen` of the episodes under way."""
-        codes = np.where(self.playing, fault_codes(self._spec, np, **seen), 0)
-        if codes.any():
-            env = np.flatnonzero(codes)[0]
-            raise fault_error(self._spec, codes[env], f"evaluation episode {self.episodes[env]} at its step {step}")
-
-    def count(self, records: Records, score: Score) -> None:
-        """Add a step to the score, and note which episodes it ended."""
-        envs, ended = np.flatnonzero(self.playing), records.terminated | records.truncated
-        episodes = self.episodes.start + envs
-        own = np.stack([self._earned + records.reward, self._elapsed + 1], axis=1)
-        # An environment's own reported return takes precedence, and says when a game of several lives is over.
-        over = ended & (records.game[:, 1] != 0)
-        corrections = np.where(over[:, None] & ~np.isnan(records.game), records.game - own, 0)
-        reward = records.reward + corrections[:, 0]
-        score.returns[episodes] += reward[envs]
-        score.costs[episodes] += records.costs[envs]
-        if score.episode_returns is not None:
-            score.episode_returns[episodes, self._finished[envs]] += reward[envs]
-        for slot, returns in enumerate(score.agent_returns.values()):
-            returns[episodes] += records.agents[envs, 0, slot]
-        score.lengths[episodes] += 1 + corrections[envs, 1].astype(int)
-        score.successes[episodes] = records.extras[envs, 0]
-        cut = self.playing & self.at_cap & ~over
-        self._finished, self._lives = self._finished + over, self._lives + (ended | cut)
-        self._earned, self._elapsed = np.where(over, 0, own[:, 0]), np.where(over, 0, self._elapsed + 1)
-        done = self.playing & (cut | (self._finished == self._in_trial))
-        self.playing &= ~done
-        self.cut += int(cut.sum())
-        # A cost is a mean over the episodes that were played.
-        score.costs[self.episodes.start + np.flatnonzero(done)] /= self._lives[done, None]
-
-
-def _blank_score(episodes: int, spec: EnvSpec) -> Score:
-    blanks = np.zeros(episodes), np.zeros(episodes, int), np.zeros((episodes, spec.num_costs)), np.zeros(episodes)
-    if spec.tasks:
-        return Score(*blanks, episode_returns=np.zeros((episodes, spec.tasks.trial_episodes)), unit="trial")
-    return Score(*blanks, agent_returns={agent: np.zeros(episodes) for agent in spec.agents})

@@ -140,7 +140,9 @@ def _convolved(leaf: Leaf, layers: tuple[Convolution, ...], part: Array) -> Arra
     if jax.default_backend() != "cpu" or not isinstance(count := images.shape[0], int) or count <= 2 * at_once:
         return through(images)
     # A few images' patches fit the processor's cache. For a gradient they are made again, not kept.
-    one = jax.checkpoint(lambda image: through(image)[0], policy=jax.checkpoint_policies.dots_saveable, prevent_cse=False)
+    one = jax.checkpoint(
+        lambda image: through(image)[0], policy=jax.checkpoint_policies.dots_saveable, prevent_cse=False
+    )
     return jax.lax.map(one, images, batch_size=at_once)
 
 

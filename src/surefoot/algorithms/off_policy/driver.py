@@ -72,7 +72,9 @@ class ReplayDriver:
         return min(max(5 * spec.assumed_episode_steps, 1000), 5000) if given is None else given
 
     def exploration(self, spec: EnvSpec, horizon: ArrayLike, share: float = 1.0) -> Exploration:
-        return part_from(self.algorithm, Exploration, warmup_steps=self.warmup_steps(spec), horizon=horizon, share=share)
+        return part_from(
+            self.algorithm, Exploration, warmup_steps=self.warmup_steps(spec), horizon=horizon, share=share
+        )
 
     def goals(self, envs: Envs) -> Goals | None:
         return envs.goals() if self.hindsight else None

@@ -45,7 +45,8 @@ class BridgedEnvs(Adapter):
         draw = functools.partial(jax.random.bits, dtype=jnp.uint32)
         seeds = (jax.vmap(draw)(key) if key.ndim else draw(key, chosen.shape)) >> 1
         tasks = jnp.full(chosen.shape, ANY_TASK) if tasks is None else tasks
-        inner, (raw,) = self._call(work, [self._bytes()], jnp.int32(0) if inner is None else inner, seeds, tasks, chosen)
+        counter = jnp.int32(0) if inner is None else inner
+        inner, (raw,) = self._call(work, [self._bytes()], counter, seeds, tasks, chosen)
         return inner, self._read(raw)[0]
 
     def step(

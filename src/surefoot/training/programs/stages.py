@@ -48,7 +48,8 @@ class Stages:
                 continue
             self._compiling.append(compile_(piece.lowered(whole)))
             launch = partial(_launch, self._compiling[-1])
-            stage = self._stage(partial(_served, server, launch) if first.effects else launch, piece.reads, piece.writes)
+            run = partial(_served, server, launch) if first.effects else launch
+            stage = self._stage(run, piece.reads, piece.writes)
             if waiting and self._stages[-1] is waiting and _is_marked(first) and not {*stage.reads} & {*waiting.writes}:
                 self._stages[-1] = partial(_side_by_side, waiting, stage)
             else:
