@@ -2,8 +2,10 @@
 
     python benchmarks/off_policy_speed.py {large,small} [--peer-python PATH] [--rounds N]
 
-`small` is SAC beside RLtools on Pendulum-v1: at that library's sizes, and then with each one's defaults until the return
-is −180. `large` has one Pendulum-v1, 256×256 networks, minibatches of 256, and one gradient step for each environment step. Each
+`small` is SAC beside RLtools on Pendulum-v1: at that library's sizes, and then with each one's defaults until the
+return is −180.
+
+`large` has one Pendulum-v1, 256×256 networks, minibatches of 256, and one gradient step for each environment step. Each
 library is timed taking those steps in turn (every 1), and taking 64 of one kind and then 64 of the other (every 64).
 """
 

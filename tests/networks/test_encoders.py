@@ -5,7 +5,10 @@ import pytest
 from gymnasium import spaces
 
 import surefoot as sf
+from surefoot.envs.envs import Envs
+from surefoot.envs.resolve import resolve
 from surefoot.envs.spaces import Space
+from surefoot.networks import encoders
 from surefoot.networks.encoders import Convolution, StandardEncoder, feature_size
 from tests.networks.toys import Lidar, model_for
 
@@ -24,7 +27,7 @@ def test_discrete_entries_are_one_hot_from_their_start():
     assert features.tolist() == [[1, 0, 0, 0, 1, 0, 1, 0, 1, 0]]
 
 
-@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (4, 2), (3, 1)])
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (4, 2), (3, 1), (8, 4), (6, 4)])
 def test_a_convolution_is_xlas(kernel, stride):
     random = np.random.default_rng(0)
     image, weight = (np.float32(random.normal(size=shape)) for shape in [(2, 9, 12, 3), (kernel, kernel, 3, 5)])
@@ -32,6 +35,19 @@ def test_a_convolution_is_xlas(kernel, stride):
         image, weight, (stride, stride), "VALID", None, None, ("NHWC", "HWIO", "NHWC")
     )
     np.testing.assert_allclose(Convolution(weight, jnp.ones(5), stride)(image), jax.nn.relu(expected + 1), atol=1e-5)
+
+
+def test_images_taken_a_few_at_a_time_give_the_same_features_and_gradient(monkeypatch):
+    encoder = encoder_for(spaces.Box(0, 255, (10, 12, 3), np.uint8))
+    images = np.random.default_rng(0).integers(256, size=(7, 10, 12, 3), dtype=np.uint8)
+
+    def results():
+        return jax.tree.leaves(jax.jit(jax.value_and_grad(lambda net: jnp.sin(net((images,))).sum()))(encoder))
+
+    at_once = results()
+    monkeypatch.setattr(encoders, "_PIXELS_AT_ONCE", 2 * images[0].size)
+    for whole, in_turns in zip(at_once, results(), strict=True):
+        np.testing.assert_allclose(in_turns, whole, rtol=1e-4, atol=1e-4)
 
 
 def test_channels_may_come_first_or_last():
@@ -76,6 +92,28 @@ def test_a_policy_learns_from_images_that_are_stored_as_bytes():
     run = sf.train(algorithm, Spot, steps=2000, eval_episodes=50, progress=False)
     assert stored == [np.uint8, np.uint8]
     assert run.score.mean_return == 1
+
+
+def test_a_critic_that_shares_the_encoder_learns_values_and_is_saved_with_it(tmp_path):
+    algorithm = sf.PPO(batch_steps=128, epochs=2, learning_rate=3e-3, hidden_sizes=(16,), share_encoder=True)
+    run = sf.train(algorithm, Spot, steps=2500, out=tmp_path, eval_episodes=50, progress=False)
+    assert run.score.mean_return == 1
+    assert not jax.tree.leaves(run.policy.model.critic.network.encoder)
+    assert sf.load(tmp_path).value(np.asarray(Spot().reset(jax.random.key(0))[1], np.uint8)) == pytest.approx(
+        1, abs=0.2
+    )
+
+
+@pytest.mark.parametrize(("side", "shared"), [(12, False), (64, True)])
+def test_by_default_only_the_encoder_of_large_images_is_shared(side, shared):
+    class Blank(Spot):
+        observation_space = spaces.Box(0, 255, (side, side, 1), np.uint8)
+
+        def reset(self, key):
+            return (0, picture := jnp.zeros((side, side, 1), np.uint8)), picture
+
+    envs = Envs(resolve(Blank, {})[1], 2)
+    assert jax.eval_shape(lambda: sf.PPO().init(envs, 1, jax.random.key(0))).learner.model.share_encoder == shared
 
 
 class Car(sf.Env):

@@ -41,7 +41,7 @@ def test_results_depend_neither_on_where_chunks_end_nor_on_evaluation(algorithm,
     monkeypatch.setattr(Stages, "__call__", lambda *arguments: staged.append(1) or call(*arguments))
     steps = 20 * algorithm.batch_steps
     whole = train(algorithm, steps=steps)
-    assert len(staged) == (20 if algorithm is STAGED and jax.default_backend() == "cpu" else 0)
+    assert len(staged) == 1 + (20 if algorithm is STAGED and jax.default_backend() == "cpu" else 0)
     assert_same_run(train(algorithm, steps=steps, callback=lambda _: None), whole)
     evaluated = train(algorithm, steps=steps, eval_every=7 * algorithm.batch_steps, eval_episodes=3)
     assert evaluated.policy == whole.policy

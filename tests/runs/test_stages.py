@@ -1,17 +1,21 @@
+import threading
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from surefoot.envs.python.host_calls import Server
 from surefoot.maths.side_by_side import side_by_side
-from surefoot.training.programs.stages import Stages, first_mark
+from surefoot.training.programs.compiling import compiling
+from surefoot.training.programs.stages import Stages, has_cuts
 from tests.maths.problems import close, identical
 
 TABLE = np.arange(3.0)
 
 
-def staged(function, *arguments):
+def staged(function, *arguments, server=None):
     traced = jax.jit(function).trace(*arguments)
-    stages = Stages(traced, first_mark(traced), lambda lowered: lowered.compile())
+    stages = Stages(traced, server or Server(lambda: None), compiling)
     return lambda *given: jax.tree.unflatten(traced.out_tree, stages(*jax.tree.leaves(given)))
 
 
@@ -46,7 +50,24 @@ def test_an_effect_whose_result_is_unused_still_happens_once_a_call():
     assert seen == [3.0]
 
 
+def test_the_host_is_called_in_order_on_this_thread_outside_a_loop_and_inside_one():
+    server, calls = Server(lambda: None), []
+
+    def doubled(x):
+        def work(x):
+            calls.append((x[1].item(), threading.get_ident()))
+            return [2 * x]
+
+        return server.call(work, [jax.ShapeDtypeStruct(x.shape, x.dtype)], x)[0]
+
+    def function(x):
+        return doubled(jax.lax.fori_loop(0, 2, lambda _, x: doubled(x), doubled(x) + 1))
+
+    assert staged(function, TABLE, server=server)(TABLE).tolist() == [8, 24, 40]
+    assert calls == [(value, threading.get_ident()) for value in (1, 3, 6, 12)]
+
+
 def test_inside_a_loop_the_mark_is_an_ordinary_call():
     looped = jax.jit(lambda x: jax.lax.fori_loop(0, 2, lambda _, x: sum(side_by_side(lambda: x, lambda: x * x)), x))
-    assert first_mark(looped.trace(1.0)) is None
+    assert not has_cuts(looped.trace(1.0))
     assert looped(1.0) == 6

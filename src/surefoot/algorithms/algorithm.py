@@ -54,6 +54,11 @@ class Algorithm(Settings):
     for_tasks: ClassVar[bool] = False
     """Whether it needs a family of tasks."""
 
+    @property
+    def needs_episode_room(self) -> bool:
+        """Whether to measure `spec.episode_room` before training, where there is no time limit."""
+        return False
+
     @abc.abstractmethod
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> Any:
         """The initial state. `horizon` is the number of steps over which schedules run. It is compiled."""

@@ -227,10 +227,8 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         """Play until every episode of the wave has ended or reached the cap, adding to `score`."""
         records, masked = simulator.records, self.source.spec.masked
         # Only the host can watch each step, or work at the precision that origins need.
-        has_origins = self.source.spec.origins or (
-            isinstance(choose, PolicyChooser) and choose.policy.model.spec.origins
-        )
-        step, coasts_from = 0, np.inf if observe or has_origins else _STEPS_BEFORE_COASTING
+        specs = [self.source.spec, *([choose.policy.model.spec] if isinstance(choose, PolicyChooser) else [])]
+        step, coasts_from = 0, np.inf if observe or any(spec.origins for spec in specs) else _STEPS_BEFORE_COASTING
         while wave.playing.any():
             self._pulse()
             if step >= coasts_from and isinstance(choose, PolicyChooser) and isinstance(simulator, CompiledSimulator):

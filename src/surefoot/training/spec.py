@@ -148,7 +148,7 @@ def _measured(source: Source, run: RunSpec) -> Source:
         source = with_spec(source, origins=spec.origins)
     elif not getattr(algorithm, "normalise_observations", True):
         source = with_spec(source, origins=())
-    return with_episode_room(source) if algorithm.for_tasks and not getattr(algorithm, "episode_steps", 1) else source
+    return with_episode_room(source) if algorithm.needs_episode_room else source
 
 
 def _with_defaults(run: RunSpec, source: Source, parts: int) -> RunSpec:

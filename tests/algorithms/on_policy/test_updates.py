@@ -9,7 +9,6 @@ import pytest
 import surefoot as sf
 from surefoot import trees
 from surefoot.algorithms.on_policy.ppo import adapted_kl_weight
-from surefoot.training.programs.stages import Stages, first_mark
 from surefoot.updates.policy_gradient import clipped_objective
 from tests.algorithms.on_policy.batches import (
     changed,
@@ -25,6 +24,7 @@ from tests.algorithms.on_policy.batches import (
 )
 from tests.experience.walk import walk
 from tests.maths.problems import close, identical
+from tests.runs.test_stages import staged
 
 COMMON = {"gamma": 0.9, "gae_lambda": 0.8, "entropy_weight": 0.05, "max_gradient_norm": None}
 SOLVED = {"cg_steps": 100, "cg_damping": 0.1, "max_kl": 0.01, "fisher_fraction": 1.0}
@@ -176,9 +176,8 @@ def test_the_other_rules_improve_a_real_actor_in_float32(rule):
 def test_an_update_split_over_two_cores_is_the_same_update():
     algorithm = dataclasses.replace(ALGORITHMS["a2c"], batch_steps=2**20)
     learner, rollout = prepared(algorithm)
-    traced = jax.jit(lambda *given: algorithm.update(*given, key=jax.random.key(0))).trace(learner, rollout)
-    stages = Stages(traced, first_mark(traced), lambda lowered: lowered.compile())
-    close(flat(stages(*jax.tree.leaves((learner, rollout)))), flat(update(ALGORITHMS["a2c"], learner, rollout)), 1e-12)
+    stages = staged(lambda *given: algorithm.update(*given, key=jax.random.key(0)), learner, rollout)
+    close(flat(stages(learner, rollout)), flat(update(ALGORITHMS["a2c"], learner, rollout)), 1e-12)
 
 
 def test_the_clipped_objective():

@@ -5,7 +5,7 @@ import pytest
 
 import surefoot as sf
 from surefoot.envs.envs import Envs
-from surefoot.envs.python import bridge
+from surefoot.envs.python import host_calls
 from tests.envs import toys
 from tests.envs.driving import rollouts, source_of
 
@@ -13,9 +13,9 @@ from tests.envs.driving import rollouts, source_of
 @pytest.fixture(params=["cpu", "accelerator"])
 def backend(request, monkeypatch):
     """Accelerators take the portable callback, which runs on a CPU too."""
-    calls, io_callback = [], bridge.io_callback
+    calls, io_callback = [], host_calls.io_callback
     monkeypatch.setattr(jax, "default_backend", lambda: "cpu" if request.param == "cpu" else "gpu")
-    monkeypatch.setattr(bridge, "io_callback", lambda *arguments: calls.append(1) or io_callback(*arguments))
+    monkeypatch.setattr(host_calls, "io_callback", lambda *arguments: calls.append(1) or io_callback(*arguments))
     yield
     assert bool(calls) == (request.param == "accelerator")
 

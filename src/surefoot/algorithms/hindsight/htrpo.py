@@ -17,7 +17,7 @@ from surefoot.algorithms.hindsight import goal_choice
 from surefoot.algorithms.hindsight.pairs import Pay, Relabeller, Rows, Weighting
 from surefoot.algorithms.on_policy.driver import OnPolicyState
 from surefoot.envs.envs import Envs
-from surefoot.envs.goals import Goals, goal_refusal
+from surefoot.envs.goals import Goals, Ruling, goal_refusal
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SettingError
 from surefoot.experience.hindsight import including_goals
@@ -59,7 +59,8 @@ class HTRPO(Algorithm):
         int | None, About("Steps per update if no episode ends early. None is 16 episodes.", at_least=1, at_most=2**24)
     ] = None
     episode_steps: Annotated[
-        int | None, About("Longer episodes are cut into pieces. None is the time limit, or else 100.", at_least=1)
+        int | None,
+        About("Longer episodes are cut up. None is the time limit, or else is measured, up to 100.", at_least=1),
     ] = None
     reward: Annotated[Pay, About("Reward early arrival, or staying at the goal; or use the task's reward.")] = "arrival"
 
@@ -115,6 +116,10 @@ class HTRPO(Algorithm):
     @classmethod
     def refusal(cls, spec: EnvSpec) -> str | None:
         return goal_refusal(spec.observations)
+
+    @property
+    def needs_episode_room(self) -> bool:
+        return self.episode_steps is None
 
     def default_num_envs(self, spec: EnvSpec) -> int:
         episodes = self._episodes(spec)
@@ -187,10 +192,10 @@ class HTRPO(Algorithm):
         real = relabeller.rule(true_goal)
         behaviour = relabeller.log_prob(relabeller.goals.desired(relabeller.rollout.view.observation))
 
-        def replayed(goal: Array, used: Array, count: int, key: PRNGKeyArray, *, is_real: bool = False) -> Any:
-            ruling = real if is_real else relabeller.rule(goal)
+        def replayed(goal: Array, ruling: Ruling, key: PRNGKeyArray, *, used: Array, count: int) -> Any:
+            log_ratio = None if ruling is real else relabeller.log_prob(goal) - behaviour
             ruling = ruling._replace(success=ruling.success | ~used)  # A goal that is met at the start is left out.
-            pairs = relabeller.pairs(ruling, real, None if is_real else relabeller.log_prob(goal) - behaviour)
+            pairs = relabeller.pairs(ruling, real, log_ratio)
             counts = jnp.stack([pairs.live[0].sum(), pairs.success.any(axis=0).sum()])
             return relabeller.rows(pairs, goal, count, key), counts
 
@@ -202,11 +207,11 @@ class HTRPO(Algorithm):
             # Where there are fewer goals than places, they take several each, so that no draw is wasted.
             which = jnp.arange(len(used)) % jnp.maximum(used.sum(), 1)
             share = 1 / jnp.bincount(which, length=len(used))[which, None]
-            rows, by_goal = jax.lax.map(lambda one: replayed(one[0], used.any(), each, one[1]), (chosen[which], keys))
+            rows, by_goal = relabeller.for_each(partial(replayed, used=used.any(), count=each), chosen[which], keys)
             parts = [trees.flat([dataclasses.replace(own, weight=share * own.weight) for own in rows])]
             counts = jnp.round((share * by_goal).sum(axis=0))
         if self.keep_original:
-            rows, own = replayed(true_goal, used.any() | (self.goals == 0), steps, rows_key, is_real=True)
+            rows, own = replayed(true_goal, real, rows_key, used=used.any() | (self.goals == 0), count=steps)
             parts, counts = [*parts, list(rows)], counts + own
         for_actor, for_critic = jax.tree.map(lambda *columns: jnp.concatenate(columns), *parts)
         values = {"goals": used.sum(), "pairs": counts[0], "pair_success_rate": counts[1] / jnp.maximum(counts[0], 1)}
@@ -255,7 +260,8 @@ class HTRPO(Algorithm):
         return CriticFit(optimiser, epochs=self.critic_epochs, minibatch_size=self.minibatch_size)
 
     def _length(self, spec: EnvSpec) -> int:
-        return self.episode_steps or spec.max_episode_steps or _ASSUMED_EPISODE_STEPS
+        unstated = min(spec.episode_room or _ASSUMED_EPISODE_STEPS, _ASSUMED_EPISODE_STEPS)
+        return self.episode_steps or spec.max_episode_steps or unstated
 
     def _episodes(self, spec: EnvSpec) -> int:
         return math.ceil(self.batch_steps / self._length(spec)) if self.batch_steps else _EPISODES

@@ -1,7 +1,8 @@
 """A batch of episodes, relabelled with another goal."""
 
 import dataclasses
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import jax
@@ -19,7 +20,7 @@ from surefoot.networks.network import Inputs
 
 Pay = Literal["arrival", "staying", "task"]
 Weighting = Literal["per-decision", "unnormalised", "whole-episode"]
-_LEAST_WEIGHT = 1e-12
+_LEAST_WEIGHT, _ENTRIES_A_CALL = 1e-12, 2**22
 
 
 class Pairs(NamedTuple):
@@ -63,10 +64,25 @@ class Relabeller:
 
     def rule(self, goal: Array) -> Ruling:
         """Reward, success and termination at the start and after each step, for one `goal` or one per step."""
-        start, after = (self.goals.achieved(seen) for seen in (self.rollout.view.observation, self.successor))
         goal = self.goals.desired(self.goals.aimed_at(goal, self.successor))
-        achieved, desired = jnp.concatenate([start[:1], after]), jnp.concatenate([goal[:1], goal])
-        info = goal_info(self.goals.spec, self.rollout.transition.extras)
+        return self._rule(jnp.concatenate([goal[:1], goal]))
+
+    def for_each(self, function: Callable[[Array, Ruling, PRNGKeyArray], Any], goals: Array, keys: PRNGKeyArray) -> Any:
+        """Stack `function(goal, its ruling, key)`. A Python environment rules on as many goals a call as fit memory."""
+
+        def of_group(group: tuple[Array, PRNGKeyArray]) -> Any:
+            rulings = self._rule(group[0][:, None, None].astype(self.goals.desired(self.successor).dtype))
+            return jax.lax.map(lambda one: function(*one), (group[0], rulings, group[1]))
+
+        most = max(1, _ENTRIES_A_CALL // self.goals.achieved(self.successor).size)
+        if len(goals) <= most:
+            return of_group((goals, keys))
+        size = max(size for size in range(1, most + 1) if len(goals) % size == 0)
+        return trees.flat(jax.lax.map(of_group, (goals.reshape(-1, size, *goals.shape[1:]), keys.reshape(-1, size))))
+
+    def _rule(self, desired: Array) -> Ruling:
+        start, after = (self.goals.achieved(seen) for seen in (self.rollout.view.observation, self.successor))
+        achieved, info = jnp.concatenate([start[:1], after]), goal_info(self.goals.spec, self.rollout.transition.extras)
         return self.goals.rule(achieved, desired, jnp.concatenate([info[:1], info]), success_ends=self.pay != "staying")
 
     @property

@@ -33,6 +33,10 @@ class AbstractMeta(Algorithm):
     initial_std: words.InitialStd = 1.0
     normalise_observations: words.NormaliseObservations = True
 
+    @property
+    def needs_episode_room(self) -> bool:
+        return self.episode_steps is None
+
     def prepare(self, envs: Envs) -> None:
         episode_room(self.episode_steps, envs.spec)
 
