@@ -99,7 +99,8 @@ def test_a_critic_that_shares_the_encoder_learns_values_and_is_saved_with_it(tmp
     run = sf.train(algorithm, Spot, steps=2500, out=tmp_path, eval_episodes=50, progress=False)
     assert run.score.mean_return == 1
     assert not jax.tree.leaves(run.policy.model.critic.network.encoder)
-    assert sf.load(tmp_path).value(np.asarray(Spot().reset(jax.random.key(0))[1], np.uint8)) == pytest.approx(
+    picture = np.asarray(Spot().reset(jax.random.key(0))[1], np.uint8)
+    assert sf.load(tmp_path).value(picture) == pytest.approx(
         1, abs=0.2
     )
 

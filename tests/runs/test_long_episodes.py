@@ -37,7 +37,7 @@ def policy(**architecture):
 
 
 def test_the_score_is_that_of_single_steps(monkeypatch):
-    recurrent, options = policy(recurrent=True), {"episodes": 8, "deterministic": False, "max_steps": 150}
+    recurrent, options = policy(memory_size=4), {"episodes": 8, "deterministic": False, "max_steps": 150}
     expected, steps, step = sf.evaluate(recurrent, Wander, **options), [], CompiledSimulator.step
     monkeypatch.setattr(evaluation, "_STEPS_BEFORE_COASTING", 1)
     monkeypatch.setattr(CompiledSimulator, "step", lambda *arguments: steps.append(1) or step(*arguments))

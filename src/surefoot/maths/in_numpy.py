@@ -94,7 +94,8 @@ def _interpret(program: core.ClosedJaxpr, arguments: Sequence[_Node]) -> list[_N
     nodes |= zip(program.jaxpr.invars, arguments, strict=True)  # type: ignore[arg-type]
 
     def find(atom: Any) -> _Node:
-        return _Known(jnp.asarray(atom.val, atom.aval.dtype)) if isinstance(atom, core.Literal) else nodes[atom]
+        like = atom.aval
+        return _Known(jnp.asarray(atom.val, like.dtype)) if isinstance(atom, core.Literal) else nodes[atom]
 
     for equation in program.eqns:
         nodes |= zip(equation.outvars, _apply(equation, list(map(find, equation.invars))), strict=True)  # type: ignore[arg-type]

@@ -31,7 +31,7 @@ class Shown(toys.Echo):
 CASES = {
     "discrete": ("CartPole-v1", {}, {}),
     "whole episodes": ("CartPole-v1", {}, {"finish_within": 40}),
-    "recurrent": (Walk, {"recurrent": True}, {}),
+    "recurrent": (Walk, {"memory_size": 4}, {}),
     "masked": (lambda: toys.Counter(length=5, masked=True), {}, {}),
     "structured": (Shown, {}, {}),
 }

@@ -67,7 +67,7 @@ class RolloutPlan:
                 pause = time.monotonic() + PAUSE_SECONDS
             seen = spec.narrowed(records.observation) if spec.origins else records.observation
             outputs = act(*seen, *masks, first, *memory, *[cue[now] for cue in self.cues])
-            action, memory = outputs[:leaves], outputs[leaves : leaves + len(memory)]
+            action, memory = outputs[:leaves], list(outputs[leaves : leaves + len(memory)])
             for column, part in zip(noted, outputs[leaves:], strict=True):
                 column[now] = part
             if not _can_go_on(records, action, active):

@@ -3,6 +3,7 @@
 A program that holds a callback is slow to launch, and JAX never caches it. Cut there, the pieces hold none.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -80,7 +81,8 @@ class Stages:
         return self._slots[atom]
 
 
-class _Stage(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Stage:
     run: Callable[..., Sequence[Any]]
     reads: list[int]
     writes: list[int]
