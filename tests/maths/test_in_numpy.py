@@ -14,7 +14,7 @@ FUNCTIONS = {
     "a masked draw": lambda x, noise: jnp.argmax(jnp.where(x > -1, jax.nn.log_softmax(x), -jnp.inf) + noise),
     "rearranged": lambda x, _: jnp.concatenate([x[::-1], x.reshape(2, 3).T.ravel(), x[np.array([4, 4, 1])], x[1:3]]),
     "normalised": lambda x, _: jnp.clip((x - x.mean()) * jax.lax.rsqrt(jnp.square(x).mean()), -1, 1) ** 3,
-    "broadcast": lambda x, noise: (x[:, None] * noise + x.max()).astype(jnp.int32),
+    "broadcast": lambda x, noise: (x[:, None] * noise > x.max()).astype(jnp.int32),
     "several results": lambda x, noise: (x, noise.sum(), jnp.ones(2), *jnp.split(abs(x), 2)),
 }
 
@@ -42,7 +42,12 @@ def test_numpy_gives_what_jax_gives_and_a_row_does_not_depend_on_the_others(func
         lambda x, _: jax.lax.fori_loop(0, 3, lambda _, x: x * x, x),
         lambda x, _: jnp.asarray(WEIGHT)[jnp.argmax(x)],
         lambda x, _: x @ x,
-        lambda x, _: jax.lax.div(x.astype(int), 2),
+        lambda x, _: x.at[np.array([1, 6])].get(mode="fill", fill_value=0),
+        lambda x, _: (300 * x).astype(jnp.uint8),
+        lambda x, _: jnp.dot(x.astype("float16"), WEIGHT.astype("float16"), preferred_element_type="float32"),
+        lambda x, _: x @ jnp.ones((6, 50_000)),
+        lambda x, _: jax.debug.print("{}", x) or x,
+        lambda x, _: jax.lax.div((x > 0).astype(int), 2),
     ],
 )
 def test_what_numpy_cannot_do_is_declined(function):

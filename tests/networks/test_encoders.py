@@ -100,9 +100,7 @@ def test_a_critic_that_shares_the_encoder_learns_values_and_is_saved_with_it(tmp
     assert run.score.mean_return == 1
     assert not jax.tree.leaves(run.policy.model.critic.network.encoder)
     picture = np.asarray(Spot().reset(jax.random.key(0))[1], np.uint8)
-    assert sf.load(tmp_path).value(picture) == pytest.approx(
-        1, abs=0.2
-    )
+    assert sf.load(tmp_path).value(picture) == pytest.approx(1, abs=0.2)
 
 
 @pytest.mark.parametrize(("side", "shared"), [(12, False), (64, True)])

@@ -197,6 +197,7 @@ WarmupSteps = Annotated[int, About("Steps before learning begins.", at_least=0, 
 RandomWarmup = Annotated[bool, About("Warm up with uniformly random actions. Turn it off to fine-tune.")]
 NStep = Annotated[int, About("The n of n-step returns: rewards summed before bootstrapping.", at_least=1, at_most=64)]
 Tau = Annotated[float, About("The Polyak coefficient of soft target network updates.", above=0, at_most=1)]
+ReplayEpochs = Annotated[int, About("Gradient steps on each minibatch that is drawn.", at_least=1, at_most=1000)]
 TopRewardShare = Annotated[
     float, About("The fraction of a minibatch from the top 10% of steps by reward.", at_least=0, at_most=1)
 ]
@@ -235,14 +236,37 @@ ActionPenalty = Annotated[
 ActualizationWeight = Annotated[
     float, About("The weight of a predicted whole-episode return in the actor's objective. 0 is off.", at_least=0)
 ]
+_WITH_ACTUALIZATION = Only("with an actualization_weight", lambda td3: td3.actualization_weight)
+ActualizationRate = Annotated[
+    float,
+    About("The weight of the real return in the actualization network's target.", above=0, at_most=1),
+    _WITH_ACTUALIZATION,
+]
+ActualizationScale = Annotated[
+    float, About("The scale of the return that the actualization network predicts.", above=0), _WITH_ACTUALIZATION
+]
+DelayTargets = Annotated[bool, About("Update the target critics only when the actor is updated.")]
 SACForm = Annotated[
     Literal["modern", "value-network", "deterministic"],
     About("Bootstrap from target critics; or from a target state critic; or from target critics with no entropy."),
 ]
 WITH_LEARNED_TEMPERATURE = Only(
     "where the temperature is learned: with form='modern' and no fixed temperature",
-    lambda sac: sac.form == "modern" and getattr(sac, "temperature", None) is None,
+    lambda sac: sac.form == "modern" and sac.temperature is None,
 )
+Temperature = Annotated[
+    float | None,
+    About("A fixed entropy coefficient α, in reward units. None learns it in the modern form.", above=0),
+    Only("to a form with entropy, not the deterministic one", lambda sac: sac.form != "deterministic"),
+]
+TargetEntropy = Annotated[
+    float | None,
+    About("The entropy that a learned temperature targets. None is in proportion to the action dimension."),
+    WITH_LEARNED_TEMPERATURE,
+]
+TargetUpdateInterval = Annotated[
+    int, About("Gradient steps between target network updates.", at_least=1, at_most=10**6)
+]
 InitialTemperature = Annotated[
     float,
     About("The initial entropy coefficient, as a multiple of the rewards' root mean square.", above=0),

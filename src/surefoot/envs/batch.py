@@ -25,7 +25,7 @@ class View(eqx.Module):
     observation: Leaves
     mask: Bool[Array, "env action"] | None
     hints: Float[Array, "env hint"] | None = None
-    """In a task family, the privileged task information, as `TaskSpec` lays it out."""
+    """In a task family, the privileged task information, as `TaskSpec` lays it out; or else any saved state."""
 
 
 class Episode(eqx.Module):

@@ -99,14 +99,25 @@ class CompiledEnvs(Adapter):
             return self._started(self.env.next_episode, inner["state"], keys)
         return self.start(keys)
 
-    def advance(self, inner: PyTree, action: Leaves, keys: PRNGKeyArray) -> tuple[PyTree, View, Result]:
-        """Step each environment once, with no reset."""
+    @property
+    def reads_observations(self) -> bool:
+        """Whether it can `imagine` from an observation."""
+        return hasattr(self.env, "state_of")
+
+    def advance(
+        self, inner: PyTree, action: Leaves, keys: PRNGKeyArray, wanted: Array | None = None
+    ) -> tuple[PyTree, View, Result]:
+        """Step each environment once, with no reset. The results of those that are not `wanted` mean nothing."""
         return jax.vmap(self._advance_one)(inner, action, keys)
 
-    def imagine(self, observation: Leaves, action: Leaves, key: PRNGKeyArray) -> tuple[View, Result]:
-        """Step one environment, from the state that its `state_of` gives for an observation."""
-        state = self.env.state_of(self.spec.observations.join(self.spec.widened(observation)))  # type: ignore[attr-defined]
-        return self._advance_one({"state": state, "elapsed": jnp.int32(0)}, action, key)[1:]
+    def imagine(self, view: View, action: Leaves, keys: PRNGKeyArray, wanted: Array) -> tuple[View, Result]:
+        """Step once from each state that the environment's `state_of` gives for an observation."""
+
+        def inner_of(observation: Leaves) -> PyTree:
+            seen = self.spec.observations.join(self.spec.widened(observation))
+            return {"state": self.env.state_of(seen), "elapsed": jnp.int32(0)}  # type: ignore[attr-defined]
+
+        return self.advance(jax.vmap(inner_of)(view.observation), action, keys)[1:]
 
     def _advance_one(self, inner: PyTree, action: Leaves, key: PRNGKeyArray) -> tuple[PyTree, View, Result]:
         state, outcome = _step(self.env, self.spec.actions, inner["state"], action, key)

@@ -11,16 +11,21 @@ import jax
 import numpy as np
 
 from surefoot.envs.batch import Batch
+from surefoot.envs.compiled import CompiledEnvs
 from surefoot.envs.goal_check import check_goals
 from surefoot.envs.goals import Goals, goal_index
 from surefoot.envs.python.bridge import BridgedEnvs
+from surefoot.envs.python.contract import make_envs
 from surefoot.envs.python.goal_rewards import GoalRewardFn
 from surefoot.envs.python.host_calls import Server
+from surefoot.envs.python.restarted import RestartedEnvs
+from surefoot.envs.python.states import Restarter
 from surefoot.envs.simulator import ACHIEVED, DESIRED, Simulator
 from surefoot.envs.sources import Need, Source
 from surefoot.errors import SurefootError
 
 Value = TypeVar("Value")
+Restartable = CompiledEnvs | RestartedEnvs
 
 
 class Envs(contextlib.AbstractContextManager["Envs"]):
@@ -43,6 +48,7 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         """Whether anything traced so far has used `on_host`."""
         self._batches: dict[str, Batch] = {}
         self._bridges: dict[str, BridgedEnvs] = {}
+        self._restartables: dict[str, Restartable] = {}
         self._others: set[str] = set()
         self.server, self._to_close = Server(self._need.pulse), contextlib.ExitStack()
         self._goals: Goals | None = None
@@ -58,6 +64,19 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         self._batches[name] = self._open(name, source, source.fixed_size or self.num_envs)
         self.compiled &= source.compiled
         self._others.add(name)
+
+    def restartable(self, name: str, source: Source | None = None) -> Restartable:
+        """Environments that step from any saved state. The first call, with the `source`, belongs in a `prepare`."""
+        if name not in self._restartables:
+            assert source is not None
+            self._restartables[name] = source.vectorised(1) if source.compiled else self._restarted(source)
+            self.compiled &= source.compiled
+        return self._restartables[name]
+
+    def save_states(self) -> None:
+        """Have each observation of a Python environment come with its state. Call it before any batch is made."""
+        self.source = self.source.saving_states()
+        self.spec = self.source.spec
 
     def open(self) -> None:
         """Make the Python environments now, instead of when they are first stepped."""
@@ -115,6 +134,13 @@ class Envs(contextlib.AbstractContextManager["Envs"]):
         if self.compiled:
             return goal_reward_fn(raw(achieved), raw(desired), info)
         return self.on_host(work, (3, len(achieved)), achieved, desired, info)
+
+    def _restarted(self, source: Source) -> RestartedEnvs:
+        saving = source if source.spec.state_size else source.saving_states()
+        restarter = Restarter(make_envs(saving.factory, [0])[0], saving.spec)
+        self._to_close.callback(restarter.close)
+        restarter.check()
+        return RestartedEnvs(restarter, self.server)
 
     def _open(self, name: str, source: Source, size: int) -> Batch:
         if source.compiled:

@@ -13,12 +13,13 @@ from surefoot.envs.python.modifiers import Costed, CostFunction, perturb
 from surefoot.envs.python.pool import PooledSimulator, RemoteGoalRewardFn
 from surefoot.envs.python.probe import probe
 from surefoot.envs.python.serial import SerialSimulator
+from surefoot.envs.python.states import Saving
 from surefoot.envs.python.tasked import OneTask, Tasked
 from surefoot.envs.python.vector import VectorSimulator
 from surefoot.envs.python.vector_probe import probe_vector
 from surefoot.envs.python.wrappers import make_wrapped
 from surefoot.envs.simulator import EnvSpec, Simulator
-from surefoot.envs.sources import Need, Source
+from surefoot.envs.sources import Need, Source, with_spec
 from surefoot.machine import usable_cores
 
 _WORTHWHILE_CALL_SECONDS = 400e-6
@@ -91,6 +92,14 @@ class FactorySource(Source):
 
     def perturbed(self, share: float, seed: int) -> Source:
         return self._wrapped(perturb, share, seed)
+
+    def saving_states(self) -> Source:
+        if self.python is not None or self.spec.tasks:
+            return super().saving_states()
+        saving = self._wrapped(Saving)
+        with temporary_env(saving.factory) as env:
+            env.reset(seed=0)
+            return with_spec(saving, state_size=env.hints().size)
 
     def held_to(self, task: Any) -> Source:
         return self._wrapped(OneTask, task)

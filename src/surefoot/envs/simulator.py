@@ -56,6 +56,8 @@ class EnvSpec:
     """The random generators that the environment may draw from, but that its seed does not control."""
     episode_room: int | None = None
     """Without a time limit, the steps to set aside for an episode, if that has been measured."""
+    state_size: int = 0
+    """The size of the saved state that comes with each observation, as its hints, where that was asked for."""
 
     @staticmethod
     def of(observation_space: Any, action_space: Any, **fields: Any) -> EnvSpec:
@@ -69,7 +71,7 @@ class EnvSpec:
 
     @property
     def hint_size(self) -> int:
-        return self.tasks.hint_size if self.tasks else 0
+        return self.tasks.hint_size if self.tasks else self.state_size
 
     @property
     def extras(self) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from surefoot.envs.family import no_tasks
 from surefoot.envs.python.goal_rewards import GoalRewardFn
 from surefoot.envs.python.launch import NO_CHANGES, Hire, Launch
 from surefoot.envs.python.modifiers import CostFunction
+from surefoot.envs.python.states import NoRestartError
 from surefoot.envs.simulator import EnvSpec, Simulator
 from surefoot.errors import SettingError
 
@@ -86,6 +87,10 @@ class Source(abc.ABC):
             "class or a factory of single environments.",
             "perturbation",
         )
+
+    def saving_states(self) -> "Source":
+        """The same environments, each of whose observations comes with its state."""
+        raise NoRestartError("Give it as an id, a class or a factory of single environments, in this interpreter.")
 
     def held_to(self, task: Any) -> "Source":
         """The family, restricted to `task`."""

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from surefoot.errors import SettingError
 from surefoot.experience.replay import Picks, Replay
 from surefoot.maths.average import Average
 from surefoot.maths.descent import Values
@@ -35,6 +36,14 @@ class _Ranking(NamedTuple):
             f"{name}_max": jnp.max(value, where=self.counts, initial=mean),
             f"{name}_std": jnp.sqrt(variance),
         }
+
+
+def check_shares(by_reward: float, by_return: float) -> None:
+    if by_reward + by_return > 1:
+        raise SettingError(
+            "top_reward_share and top_return_share come to more than a whole minibatch. Lower one of them.",
+            "top_return_share",
+        )
 
 
 def draw(

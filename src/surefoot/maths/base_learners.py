@@ -62,6 +62,9 @@ class Rate(NamedTuple):
 class Adam:
     rate: Rate
 
+    def step_size(self, pace: Pace) -> Scalar:
+        return self.rate(pace, 1.0)
+
     def init(self, params: Vector) -> Pace:
         return Pace.start(jnp.zeros_like(params), jnp.zeros_like(params))
 
@@ -77,6 +80,9 @@ class Adam:
 @dataclasses.dataclass(frozen=True)
 class AdaGrad:
     rate: Rate
+
+    def step_size(self, pace: Pace) -> Scalar:
+        return self.rate(pace, 1.0)
 
     def init(self, params: Vector) -> Pace:
         return Pace.start(jnp.full_like(params, 1e-3))
@@ -95,6 +101,9 @@ class Natural:
 
     rate: Rate
     kind: Literal["natural", "guarded-natural", "trust-region"]
+
+    def step_size(self, pace: Pace) -> Scalar:
+        return pace.size
 
     def init(self, params: Vector) -> Pace:
         return Pace.start()

@@ -14,8 +14,8 @@ from surefoot.maths.routine import ELEMENTWISE, Routine
 
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 _REARRANGEMENTS = ("broadcast_in_dim", "gather", "reshape", "rev", "slice", "split", "squeeze", "transpose")
-_MOST_ROWS = 32
-"""A matrix product with more rows for each environment is a convolution, at which XLA is quicker."""
+_MOST_ROWS, _MOST_PRODUCTS = 32, 512 * 512
+"""XLA is quicker at a larger matrix product, and NumPy's result would depend on its number of threads."""
 
 
 class Translation(NamedTuple):
@@ -35,13 +35,15 @@ def in_numpy(function: Callable[[Any, Any], PyTree], live: PyTree, planned: PyTr
     """
     one = jax.tree.map(lambda part: jax.ShapeDtypeStruct(part.shape[2:], part.dtype), planned)
     program, found = jax.make_jaxpr(function)(live, one), list[Routine]()
+    if program.effects:
+        return None
 
     def translate(planned: PyTree) -> tuple[list[Array], list[Array]]:
         arguments = [_Live("argument", like.shape) for like in jax.tree.leaves(live)]
         outputs = _interpret(program, [*arguments, *(_Known(part, True) for part in jax.tree.leaves(planned))])
         needed = _in_order(outputs)
         operations = [node for node in needed if isinstance(node, _Live) and node.name != "argument"]
-        if program.effects or any(node.name is None for node in operations):
+        if any(node.name is None for node in operations):
             return [], []
         constants, cues = ([n for n in needed if isinstance(n, _Known) and n.varies == each] for each in (False, True))
         slot = {node: i for i, node in enumerate([*constants, *arguments, *cues, *operations])}
@@ -117,6 +119,8 @@ def _apply(equation: core.JaxprEqn, operands: list[_Node]) -> Sequence[_Node]:
     varies, first = any(node.varies for node in known), next(iter(operands), None)
     if len(known) == len(operands):
         return [_Known(value, varies) for value in evaluated(*(node.value for node in known))]
+    if equation.params.get("mode") == jax.lax.GatherScatterMode.FILL_OR_DROP:
+        return declined
     if name in _REARRANGEMENTS and isinstance(first, _Live) and len(known) == len(operands) - 1 and not varies:
         size = math.prod(first.shape)
         if _keeps_order(equation) and outputs[0].size == size:
@@ -133,7 +137,8 @@ def _keeps_order(equation: core.JaxprEqn) -> bool:
 
 def _computed(equation: core.JaxprEqn, operands: list[_Node], output: Any) -> _Node | None:
     name, given, shape = equation.primitive.name, equation.params, output.shape
-    first: Any = equation.invars[0].aval
+    inputs: list[Any] = equation.invars
+    first = inputs[0].aval
 
     def live(name: str, parameter: Any = None) -> _Live:
         return _Live(name, shape, tuple(operands), parameter)
@@ -141,6 +146,8 @@ def _computed(equation: core.JaxprEqn, operands: list[_Node], output: Any) -> _N
     match name:
         case "stop_gradient" | "copy":
             return operands[0]
+        case "convert_element_type" if first.dtype.kind == "f" and output.dtype.kind in "iu":
+            return None  # XLA saturates where NumPy wraps.
         case "convert_element_type":
             return operands[0] if first.dtype == output.dtype else live("astype", output.dtype.name)
         case "concatenate":
@@ -151,7 +158,7 @@ def _computed(equation: core.JaxprEqn, operands: list[_Node], output: Any) -> _N
             return live(name, tuple(1 + axis for axis in given["axes"]))
         case "integer_pow":
             return live("power", given["y"])
-        case "dot_general":
+        case "dot_general" if all(variable.aval.dtype == output.dtype for variable in inputs):
             return _product(operands, given["dimension_numbers"], shape)
         case "div" if output.dtype.kind != "f":
             return None
@@ -175,7 +182,8 @@ def _product(operands: list[_Node], dimensions: Any, shape: tuple[int, ...]) -> 
         return None
     inputs = x.shape[axes[0]]
     rows = math.prod(x.shape) // inputs
-    if rows > 1 and (side or axes[0] != len(x.shape) - 1 or rows > _MOST_ROWS):
+    is_large = rows > _MOST_ROWS or rows * math.prod(weight.shape) > _MOST_PRODUCTS
+    if is_large or (rows > 1 and (side or axes[0] != len(x.shape) - 1)):
         return None
     matrix = weight.changed(lambda value: jnp.moveaxis(value, weight_axes[0], 0).reshape(inputs, -1))
     return _Live("matmul", (rows, matrix.shape[1]), (x.reshaped((rows, inputs)), matrix)).reshaped(shape)

@@ -78,8 +78,9 @@ class PredictorCorrector:
         *,
         steps: int,
         frozen: Bool[Array, " parameter"] | bool = False,
+        cold: bool = False,
     ) -> tuple[Vector, Carry]:
-        """The ĝ that `model(θ, step, carry)` gives at the θ that ĝ itself leads to, starting from `predicted`.
+        """The ĝ that `model(θ, step, carry)` gives at the θ that ĝ itself leads to, starting from `predicted`, or 0.
 
         The step is affine in ĝ, so moving ĝ half way to the model's answer is a half step on w·L̂(θ) + ½‖θ − θ̂‖²_H.
         Solving for ĝ, and not for θ, keeps what is stored equal to what is applied. `course` itself is not updated.
@@ -92,7 +93,7 @@ class PredictorCorrector:
             answer, carry = model(lands(at[0]), step, at[1])
             return jnp.where(frozen, predicted, (at[0] + answer) / 2), carry
 
-        solved, carry = jax.lax.fori_loop(0, steps, refine, (predicted, carry))
+        solved, carry = jax.lax.fori_loop(0, steps, refine, (predicted * (not cold), carry))
         first = lands(predicted)
         near = jnp.linalg.norm(lands(solved) - first) <= 5 * steps * jnp.linalg.norm(first - params)
         return jnp.where(near, solved, predicted), carry

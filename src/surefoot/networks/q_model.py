@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, ClassVar, final
 
 import equinox as eqx
@@ -19,6 +20,7 @@ from surefoot.maths.bounded import AbstractBounded, Action, Jittered, Squashed
 from surefoot.maths.gumbel import Mixed
 from surefoot.maths.moments import Moments
 from surefoot.networks.actor import in_env_units, output_size
+from surefoot.networks.categorical_critic import CategoricalCritic, ResidualSize
 from surefoot.networks.model import AbstractModel, basics
 from surefoot.networks.network import Architecture, Network
 from surefoot.networks.normaliser import RANGE_SHARE, Normaliser
@@ -112,8 +114,15 @@ class ActionCritic(eqx.Module):
     def __call__(self, observation: Leaves, action: Action) -> Float[Array, "*batch output"]:
         return self.network.step(observation, None, extra=action)[0]
 
+    def times(self, factor: Array) -> "ActionCritic":
+        """The critic whose values are `factor` times these."""
+        return eqx.tree_at(lambda critic: critic.network, self, self.network.times(factor))
 
-def each_value(critics: tuple[ActionCritic, ...], observation: Leaves, action: Action) -> Float[Array, "*batch critic"]:
+
+Critics = tuple[ActionCritic | CategoricalCritic, ...]
+
+
+def each_value(critics: Critics, observation: Leaves, action: Action) -> Float[Array, "*batch critic"]:
     return jnp.concatenate([critic(observation, action) for critic in critics], axis=-1)
 
 
@@ -126,7 +135,7 @@ class QModel(AbstractModel):
 
     normaliser: Normaliser
     actor: BoundedActor
-    critics: tuple[ActionCritic, ...]
+    critics: Critics
     state_critic: Network | None
     rewards: Moments
 
@@ -140,6 +149,7 @@ class QModel(AbstractModel):
         *,
         critics: int,
         state_critic: bool = False,
+        categorical: ResidualSize | None = None,
         normalise_observations: bool = True,
         least_spread: float | None = None,
         relative_goals: bool = False,
@@ -148,10 +158,11 @@ class QModel(AbstractModel):
         actor_key, state_key, *critic_keys = jax.random.split(key, 2 + critics)
         reading: dict[str, Any] = {"normalise_observations": normalise_observations, "relative_goals": relative_goals}
         reading |= {"range_share": RANGE_SHARE} if least_spread is None else {"least_spread": least_spread}
+        critic = partial(CategoricalCritic, size=categorical) if categorical else ActionCritic
         return QModel(
             **basics(spec, architecture, critic=True, **reading),
             actor=BoundedActor(spec, architecture, action_std, key=actor_key),
-            critics=tuple(ActionCritic(spec, architecture, key=own_key) for own_key in critic_keys),
+            critics=tuple(critic(spec, architecture, key=own_key) for own_key in critic_keys),
             state_critic=(
                 Network(spec.observations, architecture, 1, is_critic=True, head_gain=0.1, key=state_key)
                 if state_critic
@@ -165,12 +176,14 @@ class QModel(AbstractModel):
             "spread": dataclasses.asdict(self.actor.action_std),
             "critics": len(self.critics),
             "state_critic": self.state_critic is not None,
+            "categorical": next((list(own.size) for own in trees.find(self.critics, CategoricalCritic)), None),
             "relative_goals": self.normaliser.difference is not None,
         }
 
     @staticmethod
     def from_details(spec: EnvSpec, architecture: Architecture, details: Mapping[str, Any], **common: Any) -> "QModel":
         own = {name: details[name] for name in ("critics", "state_critic", "relative_goals")}
+        own["categorical"] = details["categorical"] and ResidualSize(*details["categorical"])
         return QModel.make(spec, architecture, ActionStd.from_json(details["spread"]), **own, **common)
 
     @property

@@ -58,7 +58,7 @@ def upgraded_header(header: dict[str, Any]) -> dict[str, Any]:
     if header["kind"] == "checkpoint":
         record = upgraded_record(header["record"]["algorithm"], header["record"])
         return header | {"measured": {"origins": [], "episode_room": None}, "record": record}
-    header = {"relative_goals": False, "share_encoder": False} | header
+    header = {"relative_goals": False, "share_encoder": False, "categorical": None} | header
     # This flag says whether there are running statistics, and images had none.
     boxes = [leaf for leaf in Space.from_json(header["spec"]["observations"]).leaves if leaf.kind == "Box"]
     return header | {"normalise_observations": True} if boxes and all(leaf.is_image for leaf in boxes) else header

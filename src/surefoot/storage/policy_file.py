@@ -22,6 +22,7 @@ from surefoot.storage.files import make_parent
 from surefoot.storage.migrations import upgraded_arrays
 from surefoot.storage.outputs import LAST, output_file
 
+_COMPANION = "companions."
 _HOMES = {
     "on-policy": "networks.model",
     "off-policy": "networks.q_model",
@@ -47,8 +48,10 @@ def policy_output(path: Location) -> Path:
     return output_file(path, "policy", signature=rb"\"kind\": \"policy\"")
 
 
-def write_policy(path: Path, policy: Policy, **notes: Any) -> None:
+def write_policy(path: Path, policy: Policy, companions: Any = None, **notes: Any) -> None:
+    """`companions` is a pytree of further arrays, which are no part of the policy."""
     header, arrays = contents_of(policy)
+    arrays |= {_COMPANION + name: array for name, array in arrays_of(companions).items()}
     write_arrays(path, "policy", header | notes, arrays)
 
 
@@ -70,12 +73,14 @@ def contents_of(policy: Policy | Location) -> tuple[dict[str, Any], dict[str, np
     return header, arrays_of(model)
 
 
-def read_policy(location: Location) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The header and arrays of a policy file, or of a run folder's last policy."""
+def read_policy(location: Location, *, companions: bool = False) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The header of a policy file, or of a run folder's last policy; and the policy's arrays, or its `companions`."""
     if not isinstance(location, str | os.PathLike):
         raise SurefootError(f"Expected the path of a run folder or a policy file, not {type(location).__name__}.")
     path = located(location)
-    return read_arrays(path / LAST if path.is_dir() else path, "policy")
+    header, arrays = read_arrays(path / LAST if path.is_dir() else path, "policy")
+    wanted = (name for name in arrays if name.startswith(_COMPANION) == companions)
+    return header, {name.removeprefix(_COMPANION): arrays[name] for name in wanted}
 
 
 def load(path: Location, *, encoder: Any = None, actor_network: Any = None, critic_network: Any = None) -> Policy:

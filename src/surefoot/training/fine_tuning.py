@@ -16,7 +16,9 @@ from surefoot.storage.policy_file import architecture_in, check_spaces, contents
 _MUST_MATCH = {"relative_goals": False, "bounded_mean": False, "sharing": None, "design": None}
 """Settings that change what weights mean, and their values for a policy that does not record them."""
 _OPTIONAL = ("critic.", "critics.1.", "state_critic.", "log_rates.")
-"""Parts that `start_from` carries over only where both policies have them, and give them the same inputs."""
+"""Parts that `start_from` carries over only where both policies have them."""
+_CRITICS_KIND = ("share_encoder", "categorical")
+"""Where one of these details differs, the critics start afresh."""
 
 
 def started_from(fresh: AbstractModel, start: Policy | Location, idle: Collection[str] = ()) -> AbstractModel:
@@ -50,9 +52,9 @@ def started_from(fresh: AbstractModel, start: Policy | Location, idle: Collectio
     own = arrays_of(fresh)
     if details["normalise_observations"] == fresh.normaliser.enabled:
         arrays = upgraded_arrays(arrays, details.get("format_version", FORMAT_VERSION), fresh)
-    reads_alike = details.get("share_encoder", False) == fresh.details().get("share_encoder", False)
-    for part in _OPTIONAL:
-        if not (reads_alike and all(any(name.startswith(part) for name in names) for names in (own, arrays))):
+    alike = all((details.get(name) or None) == (fresh.details().get(name) or None) for name in _CRITICS_KIND)
+    for part in _OPTIONAL if alike else ("critic.", "critics.", *_OPTIONAL):
+        if not (alike and all(any(name.startswith(part) for name in names) for names in (own, arrays))):
             arrays = {name: array for name, array in arrays.items() if not name.startswith(part)}
             arrays |= {name: array for name, array in own.items() if name.startswith(part)}
     had = "the kind of actor, the encoder, the critic_hidden_sizes and the normalise_observations that it had"

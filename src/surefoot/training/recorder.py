@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from surefoot import trees
+from surefoot.algorithms.assisted.learned import LearnedWorld
 from surefoot.envs.batch import EnvState
 from surefoot.envs.faults import FaultError
 from surefoot.envs.findings import Notices, warn_of_cuts
@@ -260,12 +261,21 @@ class RunRecorder:
     def _policy(self, position: Position) -> Policy:
         return self._algorithm.policy(self._program.light(position))
 
+    def _write_snapshot(self, position: Position, steps: int) -> None:
+        """The policy, with any simulator that has been learned and the settings that `diagnose` needs for it."""
+        assert self.folder
+        notes: dict[str, Any] = {}
+        for world in trees.find(self._program.light(position), LearnedWorld):
+            record = {name: self._header["record"][name] for name in ("gamma", "simulator", "model_sizes")}
+            notes = {"companions": world.for_playing, "record": record}
+        self.folder.write_policy(f"{SNAPSHOTS}/policy-{steps:012d}.safetensors", self._policy(position), steps, **notes)
+
     def _visit_milestones(self, position: Position, steps: int) -> Row:
         def due(period: int | None) -> bool:
             return period is not None and steps // period > self.totals.steps // period
 
         if self.folder and due(self._options.keep_every):
-            self.folder.write_policy(f"{SNAPSHOTS}/policy-{steps:012d}.safetensors", self._policy(position), steps)
+            self._write_snapshot(position, steps)
         if not due(self._look_every):
             return {}
         if self._options.eval_every is None:

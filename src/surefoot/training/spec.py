@@ -19,7 +19,7 @@ from surefoot.envs.sources import Source, with_spec
 from surefoot.errors import SettingError, SurefootError
 from surefoot.networks.policy import Policy
 from surefoot.options import RunOptions
-from surefoot.settings import changed, describe, idle, is_data, plain
+from surefoot.settings import applicable, changed, describe, idle, is_data, plain, values_of
 from surefoot.storage.folder import RunFolder, Saved
 from surefoot.storage.migrations import with_former_defaults
 from surefoot.storage.policy_file import check_spaces, contents_of
@@ -81,7 +81,9 @@ class RunSpec:
             require_fit(self.algorithm, source.spec)
             found = Environments(name, source, *_evaluation_source(self, source))
         source = _measured(found.source, self)
-        run = dataclasses.replace(_with_defaults(self, source, parts), found=found._replace(source=source))
+        run = dataclasses.replace(
+            _with_defaults(_keeping_critic(self), source, parts), found=found._replace(source=source)
+        )
         if self.saved:
             _require_same_settings(run, self.saved[0]["record"])
         return run
@@ -134,6 +136,18 @@ def _evaluation_source(run: RunSpec, training: Source) -> tuple[str | None, Sour
     if run.algorithm.for_tasks and source.spec.tasks is None:
         raise no_tasks(f"For eval_env, {type(run.algorithm).__name__}")
     return name, source
+
+
+def _keeping_critic(run: RunSpec) -> RunSpec:
+    """Left open, whether the encoder is shared follows `start_from`, so that its critic can be carried over."""
+    if run.start_from is None or getattr(run.algorithm, "share_encoder", False) is not None:
+        return run
+    # A resumed run has made its choice, and the file may be gone.
+    details = run.saved[0]["record"] if run.saved else contents_of(run.start_from)[0]
+    values = values_of(run.algorithm) | {
+        "share_encoder": details.get("share_encoder") if details.get("critic") else None
+    }
+    return dataclasses.replace(run, algorithm=applicable(type(run.algorithm), **values))
 
 
 def _measured(source: Source, run: RunSpec) -> Source:

@@ -11,6 +11,25 @@ from jaxtyping import Array, ArrayLike, PyTree
 from surefoot.maths.descent import Values
 
 Learner = TypeVar("Learner")
+_TAKEN = " taken"
+"""After the name of a value of a delayed step: whether that step was taken."""
+
+
+def delayed(step: Callable[[Any], tuple[Learner, Values]], learner: Any, delay: int) -> tuple[Learner, Values]:
+    """Take `step` on every `delay`-th update. It is skipped, not given a zero gradient, which momentum would move."""
+    if delay == 1:
+        return step(learner)
+    due, step = learner.updates % delay == 0, jax.jit(step)
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, learner)[1])
+    learner, values = jax.lax.cond(due, step, lambda same: (same, zeros), learner)
+    return learner, values | {name + _TAKEN: due.astype(float) for name in values}
+
+
+def logged(means: Values, waiting: Array) -> tuple[Values, Values]:
+    """From what `gradient_steps` gave: each value's mean over the steps that had it, and whether there were none."""
+    shares = {name: means.get(name + _TAKEN, 1.0) for name in means if not name.endswith(_TAKEN)}
+    values = {name: means[name] / jnp.where(share == 0, 1, share) for name, share in shares.items()}
+    return values, {name: waiting | (share == 0) for name, share in shares.items()}
 
 
 def gradient_steps(

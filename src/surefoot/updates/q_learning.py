@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree, Scalar
@@ -18,7 +19,7 @@ from surefoot.maths.bounded import Action
 from surefoot.maths.descent import Optimiser, Values
 from surefoot.maths.moments import Moments
 from surefoot.networks.network import Network
-from surefoot.networks.q_model import ActionCritic, BoundedActor, QModel, each_value
+from surefoot.networks.q_model import ActionCritic, BoundedActor, Critics, QModel, each_value
 from surefoot.updates.multipliers import LagrangeState
 
 
@@ -26,7 +27,7 @@ class Targets(eqx.Module):
     """The target networks. An algorithm keeps those that it bootstraps from, and the rest are None."""
 
     actor: BoundedActor | None = None
-    critics: tuple[ActionCritic, ...] | None = None
+    critics: Critics | None = None
     state_critic: Network | None = None
     cost_critic: ActionCritic | None = None
 
@@ -77,8 +78,8 @@ class Learner(eqx.Module):
         factor = model.rewards.conversion_to(moments)
 
         def converted(holder: Any) -> Any:
-            both = holder.critics, holder.state_critic
-            critics, state_critic = trees.replace(both, Network, lambda network: network.times(factor))
+            critics = holder.critics and tuple(critic.times(factor) for critic in holder.critics)
+            state_critic = holder.state_critic and holder.state_critic.times(factor)
             return dataclasses.replace(holder, critics=critics, state_critic=state_critic)
 
         model = dataclasses.replace(converted(model), rewards=moments)
@@ -91,7 +92,7 @@ class Learner(eqx.Module):
         assert self.budget
         budget = dataclasses.replace(self.budget, costs=self.budget.costs.including(costs, average))
         factors, both = self.budget.costs.conversion_to(budget.costs), (self.cost_critic, self.targets.cost_critic)
-        critic, target = trees.replace(both, Network, lambda network: network.times(factors))
+        critic, target = trees.replace(both, ActionCritic, lambda critic: critic.times(factors))
         targets = dataclasses.replace(self.targets, cost_critic=target)
         return dataclasses.replace(self, cost_critic=critic, targets=targets, budget=budget)
 
@@ -101,11 +102,24 @@ class Learner(eqx.Module):
         """One gradient step of every critic towards reward + discount·`next_value`, and of any cost critic."""
         target = batch.reward + batch.discount * next_value
 
-        def loss(networks: tuple[tuple[ActionCritic, ...], ActionCritic | None]) -> tuple[Scalar, Values]:
-            critics, cost_critic = networks
+        def loss(critics: Critics) -> tuple[Scalar, Values]:
             q = each_value(critics, batch.observation, batch.action)
             total = jnp.mean((q - target[:, None]) ** 2, axis=0).sum()
-            values = {"critic_loss": self.reward_unit**2 * total, "q": self.reward_unit * q.mean()}
+            return total, {"critic_loss": self.reward_unit**2 * total, "q": self.reward_unit * q.mean()}
+
+        return self.fit_critics_by(loss, batch, next_action, optimiser)
+
+    def fit_critics_by(
+        self,
+        own_loss: Callable[[Critics], tuple[Scalar, Any]],
+        batch: Minibatch,
+        next_action: Action,
+        optimiser: Optimiser,
+    ) -> tuple[Self, Any]:
+        """One gradient step of every critic down `own_loss`, and of any cost critic down its squared error."""
+
+        def loss(networks: tuple[Critics, ActionCritic | None]) -> tuple[Scalar, Values]:
+            (total, values), cost_critic = own_loss(networks[0]), networks[1]
             if cost_critic is None or self.targets.cost_critic is None or self.budget is None:
                 return total, values
             units, later = self.budget.costs.magnitude, self.targets.cost_critic(batch.successor, next_action)
@@ -122,7 +136,10 @@ class Learner(eqx.Module):
     def fit_actor(
         self, loss: Callable[[BoundedActor], tuple[Scalar, Values]], optimiser: Optimiser
     ) -> tuple[Self, Values]:
-        actor, opt_state, values = optimiser.step(loss, self.model.actor, self.actor_opt_state)
+        """One gradient step of the actor. To the loss's own values it adds `actor_loss`, in reward units."""
+        (total, values), gradient = jax.value_and_grad(loss, has_aux=True)(self.model.actor)
+        actor, opt_state = optimiser.apply(gradient, self.model.actor, self.actor_opt_state)
+        values = values | {"actor_loss": self.reward_unit * total}
         model = dataclasses.replace(self.model, actor=actor)
         return dataclasses.replace(self, model=model, actor_opt_state=opt_state), values
 

@@ -57,6 +57,7 @@ def follow(rule: StepRule, state: Any, problem: LocalProblem, key: PRNGKeyArray)
         values = dict(zip(("gain", "kl"), problem.measure(params), strict=True)) | values
     common = {
         "gradient_norm": jnp.linalg.norm(problem.gradient),
+        "step_length": jnp.linalg.norm(params - problem.params),
         "expected_gain": problem.gradient @ (params - problem.params),
     }
     return params, state, common | values
@@ -76,9 +77,13 @@ class TrustRegion(Settings):
 
     def step(self, problem: LocalProblem, state: None, key: PRNGKeyArray) -> tuple[Vector, None, Values]:
         solution = problem.solve(problem.gradient)
-        step = scale_to_kl(solution.x, solution.x @ solution.product, problem.max_kl)
+        step = scale_to_kl(solution.x, curvature := solution.x @ solution.product, problem.max_kl)
         search = problem.search(step, self.accept, first=self.first_step, shrink=self.shrink, tries=self.tries)
-        return search.params, None, _report(search) | {"cg_residual": solution.residual}
+        return (
+            search.params,
+            None,
+            _report(search) | {"cg_residual": solution.residual, "curvature": _finite(curvature)},
+        )
 
 
 @final
@@ -102,7 +107,11 @@ class NaturalGradient(Settings):
             step = scale_to_kl(solution.x, curvature, problem.max_kl)
         else:
             step = jnp.where(solved, problem.decay * self.learning_rate * solution.x, 0.0)
-        return problem.params + step, None, {"accepted": solved, "cg_residual": solution.residual}
+        return (
+            problem.params + step,
+            None,
+            {"accepted": solved, "cg_residual": solution.residual, "curvature": _finite(curvature)},
+        )
 
 
 @final
@@ -232,6 +241,11 @@ class HessianNoise(Settings):
         noise = self.noise_std * jax.random.normal(key, problem.params.shape, problem.params.dtype)
         shaped = problem.damping * noise - problem.hessian_product(noise)  # The loss is −L.
         return problem.params + problem.decay * self.learning_rate * (step + shaped), velocity, {}
+
+
+def _finite(number: Array) -> Array:
+    """A solve that failed takes no step, which is no reason to end the run."""
+    return jnp.where(jnp.isfinite(number), number, 0.0)
 
 
 def _report(search: Search) -> Values:

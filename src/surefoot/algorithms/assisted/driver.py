@@ -1,8 +1,9 @@
 """The on-policy step with a gradient estimator. PicCoLO uses it, and so do VPG and NPG when given an estimator."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, cast
 
 import equinox as eqx
@@ -17,11 +18,11 @@ from surefoot.algorithms.assisted import simulators
 from surefoot.algorithms.assisted.estimators import Reading, StateBaseline
 from surefoot.algorithms.assisted.learned import LearnedWorld
 from surefoot.algorithms.assisted.settings import ModelAssistance
-from surefoot.algorithms.assisted.sigmas import NO_RESTART, measure_sigmas
+from surefoot.algorithms.assisted.sigmas import for_sigmas, measure_sigmas
 from surefoot.algorithms.on_policy.base import AbstractOnPolicy
 from surefoot.algorithms.on_policy.driver import OnPolicyState, RolloutDriver, room_to_finish
-from surefoot.envs.batch import Batch
-from surefoot.envs.envs import Envs
+from surefoot.envs.envs import Envs, Restartable
+from surefoot.envs.python.states import NoRestartError
 from surefoot.envs.sources import Source
 from surefoot.errors import SettingError
 from surefoot.experience.rollout import Rollout, Stream, collect
@@ -80,23 +81,26 @@ class AssistedDriver:
         return source.compiled and (self._settings.simulator_source(source) or source).compiled
 
     def prepare(self, envs: Envs) -> None:
-        settings, refusal = self._settings, self._estimator.refusal(envs.spec)
+        settings, imagined = self._settings, None
         if simulators.is_learned(settings.chosen_simulator):
             simulators.require_learnable(envs.source, settings.chosen_simulator)
         elif source := settings.simulator_source(envs.source):
-            refusal = refusal or (simulators.restart_refusal(source) if self._estimator.needs_simulator else None)
             if settings.plays_in_simulator and self.rollout_steps(envs)[1] and not source.can_pause:
                 raise SettingError(
                     "Whole episodes need environments that can wait for one another, which those of a vector "
                     "environment cannot. Give the simulator as an id, a class or a factory of single environments.",
                     "simulator",
                 )
-            if refusal is None:
+            if self._estimator.needs_simulator:
+                with _blaming("estimator"):
+                    imagined = simulators.open_for_imagining(envs, source)
+            if settings.plays_in_simulator:
                 envs.add_batch(simulators.BATCH, source)
-        if refusal:
+        if refusal := self._estimator.refusal(envs.spec, imagined):
             raise SettingError(refusal, "estimator")
-        if settings.diagnose_every and not envs.source.compiled:
-            raise SettingError(f"The variance diagnostic {NO_RESTART}. Leave diagnose_every out.", "diagnose_every")
+        if settings.diagnose_every:
+            with _blaming("diagnose_every"):
+                for_sigmas(envs)
         if settings.diagnose_every and (limit := envs.spec.max_episode_steps) and settings.diagnostic_time >= limit:
             raise SettingError(
                 f"Episodes end after {limit} steps, before diagnostic_time={settings.diagnostic_time}. Lower it.",
@@ -144,16 +148,22 @@ class AssistedDriver:
 
         if settings.critic_data != "real":
             stream, imagined = simulate(learner.model, stream, next(keys))
-            learner, values = self._fitted(learner, imagined, fitting, decay, next(keys))
+            learner, values = self._fitted(learner, imagined, fitting, number, decay, next(keys))
         reading, samples = self.read(learner.model, rollout), Samples.of(rollout, learner.model.normaliser)
-        simulator = simulators.simulator_batch(envs, settings.chosen_simulator, world) if settings.simulates else None
+        imagines = self._estimator.needs_simulator
+        simulator = simulators.for_imagining(envs, settings.chosen_simulator, world) if imagines else None
         parts = self._parts(learner.model, reading, simulator, number, next(keys))
         gradient = parts.total + self._entropy_gradient(learner.model.actor, samples)
 
         if settings.critic_data != "simulated":
-            learner, values = self._fitted(learner, reading, fitting, decay, next(keys))
+            learner, values = self._fitted(learner, reading, fitting, number, decay, next(keys))
         if world is not None:
-            world, model_values = world.fitted(rollout, learner.model.actor, settings.model_updates, next(keys))
+            updates = {
+                net: jnp.where(number < 0, count, settings.model_updates)
+                for net, count in settings.warmup_updates.items()
+            }
+            most = max(settings.model_updates, *settings.warmup_updates.values())
+            world, model_values = world.fitted(rollout, learner.model.actor, most, next(keys), updates)
             values |= model_values
         sums = jax.tree.map(jnp.add, aid.part_sums, parts)
         learner = dataclasses.replace(learner, assistance=Assistance(stream, world, sums, aid.rounds + 1))
@@ -191,14 +201,14 @@ class AssistedDriver:
         return self._algorithm.entropy_weight * samples.average.total(ravel_pytree(gradient)[0])
 
     def _parts(
-        self, model: Model, reading: Reading, simulator: Batch | None, number: Array, key: PRNGKeyArray
+        self, model: Model, reading: Reading, simulator: Restartable | None, number: Array, key: PRNGKeyArray
     ) -> Parts:
         estimator, average = self._estimator, reading.rollout.average
         if isinstance(estimator, StateBaseline) and not self._algorithm.centres_advantages:
             estimator = StateBaseline(centre=False)
 
         def chosen() -> Parts:
-            return estimator.parts(model, reading, simulators.restartable(simulator), key)
+            return estimator.parts(model, reading, simulator, key)
 
         def plain() -> Parts:
             return StateBaseline(centre=False).parts(model, reading, None, key)
@@ -208,20 +218,34 @@ class AssistedDriver:
         return jax.tree.map(lambda part: average.total(part) / jnp.maximum(average.count, 1), sums)
 
     def _fitted(
-        self, learner: AssistedLearner, reading: Reading, wanted: Bool[Array, ""], decay: Any, key: PRNGKeyArray
+        self,
+        learner: AssistedLearner,
+        reading: Reading,
+        wanted: Bool[Array, ""],
+        number: Array,
+        decay: Any,
+        key: PRNGKeyArray,
     ) -> tuple[AssistedLearner, Values]:
         model, samples = learner.model, Samples.of(reading.rollout, learner.model.normaliser)
         before = model.critic, learner.critic_state
-        critic, critic_state, values = self._algorithm.critic_fit(*before, samples, reading.found, decay, key)
+        fit, arguments = self._algorithm.critic_fit, (*before, samples, reading.found, decay, key)
+        if (epochs := self._settings.warmup_critic_epochs) is None:
+            critic, critic_state, values = fit(*arguments)
+        else:
+            warm_up = dataclasses.replace(fit, epochs=epochs)
+            critic, critic_state, values = jax.lax.cond(
+                number < 0, lambda: warm_up(*arguments), lambda: fit(*arguments)
+            )
         critic, critic_state = trees.select(wanted, (critic, critic_state), before)
         model = dataclasses.replace(model, critic=critic)
         return dataclasses.replace(learner, model=model, critic_state=critic_state), values
 
     def _diagnosis(self, envs: Envs, model: Model, rounds: Array, key: PRNGKeyArray) -> tuple[Values, dict[str, Any]]:
         """The variance diagnostic's metrics, and for each whether it went unmeasured in this update."""
-        settings, gamma, real = self._settings, self._algorithm.gamma, simulators.restartable(envs.batch())
-        if settings.diagnose_every is None or real is None:
+        settings, gamma = self._settings, self._algorithm.gamma
+        if settings.diagnose_every is None:
             return {}, {}
+        real = for_sigmas(envs)
 
         def measure() -> Values:
             found = measure_sigmas(real, model, gamma, settings.diagnostic_time, settings.diagnostic_samples, key)
@@ -235,3 +259,11 @@ class AssistedDriver:
 
     def _rounds(self, steps: int | None) -> int:
         return math.ceil((steps or 0) / self._algorithm.batch_steps)
+
+
+@contextlib.contextmanager
+def _blaming(setting: str) -> Iterator[None]:
+    try:
+        yield
+    except NoRestartError as error:
+        raise SettingError(str(error), setting) from None

@@ -14,8 +14,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from surefoot import trees
 from surefoot.algorithms.assisted.imagining import SimulatedQ, Style
-from surefoot.envs.batch import View
-from surefoot.envs.compiled import CompiledEnvs
+from surefoot.envs.envs import Restartable
+from surefoot.envs.python.restarted import RestartedEnvs
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.spaces import Space
 from surefoot.experience.rollout import Rollout
@@ -60,7 +60,7 @@ class Estimator(Settings):
         weight = jnp.where(taken.valid, gamma ** (taken.episode.length - 1.0) if self.discount_steps else 1.0, 0.0)
         return Reading(rollout, found, weight, gamma, gae_lambda)
 
-    def parts(self, model: Model, reading: Reading, simulator: CompiledEnvs | None, key: PRNGKeyArray) -> Parts:
+    def parts(self, model: Model, reading: Reading, simulator: Restartable | None, key: PRNGKeyArray) -> Parts:
         """The gradient's parts, summed over the steps. The critic and simulator must not be fitted to those yet."""
         rollout, (params, unflatten) = reading.rollout, ravel_pytree(model.actor)
         inputs = model.inputs(rollout.view)
@@ -88,7 +88,7 @@ class Estimator(Settings):
     def completed(self, parts: Parts, reading: Reading, simulated_q: SimulatedQ | None, key: PRNGKeyArray) -> Parts:
         return parts
 
-    def refusal(self, spec: EnvSpec) -> str | None:
+    def refusal(self, spec: EnvSpec, simulator: Restartable | None = None) -> str | None:
         return None
 
 
@@ -139,7 +139,7 @@ class AbstractImagining(Estimator):
         seen, keys = rollout.view.observation, jax.random.split(step_key, rollout.first.shape)
 
         def critic(action: tuple[Array, ...]) -> Array:
-            return jax.vmap(jax.vmap(simulated_q.q))(seen, action, keys)
+            return simulated_q.q(rollout.view, action, keys, rollout.transition.valid)
 
         if self.expectation == "quadratic":
             joined = control_variates.as_one_gaussian(distribution)
@@ -150,7 +150,11 @@ class AbstractImagining(Estimator):
             return control_variates.sampled(distribution, rollout.action, critic, self.actions, key)
         return control_variates.exact(distribution, rollout.action, critic, _every_action(space))
 
-    def refusal(self, spec: EnvSpec) -> str | None:
+    def refusal(self, spec: EnvSpec, simulator: Restartable | None = None) -> str | None:
+        if self.expectation == "quadratic" and isinstance(simulator, RestartedEnvs):
+            return (
+                "A quadratic expectation differentiates the simulator, which is not in JAX. Use expectation='sampled'."
+            )
         if self.expectation == "exact" and not _are_few(spec.actions):
             return f"An exact expectation needs at most {_MOST_EXACT_ACTIONS} discrete actions, not {spec.actions}."
         smooth = all(leaf.is_float for space in (spec.actions, spec.observations) for leaf in space.leaves)
@@ -195,8 +199,7 @@ class DoublyRobust(AbstractTrajectoryWise):
     def completed(self, parts: Parts, reading: Reading, simulated_q: SimulatedQ | None, key: PRNGKeyArray) -> Parts:
         assert simulated_q is not None
         rollout = reading.rollout
-        steps = View(rollout.view.observation, rollout.view.mask), rollout.action, reading.weight
-        view, action, weight = trees.flat(steps)
+        view, action, weight = trees.flat((rollout.view, rollout.action, reading.weight))
         ahead = simulated_q.look_ahead(
             view, action, weight, rollouts=self.rollouts, steps=self.rollout_steps, decay=self.rollout_decay, key=key
         )

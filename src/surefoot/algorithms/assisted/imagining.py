@@ -1,7 +1,7 @@
 """Q-values of actions that were not taken, from a simulator and a state-value critic."""
 
 import dataclasses
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from surefoot import trees
 from surefoot.envs.batch import Leaves, View
-from surefoot.envs.compiled import CompiledEnvs
+from surefoot.envs.envs import Restartable
 from surefoot.maths.conjugate_gradient import Vector
 from surefoot.maths.distributions import Joint
 from surefoot.networks.model import Model
@@ -22,36 +22,44 @@ _ROWS_AT_ONCE = 64
 
 @dataclasses.dataclass(frozen=True)
 class SimulatedQ:
-    """Q̂(s, a) = r̂ + γ·V̂(s′). Unless it says otherwise, a method takes one step's raw observation and sampled action."""
+    """Q̂(s, a) = r̂ + γ·V̂(s′), from raw observations and sampled actions."""
 
     model: Model
-    simulator: CompiledEnvs
+    simulator: Restartable
     gamma: float
 
     def value(self, observation: Leaves) -> Array:
         return self.model.value(observation) if self.model.has_values else jnp.zeros(())
 
-    def step(self, observation: Leaves, action: Leaves, key: PRNGKeyArray) -> tuple[View, Scalar, Array]:
-        """The next observation, the reward, and whether the episode continues. A non-finite result ends it."""
-        view, result = self.simulator.imagine(observation, self.model.actor.to_env(action), key)
-        finite = jnp.stack([jnp.isfinite(part).all() for part in (*view.observation, result.reward)]).all()
-        unchanged = observation, jnp.zeros_like(result.reward)
-        seen, reward = trees.select(finite, (view.observation, result.reward), unchanged)
-        return View(seen, view.mask), reward, finite & ~result.terminated
+    def step(self, view: View, action: Leaves, keys: PRNGKeyArray, wanted: Any = True) -> tuple[View, Array, Array]:
+        """The next view, the reward, and whether the episode continues. A non-finite result ends it.
 
-    def q(self, observation: Leaves, action: Leaves, key: PRNGKeyArray) -> Scalar:
-        view, reward, alive = self.step(observation, action, key)
-        return reward + self.gamma * jnp.where(alive, self.value(view.observation), 0.0)
+        The batch axes are those of `keys`. Rows that are not `wanted` end too, and a Python simulator skips them.
+        """
+        batch = keys.shape
+        given = view, self.model.actor.to_env(action), keys, jnp.broadcast_to(wanted, batch)
+        view, action, keys, wanted = jax.tree.map(lambda part: part.reshape(-1, *part.shape[len(batch) :]), given)
+        after, result = self.simulator.imagine(view, action, keys, wanted)
+        numbers = (*after.observation, result.reward)
+        sound = wanted & jnp.stack([jnp.isfinite(part).reshape(len(keys), -1).all(axis=1) for part in numbers]).all(0)
+        unchanged = view.observation, jnp.zeros_like(result.reward)
+        seen, reward = trees.select(sound, (after.observation, result.reward), unchanged)
+        found = View(seen, after.mask, after.hints), reward, sound & ~result.terminated
+        return jax.tree.map(lambda part: part.reshape(batch + part.shape[1:]), found)
+
+    def q(self, view: View, action: Leaves, keys: PRNGKeyArray, wanted: Any = True) -> Array:
+        after, reward, alive = self.step(view, action, keys, wanted)
+        return reward + self.gamma * jnp.where(alive, self.value(after.observation), 0.0)
 
     def expansion(
         self, style: Style, observation: Leaves, mean: Float[Array, " n"], variance: Array, key: PRNGKeyArray
     ) -> tuple[Scalar, Float[Array, " n"], Float[Array, "n n"]]:
-        """c, b and A of a quadratic Q̂ around the mean action."""
+        """c, b and A of one step's quadratic Q̂ around the mean action."""
         here, unflatten = ravel_pytree(observation)
         ends = np.cumsum([leaf.size for leaf in self.model.spec.actions.leaves])[:-1]
 
         def outcome(action: Array) -> tuple[tuple[Array, Scalar], Array]:
-            view, reward, alive = self.step(observation, tuple(jnp.split(action, ends)), key)
+            view, reward, alive = self.step(View(observation, None), tuple(jnp.split(action, ends)), key)
             return (ravel_pytree(view.observation)[0], reward), alive
 
         def value(flat: Array) -> Scalar:
@@ -104,25 +112,24 @@ class SimulatedQ:
         def distribution(params: Vector, view: View) -> Joint:
             return unflatten(params)(self.model.inputs(view))
 
-        def step_both(view: View, action: Leaves, key: PRNGKeyArray) -> tuple[View, Array, Array]:
-            keys = jax.random.split(key, len(weight))
-            return jax.vmap(lambda seen, own: jax.vmap(self.step)(seen, own, keys))(view.observation, action)
+        def step_both(view: View, action: Leaves, key: PRNGKeyArray, weights: Array) -> tuple[View, Array, Array]:
+            return self.step(view, action, jnp.stack([jax.random.split(key, len(weight))] * 2), weights != 0)
 
         def onwards(carry: tuple[View, Array, Array, Vector], keys: PRNGKeyArray) -> tuple[tuple, None]:
             view, value, weight, total = carry
             policy, pull = jax.vjp(lambda params: distribution(params, view), params)
             action = policy.shape_noise(jax.tree.map(lambda part: part[0], policy).noise(keys[0]))
-            after, reward, alive = step_both(view, action, keys[1])
+            after, reward, alive = step_both(view, action, keys[1], weight)
             next_value = jnp.where(alive, self.value(after.observation), 0.0)
             factor = weight * (reward + self.gamma * next_value - value)
             (gradient,) = pull(jax.grad(lambda given: jnp.sum(factor * given.log_prob(action)))(policy))
-            after = View(trees.select(alive, after.observation, view.observation), after.mask)
+            after = View(trees.select(alive, after.observation, view.observation), after.mask, after.hints)
             return (after, next_value, decay * weight * alive, total + gradient), None
 
         action_key, first_key, key = jax.random.split(key, 3)
         fresh = distribution(params, view).sample(action_key)
         view, action = jax.tree.map(lambda *both: jnp.stack(both), (view, fresh), (view, action))
-        view, _, alive = step_both(view, action, first_key)
+        view, _, alive = step_both(view, action, first_key, weight)
         value = jnp.where(alive, self.value(view.observation), 0.0)
         start = view, value, decay * jnp.stack([weight, -weight]) * alive, jnp.zeros_like(params)
         return jax.lax.scan(onwards, start, jax.random.split(key, (steps - 1, 2)))[0][-1]

@@ -41,8 +41,13 @@ class LearnedWorld(eqx.Module):
         moves, starts = Ring.empty(move, capacity), Ring.empty(move.change, _STARTS)
         return LearnedWorld(dynamics, adam_init(dynamics.nets), moves, starts)
 
-    def fitted(self, rollout: Rollout, actor: Actor, updates: int, key: PRNGKeyArray) -> tuple["LearnedWorld", Values]:
-        """Add a real rollout to the buffer, then fit the model on `updates` minibatches from the buffer."""
+    def fitted(
+        self, rollout: Rollout, actor: Actor, updates: int, key: PRNGKeyArray, only: dict[str, Any] | None = None
+    ) -> tuple["LearnedWorld", Values]:
+        """Add a real rollout to the buffer, then fit the model on `updates` minibatches from the buffer.
+
+        `only` gives each network's own number of them.
+        """
         taken, shape = rollout.transition, rollout.first.shape
         before, after = (seen[0].reshape(*shape, -1) for seen in (rollout.view.observation, taken.successor))
         inputs = model_inputs(before, actor.actions, actor.to_env(rollout.action))
@@ -50,14 +55,24 @@ class LearnedWorld(eqx.Module):
         new, before, valid, first = trees.flat(steps)
         moves, dynamics = self.moves.adding(new, valid), self.dynamics.including(new, Average(valid))
 
-        def learn(carry: tuple[PyTree, PyTree], minibatch: Moves) -> tuple[tuple[PyTree, PyTree], Values]:
-            nets, opt_state, values = Optimiser(_RATE).step(partial(dynamics.loss, minibatch), *carry)
-            return (nets, opt_state), values
+        minibatches, counts = moves.sample((updates, _MINIBATCH), key), only or dict.fromkeys(dynamics.nets, updates)
 
-        minibatches = moves.sample((updates, _MINIBATCH), key)
-        (nets, opt_state), values = jax.lax.scan(learn, (dynamics.nets, self.opt_state), minibatches)
+        def learn(i: Array, carry: tuple[PyTree, PyTree, Values]) -> tuple[PyTree, PyTree, Values]:
+            loss = partial(dynamics.loss, jax.tree.map(lambda part: part[i], minibatches))
+            nets, opt_state, values = Optimiser(_RATE).step(loss, *carry[:2])
+            nets = {name: trees.select(i < counts[name], net, carry[0][name]) for name, net in nets.items()}
+            return nets, opt_state, jax.tree.map(jnp.add, carry[2], values)
+
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(dynamics.loss, new, dynamics.nets)[1])
+        most = jnp.array(list(counts.values())).max()
+        nets, opt_state, totals = jax.lax.fori_loop(0, most, learn, (dynamics.nets, self.opt_state, zeros))
         dynamics, starts = dataclasses.replace(dynamics, nets=nets), self.starts.adding(before, valid & first)
-        return LearnedWorld(dynamics, opt_state, moves, starts), jax.tree.map(jnp.mean, values)
+        return LearnedWorld(dynamics, opt_state, moves, starts), {name: total / most for name, total in totals.items()}
+
+    @property
+    def for_playing(self) -> dict[str, Any]:
+        """The parts that a `simulator` reads."""
+        return {"dynamics": self.dynamics, "starts": self.starts}
 
     def simulator(self, spec: EnvSpec, size: int, known: Known | None) -> CompiledEnvs:
         bare = EnvSpec(spec.observations, spec.actions, max_episode_steps=spec.max_episode_steps)

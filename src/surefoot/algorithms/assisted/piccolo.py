@@ -92,6 +92,9 @@ class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
     fixed_point_steps: Annotated[
         int, About("Fixed-point iterations that re-predict where the step lands.", at_least=0, at_most=1000)
     ] = 0
+    cold_start: Annotated[
+        bool, About("Start fixed-point iterations at θ̂, and not at the ordinary prediction."), _WITH_FIXED_POINT
+    ] = False
     freeze_std: Annotated[
         bool, About("Keep the actions' standard deviation fixed in fixed-point iterations."), _WITH_FIXED_POINT
     ] = False
@@ -170,9 +173,8 @@ class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
             ahead = shape if reuses else geometry([(anchor, evidence.states)])
             if self.fixed_point_steps:
                 frozen = self.freeze_std & _is_log_std(model.actor)
-                predicted, stream = method.fixed_point(
-                    course, anchor, predicted, ahead, refined, stream, steps=self.fixed_point_steps, frozen=frozen
-                )
+                how: dict[str, Any] = {"steps": self.fixed_point_steps, "frozen": frozen, "cold": self.cold_start}
+                predicted, stream = method.fixed_point(course, anchor, predicted, ahead, refined, stream, **how)
             if self.max_prediction_kl is not None and self.rule == "piccolo":
                 limit = self.max_prediction_kl * jnp.where(values["relative_error"] > 1, _DISTRUST, 1)
                 predicted = method.within(limit, course, anchor, predicted, ahead)
@@ -180,6 +182,7 @@ class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
             params, course = trees.select(batch.number >= -self.predict_first, moved, (anchor, course))
             state = PicCoLOState(course, anchor, evidence, largest)
             values["prediction_kl"] = shape.kl(anchor, params)
+        values["step_size"] = method.learner.step_size(course.pace)
         values["entropy"] = batch.samples.average(model.actor(batch.samples.inputs).entropy())
         model = dataclasses.replace(model, actor=unflatten(params))
         assistance = dataclasses.replace(learner.assistance, simulated=stream)

@@ -27,6 +27,7 @@ _WITH_SIMULATION = _only(
     "where the estimator, the predictor or critic_data uses a simulator", lambda own: own.simulates
 )
 _WITH_LEARNED = _only("with a learned simulator", lambda own: simulators.is_learned(own.chosen_simulator))
+_WITH_WARMUP = _only("with warmup_steps", lambda own: own.warmup_steps)
 _WITH_DIAGNOSTIC = _only("with diagnose_every", lambda own: own.diagnose_every)
 
 
@@ -86,6 +87,26 @@ class ModelAssistance:
     warmup_steps: Annotated[
         int, About("Steps after normaliser_steps that only fit the critic and models.", at_least=0), _WITH_ESTIMATOR
     ] = 0
+    warmup_critic_epochs: Annotated[
+        int | None,
+        About("The critic's epochs on each batch of the warm-up. None is critic_epochs.", at_least=1, at_most=100_000),
+        _WITH_WARMUP,
+        words.WITH_CRITIC,
+    ] = None
+    warmup_dynamics_updates: Annotated[
+        int | None,
+        About(
+            "Minibatches that fit the dynamics in a warm-up update. None is model_updates.", at_least=1, at_most=10**5
+        ),
+        _WITH_WARMUP,
+        _WITH_LEARNED,
+    ] = None
+    warmup_reward_updates: Annotated[
+        int | None,
+        About("Minibatches that fit the reward in a warm-up update. None is model_updates.", at_least=1, at_most=10**5),
+        _WITH_WARMUP,
+        _WITH_LEARNED,
+    ] = None
     diagnose_every: Annotated[
         int | None, About("Updates between variance diagnostics.", at_least=1), _WITH_ESTIMATOR
     ] = None
@@ -100,6 +121,12 @@ class ModelAssistance:
                 "simulator_kwargs holds an object, which no run folder can. Make the simulator in a factory instead.",
                 "simulator_kwargs",
             )
+
+    @property
+    def warmup_updates(self) -> dict[str, int]:
+        """The minibatches for each network of a learned simulator, in an update of the warm-up."""
+        dynamics = self.warmup_dynamics_updates or self.model_updates
+        return {"change": dynamics, "ending": dynamics, "reward": self.warmup_reward_updates or self.model_updates}
 
     @property
     def predictor_in_force(self) -> str:

@@ -1,4 +1,4 @@
-"""Measuring where a policy gradient's noise comes from, by restarting a compiled environment from its own states."""
+"""Measuring where a policy gradient's noise comes from, by restarting an environment from its own states."""
 
 from typing import NamedTuple
 
@@ -9,12 +9,23 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from surefoot import trees
 from surefoot.envs.batch import Leaves, View
-from surefoot.envs.compiled import CompiledEnvs
+from surefoot.envs.envs import Envs, Restartable
+from surefoot.envs.python.states import NoRestartError
 from surefoot.maths.distributions import Joint
 from surefoot.maths.variance_parts import Variances, variance_parts
 from surefoot.networks.model import Model
 
-NO_RESTART = "needs an environment that can be restarted from a saved state, which only one written in JAX can"
+_BATCH = "diagnostic"
+
+
+def for_sigmas(envs: Envs) -> Restartable:
+    """The real environment, to be restarted from its own states. It may raise a `NoRestartError`."""
+    try:
+        return envs.restartable(_BATCH, envs.source)
+    except NoRestartError as error:
+        raise NoRestartError(
+            f"Splitting the variance needs an environment that can be restarted from a saved state. {error}"
+        ) from None
 
 
 class Sigmas(NamedTuple):
@@ -39,7 +50,7 @@ class _Walk(NamedTuple):
 
 
 def measure_sigmas(
-    envs: CompiledEnvs, model: Model, gamma: float, time: int, samples: tuple[int, int, int], key: PRNGKeyArray
+    envs: Restartable, model: Model, gamma: float, time: int, samples: tuple[int, int, int], key: PRNGKeyArray
 ) -> Sigmas:
     """The gradient's variance at step `time`. `samples` counts states, actions per state and rollouts per action."""
     (states, actions, continuations), keys = samples, jax.random.split(key, 4)
@@ -49,7 +60,8 @@ def measure_sigmas(
         return unflatten(params)(model.inputs(view))
 
     def step(at: _Walk, action: Leaves, key: PRNGKeyArray) -> _Walk:
-        inner, view, result = envs.advance(at.inner, model.actor.to_env(action), jax.random.split(key, len(at.alive)))
+        keys = jax.random.split(key, len(at.alive))
+        inner, view, result = envs.advance(at.inner, model.actor.to_env(action), keys, at.alive)
         alive = at.alive & ~result.terminated & ~result.truncated
         earned = at.earned + jnp.where(at.alive, gamma**at.time * result.reward, 0.0)
         inner, view = trees.select(alive, (inner, view), (at.inner, at.view))

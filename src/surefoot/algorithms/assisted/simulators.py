@@ -5,8 +5,8 @@ from typing import Any
 
 from surefoot.algorithms.assisted.learned import Known, LearnedWorld
 from surefoot.envs.batch import Batch
-from surefoot.envs.compiled import CompiledEnvs
-from surefoot.envs.envs import Envs
+from surefoot.envs.envs import Envs, Restartable
+from surefoot.envs.python.states import NoRestartError
 from surefoot.envs.resolve import resolve
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.sources import Source, with_spec
@@ -66,13 +66,24 @@ def known_outcome(real: Source, simulator: str) -> Known | None:
     return known and (lambda before, action, after: known(widened(before), action, widened(after)))
 
 
-def restart_refusal(source: Source) -> str | None:
-    """Why the simulator cannot be restarted from an observation to try another action, or None if it can."""
-    if source.compiled and hasattr(source.env, "state_of"):
-        return None
-    return (
-        "This estimator asks the simulator about actions that were not taken, so that must be a surefoot.Env with "
-        "state_of(observation). Add that, or use simulator='learned'."
+def open_for_imagining(envs: Envs, source: Source) -> Restartable:
+    """Make the simulator ready to try other actions from the real environment's states, or raise a `NoRestartError`."""
+    remedy = "Give it a method state_of(observation)."
+    try:
+        if envs.spec.tasks and not source.compiled:
+            raise NoRestartError("In a task family, only one that is written in JAX can be.")
+        simulator = envs.restartable(BATCH, source)
+        if simulator.reads_observations:
+            return simulator
+        if not (source.compiled or envs.source.compiled):
+            envs.save_states()
+            if envs.spec.state_size == simulator.spec.state_size:
+                return simulator
+    except NoRestartError as error:
+        remedy = str(error)
+    raise NoRestartError(
+        "This estimator asks the simulator about actions that were not taken, so that must be put in the real "
+        f"environment's states. {remedy} Or use simulator='learned'."
     )
 
 
@@ -83,8 +94,8 @@ def simulator_batch(envs: Envs, simulator: Any, world: LearnedWorld | None) -> B
     return Batch(BATCH, learned.spec, learned.size, learned)
 
 
-def restartable(batch: Batch | None) -> CompiledEnvs | None:
-    return batch.adapter if batch and isinstance(batch.adapter, CompiledEnvs) else None
+def for_imagining(envs: Envs, simulator: Any, world: LearnedWorld | None) -> Restartable:
+    return world.simulator(envs.spec, 1, known_outcome(envs.source, simulator)) if world else envs.restartable(BATCH)
 
 
 def _spaces(spec: EnvSpec) -> str:

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -64,7 +64,7 @@ class AbstractOffPolicy(Algorithm):
     batch_steps: words.BatchSteps = 64
     updates_per_step: words.UpdatesPerStep = 1.0
     minibatch_size: words.ReplayMinibatchSize = 256
-    epochs: Annotated[int, About("Gradient steps on each minibatch that is drawn.", at_least=1, at_most=1000)] = 1
+    epochs: words.ReplayEpochs = 1
     warmup_steps: Annotated[
         int | None,
         About("Steps before learning. None is five time limits, within 1,000 to 5,000.", at_least=0, at_most=2**30),
@@ -114,11 +114,7 @@ class AbstractOffPolicy(Algorithm):
 
     def __check_init__(self) -> None:
         self.limits.check()
-        if self.top_reward_share + self.top_return_share > 1:
-            raise SettingError(
-                "top_reward_share and top_return_share come to more than a whole minibatch. Lower one of them.",
-                "top_return_share",
-            )
+        top_decile.check_shares(self.top_reward_share, self.top_return_share)
 
     @property
     def limits(self) -> Limits:
@@ -160,15 +156,13 @@ class AbstractOffPolicy(Algorithm):
     def policy(self, state: OffPolicyState) -> Policy:
         return Policy(state.learner.model, deterministic=not self.limits.costs, cost_limits=self.limits.costs)
 
-    def make_model(
-        self, spec: EnvSpec, std: ActionStd, key: PRNGKeyArray, *, critics: int, state_critic: bool = False
-    ) -> QModel:
+    def make_model(self, spec: EnvSpec, std: ActionStd, key: PRNGKeyArray, **critics: Any) -> QModel:
+        """`critics` are the arguments of `QModel.make` that say which critics it has."""
         return QModel.make(
             spec,
             Architecture.of(self),
             std,
-            critics=critics,
-            state_critic=state_critic,
+            **critics,
             normalise_observations=self.normalise_observations,
             least_spread=self.least_spread,
             relative_goals=bool(self.hindsight) if self.relative_goals is None else self.relative_goals,

@@ -47,5 +47,5 @@ class DDPG(AbstractOffPolicy):
             q = each_value(fitted.model.critics, batch.observation, action)[:, 0]
             return jnp.mean(fitted.penalty(batch.observation, action) - q), {}
 
-        improved, _ = fitted.fit_actor(actor_loss, actor_optimiser(self, decay))
-        return improved.move_targets(actor=self.tau, critics=self.tau), values
+        improved, found = fitted.fit_actor(actor_loss, actor_optimiser(self, decay))
+        return improved.move_targets(actor=self.tau, critics=self.tau), values | found

@@ -25,7 +25,7 @@ from surefoot.networks.actor import output_size
 from surefoot.networks.normaliser import blind
 from surefoot.settings import part_from
 from surefoot.updates.exploration import Exploration
-from surefoot.updates.gradient_steps import gradient_steps
+from surefoot.updates.gradient_steps import gradient_steps, logged
 from surefoot.updates.schedule import Decay, Schedule
 
 if TYPE_CHECKING:
@@ -149,9 +149,9 @@ class ReplayDriver:
         learner, observed = self.algorithm.observe(learner, rollout, self.goals(envs), decay)
         stream = _checked(stream, rollout, envs.spec)
         after = OffPolicyState(learner, state.replay, stream, state.schedule, state.keys[2])
-        logged: dict[str, ArrayLike] = {**values, **observed, "gradient_steps": learner.updates}
-        blank: dict[str, ArrayLike] = dict.fromkeys(values, waiting)
-        return after, Metrics(Tally.of(rollout.transition), logged, blank=blank, warming_up=waiting)
+        values, blank = logged(values, waiting)
+        row: dict[str, ArrayLike] = {**values, **observed, "gradient_steps": learner.updates}
+        return after, Metrics(Tally.of(rollout.transition), row, blank={**blank}, warming_up=waiting)
 
 
 def _checked(stream: Stream, rollout: Rollout, spec: EnvSpec) -> Stream:

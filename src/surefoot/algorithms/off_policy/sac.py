@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import partial
 from typing import Annotated, final
 
 import equinox as eqx
@@ -12,19 +13,27 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree, Scalar
 from surefoot import trees
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.off_policy.base import AbstractOffPolicy, Noise
+from surefoot.envs.goals import Goals
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SettingError
 from surefoot.experience.replay import Minibatch
+from surefoot.experience.rollout import Rollout
 from surefoot.maths.bounded import AbstractBounded, Action, Jittered, Squashed
 from surefoot.maths.descent import Optimiser, Values
+from surefoot.networks.categorical_critic import ResidualSize
 from surefoot.networks.network import Network
 from surefoot.networks.q_model import ActionStd, BoundedActor, each_value
 from surefoot.settings import About, Only
+from surefoot.updates.categorical import fit_categorical, including_returns
+from surefoot.updates.gradient_steps import delayed
 from surefoot.updates.optimisers import actor_optimiser, critic_optimiser
 from surefoot.updates.q_learning import Learner, Targets
 
 _FIXED_TEMPERATURE = 0.2
 _REGULARISER = 1e-3
+_NARROW_ENTROPY = 0.5 * math.log(2 * math.pi * math.e * 0.15**2)
+"""The target for each action dimension with categorical critics: that of a Gaussian whose deviation is 0.15."""
+_CATEGORICAL = Only("with categorical=True", lambda sac: sac.categorical)
 _WHEN_DETERMINISTIC = Only("with form='deterministic'", lambda sac: sac.form == "deterministic")
 
 
@@ -54,21 +63,21 @@ class SAC(AbstractOffPolicy):
     ] = None  # type: ignore[assignment]
     tau: words.Tau = 0.02
     form: words.SACForm = "modern"
-    temperature: Annotated[
-        float | None,
-        About("A fixed entropy coefficient α, in reward units. None learns it in the modern form.", above=0),
-        Only("to a form with entropy, not the deterministic one", lambda sac: sac.form != "deterministic"),
-    ] = None
+    temperature: words.Temperature = None
     initial_temperature: words.InitialTemperature = 1.0
-    target_entropy: Annotated[
-        float | None,
-        About("The entropy that a learned temperature targets. None is minus the action dimension."),
-        words.WITH_LEARNED_TEMPERATURE,
-    ] = None
-    target_update_interval: Annotated[
-        int, About("Gradient steps between target network updates.", at_least=1, at_most=10**6)
-    ] = 1
+    target_entropy: words.TargetEntropy = None
+    target_update_interval: words.TargetUpdateInterval = 1
+    policy_delay: words.PolicyDelay = 1
     noise_std: Annotated[words.NoiseStd, _WHEN_DETERMINISTIC] = 0.4
+
+    categorical: Annotated[
+        bool,
+        About("Batch-normalised critics that predict the return's distribution. They need fewer steps, and more time."),
+        Only("with form='modern'", lambda sac: sac.form == "modern"),
+        Only("without a critic_network", lambda sac: sac.critic_network is None),
+    ] = False
+    critic_width: Annotated[int, About("A categorical critic's width.", at_least=1, at_most=4096), _CATEGORICAL] = 64
+    critic_blocks: Annotated[int, About("Its residual blocks.", at_least=1, at_most=16), _CATEGORICAL] = 1
 
     @property
     def target_steps(self) -> int:
@@ -91,7 +100,9 @@ class SAC(AbstractOffPolicy):
             "deterministic": ActionStd(std=self.noise_std),
         }
         model_key, cost_key = jax.random.split(key)
-        model = self.make_model(spec, stds[self.form], model_key, critics=2, state_critic=self.form == "value-network")
+        size = ResidualSize(self.critic_width, self.critic_blocks) if self.categorical else None
+        has_value = self.form == "value-network"
+        model = self.make_model(spec, stds[self.form], model_key, critics=2, state_critic=has_value, categorical=size)
         first = self.initial_temperature if self.learns_temperature else _FIXED_TEMPERATURE
         log_temperature = jnp.full((), math.log(first), float)
         soft = SoftState(
@@ -105,32 +116,18 @@ class SAC(AbstractOffPolicy):
     def update(
         self, learner: Learner, batch: Minibatch, noise: Noise, decay: ArrayLike = 1.0
     ) -> tuple[Learner, Values]:
-        targets, seen, unit = learner.targets, batch.observation, learner.reward_unit
+        unit = learner.reward_unit
         alpha = jnp.exp(learner.extra_state.log_temperature) if self.temperature is None else self.temperature / unit
-        next_action, next_log_prob = _draw(learner.model.actor(batch.successor), noise[0])
-        if targets.critics:
-            next_value = each_value(targets.critics, batch.successor, next_action).min(axis=-1) - alpha * next_log_prob
-        else:
-            assert targets.state_critic
-            next_value = targets.state_critic.step(batch.successor, None)[0][:, 0]
-        fitted, values = learner.fit_critics(batch, next_value, next_action, critic_optimiser(self, decay))
-
-        def actor_loss(actor: BoundedActor) -> tuple[Scalar, Values]:
-            distribution = actor(seen)
-            action, log_prob = _draw(distribution, noise[1])
-            soft_value = each_value(fitted.model.critics, seen, action).min(axis=-1) - alpha * log_prob
-            loss = jnp.mean(fitted.penalty(seen, action) - soft_value) + self.regulariser(distribution)
-            return loss, {"soft_value": soft_value, "entropy": -log_prob.mean()}
-
-        learner, found = fitted.fit_actor(actor_loss, actor_optimiser(self, decay))
-        if self.form != "deterministic":
-            values |= {"entropy": found["entropy"], "temperature": unit * alpha}
-        if self.learns_temperature:
-            learner = self._fit_temperature(learner, found["entropy"], decay)
-        if self.form == "value-network":
-            learner, values["value_loss"] = self._fit_state_critic(learner, batch, found["soft_value"], decay)
+        learner, values = self._fit_critics(learner, batch, noise[0], alpha, critic_optimiser(self, decay))
+        learner, found = delayed(
+            partial(self._improve_actor, batch, noise[1], alpha, decay), learner, self.policy_delay
+        )
         due = learner.updates % self.target_update_interval == 0
-        return learner.move_targets(critics=jnp.where(due, self.tau, 0.0)), values
+        return learner.move_targets(critics=jnp.where(due, self.tau, 0.0)), values | found
+
+    def observe(self, learner: Learner, rollout: Rollout, goals: Goals | None, decay: Scalar) -> tuple[Learner, Values]:
+        learner, values = super().observe(learner, rollout, goals, decay)
+        return including_returns(learner, rollout.transition, self.gamma) if self.categorical else learner, values
 
     def regulariser(self, distribution: AbstractBounded) -> ArrayLike:
         """The penalty on the actor's outputs in the value-network and deterministic forms; otherwise 0."""
@@ -140,9 +137,45 @@ class SAC(AbstractOffPolicy):
             return _REGULARISER * (jnp.mean(distribution.centre**2) + jnp.mean(distribution.log_std**2))
         return 0.0
 
+    def _fit_critics(
+        self, learner: Learner, batch: Minibatch, noise: Action, alpha: Scalar, optimiser: Optimiser
+    ) -> tuple[Learner, Values]:
+        targets, (next_action, next_log_prob) = learner.targets, _draw(learner.model.actor(batch.successor), noise)
+        if self.categorical:
+            return fit_categorical(learner, batch, next_action, -alpha * next_log_prob, optimiser)
+        if targets.critics:
+            next_value = each_value(targets.critics, batch.successor, next_action).min(axis=-1) - alpha * next_log_prob
+        else:
+            assert targets.state_critic
+            next_value = targets.state_critic.step(batch.successor, None)[0][:, 0]
+        return learner.fit_critics(batch, next_value, next_action, optimiser)
+
+    def _improve_actor(
+        self, batch: Minibatch, noise: Action, alpha: Scalar, decay: ArrayLike, fitted: Learner
+    ) -> tuple[Learner, Values]:
+        """One step of the actor, and of the temperature or the state critic that follow it."""
+
+        def loss(actor: BoundedActor) -> tuple[Scalar, Values]:
+            distribution = actor(seen := batch.observation)
+            action, log_prob = _draw(distribution, noise)
+            soft_value = each_value(fitted.model.critics, seen, action).min(axis=-1) - alpha * log_prob
+            loss = jnp.mean(fitted.penalty(seen, action) - soft_value) + self.regulariser(distribution)
+            return loss, {"soft_value": soft_value, "entropy": -log_prob.mean()}
+
+        learner, found = fitted.fit_actor(loss, actor_optimiser(self, decay))
+        values = {"actor_loss": found["actor_loss"]}
+        if self.form != "deterministic":
+            values |= {"entropy": found["entropy"], "temperature": learner.reward_unit * alpha}
+        if self.learns_temperature:
+            learner = self._fit_temperature(learner, found["entropy"], decay)
+        if self.form == "value-network":
+            learner, values["value_loss"] = self._fit_state_critic(learner, batch, found["soft_value"], decay)
+        return learner, values
+
     def _fit_temperature(self, learner: Learner, entropy: Scalar, decay: ArrayLike) -> Learner:
         own: SoftState = learner.extra_state
-        wanted = -learner.model.spec.actions.size if self.target_entropy is None else self.target_entropy
+        each = _NARROW_ENTROPY if self.categorical else -1
+        wanted = each * learner.model.spec.actions.size if self.target_entropy is None else self.target_entropy
         optimiser = Optimiser(self.learning_rate).decayed(decay)
         # The loss is log α·(entropy − target), so its gradient is the excess entropy.
         log_temperature, opt_state = optimiser.apply(entropy - wanted, own.log_temperature, own.temperature_opt_state)

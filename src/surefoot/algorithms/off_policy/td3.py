@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, NamedTuple, final
+from typing import NamedTuple, final
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,8 @@ from surefoot.experience.replay import Minibatch
 from surefoot.maths.bounded import Action
 from surefoot.maths.descent import Optimiser, Values
 from surefoot.networks.q_model import ActionStd, BoundedActor, each_value
-from surefoot.settings import About, Only
 from surefoot.updates.actualization import Actualization
+from surefoot.updates.gradient_steps import delayed
 from surefoot.updates.optimisers import actor_optimiser, critic_optimiser
 from surefoot.updates.q_learning import Learner, Targets
 
@@ -36,7 +36,6 @@ _VARIANTS = {
     "actor-on-minimum": _Variant(2, jnp.min, 2),
     "single-critic": _Variant(1, jnp.min, 1),
 }
-_WITH_ACTUALIZATION = Only("with an actualization_weight", lambda td3: td3.actualization_weight)
 
 
 @final
@@ -54,17 +53,11 @@ class TD3(AbstractOffPolicy):
     target_noise: words.TargetNoise = 0.2
     target_noise_clip: words.TargetNoiseClip = 0.5
     policy_delay: words.PolicyDelay = 2
-    delay_targets: Annotated[bool, About("Update the target critics only when the actor is updated.")] = True
+    delay_targets: words.DelayTargets = True
     action_penalty: words.ActionPenalty = 0.0
     actualization_weight: words.ActualizationWeight = 0.0
-    actualization_rate: Annotated[
-        float,
-        About("The weight of the real return in the actualization network's target.", above=0, at_most=1),
-        _WITH_ACTUALIZATION,
-    ] = 0.2
-    actualization_scale: Annotated[
-        float, About("The scale of the return that the actualization network predicts.", above=0), _WITH_ACTUALIZATION
-    ] = 10.0
+    actualization_rate: words.ActualizationRate = 0.2
+    actualization_scale: words.ActualizationScale = 10.0
 
     def init_learner(self, spec: EnvSpec, key: PRNGKeyArray) -> Learner:
         (model_key, cost_key, extra_key), actualization = jax.random.split(key, 3), None
@@ -88,11 +81,13 @@ class TD3(AbstractOffPolicy):
             learner, values = dataclasses.replace(learner, extra_state=own), values | more
         if not self.delay_targets:
             learner = learner.move_targets(critics=self.tau)
-        # The optimiser is skipped, not given a zero gradient, which its momentum would turn into a step.
         improve = partial(self._improve_actor, batch, noise[1], actor_optimiser(self, decay))
-        return jax.lax.cond(learner.updates % self.policy_delay == 0, improve, lambda same: same, learner), values
+        learner, found = delayed(improve, learner, self.policy_delay)
+        return learner, values | found
 
-    def _improve_actor(self, batch: Minibatch, noise: Action, optimiser: Optimiser, learner: Learner) -> Learner:
+    def _improve_actor(
+        self, batch: Minibatch, noise: Action, optimiser: Optimiser, learner: Learner
+    ) -> tuple[Learner, Values]:
         guides = learner.model.critics[: _VARIANTS[self.variant].guides]
 
         def loss(actor: BoundedActor) -> tuple[Scalar, Values]:
@@ -105,5 +100,5 @@ class TD3(AbstractOffPolicy):
                 worth += self.actualization_weight * learner.extra_state.network(batch.observation, action)[:, 0]
             return jnp.mean(learner.penalty(batch.observation, action) + distribution.regulariser() - worth), {}
 
-        improved, _ = learner.fit_actor(loss, optimiser)
-        return improved.move_targets(actor=self.tau, critics=self.tau if self.delay_targets else None)
+        improved, found = learner.fit_actor(loss, optimiser)
+        return improved.move_targets(actor=self.tau, critics=self.tau if self.delay_targets else None), found

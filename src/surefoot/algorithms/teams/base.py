@@ -20,6 +20,7 @@ from surefoot.envs.envs import Envs
 from surefoot.envs.goals import Goals
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.team import team_of
+from surefoot.experience import top_decile
 from surefoot.experience.replay import Replay, Step
 from surefoot.experience.rollout import Rollout
 from surefoot.maths.average import Average
@@ -102,7 +103,10 @@ class AbstractTeam(Algorithm):
     batch_steps: words.BatchSteps = 400
     updates_per_step: words.UpdatesPerStep = 0.125
     minibatch_size: words.ReplayMinibatchSize = 256
+    epochs: words.ReplayEpochs = 1
     replay_size: words.ReplaySize = 1_000_000
+    top_reward_share: words.TopRewardShare = 0.0
+    top_return_share: words.TopReturnShare = 0.0
     warmup_steps: words.WarmupSteps = 5000
     noise_std: words.NoiseStd = 0.2
     random_warmup: words.RandomWarmup = True
@@ -126,6 +130,9 @@ class AbstractTeam(Algorithm):
     ) -> tuple[CentralLearner, Values]:
         """One gradient step. It is pure. `learner.updates` counts this one already."""
 
+    def __check_init__(self) -> None:
+        top_decile.check_shares(self.top_reward_share, self.top_return_share)
+
     def default_num_envs(self, spec: EnvSpec) -> int:
         return 8
 
@@ -135,7 +142,7 @@ class AbstractTeam(Algorithm):
 
     @property
     def replay_driver(self) -> ReplayDriver:
-        return ReplayDriver(self, self.schedule)
+        return ReplayDriver(self, self.schedule, self.epochs)
 
     def prepare(self, envs: Envs) -> None:
         self.replay_driver.prepare(envs)
@@ -162,8 +169,9 @@ class AbstractTeam(Algorithm):
     def draw(
         self, replay: Replay, shape: tuple[int, int], key: PRNGKeyArray, goals: Goals | None
     ) -> tuple[Read, Values]:
-        picks = replay.uniform(shape, jax.random.split(key)[0])
-        return lambda index: replay.read(jax.tree.map(lambda rows: rows[index], picks))[0], {}
+        shares = {"by_reward": self.top_reward_share, "by_return": self.top_return_share}
+        picks, summary = top_decile.draw(replay, shape, **shares, key=jax.random.split(key)[0])
+        return lambda index: replay.read(jax.tree.map(lambda rows: rows[index], picks))[0], summary
 
     def observe(
         self, learner: CentralLearner, rollout: Rollout, goals: Goals | None, decay: Scalar
@@ -223,13 +231,14 @@ class AbstractTeam(Algorithm):
 
     def improve_actor(
         self, learner: CentralLearner, batch: JointBatch, noise: Action, decay: ArrayLike
-    ) -> CentralLearner:
+    ) -> tuple[CentralLearner, Values]:
         """One gradient step of the actor, then a soft update of every target network."""
         optimiser = actor_optimiser(self, decay)
-        gradient = jax.grad(self.actor_loss)(learner.model.actor, learner.critics, batch, noise)
+        loss, gradient = jax.value_and_grad(self.actor_loss)(learner.model.actor, learner.critics, batch, noise)
         actor, opt_state = optimiser.apply(gradient, learner.model.actor, learner.actor_opt_state)
         model = dataclasses.replace(learner.model, actor=actor)
-        return dataclasses.replace(learner, model=model, actor_opt_state=opt_state).move_targets(self.tau)
+        improved = dataclasses.replace(learner, model=model, actor_opt_state=opt_state)
+        return improved.move_targets(self.tau), {"actor_loss": loss}
 
     def _rewards(self, steps: Step | Transition) -> Float[Array, "*batch agent"]:
         """The reward that each agent learns from: its own, or the team's."""

@@ -59,9 +59,9 @@ class GradientLearner(eqx.Module):
         decay: ArrayLike,
         key: PRNGKeyArray,
     ) -> tuple["GradientLearner", Values]:
-        """The learner after `updates` gradient steps, and the mean of their metrics."""
+        """The learner after `method.epochs` steps on each of `updates` minibatches, and the mean of their metrics."""
         table, rows = self.replay.table, self.replay.agents * method.minibatch_size
-        updates = jnp.where(table.written.any(), updates, 0)
+        updates, drawn = jnp.where(table.written.any(), method.epochs * updates, 0), -(-_DRAWN_AT_ONCE // method.epochs)
 
         def read(learner: Learner, picks: Picks) -> Minibatch:
             batch = table.minibatch(picks, gamma=method.gamma, n_step=method.target_steps)
@@ -70,8 +70,9 @@ class GradientLearner(eqx.Module):
         def draw(turn: Any) -> tuple[Picks, Array]:
             draw_key, noise_key = jax.random.split(jax.random.fold_in(key, turn))
             shares = {"by_reward": method.top_reward_share, "by_return": method.top_return_share}
-            picks = self.replay.draw((_DRAWN_AT_ONCE, method.minibatch_size), **shares, key=draw_key)
-            return picks, jax.random.normal(noise_key, (_DRAWN_AT_ONCE, 2, rows, output_size(table.spec.actions)))
+            picks = self.replay.draw((drawn, method.minibatch_size), **shares, key=draw_key)
+            noise = jax.random.normal(noise_key, (drawn * method.epochs, 2, rows, output_size(table.spec.actions)))
+            return jax.tree.map(lambda part: part.repeat(method.epochs, axis=0), picks), noise
 
         learner, values = gradient_steps(method.update, self.learner, draw, read, updates, decay)
         return GradientLearner(learner, self.replay), values

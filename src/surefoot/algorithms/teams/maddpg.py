@@ -22,4 +22,5 @@ class MADDPG(AbstractTeam):
     ) -> tuple[CentralLearner, Values]:
         next_action = learner.target_actor(batch.successor).each(lambda own, e: own.choosing(own.mode(), e), noise[0])
         learner, values = self.fit_critics(learner, batch, next_action, decay)
-        return self.improve_actor(learner, batch, noise[1], decay), values
+        learner, found = self.improve_actor(learner, batch, noise[1], decay)
+        return learner, values | found

@@ -2,12 +2,12 @@
 
 from typing import ClassVar, final
 
-import jax
 from jaxtyping import Array, ArrayLike
 
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.teams.base import AbstractTeam, CentralLearner, JointBatch
 from surefoot.maths.descent import Values
+from surefoot.updates.gradient_steps import delayed
 
 
 @final
@@ -29,5 +29,7 @@ class MATD3(AbstractTeam):
         target = learner.target_actor(batch.successor)
         next_action = target.each(lambda own, e: own.smoothed(e, self.target_noise, self.target_noise_clip), noise[0])
         learner, values = self.fit_critics(learner, batch, next_action, decay)
-        due = learner.updates % self.policy_delay == 0
-        return jax.lax.cond(due, lambda: self.improve_actor(learner, batch, noise[1], decay), lambda: learner), values
+        learner, found = delayed(
+            lambda old: self.improve_actor(old, batch, noise[1], decay), learner, self.policy_delay
+        )
+        return learner, values | found

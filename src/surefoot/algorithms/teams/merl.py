@@ -32,6 +32,7 @@ from surefoot.networks.policy import Policy
 from surefoot.networks.q_model import ActionStd
 from surefoot.networks.team import TeamActor, TeamModel
 from surefoot.settings import About, Only, part_from
+from surefoot.updates.gradient_steps import logged
 from surefoot.updates.schedule import Schedule
 
 _MEMBERS_HEAD_GAIN = 0.5
@@ -114,6 +115,7 @@ class MERL(Algorithm):
     updates_per_step: Annotated[words.UpdatesPerStep, _LEARNS] = 0.06
     warmup_steps: Annotated[words.WarmupSteps, _LEARNS] = 5000
     minibatch_size: Annotated[int, About("Steps per agent in a minibatch.", at_least=1, at_most=2**20), _LEARNS] = 32
+    epochs: Annotated[words.ReplayEpochs, _LEARNS] = 1
     replay_size: Annotated[int, About("Replay buffer steps for each agent.", at_least=1, at_most=2**30), _LEARNS] = (
         100_000
     )
@@ -127,10 +129,16 @@ class MERL(Algorithm):
     target_noise: Annotated[words.TargetNoise, _BY_TD3] = 0.2
     target_noise_clip: Annotated[words.TargetNoiseClip, _BY_TD3] = 0.5
     policy_delay: Annotated[words.PolicyDelay, _BY_TD3] = 2
+    delay_targets: Annotated[words.DelayTargets, _BY_TD3] = True
     action_penalty: Annotated[words.ActionPenalty, _BY_TD3] = 0.05
     actualization_weight: Annotated[words.ActualizationWeight, _BY_TD3] = 0.0
+    actualization_rate: Annotated[words.ActualizationRate, _BY_TD3] = 0.2
+    actualization_scale: Annotated[words.ActualizationScale, _BY_TD3] = 10.0
     form: Annotated[words.SACForm, _BY_SAC] = "modern"
+    temperature: Annotated[words.Temperature, _BY_SAC] = None
     initial_temperature: Annotated[words.InitialTemperature, _BY_SAC] = 1.0
+    target_entropy: Annotated[words.TargetEntropy, _BY_SAC] = None
+    target_update_interval: Annotated[words.TargetUpdateInterval, _BY_SAC] = 1
 
     sharing: words.ActorSharing = "trunk"
     hidden_sizes: words.HiddenSizes = (100, 100)
@@ -156,11 +164,11 @@ class MERL(Algorithm):
     @property
     def method(self) -> AbstractOffPolicy:
         """The TD3 or SAC whose update the learner uses, built from the settings of the same names."""
-        return part_from(self, SAC if self.learner == "sac" else TD3)
+        return part_from(self, SAC, policy_delay=1) if self.learner == "sac" else part_from(self, TD3)
 
     @property
     def learns_temperature(self) -> bool:
-        return self.learner == "sac" and self.form == "modern"
+        return self.learner == "sac" and self.form == "modern" and self.temperature is None
 
     @classmethod
     def refusal(cls, spec: EnvSpec) -> str | None:
@@ -209,7 +217,7 @@ class MERL(Algorithm):
         state, first = self._seeded(state), state.generation == 0
         learners, updates, values = self._learned(state, learn_key)
         warming_up = updates == 0
-        blank: dict[str, Any] = dict.fromkeys(values, warming_up)
+        values, blank = logged(values, warming_up)
         if learners:
             values["gradient_steps"] = learners[0].learner.updates
         model, population = state.model, state.population
@@ -242,7 +250,7 @@ class MERL(Algorithm):
         earned = jnp.where(total >= self.warmup_steps, self.updates_per_step * played.tally.steps, 0)
         owed, generation = state.owed - updates + earned, state.generation + 1
         after = MERLState(model, population, learners, owed, generation, total, env, state.schedule, key)
-        return after, Metrics(played.tally, {**values}, blank=blank, warming_up=warming_up)
+        return after, Metrics(played.tally, {**values}, blank={**blank}, warming_up=warming_up)
 
     def _seeded(self, state: MERLState) -> MERLState:
         """In generation 0, set the learner and one member to the model's actor, which `start_from` may replace."""

@@ -13,7 +13,8 @@ from surefoot.envs.batch import Actor, Adapter, EnvState, Leaves, Recording, Res
 from surefoot.envs.family import ANY_TASK, seed_with_task
 from surefoot.envs.python.host_calls import Server, Work
 from surefoot.envs.python.rollout_plan import RolloutPlan
-from surefoot.envs.simulator import EnvSpec, Records, Simulator
+from surefoot.envs.python.traced_records import RecordBytes
+from surefoot.envs.simulator import EnvSpec, Simulator
 from surefoot.envs.spaces import Leaf
 from surefoot.maths.in_numpy import in_numpy
 
@@ -27,7 +28,7 @@ class BridgedEnvs(Adapter):
     def __init__(self, open_: Callable[[int], Simulator], spec: EnvSpec, size: int, server: Server) -> None:
         self._open, self._spec, self._size, self._server = open_, spec, size, server
         self.steps_served, self._steps_of_calls = 0, list[int]()
-        self._layout = Records(spec, 1).table.dtype
+        self._bytes = RecordBytes(spec)
 
     @functools.cached_property
     def simulator(self) -> Simulator:
@@ -39,15 +40,14 @@ class BridgedEnvs(Adapter):
         def work(*columns: np.ndarray) -> list[np.ndarray]:
             rows = zip(*columns, strict=True)
             self.simulator.reset([seed_with_task(seed, task) if wanted else None for seed, task, wanted in rows])
-            return [self._narrowed(self.simulator.records.bytes.copy())]
+            return [self._bytes.narrowed(self.simulator.records.bytes.copy())]
 
-        # Seeds are drawn, not counted up, so that runs with neighbouring seeds share no stream. Some take only int32.
-        draw = functools.partial(jax.random.bits, dtype=jnp.uint32)
-        seeds = (jax.vmap(draw)(key) if key.ndim else draw(key, chosen.shape)) >> 1
+        # Seeds are drawn, not counted up, so that runs with neighbouring seeds share no stream.
+        seeds = seeds_from(key) if key.ndim else jax.random.bits(key, chosen.shape, jnp.uint32) >> 1
         tasks = jnp.full(chosen.shape, ANY_TASK) if tasks is None else tasks
         counter = jnp.int32(0) if inner is None else inner
-        inner, (raw,) = self._call(work, [self._bytes()], counter, seeds, tasks, chosen)
-        return inner, self._read(raw)[0]
+        inner, (raw,) = self._call(work, [self._bytes.like(self._size)], counter, seeds, tasks, chosen)
+        return inner, self._bytes.read(raw)[0]
 
     def step(
         self, inner: Array, action: Leaves, active: Array | None, healthy: Array, key: PRNGKeyArray
@@ -57,12 +57,12 @@ class BridgedEnvs(Adapter):
                 action = tuple(map(Leaf.accepted, self._spec.actions.leaves, action))
             self.simulator.step(action, active)
             self.steps_served += int(np.count_nonzero(self.simulator.records.valid))
-            return [self._narrowed(self.simulator.records.bytes.copy())]
+            return [self._bytes.narrowed(self.simulator.records.bytes.copy())]
 
         self._steps_of_calls.append(1)
         stepping = healthy & (jnp.ones(self._size, bool) if active is None else active)
-        inner, (raw,) = self._call(work, [self._bytes()], inner, stepping, *action)
-        return inner, *self._read(raw)
+        inner, (raw,) = self._call(work, [self._bytes.like(self._size)], inner, stepping, *action)
+        return inner, *self._bytes.read(raw)
 
     def record(self, state: EnvState, actor: Actor, memory: PyTree, cues: PyTree, steps: int) -> Recording | None:
         """Play a rollout in one call, if NumPy can run the actor."""
@@ -96,12 +96,12 @@ class BridgedEnvs(Adapter):
                 plan.wait(records.table)
             self.steps_served = before + plan.steps_taken(records)
             self._server.pulse()
-            return [self._narrowed(tape[0]), *tape[1:]]
+            return [self._bytes.narrowed(tape[0]), *tape[1:]]
 
         self._steps_of_calls.append(steps)
         given = state.faults.healthy, *found.constants, *start, *found.cues
-        inner, (raw, *notes) = self._call(work, [self._bytes(length), *noted], state.inner, *given)
-        return Recording(inner, *self._read(raw), *jax.tree.unflatten(form, notes))
+        inner, (raw, *notes) = self._call(work, [self._bytes.like(length, self._size), *noted], state.inner, *given)
+        return Recording(inner, *self._bytes.read(raw), *jax.tree.unflatten(form, notes))
 
     def _call(
         self, work: Work, like: Sequence[jax.ShapeDtypeStruct], counter: Array, *arguments: Array
@@ -111,33 +111,7 @@ class BridgedEnvs(Adapter):
         # Making the counter depend on this call's result stops the next call from overtaking it.
         return counter + 1 + results[0].ravel()[0].astype(jnp.int32), results
 
-    def _bytes(self, *time: int) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct((*time, self._size, self._layout.itemsize), np.uint8)
 
-    def _narrowed(self, raw: np.ndarray) -> np.ndarray:
-        """With origins, the simulator works at full precision. Subtract them, and cast for compiled code."""
-        if not self._spec.origins:
-            return raw
-        exact = raw.view(self.simulator.records.table.dtype)
-        own, leaves = np.zeros(exact.shape, self._layout), range(len(self._spec.observations.leaves))
-        others = [name for name in self._layout.names or () if not name.startswith(("observation", "successor"))]
-        own[others] = exact[others]
-        for role in ("observation", "successor"):
-            for i, part in enumerate(self._spec.narrowed([exact[f"{role}{i}"] for i in leaves])):
-                own[f"{role}{i}"] = part
-        return own.view(np.uint8)
-
-    def _read(self, raw: Array) -> tuple[View, Result]:
-        def column(name: str) -> Array:
-            fields: Any = self._layout.fields
-            field, offset = fields[name][:2]
-            shape, piece = (*raw.shape[:-1], *field.shape), raw[..., offset : offset + field.itemsize]
-            if field.base.itemsize == 1:
-                return piece.reshape(shape).astype(field.base)
-            return jax.lax.bitcast_convert_type(piece.reshape(*shape, field.base.itemsize), field.base)
-
-        def leaves(role: str) -> Leaves:
-            return tuple(column(f"{role}{i}") for i in range(len(self._spec.observations.leaves)))
-
-        mask, hints = column("mask") if self._spec.masked else None, column("hints") if self._spec.hint_size else None
-        return View(leaves("observation"), mask, hints), Result(leaves("successor"), *map(column, Result._fields[1:]))
+def seeds_from(keys: PRNGKeyArray) -> Array:
+    """A seed for each key. Some environments take only those that fit an int32."""
+    return jax.vmap(functools.partial(jax.random.bits, dtype=jnp.uint32))(keys) >> 1

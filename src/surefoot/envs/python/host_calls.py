@@ -31,6 +31,7 @@ class Server:
         self._requests: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._serving = self._abandoned = False
+        self._turn = threading.Lock()  # Two callbacks at once could take each other's replies.
 
     def call(self, work: Work, like: Sequence[jax.ShapeDtypeStruct], *arguments: Array) -> list[Array]:
         """From traced code, call `work(*arguments)`, whose results are shaped `like`."""
@@ -92,11 +93,12 @@ class Server:
 
     def _ask(self, work: Callable[[], None]) -> None:
         """Have `work` done by the serving thread, or here if the program was started without one."""
-        if not self._serving:
-            work()
-            return
-        if not self._abandoned:
-            self._requests.put(work)
-            self._replies.get()
+        with self._turn:
+            if not self._serving:
+                work()
+                return
+            if not self._abandoned:
+                self._requests.put(work)
+                self._replies.get()
         if self._abandoned:
             raise RuntimeError("The program was abandoned.")

@@ -91,7 +91,7 @@ class SerialSimulator(Simulator):
             self._streams.choose(row)
             self._start(row, None)
             records.game[row] = scorekeeper.game(report, truncated=truncations[row], steps_before=steps_before)
-        if spec.tasks and spec.tasks.belief_size:
+        if spec.state_size or (spec.tasks and spec.tasks.belief_size):
             for row in rows:
                 self._write_hints(row)
 
@@ -107,7 +107,8 @@ class SerialSimulator(Simulator):
     def _write_hints(self, row: int) -> None:
         hints = self._envs[row].hints()
         if hints.size != self._spec.hint_size:
-            raise SurefootError("describe_task and update_belief must each give an array of the same size every time.")
+            methods = "describe_task and update_belief must each" if self._spec.tasks else "get_state must"
+            raise SurefootError(f"{methods} give an array of the same size every time.")
         self.records.hints[row] = hints
 
     def _write(self, columns: list[np.ndarray], row: int, observation: Any) -> None:

@@ -9,8 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from surefoot.algorithms.assisted.estimators import Estimator, StateBaseline
 from surefoot.algorithms.on_policy.driver import room_to_finish
-from surefoot.envs.compiled import CompiledEnvs
-from surefoot.envs.envs import Envs
+from surefoot.envs.envs import Envs, Restartable
 from surefoot.envs.faults import Faults
 from surefoot.experience.rollout import Rollout, Stream, collect
 from surefoot.networks.model import Model
@@ -20,7 +19,7 @@ def compare(
     envs: Envs,
     model: Model,
     estimators: Mapping[str, Estimator],
-    simulator: CompiledEnvs | None,
+    simulator: Restartable | None,
     gamma: float,
     episodes: tuple[int, int],
     key: PRNGKeyArray,
@@ -62,6 +61,6 @@ def compare(
     errors: dict[str, list[np.ndarray]] = {name: [] for name in estimators}
     for rollout, count, own_key in rounds(episodes[0], keys[0]):
         for name, function in compiled.items():
-            each = np.asarray(function(rollout, own_key), float)[:count]
+            each = np.asarray(envs.run(partial(function, rollout, own_key)), float)[:count]
             errors[name].append(np.sum((each - references[aims[name]]) ** 2, axis=1))
     return {name: np.concatenate(each) for name, each in errors.items()}

@@ -1,20 +1,20 @@
 """`diagnose`: where a policy gradient's variance comes from, and how much of it each estimator leaves."""
 
 import dataclasses
-import os
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PRNGKeyArray
 
 from surefoot.algorithms.assisted import simulators
 from surefoot.algorithms.assisted.estimators import ESTIMATORS, Estimator, StateBaseline
 from surefoot.algorithms.assisted.learned import LearnedWorld
-from surefoot.algorithms.assisted.sigmas import NO_RESTART, measure_sigmas
-from surefoot.envs.compiled import CompiledEnvs
-from surefoot.envs.envs import Envs
+from surefoot.algorithms.assisted.sigmas import for_sigmas, measure_sigmas
+from surefoot.envs.envs import Envs, Restartable
+from surefoot.envs.python.states import NoRestartError
 from surefoot.envs.resolve import resolve
 from surefoot.envs.sources import Source, with_spec
 from surefoot.errors import SettingError, SurefootError, import_extra
@@ -26,7 +26,7 @@ from surefoot.settings import About, Setting, from_arguments
 from surefoot.storage.arrays import filled
 from surefoot.storage.folder import RunFolder
 from surefoot.storage.outputs import output_file
-from surefoot.storage.policy_file import check_spaces, load
+from surefoot.storage.policy_file import check_spaces, load, read_policy
 from surefoot.tools.diagnosis.comparison import compare
 from surefoot.tools.diagnosis.plot import draw
 
@@ -103,26 +103,21 @@ def diagnose(
     check_spaces(model.spec, real.spec, "The policy")
     real = with_spec(real, origins=model.spec.origins)
     gamma = record.get("gamma", 0.99) if options.gamma is None else options.gamma
-    model_envs, reason = _simulator(real, options, record, arrays)
-    chosen, notes = _estimators(estimators, real, reason)
     sigma_key, key = jax.random.split(jax.random.key(options.seed))
-    sigmas, survivors = None, 0
-    if real.compiled:
-        measure = partial(measure_sigmas, real.vectorised(1), model, gamma, options.time, options.samples)
-        found = jax.jit(measure)(sigma_key)
-        survivors = int(found.survivors)
-        sigmas = {name: float(found.by_name[name]) for name in found.variances._fields} if survivors else None
-        notes += [] if survivors else [f"No episode lasted until step {options.time}. Choose an earlier time."]
-    else:
-        notes.append(f"Splitting the variance {NO_RESTART}.")
     with Envs(real, real.fixed_size or min(options.episodes, _MOST_ENVS), workers=options.workers) as envs:
         envs.require_pausing("diagnose")
+        try:
+            model_envs, reason = _simulator(envs, options, record, arrays), None
+        except NoRestartError as error:
+            model_envs, reason = None, str(error)
+        chosen, notes = _estimators(estimators, real, model_envs, reason)
+        sigmas, survivors, why_not = _sigmas(envs, model, gamma, options, sigma_key)
         errors = compare(envs, model, chosen, model_envs, gamma, (options.episodes, options.reference_episodes), key)
     means = {name: float(each.mean()) for name, each in errors.items()}
     standard_errors = {name: float(each.std(ddof=1) / np.sqrt(len(each))) for name, each in errors.items()}
     if picture:
         draw(picture, sigmas, options.time, means, standard_errors)
-    return Diagnosis(sigmas, survivors, means, standard_errors, tuple(notes))
+    return Diagnosis(sigmas, survivors, means, standard_errors, (*notes, *why_not))
 
 
 def _model(run: Any, own_networks: Mapping[str, Any]) -> Model:
@@ -132,18 +127,37 @@ def _model(run: Any, own_networks: Mapping[str, Any]) -> Model:
     return policy.model
 
 
+def _sigmas(
+    envs: Envs, model: Model, gamma: float, options: DiagnoseOptions, key: PRNGKeyArray
+) -> tuple[dict[str, float] | None, int, list[str]]:
+    """The split of the variance, how many episodes lasted long enough for it, and any reason that there is none."""
+    try:
+        measure = jax.jit(partial(measure_sigmas, for_sigmas(envs), model, gamma, options.time, options.samples))
+    except NoRestartError as error:
+        return None, 0, [str(error)]
+    found = envs.run(partial(measure, key))
+    if not found.survivors:
+        return None, 0, [f"No episode lasted until step {options.time}. Choose an earlier time."]
+    return {name: float(sigma) for name, sigma in found.by_name.items()}, int(found.survivors), []
+
+
 def _saved(run: Any) -> tuple[Mapping[str, Any], dict[str, np.ndarray]]:
-    """A run folder's settings, and the arrays of the simulator that it learned."""
-    if not isinstance(run, str | os.PathLike) or not RunFolder(run).has_checkpoint:
+    """A run folder's or a snapshot's settings, and the arrays of the simulator that it learned."""
+    if isinstance(run, Policy):
         return {}, {}
+    if not RunFolder(run).has_checkpoint:
+        header, arrays = read_policy(run, companions=True)
+        return header.get("record", {}), arrays
     header, arrays = RunFolder(run).read_checkpoint()
-    return header["record"], {name.removeprefix(_WORLD): own for name, own in arrays.items() if name.startswith(_WORLD)}
+    parts = _WORLD + "dynamics.", _WORLD + "starts."
+    return header["record"], {name.removeprefix(_WORLD): own for name, own in arrays.items() if name.startswith(parts)}
 
 
 def _simulator(
-    real: Source, options: DiagnoseOptions, record: Mapping[str, Any], arrays: dict[str, np.ndarray]
-) -> tuple[CompiledEnvs | None, str | None]:
-    """A simulator that can try other actions from a state, or else None and the reason why there is none."""
+    envs: Envs, options: DiagnoseOptions, record: Mapping[str, Any], arrays: dict[str, np.ndarray]
+) -> Restartable:
+    """A simulator that can try other actions from a state. If there is none, a `NoRestartError` says why."""
+    real = envs.source
     named = options.simulator
     if named is None:
         named = record["simulator"] or simulators.LEARNED if arrays and not options.perturbation else simulators.SAME
@@ -153,21 +167,23 @@ def _simulator(
         if options.perturbation:
             raise SettingError("A learned simulator has no masses.", "perturbation")
         if not arrays:
-            raise SettingError("This is not the folder of a run that learned a simulator. Name another.", "simulator")
+            raise SettingError(
+                "This is not the folder or a snapshot of a run that learned a simulator. Name another.", "simulator"
+            )
         simulators.require_learnable(real, named)
-        form = real.spec, tuple(record["model_sizes"]), record["model_replay_size"]
-        like = jax.eval_shape(partial(LearnedWorld.make, *form), jax.random.key(0))
-        world = filled(like, arrays, "The checkpoint", "Use the environment that the run trained on.")
-        return world.simulator(real.spec, 1, simulators.known_outcome(real, named)), None
+        like = jax.eval_shape(partial(LearnedWorld.make, real.spec, tuple(record["model_sizes"]), 1), jax.random.key(0))
+        parts = filled(
+            like.for_playing, arrays, "The learned simulator", "Use the environment that the run trained on."
+        )
+        return dataclasses.replace(like, **parts).simulator(real.spec, 1, simulators.known_outcome(real, named))
     if options.simulator is None and real.shared:
-        return None, simulators.restart_refusal(real)
+        return simulators.open_for_imagining(envs, real)
     source = simulators.simulator_source(real, named, options.simulator_kwargs, options.perturbation, options.seed)
-    reason = simulators.restart_refusal(source)
-    return source.vectorised(1) if source.compiled and not reason else None, reason
+    return simulators.open_for_imagining(envs, source)
 
 
 def _estimators(
-    given: Mapping[str, Any] | None, real: Source, reason: str | None
+    given: Mapping[str, Any] | None, real: Source, simulator: Restartable | None, reason: str | None
 ) -> tuple[dict[str, Estimator], list[str]]:
     if given is None:
         # On a single episode, centring would take out the very thing that is estimated.
@@ -179,7 +195,7 @@ def _estimators(
     setting, chosen = Setting("estimators", Estimator, None, About(parts=ESTIMATORS)), {}
     for name, one in given.items():
         estimator = setting.convert(one)
-        if refusal := estimator.refusal(real.spec) or (estimator.needs_simulator and reason):
+        if refusal := estimator.refusal(real.spec, simulator) or (estimator.needs_simulator and reason):
             raise SettingError(refusal, "estimators")
         chosen[str(name)] = dataclasses.replace(estimator, centre=False) if hasattr(estimator, "centre") else estimator
     return chosen, []
