@@ -52,7 +52,7 @@ def workers(args):
     def steady(count, num_envs):
         algorithm = sf.PPO(batch_steps=1024, epochs=4, critic_epochs=4, minibatch_size=512)
         where = {"ray": "local", "workers": count, "num_envs": num_envs}
-        return sf.train(algorithm, Waiting, steps=1024 * (1 + count), **where, **QUIET).steps_per_second
+        return sf.train(algorithm, Waiting, steps=1024 * (2 + count), **where, **QUIET).steps_per_second
 
     for num_envs in (16, 128):
         rounds = [(steady(8, num_envs), steady(1, num_envs)) for _ in range(args.rounds)]

@@ -4,7 +4,7 @@ from surefoot.algorithms import registry
 
 def test_every_public_name_loads_and_no_other_does():
     assert all(getattr(sf, name).__name__.removeprefix("surefoot.") == name for name in sf.__all__)
-    assert sorted(sf.__all__) == sorted(name for name, home in sf._homes().items() if home.startswith("surefoot"))
+    assert set(" ".join(sf._HOMES.values()).split()) <= set(sf.__all__)
     assert not hasattr(sf, "Trainer")
 
 

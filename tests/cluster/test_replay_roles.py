@@ -5,7 +5,6 @@ import pytest
 import surefoot as sf
 from surefoot.envs.envs import Envs
 from surefoot.envs.resolve import resolve
-from surefoot.experience.rollout import Stream
 from surefoot.experience.store import settled, trimmed
 from surefoot.training.cluster.replay_roles import Collector, ReplayActor, joined
 from surefoot.updates.exploration import Exploration
@@ -54,7 +53,6 @@ def test_a_collector_counts_the_warm_up_over_everyones_copies():
             return 1.0
 
     def is_uniform(steps):
-        env = type("Env", (), {"total_steps": np.array(steps), "first": np.array([False])})
-        return exploration(Marked(), np.zeros((1, 1)), Stream(env, np.zeros((1, 1))))[0]
+        return exploration(Marked(), np.zeros((1, 1)), np.array([False]), np.zeros((1, 1)), np.array([steps]))[0]
 
     assert (is_uniform(9), is_uniform(10)) == (1, 0)

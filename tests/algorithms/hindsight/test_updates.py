@@ -97,7 +97,8 @@ def test_sums_over_a_few_drawn_rows_are_unbiased(critic):
     np.testing.assert_allclose(found, expected, rtol=0.12)
 
 
-def test_with_every_goal_memory_grows_with_the_steps_and_not_with_their_square():
+def test_with_every_goal_memory_grows_with_the_steps_and_not_with_their_square(monkeypatch):
+    monkeypatch.setattr("surefoot.algorithms.hindsight.pairs._ENTRIES_A_CALL", 2**16)
     algorithm, rollout = line.htrpo(goals=None, sample_steps=256), line.rollout_of(line.WALKS * 1024)
 
     def relabel(model, rollout):

@@ -1,4 +1,3 @@
-import types
 
 import jax
 import numpy as np
@@ -17,11 +16,8 @@ NOISE = np.random.default_rng(0).normal(size=(COPIES, 1)).astype(np.float32)
 
 def act(algorithm, steps, *, noise=NOISE, memory=NOISE[::-1], first=False):
     """The actions of an actor whose greedy one is 0, and what is remembered, after `steps` steps of 1,000."""
-    env = types.SimpleNamespace(total_steps=np.int32(steps), first=np.broadcast_to(first, COPIES))
-    actor = Jittered(np.zeros_like(noise), 0.2)
-    return jax.device_get(
-        part_from(algorithm, Exploration, horizon=1000.0)(actor, noise, types.SimpleNamespace(env=env, memory=memory))
-    )
+    exploration, actor = part_from(algorithm, Exploration, horizon=1000.0), Jittered(np.zeros_like(noise), 0.2)
+    return jax.device_get(exploration(actor, noise, np.broadcast_to(first, COPIES), memory, np.full(COPIES, steps)))
 
 
 def assert_noise(action, expected):
