@@ -5,10 +5,8 @@ import itertools
 import unittest
 from typing import final
 
-import jax
 import jax.numpy as jnp
 import pytest
-from jax.experimental.compilation_cache import compilation_cache
 
 import surefoot as sf
 from examples.own_algorithm import AWR
@@ -37,6 +35,7 @@ ALGORITHMS = {
     "ddpg": sf.DDPG(**REPLAY, n_step=3),
     "td3": sf.TD3(**REPLAY, cost_limit=0),
     "sac": sf.SAC(**REPLAY, initial_temperature=0.01),
+    "categorical-sac": sf.SAC(**REPLAY, initial_temperature=0.01, categorical=True, critic_width=16, policy_delay=2),
     "cmaes": sf.CMAES(population=48, episodes=4, weight_std=0.2, diagonal=True, sample_choices=True),
     "ars": sf.ARS(directions=16, episodes=4, learning_rate=0.05, weight_std=0.2, sample_choices=True),
     "maddpg": sf.MADDPG(**REPLAY),
@@ -72,7 +71,7 @@ ALGORITHMS = {
 ONE_OF_EACH_FAMILY = ("ppo", "trpo", "cpo", "sac", "htrpo", "ars", "maddpg", "maml", "varibad", "piccolo")
 """These have one check in every test run. The rest of the table is exhaustive."""
 REFUSED = {
-    *((name, testing.learns_choices_under_a_mask) for name in ("ddpg", "td3", "sac")),
+    *((name, testing.learns_choices_under_a_mask) for name in ("ddpg", "td3", "sac", "categorical-sac")),
     *(("htrpo", check) for check in testing.CHECKS[:-2]),  # Those tasks have no goals.
 }
 
@@ -85,22 +84,8 @@ def cases():
         yield pytest.param(name, check, marks=marks, id=f"{name}-{check.__name__}")
 
 
-@pytest.fixture
-def compiling_once(tmp_path_factory):
-    compilation_cache.reset_cache()
-    compilation_cache.set_cache_dir(str(tmp_path_factory.mktemp("compiled")))
-    least = jax.config.jax_persistent_cache_min_compile_time_secs
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    yield
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", least)
-    compilation_cache.set_cache_dir(None)
-    compilation_cache.reset_cache()
-
-
 @pytest.mark.parametrize(("name", "check"), list(cases()))
-def test_conforms(name, check, tmp_path, request):
-    if check is testing.repeats_and_resumes_exactly:  # It trains one program four times.
-        request.getfixturevalue("compiling_once")
+def test_conforms(name, check, tmp_path):
     try:
         check(ALGORITHMS[name], tmp_path)
     except unittest.SkipTest:

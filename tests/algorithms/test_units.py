@@ -39,6 +39,7 @@ class InUnits(sf.Env):
 
 CASES = ALGORITHMS | {
     "sac-hindsight": sf.SAC(**REPLAY, hindsight="future"),
+    "sac-categorical": sf.SAC(**REPLAY, categorical=True, critic_width=8),
     "sac-value-network": sf.SAC(**REPLAY, form="value-network"),
     "htrpo-task": dataclasses.replace(ALGORITHMS["htrpo"], reward="task", goal_filter=True),
     "vpg-estimator": sf.VPG(**SMALL, estimator="state"),

@@ -107,6 +107,14 @@ def test_a_fixed_point_keeps_what_is_frozen_and_gives_up_on_what_runs_away(answe
     assert_allclose([*solved, calls], [*expected, 1])
 
 
+def test_a_cold_fixed_point_first_asks_at_the_corrected_parameters():
+    method, at = PredictorCorrector("piccolo", Plain()), jnp.full(2, 7.0)
+    solved, asked = method.fixed_point(
+        method.init(at), at, jnp.ones(2), None, lambda at, *_: (3.0, at), 0 * at, steps=1, cold=True
+    )
+    assert_allclose([*solved, *asked], [1.5, 1.5, 7, 7])
+
+
 @pytest.mark.parametrize(("rule", "counts"), [("piccolo", [1, 2, 2]), ("dyna", [1, 2, 3]), ("model-based", [1, 1, 2])])
 def test_which_steps_adapt_when_a_prediction_comes_first(rule, counts):
     method = PredictorCorrector(rule, Adam(Rate(0.1, 0.0)))

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -101,6 +103,9 @@ def test_a_critic_that_shares_the_encoder_learns_values_and_is_saved_with_it(tmp
     assert not jax.tree.leaves(run.policy.model.critic.network.encoder)
     picture = np.asarray(Spot().reset(jax.random.key(0))[1], np.uint8)
     assert sf.load(tmp_path).value(picture) == pytest.approx(1, abs=0.2)
+    tuning = dataclasses.replace(algorithm, share_encoder=None, critic_learning_rate=1e-12, learning_rate=1e-12)
+    tuned = sf.train(tuning, Spot, steps=1, start_from=tmp_path, eval_episodes=0, progress=False)
+    assert tuned.policy.value(picture) == pytest.approx(1, abs=0.2)
 
 
 @pytest.mark.parametrize(("side", "shared"), [(12, False), (64, True)])

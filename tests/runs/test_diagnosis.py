@@ -41,15 +41,18 @@ def test_a_python_environment_gets_what_can_be_measured_and_the_reasons_for_the_
     assert found.sigmas is None
     assert list(found.errors) == ["no_baseline", "state"]
     assert found.errors["state"] == pytest.approx(found.errors["no_baseline"])  # Its critic is zero.
-    assert "state_of" in found.notes[0]
+    assert "get_state" in found.notes[0]
     assert "restarted" in found.notes[1]
 
 
-def test_a_run_brings_the_simulator_that_it_learned(tmp_path):
+def test_a_run_or_its_snapshot_brings_the_simulator_that_it_learned(tmp_path):
     estimator = sf.StateActionBaseline(actions=2)
     algorithm = sf.VPG(**TINY, estimator=estimator, model_sizes=(), model_updates=1)
-    sf.train(algorithm, PythonLQR, steps=32, out=tmp_path, eval_episodes=0, progress=False)
-    assert sf.diagnose(tmp_path, PythonLQR, estimators={"own": estimator}, **FEW).errors["own"] > 0
+    sf.train(algorithm, PythonLQR, steps=32, out=tmp_path, keep_every=32, eval_episodes=0, progress=False)
+    (snapshot,) = tmp_path.glob("snapshots/*")
+    last, kept = (sf.diagnose(run, PythonLQR, estimators={"own": estimator}, **FEW) for run in (tmp_path, snapshot))
+    assert last.errors["own"] == kept.errors["own"] > 0
+    assert sf.load(snapshot) == sf.load(tmp_path)
     with pytest.raises(SettingError, match="no masses"):
         sf.diagnose(tmp_path, PythonLQR, simulator="learned", perturbation=0.1)
 

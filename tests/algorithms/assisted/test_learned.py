@@ -11,26 +11,29 @@ import pytest
 from numpy.testing import assert_allclose
 
 from surefoot.algorithms.assisted.learned import LearnedWorld
+from surefoot.envs.batch import View
 from surefoot.envs.envs import Envs
 from surefoot.experience.ring import Ring
 from surefoot.parts import Stream, collect
 from tests.algorithms.assisted.known import KEY, linear, source
 
 
-def fitted(real, hidden_sizes, updates):
+def fitted(real, hidden_sizes, updates, only=None):
     size = real.spec.observations.size
     model, batch = linear(real, (np.zeros((size, 1)), [0]), (np.zeros((size, 1)), [0])), Envs(real, 32).batch()
 
     def fit():
         _, rollout = collect(batch, model, Stream.start(batch, model, KEY), 16, jax.random.key(1))
-        return LearnedWorld.make(real.spec, hidden_sizes, 1000, KEY).fitted(rollout, model.actor, updates, KEY)[0]
+        return LearnedWorld.make(real.spec, hidden_sizes, 1000, KEY).fitted(rollout, model.actor, updates, KEY, only)[0]
 
     return jax.jit(fit)()
 
 
 def imagined(world, real, observations, actions, known=None):
-    imagine = jax.vmap(world.simulator(real.spec, 1, known).imagine, (0, 0, None))
-    return jax.device_get(jax.jit(imagine)((np.float32(observations),), (np.float32(actions),), KEY)[1])
+    imagine, keys = world.simulator(real.spec, 1, known).imagine, jax.random.split(KEY, len(actions))
+    return jax.device_get(
+        jax.jit(imagine)(View((np.float32(observations),), None), (np.float32(actions),), keys, None)[1]
+    )
 
 
 @functools.cache
@@ -46,6 +49,15 @@ def test_a_linear_model_recovers_a_and_b_across_resets():
     assert_allclose(result.successor[0], [[1, 0], [0.1, 1], [0, 0.1], [0, 0]], atol=1e-3)
     assert_allclose(result.reward, [-1, -1, -0.1, 0])
     assert (world.moves.filled, world.starts.filled) == (16 * 32, 6 * 32)
+
+
+def test_each_network_takes_its_own_number_of_minibatches():
+    real = source("surefoot/LQR")
+    uneven = fitted(real, (), 5, {"change": 5, "ending": 5, "reward": 0}).dynamics.nets
+    even, fresh = fitted(real, (), 5).dynamics.nets, LearnedWorld.make(real.spec, (), 1, KEY).dynamics.nets
+    assert_allclose(uneven["change"][1].weight, even["change"][1].weight)
+    assert_allclose(uneven["reward"][1].weight, fresh["reward"][1].weight, rtol=1e-5)
+    assert not np.allclose(even["reward"][1].weight, fresh["reward"][1].weight)
 
 
 def test_the_reward_and_the_ending_are_learned_and_actions_are_clipped():

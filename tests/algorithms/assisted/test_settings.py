@@ -54,7 +54,7 @@ ONE = PythonLQR()
     [
         ({"simulator": "surefoot/CartPoleBalance"}, TASK, "The simulator has observations"),
         ({"simulator": LQR(b=((0, 1), (1, 0)))}, TASK, "The simulator has observations"),
-        ({"simulator": PythonLQR, "estimator": "trajectory_wise"}, TASK, "state_of"),
+        ({"simulator": PythonLQR, "estimator": "trajectory_wise"}, TASK, "get_state"),
         ({"estimator": sf.TrajectoryWise(expectation="exact")}, TASK, "exact expectation"),
         ({"estimator": sf.TrajectoryWise(expectation="quadratic")}, Chain, "all continuous"),
         ({"simulator": "learned"}, "FrozenLake-v1", "one Box"),
@@ -91,6 +91,7 @@ USUAL = {
     "plain": PLAIN,
     "natural": dataclasses.replace(PLAIN, base_learner="natural"),
     "refined": dataclasses.replace(PLAIN, fixed_point_steps=1),
+    "valued": sf.PicCoLO(**TINY, base_learner="adagrad"),
     "perturbed": dataclasses.replace(PLAIN, perturbation=0.1),
     "learned": dataclasses.replace(PLAIN, simulator="learned", model_sizes=()),
 }
@@ -108,11 +109,15 @@ CASES = [
     ("natural", "cg_damping", 0.2),
     ("natural", "fisher_fraction", 1.0),
     ("refined", "fixed_point_steps", 2),
+    ("refined", "cold_start", True),
     ("refined", "freeze_std", True),
     ("refined", "lift_advantages", True),
     ("perturbed", "perturbation", 0.2),
     ("perturbed", "perturbation_seed", 2),
     ("learned", "model_updates", 3),
+    ("learned", "warmup_dynamics_updates", 3),
+    ("learned", "warmup_reward_updates", 3),
+    ("valued", "warmup_critic_epochs", 3),
 ]
 TESTED_OTHERWISE = {
     *("estimator", "predictor", "replay_batches", "simulator", "simulator_kwargs", "simulated_steps", "critic_data"),

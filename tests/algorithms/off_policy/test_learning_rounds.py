@@ -5,6 +5,7 @@ import time
 from types import SimpleNamespace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -14,7 +15,8 @@ from surefoot.envs.envs import Envs
 from surefoot.envs.resolve import resolve
 from surefoot.maths.moments import Moments
 from surefoot.networks.normaliser import Normaliser
-from tests.algorithms.off_policy.learners import same
+from surefoot.updates.gradient_steps import delayed, gradient_steps, logged
+from tests.algorithms.off_policy.learners import made, same
 from tests.algorithms.off_policy.toys import SHOWN, Diary, Watcher, train
 from tests.experience.test_replay import SPEC, filled
 from tests.experience.walk import scrambled
@@ -117,3 +119,19 @@ def test_the_warm_up_is_blank_in_the_log_and_is_left_out_of_the_steady_rate():
 def test_a_run_that_ends_within_its_warm_up_warns():
     with Envs(resolve(Diary, {})[1], 1, steps=500) as envs, pytest.warns(match="Nothing is learned in the first 500"):
         sf.SAC(warmup_steps=500).prepare(envs)
+
+
+def test_a_delayed_actor_s_loss_is_averaged_over_its_own_steps_and_is_blank_without_any():
+    def step(learner):
+        return learner, {"actor_loss": 3.0 * learner.updates}
+
+    def update(learner, *_):
+        return delayed(step, learner, 3)
+
+    def log(count):
+        start = dataclasses.replace(made(sf.DDPG(hidden_sizes=())), updates=jnp.int32(0))
+        _, means = gradient_steps(update, start, lambda _: (jnp.zeros(8), jnp.zeros(8)), lambda *_: None, count, 1.0)
+        return logged(means, jnp.array(False))
+
+    assert log(7) == ({"actor_loss": pytest.approx(13.5)}, {"actor_loss": False})
+    assert log(2)[1] == {"actor_loss": True}

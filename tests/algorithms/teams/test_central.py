@@ -17,7 +17,7 @@ from surefoot.envs.team import team_of
 from surefoot.experience.replay import Step
 from surefoot.maths.moments import Moments
 from tests.algorithms.off_policy.learners import flat, run, same, slope
-from tests.algorithms.teams.toys import at, constant, normal, randomised, shapes, spec_of
+from tests.algorithms.teams.toys import Errand, at, constant, normal, randomised, shapes, spec_of
 
 ROWS = 4
 TINY = {"hidden_sizes": (3,), "activation": "tanh", "gamma": 0.95, "tau": 0.01, "normalise_observations": False}
@@ -181,3 +181,11 @@ def test_in_an_unequal_team_each_critic_is_asked_about_its_own_agents_entries_an
     np.testing.assert_array_equal(actions != 7, [[1, 0, 0, 0, 0], [0, 1, 0, 0, 0], [0, 0, 1, 1, 1]])
     np.testing.assert_array_equal(actions[2, 2:], [0, 1, 0])
     assert loss == pytest.approx(1e-3 * np.mean(logits**2) / 3, rel=1e-4)
+
+
+def test_a_team_takes_its_epochs_on_minibatches_from_the_top_decile():
+    sizes = {"hidden_sizes": (), "batch_steps": 16, "minibatch_size": 4, "warmup_steps": 16, "replay_size": 64}
+    algorithm = sf.MATD3(**sizes, epochs=3, top_reward_share=0.5)
+    log = sf.train(algorithm, Errand(), steps=48, eval_episodes=0, progress=False).metrics
+    assert log["gradient_steps"].tolist() == [0, 6, 12]
+    assert np.isfinite([log["replay_reward_max"][1:], log["actor_loss"][1:]]).all()

@@ -109,6 +109,23 @@ def test_settings_that_cannot_work_are_refused(settings, message):
         sf.MERL(**TINY | settings)
 
 
+def test_the_learner_gets_its_own_settings():
+    td3 = {"actualization_weight": 0.1, "actualization_rate": 0.5, "actualization_scale": 2, "delay_targets": False}
+    sac = {"target_entropy": -3, "target_update_interval": 2, "epochs": 3}
+    for learner, settings in (("td3", td3), ("sac", sac), ("sac", {"temperature": 0.3})):
+        method = sf.MERL(learner=learner, **settings).method
+        assert {name: getattr(method, name) for name in settings} == settings
+    assert method.policy_delay == 1
+
+
+@pytest.mark.exhaustive
+def test_each_minibatch_is_learned_from_for_its_epochs_and_the_actor_s_loss_is_logged():
+    options = {"steps": GENERATIONS * EPISODES * LENGTH, "eval_episodes": 0, "progress": False}
+    log = sf.train(sf.MERL(**TINY, epochs=3), Errand(), **options).metrics
+    assert log["gradient_steps"].tolist() == [0, 0, 6, 15, 21, 30, 36]
+    assert np.isfinite(log["actor_loss"]).tolist() == [False] * 2 + [True] * 5
+
+
 def test_sac_is_refused_for_choices():
     with Envs(source_of("mixed"), 1) as envs, pytest.raises(sf.SurefootError, match="learner=td3"):
         sf.MERL(**TINY | {"learner": "sac"}).prepare(envs)
