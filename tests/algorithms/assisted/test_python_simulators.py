@@ -12,6 +12,7 @@ import surefoot as sf
 from surefoot.algorithms.assisted import simulators
 from surefoot.algorithms.assisted.sigmas import for_sigmas, measure_sigmas
 from surefoot.envs.envs import Envs
+from surefoot.envs.python.states import Saving
 from surefoot.errors import SettingError
 from surefoot.parts import Architecture, Model, Stream, collect
 from tests.algorithms.assisted.known import GAMMA, KEY, TINY, Chain, chain_model, episodes, source
@@ -119,6 +120,63 @@ def test_a_run_imagines_and_diagnoses_in_workers_or_not_alike():
     assert found.sigmas and found.errors["own"] > 0 and not found.notes
 
 
+class PaysForSteadiness(PythonChain):
+    last = 0
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        reward, self.last = reward - (action != self.last), action
+        return observation, reward, *rest
+
+
+class HasClock(PythonChain):
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.time += 1
+        return np.zeros(8, np.float32), 1.0, False, self.time == 50, {}
+
+
+class HasGoal(PythonChain):
+    def reset(self, *, seed=None, options=None):
+        returned, self.goal = super().reset(seed=seed), self.np_random.random()
+        return returned
+
+    def step(self, action):
+        return np.zeros(8, np.float32), self.goal, False, False, {}
+
+
+class SavesDict(PythonChain):
+    def get_state(self):
+        return {"place": self.place}
+
+
+class Masked(PythonChain):
+    def action_masks(self):
+        return np.array([True, self.place != 2])
+
+    def step(self, action):
+        assert self.action_masks()[action]
+        return super().step(action)
+
+
+def test_no_masked_action_is_imagined():
+    with Envs(source(Masked), 6, workers=0) as envs:
+        simulator = simulators.open_for_imagining(envs, envs.source)
+        model = Model.make(envs.spec, Architecture(()), key=KEY)
+        rollout = played(envs, model, 3)
+        assert not rollout.view.mask.all()
+        assert np.isfinite(envs.run(gradient(sf.StateActionBaseline(), model, rollout, simulator))).all()
+
+
+def test_a_state_keeps_more_than_32_bits_on_its_way_through_compiled_code():
+    env = Saving(PythonChain())
+    env.env.place = 10**8 + 1
+    assert Saving.states_in(np.float32([env.hints()])) == 10**8 + 1
+
+
 def stacked():
     return gymnasium.wrappers.FrameStackObservation(gymnasium.make("Pendulum-v1"), 2)
 
@@ -126,7 +184,8 @@ def stacked():
 @pytest.mark.parametrize(
     ("env", "estimator", "words"),
     [
-        (stacked, sf.TrajectoryWise(), "steps otherwise"),
+        *((env, sf.TrajectoryWise(), "steps otherwise") for env in (stacked, PaysForSteadiness, HasClock, HasGoal)),
+        (SavesDict, sf.TrajectoryWise(), "an array of numbers"),
         ("Pendulum-v1", sf.TrajectoryWise(expectation="quadratic"), "differentiates the simulator"),
     ],
 )

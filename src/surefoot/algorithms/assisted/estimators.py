@@ -21,7 +21,7 @@ from surefoot.envs.spaces import Space
 from surefoot.experience.rollout import Rollout
 from surefoot.maths import control_variates
 from surefoot.maths.control_variates import Expected, Parts
-from surefoot.maths.distributions import Joint
+from surefoot.maths.distributions import FORBIDDEN, Joint
 from surefoot.networks.model import Model
 from surefoot.settings import About, Only, Settings
 from surefoot.updates.critics import CriticState, Estimate, estimate
@@ -139,7 +139,8 @@ class AbstractImagining(Estimator):
         seen, keys = rollout.view.observation, jax.random.split(step_key, rollout.first.shape)
 
         def critic(action: tuple[Array, ...]) -> Array:
-            return simulated_q.q(rollout.view, action, keys, rollout.transition.valid)
+            is_allowed = distribution.log_prob(action) > FORBIDDEN / 2 if rollout.view.mask is not None else True
+            return simulated_q.q(rollout.view, action, keys, rollout.transition.valid & is_allowed)
 
         if self.expectation == "quadratic":
             joined = control_variates.as_one_gaussian(distribution)

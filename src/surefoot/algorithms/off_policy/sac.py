@@ -76,6 +76,10 @@ class SAC(AbstractOffPolicy):
         Only("with form='modern'", lambda sac: sac.form == "modern"),
         Only("without a critic_network", lambda sac: sac.critic_network is None),
     ] = False
+    critic_hidden_sizes: Annotated[
+        words.CriticHiddenSizes,
+        Only("to plain critics, or a cost critic", lambda sac: not sac.categorical or sac.cost_limit is not None),
+    ] = None
     critic_width: Annotated[int, About("A categorical critic's width.", at_least=1, at_most=4096), _CATEGORICAL] = 64
     critic_blocks: Annotated[int, About("Its residual blocks.", at_least=1, at_most=16), _CATEGORICAL] = 1
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from surefoot.envs.batch import Leaves, Result, View
 from surefoot.envs.python.bridge import seeds_from
 from surefoot.envs.python.host_calls import Server
-from surefoot.envs.python.states import Restarter
+from surefoot.envs.python.states import Restarter, Saving
 from surefoot.envs.python.traced_records import RecordBytes
 from surefoot.envs.spaces import Leaf
 
@@ -35,8 +35,9 @@ class RestartedEnvs:
         spec, restarter, count, is_saved = self.spec, self._restarter, len(action), view.hints is not None
 
         def work(seeds: np.ndarray, wanted: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
-            states: Any = arrays[count]
-            if not is_saved:
+            if is_saved:
+                states: Any = Saving.states_in(arrays[count])
+            else:
                 seen = spec.observations.rows(spec.widened(arrays[count:]))
                 states = {row: restarter.state_of(seen[row]) for row in np.flatnonzero(wanted).tolist()}
             return restarter.step_from(states, list(map(Leaf.accepted, spec.actions.leaves, arrays)), seeds, wanted)

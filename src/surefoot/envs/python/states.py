@@ -1,5 +1,6 @@
 """Saving a Python environment's state, and stepping on from one that was saved."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.spaces import is_a
 from surefoot.errors import SurefootError
 
-_TRIES, _STEPS_BETWEEN = 8, 3
+_TRIES, _STEPS_BETWEEN, _MOST_REPEATS = 8, 3, 2000
 
 
 class NoRestartError(SurefootError):
@@ -34,10 +35,22 @@ class Saving(Layer):
         elif self._get is None and any(".envs.classic_control." in name for name in defining_modules(self.unwrapped)):
             self._get, self._set = lambda: self.unwrapped.state, lambda state: setattr(self.unwrapped, "state", state)
 
+    def state(self) -> np.ndarray:
+        with contextlib.suppress(TypeError, ValueError):
+            if self._get and self._set:
+                return np.array(self._get(), float).ravel()
+        raise NoRestartError(
+            "Give it methods get_state(), which returns an array of numbers, and set_state(array)."
+        )
+
     def hints(self) -> np.ndarray:
-        if self._get is None or self._set is None:
-            raise NoRestartError("Give it the methods get_state(), which returns an array, and set_state(array).")
-        return np.ravel(self._get())
+        """Compiled code has 32 bits, so each number goes as two: its nearest there, and then what that leaves."""
+        nearest = (state := self.state()).astype(np.float32)
+        return np.concatenate([nearest, state - nearest])
+
+    @staticmethod
+    def states_in(hints: np.ndarray) -> np.ndarray:
+        return hints.reshape(len(hints), 2, -1).sum(axis=1, dtype=float)
 
     def restore(self, state: Any) -> None:
         for wrapper in self._time_limits:
@@ -81,21 +94,31 @@ class Restarter(SerialSimulator):
         return rows
 
     def check(self) -> None:
-        """Raise unless a step from a restored state repeats the step that followed it before."""
+        """Raise unless a step from a restored state shows what it did before, and depends on nothing else."""
         for seed in range(_TRIES):
-            self.reset([seed])
             self._wander(seed)
-            state, action = self._env.hints().copy(), self._random_action(seed)
-            self._seeded_step(action, seed)
-            first = [part.astype(float) for part in self.records.successor]
+            state, action = self._env.state(), self._random_action(seed)
+            real = self._outcome(action, seed)
+            self._env.restore(state)
+            restored = self._outcome(action, seed)
+            # MuJoCo's rewards may read positions from within the last step, so only restored ones need agree.
+            agrees = _are_close(real[0], restored[0])
             self._wander(seed + _TRIES)
-            self.step_from([state], action, np.array([seed]), np.ones(1, bool))
-            pairs = zip(first, self.records.successor, strict=True)
-            if not all(np.allclose(*pair, rtol=1e-3, atol=1e-3) for pair in pairs):
+            for _ in range(1 if seed else min(self._spec.assumed_episode_steps, _MOST_REPEATS)):  # It may have a clock.
+                self._env.restore(state)
+                agrees &= all(map(_are_close, restored, self._outcome(action, seed)))
+            if not agrees:
                 raise NoRestartError(
                     "From a restored state it steps otherwise than it did. Give its outermost wrapper the methods "
-                    "get_state() and set_state(array), for all that it and the wrappers remember."
+                    "get_state() and set_state(array), for all that it and the wrappers remember, and draw any noise "
+                    "from self.np_random."
                 )
+
+    def _outcome(self, action: Sequence[np.ndarray], seed: int) -> list[np.ndarray]:
+        self._seeded_step(action, seed)
+        records, ended = self.records, self.records.terminated | self.records.truncated
+        seen = np.concatenate([part.ravel() for part in self._spec.narrowed(records.successor)], dtype=float)
+        return [seen, records.reward.copy(), ended * 1.0, records.mask * (1.0 - ended)]
 
     def _seeded_step(self, action: Sequence[np.ndarray], seed: int) -> np.ndarray:
         with self._streams:
@@ -105,6 +128,7 @@ class Restarter(SerialSimulator):
         return self.records.bytes[0]
 
     def _wander(self, seed: int) -> None:
+        self.reset([seed])
         for step in range(_STEPS_BETWEEN):
             self._seeded_step(self._random_action([seed, step]), seed + step)
 
@@ -112,3 +136,8 @@ class Restarter(SerialSimulator):
         spec = self._spec
         masks = self.records.mask if spec.masked else np.zeros((1, mask_size(spec.actions)))
         return allowed_actions(spec.actions, masks, np.random.default_rng(seed))
+
+
+def _are_close(first: np.ndarray, second: np.ndarray) -> bool:
+    """To a thousandth of the largest entry, so that units do not matter."""
+    return bool(np.allclose(first, second, rtol=0, atol=1e-3 * np.abs(first).max(initial=0)))
