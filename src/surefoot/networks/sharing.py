@@ -32,6 +32,9 @@ class SharedNetwork(eqx.Module):
             own = eqx.tree_at(lambda network: network.head, own, stack.head)
         return SharedNetwork(own, len(jax.tree.leaves(stack)[0]), sharing)
 
+    def times(self, factor: Array) -> "SharedNetwork":
+        return SharedNetwork(self.network.times(factor), self.agents, self.sharing)
+
     def step(self, observation: Leaves, memory: None, *, extra: Array | None = None) -> tuple[Array, None]:
         if self.sharing == "full":
             return self.network.step(observation, None, extra=extra)[0], None

@@ -11,7 +11,7 @@ from surefoot.envs.simulator import EnvSpec
 from surefoot.experience.replay import Minibatch
 from surefoot.maths.average import Average
 from surefoot.maths.descent import Optimiser, Values
-from surefoot.networks.network import Architecture, Network
+from surefoot.networks.network import Architecture
 from surefoot.networks.q_model import ActionCritic
 
 
@@ -32,9 +32,7 @@ class Actualization(eqx.Module):
         return Actualization(network, optimiser.init(network))
 
     def times(self, factor: Array) -> "Actualization":
-        return Actualization(
-            trees.replace(self.network, Network, lambda network: network.times(factor)), self.opt_state
-        )
+        return Actualization(self.network.times(factor), self.opt_state)
 
     def fit(self, batch: Minibatch, eta: float, scale: float, optimiser: Optimiser) -> tuple["Actualization", Values]:
         """One gradient step, on the rows whose episodes have finished."""

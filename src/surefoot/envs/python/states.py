@@ -39,9 +39,7 @@ class Saving(Layer):
         with contextlib.suppress(TypeError, ValueError):
             if self._get and self._set:
                 return np.array(self._get(), float).ravel()
-        raise NoRestartError(
-            "Give it methods get_state(), which returns an array of numbers, and set_state(array)."
-        )
+        raise NoRestartError("Give it methods get_state(), which returns an array of numbers, and set_state(array).")
 
     def hints(self) -> np.ndarray:
         """Compiled code has 32 bits, so each number goes as two: its nearest there, and then what that leaves."""

@@ -149,7 +149,7 @@ def _saved(run: Any) -> tuple[Mapping[str, Any], dict[str, np.ndarray]]:
         header, arrays = read_policy(run, companions=True)
         return header.get("record", {}), arrays
     header, arrays = RunFolder(run).read_checkpoint()
-    parts = _WORLD + "dynamics.", _WORLD + "starts."
+    parts = _WORLD + "dynamics", _WORLD + "starts"
     return header["record"], {name.removeprefix(_WORLD): own for name, own in arrays.items() if name.startswith(parts)}
 
 
