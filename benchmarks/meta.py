@@ -36,7 +36,10 @@ ROWS = {
 
 
 def score(row, seed, out):
-    """MAML's mean return after 0 to 3 updates; or each episode's greedy return over all 21 goals, and their sum."""
+    """MAML's mean return after 0 to 3 updates, on 40 episodes each as in its paper.
+
+    For the others, each episode's greedy return over all 21 goals, and their sum.
+    """
 
     def stop_in_time(update):
         if update.row["seconds"] >= row.seconds:
@@ -45,7 +48,7 @@ def score(row, seed, out):
     options = {"callback": stop_in_time if row.seconds < np.inf else None, "eval_episodes": 0, "progress": False}
     run = sf.train(row.algorithm, row.env, steps=row.steps, seed=seed, out=out, **options)
     if isinstance(row.algorithm, sf.MAML):
-        found = sf.adapt(run.policy, row.env, tasks=row.tasks, seed=1000 + seed).mean_returns
+        found = sf.adapt(run.policy, row.env, tasks=row.tasks, episodes=40, seed=1000 + seed).mean_returns
     else:
         by_episode = sf.evaluate(run.policy, row.env, episodes=21).episode_returns.mean(axis=0)
         found = np.append(by_episode, by_episode.sum())

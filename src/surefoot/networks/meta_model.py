@@ -1,6 +1,7 @@
 """A policy that is meant to be adapted, with the recipe for adapting it."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, final
 
@@ -13,9 +14,12 @@ from jaxtyping import Array, PRNGKeyArray
 
 from surefoot.envs.simulator import EnvSpec
 from surefoot.networks.actor import Actor
+from surefoot.networks.layers import Dense
 from surefoot.networks.model import AbstractModel, Model, basics
 from surefoot.networks.network import Architecture
 from surefoot.networks.normaliser import Normaliser
+
+_FIRST_GAIN = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +68,7 @@ class MetaModel(AbstractModel):
         key: PRNGKeyArray,
     ) -> "MetaModel":
         actor = Actor(spec, architecture, initial_std=initial_std, key=key)
+        actor = eqx.tree_at(lambda old: old.network.hidden.layers, actor, replace_fn=_xavier)
         return MetaModel(
             **basics(spec, architecture, normalise_observations=normalise_observations),
             actor=actor,
@@ -111,3 +116,13 @@ class MetaModel(AbstractModel):
     def adapted(self, actor: Actor) -> Model:
         """An ordinary model that holds one task's adapted actor."""
         return Model(self.normaliser, actor, self.spec, self.architecture, None)
+
+
+def _xavier(layers: tuple[Dense, ...]) -> tuple[Dense, ...]:
+    """With weights of variance 2/(inputs + outputs), and a first layer smaller still, or inner steps overshoot."""
+
+    def rescaled(index: int, layer: Dense) -> Dense:
+        gain = (1.0 if index else _FIRST_GAIN) * jnp.sqrt(2 / sum(layer.weight.shape) / jnp.mean(layer.weight**2))
+        return Dense(gain * layer.weight, layer.bias)
+
+    return tuple(itertools.starmap(rescaled, enumerate(layers)))
