@@ -56,6 +56,9 @@ for algorithm in ("DDPG", "TD3", "SAC"):
 for algorithm in ("TD3", "SAC"):
     ROWS[f"{algorithm.lower()}-lander"] = Row(algorithm, "LunarLanderContinuous-v3", 300_000, 3, enough=240)
 ROWS["td3-halfcheetah"] = Row("TD3", "HalfCheetah-v5", 200_000, 1, 20, enough=5300)
+for robot in ("Hopper", "Walker2d", "HalfCheetah"):
+    few_steps = {"categorical": True, "policy_delay": 2}  # As in the shipped sac-few-steps.
+    ROWS[f"few-steps-{robot.lower()}"] = Row("SAC", f"{robot}-v5", 100_000, 2, 20, few_steps)
 LIMITED_SAC = {"cost_limit": 5, "tau": 0.005, "hidden_sizes": (64, 64), "minibatch_size": 128}
 ROWS["cpo-circle"] = Row("CPO", "surefoot/PointCircle", 1_000_000, 3, 1000, {"cost_limit": 5})
 ROWS["sac-circle"] = Row("SAC", "surefoot/PointCircle", 200_000, 3, 1000, LIMITED_SAC)

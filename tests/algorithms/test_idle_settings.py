@@ -49,7 +49,7 @@ def another(setting):
     return setting.default
 
 
-SWITCHES = {"simulator", "perturbation", "critic_data", "target_entropy"}
+SWITCHES = {"simulator", "perturbation", "critic_data", "target_entropy", "categorical"}
 """Changing one of these makes others apply, or is checked against the environment."""
 SMALL = {"hidden_sizes": (3,)}
 CASES = [

@@ -72,7 +72,7 @@ class TestTwoNodes:
                 actor.become()
             assert len({actor.result(actor.call("node")) for actor in actors}) == 2 == cluster.cpus
 
-    def test_a_killed_worker_is_replaced_and_only_real_steps_count(self, address, tmp_path):
+    def test_a_killed_worker_is_replaced_and_only_delivered_steps_count(self, address, tmp_path):
         kwargs = {"folder": str(tmp_path), "fatal": 40}
         with pytest.warns(UserWarning, match="was lost.*Another takes over"):
             run = sf.train(
@@ -80,7 +80,8 @@ class TestTwoNodes:
             )
         arrays = checkpoint(run.out)[1]
         assert len(steps_elsewhere(tmp_path)) == 5
-        assert run.steps == sum(steps_elsewhere(tmp_path)) == arrays["replay.written"].sum() == 255
+        assert run.steps == arrays["replay.written"].sum() == 252
+        assert sum(steps_elsewhere(tmp_path)) == 252 + 3  # Those of the rollout that it never delivered.
         assert whole_episodes(run)
 
     def test_an_exception_in_a_worker_arrives_as_itself(self, address):

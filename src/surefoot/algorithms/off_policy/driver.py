@@ -122,7 +122,7 @@ class ReplayDriver:
         return dataclasses.replace(after, replay=state.replay.adding(rollout)), metrics
 
     def is_warm(self, state: OffPolicyState) -> Array:
-        return state.stream.env.total_steps >= max(1, self.warmup_steps(state.replay.spec))
+        return state.stream.env.total_steps >= max(1, self.warmup_steps(state.learner.model.spec))
 
     def draw(self, replay: Replay, minibatches: int, key: PRNGKeyArray, goals: Goals | None) -> tuple[Read, Values]:
         """Sample that many minibatches. Returns a function that reads them, and metrics about the sample."""

@@ -80,7 +80,7 @@ class Lagrangian:
 def objective_terms(pricing: Pricing, batch: AdvantageBatch) -> tuple[Array, Array]:
     """A_r/(1 + Σν) and ν·A_c/(1 + Σν), whose difference the actor maximises."""
     if not batch.cost_advantages:
-        return batch.advantage, jnp.zeros(())
+        return batch.advantage, jnp.zeros_like(batch.advantage)
     costs = jnp.stack(batch.cost_advantages, axis=-1)
     share = 1 / (1 + pricing.lagrange.multipliers.sum(where=batch.samples.average(jnp.abs(costs)) > 0))
     return share * batch.advantage, costs @ (share * pricing.rates)
