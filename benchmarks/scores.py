@@ -64,7 +64,7 @@ ROWS["cpo-circle"] = Row("CPO", "surefoot/PointCircle", 1_000_000, 3, 1000, {"co
 ROWS["sac-circle"] = Row("SAC", "surefoot/PointCircle", 200_000, 3, 1000, LIMITED_SAC)
 for algorithm in ("CMAES", "ARS"):
     ROWS[f"{algorithm.lower()}-cartpole"] = Row(algorithm, "CartPole-v1", 1_000_000, 3, enough=500, eval_every=50_000)
-ROWS["ars-swimmer"] = Row("ARS", "Swimmer-v5", 2_000_000, 3, 20, enough=320, eval_every=100_000, eval_episodes=4)
+ROWS["ars-swimmer"] = Row("ARS", "Swimmer-v5", 1_000_000, 10, 20, enough=330, eval_every=100_000, eval_episodes=4)
 for algorithm in ("MADDPG", "MATD3"):
     ROWS[f"{algorithm.lower()}-spread"] = Row(
         algorithm,

@@ -38,8 +38,8 @@ class ARS(AbstractEvolution):
         int, About("Random directions per generation, each tried with both signs.", at_least=1, at_most=2**15)
     ] = 8
     top_directions: Annotated[int | None, About("How many of the best to use; none means all.", at_least=1)] = None
-    learning_rate: Annotated[float, About("The step size. `schedule` decays it.", above=0)] = 0.05
-    weight_std: Annotated[float, About("The standard deviation of the weight perturbations.", above=0)] = 0.1
+    learning_rate: Annotated[float, About("The step size. `schedule` decays it.", above=0)] = 0.03
+    weight_std: Annotated[float, About("The standard deviation of the weight perturbations.", above=0)] = 0.03
     schedule: words.ScheduleDecay = "constant"
 
     def __check_init__(self) -> None:
