@@ -16,6 +16,7 @@ FAST_PPO = {"epochs": 4, "learning_rate": 3e-3}
     ],
     ids=["recurrent-ppo", "recurrent-trpo", "memoryless-ppo"],
 )
+@pytest.mark.exhaustive
 def test_recall_takes_memory(algorithm, low, high):
     run = sf.train(
         algorithm, "surefoot/Recall", env_kwargs={"delay": 3}, steps=40_000, eval_episodes=256, progress=False

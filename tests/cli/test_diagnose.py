@@ -14,6 +14,7 @@ def command(here):
     return "diagnose policy.safetensors --env surefoot/CartPole"
 
 
+@pytest.mark.exhaustive
 def test_it_compares_all_five_and_draws_them(surefoot, here, command):
     pytest.importorskip("matplotlib")
     result = surefoot(f"{command} --episodes 4 --reference-episodes 8 --time 2 --samples 4,4,3 --plot noise.png")

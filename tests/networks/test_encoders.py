@@ -83,6 +83,7 @@ class Spot(sf.Env):
         return state, sf.Outcome(state[1], action == state[0], terminated=True)
 
 
+@pytest.mark.exhaustive
 def test_a_policy_learns_from_images_that_are_stored_as_bytes():
     class Watched(sf.PPO):
         def update(self, learner, rollout, **options):
@@ -96,6 +97,7 @@ def test_a_policy_learns_from_images_that_are_stored_as_bytes():
     assert run.score.mean_return == 1
 
 
+@pytest.mark.exhaustive
 def test_a_critic_that_shares_the_encoder_learns_values_and_is_saved_with_it(tmp_path):
     algorithm = sf.PPO(batch_steps=128, epochs=2, learning_rate=3e-3, hidden_sizes=(16,), share_encoder=True)
     run = sf.train(algorithm, Spot, steps=2500, out=tmp_path, eval_episodes=50, progress=False)

@@ -26,6 +26,7 @@ def python(cache, *arguments):
     return {path.name for path in cache.rglob("*-cache")}
 
 
+@pytest.mark.exhaustive
 def test_another_seed_length_and_folder_compile_nothing_new_and_a_damaged_program_is_compiled_again(tmp_path):
     cache = tmp_path / "cache"
     programs = python(cache, SCRIPT, 1, tmp_path / "first")

@@ -45,6 +45,7 @@ def test_a_python_environment_gets_what_can_be_measured_and_the_reasons_for_the_
     assert "restarted" in found.notes[1]
 
 
+@pytest.mark.exhaustive
 def test_a_run_or_its_snapshot_brings_the_simulator_that_it_learned(tmp_path):
     estimator = sf.StateActionBaseline(actions=2)
     algorithm = sf.VPG(**TINY, estimator=estimator, model_sizes=(), model_updates=1)

@@ -88,6 +88,7 @@ def test_an_export_plays_as_its_policy_does(name, tmp_path):
     assert_plays_alike(random_policy(algorithm, source), source, tmp_path)
 
 
+@pytest.mark.exhaustive
 def test_a_walker_walks_alike(tmp_path):
     run = sf.graph.train(None, sf.graph.Walker(scorer=None, batch_steps=64), steps=64, eval_episodes=0, progress=False)
     assert_plays_alike(run.policy, resolve("surefoot/GraphWalk", {})[1], tmp_path, steps=3)

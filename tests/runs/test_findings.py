@@ -96,6 +96,7 @@ class Family(gymnasium.Env):
     [sf.VariBAD(tasks=4, hidden_sizes=(4,), memory_size=4), sf.MAML(tasks=2, episodes=2)],
     ids=["variBAD", "MAML"],
 )
+@pytest.mark.exhaustive
 def test_a_family_with_no_stated_limit_is_measured_and_a_longer_episode_is_not_cut_in_silence(algorithm):
     run, said = warnings_of(algorithm, Family, env_kwargs={"later": 15}, steps=400, num_envs=1)
     assert run.metrics["episode_length"][0] == 10

@@ -54,6 +54,7 @@ def test_seeds_that_learn_in_turn_are_the_runs_that_they_would_be_alone(tmp_path
     assert_close_runs(sf.train(algorithm, "surefoot/CartPole", seed=1, out=tmp_path / "alone", **options), runs[1])
 
 
+@pytest.mark.exhaustive
 def test_each_seed_has_a_replay_of_its_own(tmp_path):
     algorithm = sf.DDPG(hidden_sizes=(3,), batch_steps=8, minibatch_size=4, warmup_steps=16, replay_size=24)
     kept = []

@@ -99,6 +99,7 @@ def test_gymnasiums_tasks_repeat_their_real_steps_from_saved_states(name):
     assert result.terminated.tolist() == taken.terminated.tolist()
 
 
+@pytest.mark.exhaustive
 def test_a_run_imagines_and_diagnoses_in_workers_or_not_alike():
     estimator = sf.TrajectoryWise()
     algorithm = sf.VPG(**TINY, estimator=estimator, simulator="same", diagnose_every=1, diagnostic_time=2)

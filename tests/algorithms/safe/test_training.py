@@ -22,6 +22,7 @@ SMALL = {"batch_steps": 640, "hidden_sizes": (8,), "critic_epochs": 2}
     ],
     ids=lambda algorithm: type(algorithm).__name__,
 )
+@pytest.mark.exhaustive
 def test_two_limits_are_each_spent_in_full(algorithm, capsys):
     run = sf.train(algorithm, Throttles, env_kwargs={"levers": 2}, steps=130_000, eval_episodes=0)
     late = {name: column[-30:].mean() for name, column in run.metrics.items() if name.startswith("episode_")}
@@ -32,6 +33,7 @@ def test_two_limits_are_each_spent_in_full(algorithm, capsys):
     assert all(text in shown for text in ("cost_0 ", "/2 (rate", "cost_1 ", "/4 (rate"))
 
 
+@pytest.mark.exhaustive
 def test_a_limit_that_holds_only_when_sampling_is_saved_judged_and_exported_sampling(tmp_path):
     run = sf.train(sf.CPO(cost_limit=0.8, **SMALL), Gamble, steps=15_000, out=tmp_path, progress=False)
     assert (run.verdict.sampling.status, run.verdict.greedy.status, run.verdict.status) == ("met", "not met", "met")
@@ -59,6 +61,7 @@ def test_by_default_nearly_all_of_the_limits_are_used():
     assert run.score.mean_return > 4.6
 
 
+@pytest.mark.exhaustive
 def test_rare_costs_that_training_saw_keep_a_short_verdict_from_passing(tmp_path):
     algorithm = sf.CPO(cost_limit=0.1, verdict_episodes=32, **SMALL)
     with warnings.catch_warnings(action="ignore"):
@@ -92,6 +95,7 @@ REPLAYING = {"hidden_sizes": (8,), "warmup_steps": 200, "minibatch_size": 16, "r
         ),
     ],
 )
+@pytest.mark.exhaustive
 def test_the_units_of_cost_do_not_matter(cls, settings):
     def trained(unit):
         algorithm = cls(cost_limit=0.1 * unit, **settings)

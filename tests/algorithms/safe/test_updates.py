@@ -80,6 +80,7 @@ def test_cpo_far_over_its_limit_takes_a_recovery_step():
     assert 0 < values["kl"] <= 0.01
 
 
+@pytest.mark.exhaustive
 def test_each_form_of_the_penalty_is_a_different_update():
     priced = {"cost_limit": 0.1, "multiplier": sf.ProjectedMultiplier(initial=1), "learning_rate": 0.01, **SMALL}
     forms = [{}, {"clip_costs": False}, {"penalty": "reward"}]
