@@ -8,11 +8,13 @@ import dataclasses
 import multiprocessing
 import statistics
 import sys
+import tomllib
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import surefoot as sf
+from surefoot.cli.settings_file import SHIPPED
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,9 +58,10 @@ for algorithm in ("DDPG", "TD3", "SAC"):
 for algorithm in ("TD3", "SAC"):
     ROWS[f"{algorithm.lower()}-lander"] = Row(algorithm, "LunarLanderContinuous-v3", 300_000, 3, enough=240)
 ROWS["td3-halfcheetah"] = Row("TD3", "HalfCheetah-v5", 200_000, 1, 20, enough=5300)
+FEW_STEPS = tomllib.loads(SHIPPED["sac-few-steps"].read_text("utf-8"))
+del FEW_STEPS["algorithm"], FEW_STEPS["steps"]  # What is left are SAC's settings.
 for robot in ("Hopper", "Walker2d", "HalfCheetah"):
-    few_steps = {"categorical": True, "policy_delay": 2}  # As in the shipped sac-few-steps.
-    ROWS[f"few-steps-{robot.lower()}"] = Row("SAC", f"{robot}-v5", 100_000, 2, 20, few_steps)
+    ROWS[f"few-steps-{robot.lower()}"] = Row("SAC", f"{robot}-v5", 100_000, 2, 20, FEW_STEPS)
 LIMITED_SAC = {"cost_limit": 5, "tau": 0.005, "hidden_sizes": (64, 64), "minibatch_size": 128}
 ROWS["cpo-circle"] = Row("CPO", "surefoot/PointCircle", 1_000_000, 3, 1000, {"cost_limit": 5})
 ROWS["sac-circle"] = Row("SAC", "surefoot/PointCircle", 200_000, 3, 1000, LIMITED_SAC)

@@ -88,7 +88,8 @@ def test_every_algorithm_has_a_space_of_values_that_it_takes(name):
 
 @pytest.mark.parametrize("name", SHIPPED)
 def test_settings_that_ship_are_taken_by_name(name, here):
-    planned = plan(["--config", name.upper(), *["--env", "Pendulum-v1"] * (name == "sac-few-steps")])
+    env = ["--env", "Pendulum-v1"] if name == "sac-few-steps" else []  # The others name their own.
+    planned = plan(["--config", name.upper(), *env])
     assert name.startswith(registry.name_of(planned.algorithm))
     assert planned.arguments["steps"] > 10_000
 

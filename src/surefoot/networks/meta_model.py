@@ -1,7 +1,6 @@
 """A policy that is meant to be adapted, with the recipe for adapting it."""
 
 import dataclasses
-import itertools
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, final
 
@@ -120,9 +119,9 @@ class MetaModel(AbstractModel):
 
 def _xavier(layers: tuple[Dense, ...]) -> tuple[Dense, ...]:
     """With weights of variance 2/(inputs + outputs), and a first layer smaller still, or inner steps overshoot."""
-
-    def rescaled(index: int, layer: Dense) -> Dense:
-        gain = (1.0 if index else _FIRST_GAIN) * jnp.sqrt(2 / sum(layer.weight.shape) / jnp.mean(layer.weight**2))
-        return Dense(gain * layer.weight, layer.bias)
-
-    return tuple(itertools.starmap(rescaled, enumerate(layers)))
+    rescaled = []
+    for index, layer in enumerate(layers):
+        gain = _FIRST_GAIN if index == 0 else 1.0
+        to_xavier = jnp.sqrt(2 / sum(layer.weight.shape) / jnp.mean(layer.weight**2))
+        rescaled.append(Dense(gain * to_xavier * layer.weight, layer.bias))
+    return tuple(rescaled)
