@@ -54,11 +54,16 @@ class TestTwoNodes:
     @pytest.fixture(scope="class")
     @classmethod
     def address(cls):
-        cluster = cluster_utils.Cluster(
-            initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False}
-        )
-        cluster.add_node(num_cpus=1)
+        head = {"num_cpus": 1, "resources": {"head": 1}, "include_dashboard": False}
+        cluster = cluster_utils.Cluster(initialize_head=True, head_node_args=head)
+        cluster.add_node(num_cpus=1, resources={"other": 1})
+
+        def relay(node, *onwards):
+            task = ray.remote(lambda: onwards and relay(*onwards))
+            return ray.get(task.options(num_cpus=0, resources={node: 1}).remote(), timeout=120)
+
         with Cluster(cluster.address):
+            relay("other", "head")  # Until each node has heard of the other, it keeps what is meant for that one.
             yield cluster.address
         cluster.shutdown()
 
@@ -67,10 +72,12 @@ class TestTwoNodes:
             return types.SimpleNamespace(node=ray.get_runtime_context().get_node_id)
 
         with Cluster(address) as cluster:
-            actors = [cluster.hire(Launch(role), "A worker") for _ in range(3)]
+            actors = [cluster.hire(Launch(role), "A worker") for _ in range(6)]
             for actor in actors:
                 actor.become()
-            assert len({actor.result(actor.call("node")) for actor in actors}) == 2 == cluster.cpus
+            nodes = [actor.result(actor.call("node")) for actor in actors]
+            assert len(set(nodes)) == 2 == cluster.cpus
+            assert nodes == 3 * nodes[:2]
 
     def test_a_killed_worker_is_replaced_and_only_delivered_steps_count(self, address, tmp_path):
         kwargs = {"folder": str(tmp_path), "fatal": 40}

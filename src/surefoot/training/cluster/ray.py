@@ -41,6 +41,7 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
     def hire(self, launch: Launch, label: str, *, cpus: int = 0) -> "Actor":
         """Start an actor. Workers that must all run at once claim no CPU, or one left waiting would block the rest."""
         options = {"num_cpus": cpus, "scheduling_strategy": "DEFAULT" if cpus else self._least_busy_node()}
+        options["memory"] = 1  # Ray puts an actor that claims nothing at all on a random node, whatever was preferred.
         options["enable_task_events"] = False  # Or each step of each worker is reported to the cluster's head.
         return Actor(self.ray, self.ray.remote(Host).options(**options).remote(), launch, label)
 
@@ -60,7 +61,7 @@ class Cluster(contextlib.AbstractContextManager["Cluster"]):
         self._to_undo.close()
 
     def _least_busy_node(self) -> Any:
-        """A placement on the least busy node. Left to itself, Ray may put all actors that claim no CPU on one."""
+        """A preference for the least busy node. Left to itself, Ray may put all actors that claim no CPU on one."""
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in self.ray.nodes() if node["Alive"]}
