@@ -63,6 +63,7 @@ STAYER = dataclasses.replace(
 )
 ROWS = {
     "bits-16": bit_flip(sf.HTRPO(), 200_000, bits=16),
+    "bits-16-dqn": bit_flip(sf.DQN(hindsight="future"), 200_000, bits=16),
     "bits-48": bit_flip(sf.HTRPO(), 200_000, bits=48),
     "bits-100": bit_flip(sf.HTRPO(hidden_sizes=(), batch_steps=400, barrier_weight=0.1), 200_000, bits=100),
     "bits-100-trpo": bit_flip(sf.TRPO(), 200_000, bits=100),

@@ -1,12 +1,14 @@
-"""SAC and TD3 beside their peers and beside the machine's matrix rate. Run it on a quiet machine.
+"""SAC, TD3 and DQN beside their peers, and beside the machine's matrix rate. Run it on a quiet machine.
 
-    python benchmarks/off_policy_speed.py {large,small} [--peer-python PATH] [--rounds N]
+    python benchmarks/off_policy_speed.py {large,small,dqn} [--peer-python PATH] [--rounds N]
 
 `small` is SAC beside RLtools on Pendulum-v1: at that library's sizes, and then with each one's defaults until the
 return is −180.
 
 `large` has one Pendulum-v1, 256×256 networks, minibatches of 256, and one gradient step for each environment step. Each
 library is timed taking those steps in turn (every 1), and taking 64 of one kind and then 64 of the other (every 64).
+
+`dqn` is plain DQN on CartPole-v1 beside Stable-Baselines3's: both with that library's default sizes, and both with ours.
 """
 
 import argparse
@@ -22,6 +24,10 @@ from speed import PEERS, outcome, rate
 import surefoot as sf
 
 WIDTH, ROWS, OBSERVATION, ACTION, WARMUP, STEPS = 256, 256, 3, 1, 256, 1024
+DQN_SIZES = {  # Width, minibatch, steps in a round, and gradient steps in a round.
+    "their defaults": (64, 32, 4, 1),
+    "our defaults": (128, 128, 64, 32),
+}
 CONTENDERS = {"sac": ("surefoot", "sbx", "stable_baselines3"), "td3": ("surefoot", "sbx")}
 
 
@@ -108,8 +114,31 @@ def large(args):
             print(f"  {library}, every {every}: {median:.0f} steps/s ({each}), {median * work / peak:.0%}", flush=True)
 
 
+def dqn(args):
+    def mine(width, rows, every, updates):
+        sizes = {"hidden_sizes": (width, width), "minibatch_size": rows, "updates_per_step": updates / every}
+        plain = {
+            "double": False,
+            "dueling": False,
+            "n_step": 1,
+            "loss": "huber",
+            "tau": 1,
+            "target_update_interval": 2500,
+        }
+        chosen = sf.DQN(batch_steps=every, warmup_steps=WARMUP, **sizes, **plain)
+        log = sf.train(chosen, "CartPole-v1", steps=WARMUP + 128 + 8 * STEPS, eval_episodes=0, progress=False).metrics
+        return 8 * STEPS / (log["seconds"][-1] - log["seconds"][-1 - 8 * STEPS // every])
+
+    for name, (width, rows, every, updates) in DQN_SIZES.items():
+        peer = [args.peer_python, PEERS / "off_policy.py", "stable_baselines3", "dqn", "CartPole-v1", 8 * STEPS]
+        peer += ["--every", every, "--updates", updates, "--width", width, "--rows", rows]
+        for _ in range(args.rounds):
+            own, theirs = mine(width, rows, every, updates), rate(peer)
+            print(f"{name}: {own:,.0f} steps/s against {theirs:,.0f}: {own / theirs:.2f}x", flush=True)
+
+
 if __name__ == "__main__":
-    rows = {row.__name__: row for row in (large, small)}
+    rows = {row.__name__: row for row in (large, small, dqn)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("row", choices=rows)
     parser.add_argument("--peer-python", default=sys.executable, help="an interpreter with the bench extra")

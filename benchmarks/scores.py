@@ -57,6 +57,15 @@ for algorithm in ("DDPG", "TD3", "SAC"):
     ROWS[f"{algorithm.lower()}-pendulum"] = Row(algorithm, "Pendulum-v1", 20_000, 3)
 for algorithm in ("TD3", "SAC"):
     ROWS[f"{algorithm.lower()}-lander"] = Row(algorithm, "LunarLanderContinuous-v3", 300_000, 3, enough=240)
+DISCRETE = {
+    "cartpole": ("CartPole-v1", 100_000, 500),
+    "acrobot": ("Acrobot-v1", 150_000, -78),
+    "mountaincar": ("MountainCar-v0", 150_000, -105),
+    "lander": ("LunarLander-v3", 300_000, 240),
+}
+for task, (env, steps, enough) in DISCRETE.items():
+    ROWS[f"dqn-{task}"] = Row("DQN", env, steps, 3, enough=enough)
+ROWS["sac-cartpole"] = Row("SAC", "CartPole-v1", 100_000, 3, enough=500)
 ROWS["td3-halfcheetah"] = Row("TD3", "HalfCheetah-v5", 200_000, 1, 20, enough=5300)
 FEW_STEPS = tomllib.loads(SHIPPED["sac-few-steps"].read_text("utf-8"))
 del FEW_STEPS["algorithm"], FEW_STEPS["steps"]  # What is left are SAC's settings.
@@ -79,6 +88,7 @@ for algorithm in ("MADDPG", "MATD3"):
         eval_every=20_000,
         eval_episodes=64,
     )
+ROWS["ppo-spread"] = dataclasses.replace(ROWS["matd3-spread"], algorithm="PPO", steps=1_000_000)
 ROWS["merl-rover"] = Row("MERL", "surefoot/Rover", 2_000_000, 3, 1000)
 ROWS["evolution-rover"] = Row("MERL", "surefoot/Rover", 2_000_000, 3, 1000, {"learner": None})
 

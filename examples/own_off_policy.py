@@ -46,15 +46,13 @@ class Averaged(sf.Algorithm):
 
     def step(self, envs, state):
         draw_key, collect_key, key = jax.random.split(state.key, 3)
-
-        def draw(_):
-            return state.replay.uniform((BLOCK, MINIBATCH), draw_key), jnp.zeros(BLOCK)  # This update needs no noise.
+        drawn = state.replay.uniform((BLOCK, MINIBATCH), draw_key), jnp.zeros(BLOCK)  # This update needs no noise.
 
         def read(learner, picks):
             return state.replay.minibatch(picks, gamma=GAMMA).normalised(learner.model.normaliser, learner.reward_unit)
 
         count = BLOCK * (state.stream.env.total_steps >= self.warmup_steps)
-        learner, values = parts.gradient_steps(self.update, state.learner, draw, read, count, 1.0)
+        learner, values = parts.gradient_steps(self.update, state.learner, drawn, read, count, 1.0)
         exploration = parts.Exploration(warmup_steps=self.warmup_steps)
         stream, rollout = parts.collect(
             envs.batch(), learner.model, state.stream, BLOCK, collect_key, behaviour=exploration

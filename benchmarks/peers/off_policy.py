@@ -1,6 +1,6 @@
-"""SAC and TD3 of Stable-Baselines3 or SBX, timed. Prints one JSON object.
+"""SAC, TD3 and DQN of Stable-Baselines3 or SBX, timed. Prints one JSON object.
 
-python benchmarks/peers/off_policy.py {stable_baselines3,sbx} {sac,td3} ENV STEPS [--every N]
+python benchmarks/peers/off_policy.py {stable_baselines3,sbx} {sac,td3,dqn} ENV STEPS [--every N]
 """
 
 import argparse
@@ -14,19 +14,22 @@ WARMUP = 256
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("library", choices=["stable_baselines3", "sbx"])
-    parser.add_argument("algorithm", choices=["sac", "td3"])
+    parser.add_argument("algorithm", choices=["sac", "td3", "dqn"])
     parser.add_argument("env")
     parser.add_argument("steps", type=int)
     parser.add_argument("--every", type=int, default=1, help="take this many steps, and then as many updates")
+    parser.add_argument("--updates", type=int, help="the updates after those steps, if not as many")
+    parser.add_argument("--width", type=int, default=256)
+    parser.add_argument("--rows", type=int, default=256, help="the size of a minibatch")
     args = parser.parse_args()
     model = getattr(importlib.import_module(args.library), args.algorithm.upper())(
         "MlpPolicy",
         args.env,
-        batch_size=256,
+        batch_size=args.rows,
         learning_starts=WARMUP,
         train_freq=args.every,
-        gradient_steps=args.every,
-        policy_kwargs={"net_arch": [256, 256]},
+        gradient_steps=args.updates or args.every,
+        policy_kwargs={"net_arch": [args.width] * 2},
         seed=0,
         device="cpu",
     )

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from surefoot.algorithms.meta.maml import MAML
     from surefoot.algorithms.meta.varibad import VariBAD
     from surefoot.algorithms.off_policy.ddpg import DDPG
+    from surefoot.algorithms.off_policy.dqn import DQN
     from surefoot.algorithms.off_policy.sac import SAC
     from surefoot.algorithms.off_policy.td3 import TD3
     from surefoot.algorithms.on_policy.a2c import A2C
@@ -64,7 +65,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
-    "A2C", "ARS", "CMAES", "CPO", "DDPG", "HTRPO", "MADDPG", "MAML", "MATD3", "MERL", "NPG", "PPO", "SAC", "TD3",
+    "A2C", "ARS", "CMAES", "CPO", "DDPG", "DQN", "HTRPO", "MADDPG", "MAML", "MATD3", "MERL", "NPG", "PPO", "SAC", "TD3",
     "TRPO", "VPG", "AdamDirection", "AdamMultiplier", "Adaptation", "Algorithm", "Diagnosis", "DoublyRobust", "Env",
     "ExplicitFisher", "HessianNoise", "LocalProblem", "NaturalGradient", "NoBaseline", "NormalisedGradient", "Outcome",
     "PIDMultiplier", "PPOLagrangian", "PicCoLO", "Policy", "ProjectedMultiplier", "Run", "Score", "SoftplusMultiplier",

@@ -18,6 +18,7 @@ MEMORY = {"recurrent": True, "memory_size": 8, "sequence_length": 8}
 REPLAY = {"hidden_sizes": (16,), "minibatch_size": 32, "batch_steps": 256, "updates_per_step": 0.25, "tau": 0.05}
 REPLAY |= {"warmup_steps": 256, "replay_size": 900, "learning_rate": 0.001, "critic_learning_rate": 0.01}
 TEAMS = {name: value for name, value in REPLAY.items() if name != "batch_steps"}
+Q_LEARNING = {name: value for name, value in REPLAY.items() if "critic" not in name} | {"learning_rate": 0.01}
 QUICK_PPO = {"epochs": 4, "minibatch_size": 64, "learning_rate": 0.003, "critic_learning_rate": 0.003}
 
 ALGORITHMS = {
@@ -32,6 +33,8 @@ ALGORITHMS = {
     "trpo-lagrangian": sf.TRPOLagrangian(**SMALL, cost_limit=0, critic_learning_rate=0.003),
     "ppo-lagrangian": sf.PPOLagrangian(**SMALL, **MEMORY, **QUICK_PPO, cost_limit=0),
     "htrpo": sf.HTRPO(hidden_sizes=(16,), goals=8, sample_steps=64),
+    "dqn": sf.DQN(**Q_LEARNING),
+    "prioritised-dqn": sf.DQN(**Q_LEARNING, prioritised=True, cost_limit=0),
     "ddpg": sf.DDPG(**REPLAY, n_step=3),
     "td3": sf.TD3(**REPLAY, cost_limit=0),
     "sac": sf.SAC(**REPLAY, initial_temperature=0.01),
@@ -39,7 +42,7 @@ ALGORITHMS = {
     "cmaes": sf.CMAES(population=48, episodes=4, weight_std=0.2, diagonal=True, sample_choices=True),
     "ars": sf.ARS(directions=16, episodes=4, learning_rate=0.05, weight_std=0.2, sample_choices=True),
     "maddpg": sf.MADDPG(**REPLAY),
-    "matd3": sf.MATD3(**REPLAY, sharing="none"),
+    "matd3": sf.MATD3(**REPLAY, sharing="none", prioritised=True),
     "merl": sf.MERL(**TEAMS, population=3, elites=1, episodes=8, learner_episodes=80, episode_steps=8),
     "maml": sf.MAML(
         tasks=2,
@@ -71,13 +74,15 @@ ALGORITHMS = {
 ONE_OF_EACH_FAMILY = ("ppo", "trpo", "cpo", "sac", "htrpo", "ars", "maddpg", "maml", "varibad", "piccolo")
 """These have one check in every test run. The rest of the table is exhaustive."""
 REFUSED = {
-    *((name, testing.learns_choices_under_a_mask) for name in ("ddpg", "td3", "sac", "categorical-sac")),
+    *((name, testing.learns_choices_under_a_mask) for name in ("ddpg", "td3")),
     *(("htrpo", check) for check in testing.CHECKS[:-2]),  # Those tasks have no goals.
 }
 
 
 def cases():
     for name, check in itertools.product(ALGORITHMS, testing.CHECKS):
+        if (name, check) == ("categorical-sac", testing.learns_choices_under_a_mask):
+            continue  # It is this setting that refuses discrete actions, and not the class.
         own = testing.repeats_and_resumes_exactly if name == "htrpo" else testing.learns_numbers
         is_sampled = name in ONE_OF_EACH_FAMILY and check is own
         marks = pytest.mark.representative if is_sampled else pytest.mark.exhaustive
@@ -91,6 +96,12 @@ def test_conforms(name, check, tmp_path):
     except unittest.SkipTest:
         assert (name, check) in REFUSED
         raise
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["trpo", "a2c", "ppo", "cpo", "ppo-lagrangian", "recurrent-trpo", "maddpg", "matd3"])
+def test_learns_as_a_team(name, tmp_path):
+    testing.learns_as_a_team(ALGORITHMS[name], tmp_path)
 
 
 @pytest.mark.parametrize("check", testing.CHECKS)

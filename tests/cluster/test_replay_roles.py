@@ -14,8 +14,12 @@ TINY = {"hidden_sizes": (3,), "batch_steps": 24, "minibatch_size": 5, "replay_si
 
 @pytest.mark.parametrize(
     ("algorithm", "env"),
-    [(sf.TD3(**TINY, n_step=2, epochs=2), "surefoot/Pendulum"), (sf.MADDPG(**TINY), "surefoot/Rover")],
-    ids=["td3", "maddpg"],
+    [
+        (sf.TD3(**TINY, n_step=2, epochs=2), "surefoot/Pendulum"),
+        (sf.MADDPG(**TINY), "surefoot/Rover"),
+        (sf.DQN(**TINY, prioritised=True), "surefoot/CartPole"),
+    ],
+    ids=["td3", "maddpg", "prioritised-dqn"],
 )
 @pytest.mark.exhaustive
 def test_the_replay_actors_minibatches_give_the_serial_update(algorithm, env, monkeypatch):
@@ -26,18 +30,21 @@ def test_the_replay_actors_minibatches_give_the_serial_update(algorithm, env, mo
     collector, keeper = Collector(driver, source, 2, 4, 6), ReplayActor(driver, source, 3)
     halves = [jax.tree.map(lambda rows, at=at: rows[at : at + 2], state.stream) for at in (0, 2)]
     parts = [collector.collect(state.learner.model, half, 1000.0, jax.random.key(i)) for i, half in enumerate(halves)]
-    keeper.hold(trimmed(state.replay), state.replay.steps.slots)
+    keeper.hold(trimmed(state.replay), [state.replay.steps.slots] * 2)
     for _ in range(2):
         keeper.add(1, *parts)
     assert keeper.contents().written.tolist() == [6] * 4
-    batches, _ = jax.device_put(keeper.draw(key))
+    drawn, batches, _ = jax.device_put(keeper.draw(0.0, key))
 
     def read(index):
         return jax.tree.map(lambda each: each[index], batches)
 
     replay = settled(jax.jit(lambda: state.replay.adding(joined(parts)[1]))())
-    serial, _ = jax.jit(lambda: driver.learn(state, driver.draw(replay, 3, key, None)[0], 3))()
-    relayed, _ = jax.jit(lambda: driver.learn(state, read, 3))()
+    serial, *_ = jax.jit(lambda: driver.learn(state, driver.draw(replay, 3, 0.0, key, None)[1], drawn.weight, 3))()
+    relayed, _, errors = jax.jit(lambda: driver.learn(state, read, drawn.weight, 3))()
+    if algorithm.prioritised:
+        keeper.reprioritise(drawn.picks, errors)
+        assert keeper.contents().priorities.values[drawn.picks].min() != 1
     assert serial.updates == 3 * driver.epochs
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), serial, relayed)
 

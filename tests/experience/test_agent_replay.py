@@ -10,6 +10,7 @@ from surefoot.envs.team import team_of
 from surefoot.experience.agent_replay import AgentReplay
 from surefoot.experience.population import Timestep
 from surefoot.experience.replay import Picks
+from surefoot.experience.sampling import Sampling
 from surefoot.experience.store import settled
 from tests.algorithms.teams.toys import LEAVES_AT, LENGTH, constant, source_of, spec_of
 
@@ -42,7 +43,7 @@ def filled():
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _drawn(replay, by_reward, by_return):
-    picks = replay.draw((2, 200), by_reward=by_reward, by_return=by_return, key=jax.random.key(0))
+    picks, _ = replay.draw(Sampling(by_reward, by_return), (2, 200), 0.0, jax.random.key(0))
     return replay.table.minibatch(Picks(picks.step[1], picks.env[1]), gamma=0.5)
 
 

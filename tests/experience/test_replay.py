@@ -152,8 +152,10 @@ def test_after_every_block_each_row_is_what_a_walk_along_its_episode_finds(scrip
         np.testing.assert_allclose(found, [walked(so_far[copy], copy, i, n_step) for i, copy in held], rtol=1e-5)
 
 
-def table_of(observations, size, num_envs=1):
-    return jax.eval_shape(lambda: Replay.blank(spec_of(observations), size=size, num_envs=num_envs, block=BLOCK))
+def table_of(observations, size, num_envs=1, **more):
+    return jax.eval_shape(
+        lambda: Replay.blank(spec_of(observations), size=size, num_envs=num_envs, block=BLOCK, **more)
+    )
 
 
 @pytest.mark.parametrize(
@@ -170,7 +172,7 @@ def table_of(observations, size, num_envs=1):
     ids=str,
 )
 def test_an_observation_is_kept_in_its_own_dtype_up_to_32_bits(space, stored):
-    table = table_of(space, 8).steps.rows
+    table = table_of(space, 8, share_frames=False).steps.rows
     assert table.observation[0].dtype == table.successor[0].dtype == stored
 
 
@@ -182,15 +184,15 @@ def test_a_narrow_observation_comes_back_whole_in_the_dtype_that_networks_take()
     assert (seen.tolist(), seen.dtype) == ([[0, 240]], np.float32)
 
 
-def test_a_hundred_thousand_small_images_take_100_mb_for_each_copy_that_is_stored():
+def test_a_hundred_thousand_small_images_take_100_mb():
     parts = jax.tree.leaves(table_of(spaces.Box(0, 255, (32, 32), np.uint8), 100_000))
-    assert sum(part.size * part.dtype.itemsize for part in parts) == pytest.approx(2 * 102.4e6, rel=0.03)
+    assert sum(part.size * part.dtype.itemsize for part in parts) == pytest.approx(102.4e6, rel=0.05)
 
 
 def test_a_replay_too_large_for_memory_is_refused_with_its_size_before_it_is_allocated(monkeypatch):
     monkeypatch.setattr(replay_module, "memory_bytes", lambda: 8e9)
     monkeypatch.setattr(replay_module.Store, "blank", lambda *_: pytest.fail("It was allocated."))
-    with pytest.raises(sf.SurefootError, match=r"1,000,000 steps would take 56\.5 GB.* 8\.0 GB.*replay_size"):
+    with pytest.raises(sf.SurefootError, match=r"1,000,000 steps would take 28\.3 GB.* 8\.0 GB.*replay_size"):
         Replay.blank(spec_of(spaces.Box(0, 255, (84, 84, 4), np.uint8)), size=10**6, num_envs=1, block=BLOCK)
 
 
@@ -201,7 +203,7 @@ def test_the_size_that_a_refusal_suggests_is_accepted(monkeypatch, num_envs):
     with pytest.raises(sf.SurefootError) as refusal:
         table_of(frames, 10**6, num_envs)
     suggested = int(re.search(r"replay_size to ([\d,]+)", str(refusal.value))[1].replace(",", ""))
-    assert table_of(frames, suggested, num_envs).steps.slots * num_envs > 70_000
+    assert table_of(frames, suggested, num_envs).steps.slots * num_envs > 140_000
 
 
 def test_a_replay_smaller_than_one_batch_is_refused():

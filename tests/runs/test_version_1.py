@@ -17,6 +17,7 @@ import surefoot as sf
 from surefoot.cli.plan import plan
 from surefoot.settings import describe, idle
 from surefoot.storage.arrays import arrays_of, read_arrays
+from surefoot.storage.migrations import upgraded_arrays
 
 FOLDERS = {path.parent.name: path.parent for path in sorted(Path(__file__).parent.glob("version_1/*/known.json"))}
 ALWAYS = ("sac", "ppo")
@@ -55,10 +56,22 @@ def test_it_resumes_from_where_it_was_and_every_array_keeps_its_name(name, tmp_p
     run = sf.resume(out, steps + 1, progress=False, **again)
     assert run.steps > steps
     assert len(run.metrics["steps"]) == header["totals"]["updates"] + 1
-    assert before.keys() <= read_arrays(out / "checkpoint.safetensors", "checkpoint")[1].keys()
+    kept = {array for array in before if name != "maddpg" or "critic" not in array}  # A team's critics are now stacked.
+    assert kept <= read_arrays(out / "checkpoint.safetensors", "checkpoint")[1].keys()
     for part, array in arrays_of(run.policy.model).items():
         if part.endswith(("least_spread", "range_share")):
             assert array == weights[part]
+
+
+def test_a_teams_critics_and_their_optimiser_are_stacked_in_the_order_of_its_agents(tmp_path):
+    out = shutil.copytree(FOLDERS["maddpg"], tmp_path / "run")
+    _, before = read_arrays(out / "checkpoint.safetensors", "checkpoint")
+    agents = len(sf.load(out).model.spec.agents)
+    for part in ("critics", "target_critics", "critic_moments.mu"):
+        each = [before[f"{part}.{i}.0.head.weight"] for i in range(agents)]
+        after = upgraded_arrays(before, 1, {f"{part}.0.head.weight": np.stack(each)})
+        np.testing.assert_array_equal(after[f"{part}.0.head.weight"], each)
+        assert f"{part}.1.0.head.weight" not in after
 
 
 def test_the_program_that_began_a_run_resumes_it_although_a_default_has_changed(tmp_path):

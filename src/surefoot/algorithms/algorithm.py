@@ -50,13 +50,20 @@ class Algorithm(Settings):
     """Settings, and `init` and `step`. Whatever changes lives in the state, which is a tree of arrays."""
 
     for_teams: ClassVar[bool] = False
-    """Whether it is a multi-agent algorithm."""
+    """Whether it needs a team of agents."""
+    takes_teams: ClassVar[bool] = False
+    """Whether it trains a team as well as a single agent."""
     for_tasks: ClassVar[bool] = False
     """Whether it needs a family of tasks."""
 
     @property
     def needs_episode_room(self) -> bool:
         """Whether to measure `spec.episode_room` before training, where there is no time limit."""
+        return False
+
+    @property
+    def reads_team_state(self) -> bool:
+        """Whether a team's observations should come with its global state, as their hints, if it has one."""
         return False
 
     @abc.abstractmethod

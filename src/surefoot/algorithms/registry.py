@@ -16,6 +16,7 @@ ALGORITHMS = {
     "trpo-lagrangian": "surefoot.algorithms.safe.trpo_lagrangian:TRPOLagrangian",
     "ppo-lagrangian": "surefoot.algorithms.safe.ppo_lagrangian:PPOLagrangian",
     "htrpo": "surefoot.algorithms.hindsight.htrpo:HTRPO",
+    "dqn": "surefoot.algorithms.off_policy.dqn:DQN",
     "ddpg": "surefoot.algorithms.off_policy.ddpg:DDPG",
     "td3": "surefoot.algorithms.off_policy.td3:TD3",
     "sac": "surefoot.algorithms.off_policy.sac:SAC",
@@ -58,7 +59,7 @@ def require_fit(algorithm: Any, spec: Any) -> None:
 
 def misfit(algorithm: Any, spec: Any) -> str | None:
     """Why an algorithm, or its class, does not support an environment; or None if it does."""
-    if spec.agents and not algorithm.for_teams:
+    if spec.agents and not (algorithm.for_teams or algorithm.takes_teams):
         return f"trains one agent, but this environment is a team of {len(spec.agents)}."
     if algorithm.for_teams and not spec.agents:
         return "trains a team, but this environment has a single agent."

@@ -15,7 +15,7 @@ from surefoot.updates.schedule import Decay
 
 OptimiserKind: TypeAlias = OptimiserName | Callable[..., optax.GradientTransformation] | optax.GradientTransformation
 Rate = float | Callable[[Any], Any]
-_OPTIMISERS = "It may also be an Optax optimiser, or a function from a learning rate to one, such as optax:adamw."
+OPTIMISERS = "It may also be an Optax optimiser, or a function from a learning rate to one, such as optax:adamw."
 Count = partial(About, at_least=1, at_most=100_000)
 """`About` for a count or a width, with the usual bounds."""
 
@@ -99,8 +99,8 @@ NormaliseObservations = Annotated[bool, About("Standardise observations, so that
 RelativeGoals = Annotated[bool, About("In a goal environment, networks see the desired goal minus the achieved one.")]
 
 # Optimisers
-ActorOptimiser = Annotated[OptimiserKind, About(f"The actor's optimiser. {_OPTIMISERS}", code=True)]
-CriticOptimiser = Annotated[OptimiserKind, About(f"The critic's optimiser. {_OPTIMISERS}", code=True), WITH_CRITIC]
+ActorOptimiser = Annotated[OptimiserKind, About(f"The actor's optimiser. {OPTIMISERS}", code=True)]
+CriticOptimiser = Annotated[OptimiserKind, About(f"The critic's optimiser. {OPTIMISERS}", code=True), WITH_CRITIC]
 LearningRate = Annotated[
     Rate, About("The actor's learning rate, or an Optax schedule.", above=0, code=True), _uses_rate_of("optimiser")
 ]
@@ -189,20 +189,41 @@ Penalty = Annotated[
 
 # Replay
 ReplaySize = Annotated[
-    int, About("The replay buffer's size in steps, over all environments.", at_least=1, at_most=2**30)
+    int | None,
+    About("The replay buffer's steps. None is a million, or what fits in memory.", at_least=1, at_most=2**30),
 ]
+ShareFrames = Annotated[bool, About("Store an image once, and not as both a successor and the next observation.")]
 ReplayMinibatchSize = Annotated[int, About("Steps in a minibatch.", at_least=1, at_most=2**20)]
 UpdatesPerStep = Annotated[float, About("Minibatch updates per environment step.", above=0, at_most=1000)]
 WarmupSteps = Annotated[int, About("Steps before learning begins.", at_least=0, at_most=2**30)]
 RandomWarmup = Annotated[bool, About("Warm up with uniformly random actions. Turn it off to fine-tune.")]
 NStep = Annotated[int, About("The n of n-step returns: rewards summed before bootstrapping.", at_least=1, at_most=64)]
+NStepUnlessHindsight = Annotated[
+    int | None,
+    About("The n of n-step returns. None is 3, or 1 with hindsight, where more adds bias.", at_least=1, at_most=64),
+]
 Tau = Annotated[float, About("The Polyak coefficient of soft target network updates.", above=0, at_most=1)]
 ReplayEpochs = Annotated[int, About("Gradient steps on each minibatch that is drawn.", at_least=1, at_most=1000)]
+_UNPRIORITISED = Only("without prioritised=True", lambda settings: not settings.prioritised)
 TopRewardShare = Annotated[
-    float, About("The fraction of a minibatch from the top 10% of steps by reward.", at_least=0, at_most=1)
+    float,
+    About("The fraction of a minibatch from the top 10% of steps by reward.", at_least=0, at_most=1),
+    _UNPRIORITISED,
 ]
 TopReturnShare = Annotated[
-    float, About("The fraction of a minibatch from the top 10% of steps by episode return.", at_least=0, at_most=1)
+    float,
+    About("The fraction of a minibatch from the top 10% of steps by episode return.", at_least=0, at_most=1),
+    _UNPRIORITISED,
+]
+Prioritised = Annotated[bool, About("Prioritised replay: sample steps with large TD errors more often.")]
+_PRIORITISED = Only("with prioritised=True", lambda settings: settings.prioritised)
+PriorityExponent = Annotated[
+    float, About("α: a step is sampled in proportion to its |TD error|^α.", at_least=0, at_most=1), _PRIORITISED
+]
+ImportanceExponent = Annotated[
+    float,
+    About("β of the importance weights at first. It rises to 1 over the horizon.", at_least=0, at_most=1),
+    _PRIORITISED,
 ]
 
 # DDPG, TD3 and SAC
@@ -261,7 +282,7 @@ Temperature = Annotated[
 ]
 TargetEntropy = Annotated[
     float | None,
-    About("The entropy that a learned temperature targets. None is in proportion to the action dimension."),
+    About("The entropy that a learned temperature targets. None suits the action space."),
     WITH_LEARNED_TEMPERATURE,
 ]
 TargetUpdateInterval = Annotated[
@@ -274,7 +295,10 @@ InitialTemperature = Annotated[
 ]
 
 # Teams
+AgentReward = Annotated[
+    Literal["own", "team"], About("What an agent learns from: its own reward, or the team's score.")
+]
 ActorSharing = Annotated[
     Sharing,
-    About("The actor layers that like agents share: all but the head, all, or none. An actor_network has no head."),
+    About("The layers that like agents share: all but the head, all, or none. An actor_network has no head."),
 ]

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from surefoot import trees
 from surefoot.envs.faults import Faults
+from surefoot.envs.masks import allows_nothing
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.statistics import Statistics
 
@@ -25,7 +26,7 @@ class View(eqx.Module):
     observation: Leaves
     mask: Bool[Array, "env action"] | None
     hints: Float[Array, "env hint"] | None = None
-    """In a task family, the privileged task information, as `TaskSpec` lays it out; or else any saved state."""
+    """In a task family, the privileged task information, as `TaskSpec` lays it out; or else any state."""
 
 
 class Episode(eqx.Module):
@@ -56,6 +57,8 @@ class Result(NamedTuple):
     valid: Bool[Array, " env"]
     agents: Float[Array, "env 2 agent"]
     game: Float[Array, "env 2"] | None = None
+    final_mask: Bool[Array, "env action"] | None = None
+    final_hints: Float[Array, "env hint"] | None = None
 
 
 class Transition(eqx.Module):
@@ -76,6 +79,10 @@ class Transition(eqx.Module):
     """Per-agent results in a multi-agent environment, where `reward` is the team reward."""
     game: Float[Array, "*time env 2"] | None = None
     """Where a Python environment's episode ended, the return and length that it reported, as in `Records`."""
+    successor_mask: Bool[Array, "*time env action"] | None = None
+    """The successor's action mask, for a single agent. An agent of a team has its mask in its observation."""
+    successor_hints: Float[Array, "*time env hint"] | None = None
+    """A team's global state at the successor, where that was asked for."""
 
     @property
     def finished(self) -> Bool[Array, "*time env"]:
@@ -213,6 +220,12 @@ class Batch:
             episode=totals,
             agents=agents,
             game=result.game,
+            successor_mask=self._successor_mask(state.view, view, result),
+            successor_hints=(
+                trees.select(result.truncated & valid, result.final_hints, view.hints)
+                if self.spec.agents and self.spec.hint_size
+                else None
+            ),
         )
         faults = faults.after(
             self.spec,
@@ -227,6 +240,13 @@ class Batch:
         episode, excess = trees.select(transition.finished | abandoned, (self._no_episode(),) * 2, (totals, excess))
         statistics = state.statistics.after(self.spec, state.view.observation, transition)
         return EnvState(inner, view, episode, excess, steps, state.laps, faults, statistics, self.name), transition
+
+    def _successor_mask(self, before: View, after: View, result: Result) -> Array | None:
+        """Where a truncated episode gave no last mask, the one before it is the best guess."""
+        if not self.spec.masked or self.spec.agents:
+            return None
+        final = trees.select(allows_nothing(result.final_mask, self.spec.actions, jnp), before.mask, result.final_mask)
+        return trees.select(result.truncated, final, after.mask)
 
     def _no_episode(self) -> Episode:
         size = self.size

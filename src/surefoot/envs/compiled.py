@@ -42,6 +42,9 @@ def read_spec(env: Env, log_info: tuple[str, ...]) -> EnvSpec:
     num_costs = sum(part.size for part in jax.tree.leaves(info.get(COST_KEY)))
     tasks = env.tasks if isinstance(env, CompiledFamily) else None
     spec = dataclasses.replace(spec, masked=mask is not None, num_costs=num_costs, tasks=tasks)
+    if isinstance(env, CompiledJointEnv):
+        team_state = jax.eval_shape(lambda key: env.hints(env.reset(key)[0]), jax.random.key(0))
+        spec = dataclasses.replace(spec, team_state_size=team_state.size)
     spec = dataclasses.replace(spec, log_info=log_info, reward_info=tuple(sorted(reward_info)))
     if not (jax.enable_x64.value and any(leaf.dtype == "float64" for leaf in spec.observations.leaves)):
         return spec
@@ -138,6 +141,8 @@ class CompiledEnvs(Adapter):
             truncated=truncated,
             valid=jnp.array(True),
             agents=outcome.info.get(OUTCOMES_KEY, jnp.zeros((2, 0), jnp.float32)),
+            final_mask=view.mask,
+            final_hints=view.hints,
         )
         if changed := trees.changed_form(inner["state"], state):
             raise SurefootError(
@@ -160,7 +165,7 @@ class CompiledEnvs(Adapter):
             if part.shape != leaf.shape:
                 raise leaf.wrong_shape("observation", part.shape)
         mask = _mask_of(self.env, state, observation)
-        hints = self.env.hints(state) if isinstance(self.env, CompiledFamily) and self.spec.hint_size else None
+        hints = self.env.hints(state) if self.spec.hint_size else None  # type: ignore[attr-defined]
         flat = None if mask is None else flatten_mask(mask, self.spec.actions, xp=jnp)
         return View(self.spec.narrowed(leaves), flat, hints)
 

@@ -20,7 +20,7 @@ from surefoot.envs.python.modifiers import CostFunction, checked_cost, perturb
 from surefoot.envs.simulator import COST_KEY, GOAL_FUNCTIONS, EnvSpec, Simulator
 from surefoot.envs.sources import Need, Source
 from surefoot.envs.spaces import Space
-from surefoot.errors import SurefootError
+from surefoot.errors import SettingError, SurefootError
 
 
 class CompiledSource(Source):
@@ -46,6 +46,8 @@ class CompiledSource(Source):
         return CompiledGoalRewardFn(self.env, self.spec)
 
     def with_cost(self, cost: CostFunction) -> Source:
+        if self.spec.agents:
+            raise SettingError('A team that is written in JAX gives its own cost. Put it in info["cost"].', "cost")
         wrap = partial(_CostedEnv, observations=self.spec.observations, cost=cost)
         return CompiledSource(self.env.wrapped(wrap) if self.spec.tasks else wrap(self.env), self.spec.log_info)
 

@@ -44,6 +44,11 @@ class CompiledJointEnv(Env):
     def action_mask(self, state: PyTree) -> PyTree:
         return state["mask"]
 
+    def hints(self, state: PyTree) -> Array:
+        """The team's global state, which is empty if it has none."""
+        parts = jax.tree.leaves(self._env.global_state(state["inner"]))
+        return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, map(jnp.asarray, parts))], dtype=jnp.float32)
+
     def _joined(
         self, inner: PyTree, observations: Any, acted: Bool[Array, " agent"], present: Bool[Array, " agent"]
     ) -> tuple[PyTree, PyTree]:

@@ -48,6 +48,10 @@ class Env(abc.ABC):
         """Which actions `state` allows, or None where the environment has no masks."""
         return None
 
+    def global_state(self, state: PyTree) -> PyTree:
+        """In a team, the arrays that a central critic reads; or None for every agent's observation."""
+        return None
+
 
 def checked_step(env: Env, state: PyTree, action: PyTree, key: PRNGKeyArray) -> tuple[PyTree, Outcome]:
     returned = env.step(state, action, key)

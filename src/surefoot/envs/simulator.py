@@ -57,7 +57,9 @@ class EnvSpec:
     episode_room: int | None = None
     """Without a time limit, the steps to set aside for an episode, if that has been measured."""
     state_size: int = 0
-    """The size of the saved state that comes with each observation, as its hints, where that was asked for."""
+    """The size of the state that comes with each observation, as its hints, where that was asked for."""
+    team_state_size: int = 0
+    """The size of a team's global state, if it has one that a critic can read."""
 
     @staticmethod
     def of(observation_space: Any, action_space: Any, **fields: Any) -> EnvSpec:
@@ -128,7 +130,8 @@ class Records:
     `observation` (a list of leaves), `mask` and `hints` are for the next action. `successor` is the true next
     observation, which differs at an episode's end. A row that is not `valid` is no transition. `agents` has each
     agent's reward, and then whether it terminated. Where an episode ended, `game` has the return and length that the
-    environment reported. With `exact`, values keep their own precision; otherwise they are cast for compiled code.
+    environment reported. Where it was truncated, `final_mask` and a team's `final_hints` go with the successor; a mask
+    that allows nothing is unknown. With `exact`, values keep their precision, and are not cast for compiled code.
     """
 
     def __init__(self, spec: EnvSpec, size: int, *, exact: bool = False) -> None:
@@ -142,7 +145,8 @@ class Records:
             ("agents", number, (2, len(spec.agents))),
             ("game", number, (2,)),
             ("hints", number, (spec.hint_size,)),
-            ("mask", bool, (mask_size(spec.actions) if spec.masked else 0,)),
+            ("final_hints", number, (spec.hint_size if spec.agents else 0,)),
+            *((name, bool, (mask_size(spec.actions) if spec.masked else 0,)) for name in ("mask", "final_mask")),
             *((flag, bool) for flag in ("terminated", "truncated", "valid")),
         ]
         self.spec, self.table = spec, np.zeros(size, np.dtype(fields, align=True))
@@ -151,6 +155,7 @@ class Records:
         self.successor = [self.table[f"successor{i}"] for i in range(len(leaves))]
         self.reward, self.costs, self.extras, self.mask = (self.table[n] for n in ("reward", "costs", "extras", "mask"))
         self.agents, self.game, self.hints = (self.table[name] for name in ("agents", "game", "hints"))
+        self.final_mask, self.final_hints = self.table["final_mask"], self.table["final_hints"]
         self.game[...] = NOT_REPORTED
         self.terminated, self.truncated, self.valid = (self.table[n] for n in ("terminated", "truncated", "valid"))
 

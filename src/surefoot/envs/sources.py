@@ -135,8 +135,6 @@ def with_cost(source: Source, cost: CostFunction | None) -> Source:
     """`source`, with each step's cost given by `cost`, if there is one."""
     if cost is None:
         return source
-    if source.spec.agents:
-        raise SettingError("A cost function serves one agent, and this is a team. Leave cost out.", "cost")
     if not own_code.takes(cost, None, None, None, None):
         raise SettingError("cost must be a function of (observation, action, next_observation, info).", "cost")
     return source.with_cost(cost)

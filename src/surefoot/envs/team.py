@@ -6,6 +6,7 @@ any action is discrete, each agent's action mask under `allowed`. An absent agen
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -60,6 +61,18 @@ class Group:
     def size(self) -> int:
         return len(self.slots)
 
+    @property
+    def is_masked(self) -> bool:
+        return mask_size(self.spec.actions) > 0
+
+    @property
+    def observations(self) -> Space:
+        """A member's own observation space, without its mask."""
+        return self.spec.observations.part(0) if self.is_masked else self.spec.observations
+
+    def without_mask(self, observation: tuple[Any, ...]) -> tuple[Any, ...]:
+        return observation[:-1] if self.is_masked else observation
+
 
 class Team:
     """Converts between dicts by agent and a team's joint observation."""
@@ -72,6 +85,11 @@ class Team:
         """The agents with discrete actions, in the order of the team's flat mask."""
         self.present_leaf = _leaves_under(spec.observations, PRESENT)[0]
         self.groups = self._grouped()
+        self.order = np.concatenate([group.slots for group in self.groups])
+        """The agents' indices, group after group."""
+        edges = itertools.accumulate((group.size for group in self.groups), initial=0)
+        self.spans = [slice(*pair) for pair in itertools.pairwise(edges)]
+        """Where each group is in that order."""
 
     def pack(
         self, observations: Mapping[Agent, Any], present: Any, masks: Mapping[Agent, Any], batch: tuple[int, ...] = ()

@@ -1,18 +1,20 @@
 """A replay buffer for each agent of a group, kept side by side in one table."""
 
 import dataclasses
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from surefoot.envs.batch import Episode, Transition, View
 from surefoot.envs.team import Group, Team
-from surefoot.experience import top_decile
 from surefoot.experience.population import Timestep
+from surefoot.experience.priorities import Priorities
 from surefoot.experience.replay import Picks, Replay
 from surefoot.experience.rollout import Rollout
+from surefoot.experience.sampling import Drawn, Sampling
 from surefoot.networks.team import members_of, of_members, presence, split_action
 
 
@@ -23,10 +25,12 @@ class AgentReplay(eqx.Module):
     agents: int = eqx.field(static=True)
 
     @staticmethod
-    def blank(group: Group, *, size: int, episodes: int, length: int) -> "AgentReplay":
+    def blank(group: Group, *, size: int, episodes: int, length: int, prioritised: bool = False) -> "AgentReplay":
         """An empty buffer with room for `size` steps per agent, or for one batch of episodes if that is more."""
         size = max(size, episodes * length) * group.size
-        table = Replay.blank(group.spec, size=size, num_envs=episodes * group.size, block=length)
+        # An agent may leave and come back, so its successor need not be its next observation.
+        kinds: dict[str, Any] = {"prioritised": prioritised, "share_frames": False}
+        table = Replay.blank(group.spec, size=size, num_envs=episodes * group.size, block=length, **kinds)
         return AgentReplay(table, group.size)
 
     def adding(self, team: Team, index: int, steps: Timestep, scores: Float[Array, " episode"]) -> "AgentReplay":
@@ -55,18 +59,21 @@ class AgentReplay(eqx.Module):
         rollout = Rollout(View(observation, None), length == 1, None, action, own)
         return AgentReplay(self.table.adding(rollout), self.agents)
 
-    def draw(self, shape: tuple[int, int], *, by_reward: float, by_return: float, key: PRNGKeyArray) -> Picks:
+    def draw(self, sampling: Sampling, shape: tuple[int, int], progress: ArrayLike, key: PRNGKeyArray) -> Drawn:
         """Minibatches with `shape[1]` rows of each agent in turn. One that has none yet borrows another's."""
         columns = jnp.arange(len(self.table.written)).reshape(self.agents, -1)
         has_rows = self.table.written[columns].any(axis=1)
 
-        def one(own: Array, key: PRNGKeyArray) -> Picks:
-            picks, _ = top_decile.draw(self._part(own), shape, by_reward=by_reward, by_return=by_return, key=key)
-            return Picks(picks.step, own[picks.env])
+        def one(own: Array, key: PRNGKeyArray) -> Drawn:
+            (picks, weight), _ = sampling.draw(self._part(own), shape, progress, key)
+            return Drawn(Picks(picks.step, own[picks.env]), weight)
 
         columns = jnp.where(has_rows[:, None], columns, columns[has_rows.argmax()])
-        picks = jax.vmap(one, out_axes=1)(columns, jax.random.split(key, self.agents))
-        return jax.tree.map(lambda part: part.reshape(shape[0], -1), picks)
+        drawn = jax.vmap(one, out_axes=1)(columns, jax.random.split(key, self.agents))
+        return jax.tree.map(lambda part: part.reshape(shape[0], -1), drawn)
+
+    def with_priorities(self, priorities: Priorities | None) -> "AgentReplay":
+        return AgentReplay(dataclasses.replace(self.table, priorities=priorities), self.agents)
 
     def _part(self, columns: Int[Array, " column"]) -> Replay:
         """A read-only buffer of those columns alone, so that ranking one agent's rows need not sort everyone's."""
@@ -75,4 +82,5 @@ class AgentReplay(eqx.Module):
             dataclasses.replace(store, rows=jax.tree.map(lambda rows: rows[:, columns], store.rows))
             for store in (table.steps, table.spans)
         )
-        return Replay(steps, spans, table.written[columns], table.episodes[columns], table.spec)
+        priorities = table.priorities and Priorities(table.priorities.values[:, columns], table.priorities.greatest)
+        return Replay(steps, spans, table.written[columns], table.episodes[columns], table.spec, None, priorities)

@@ -1,7 +1,8 @@
 """A rollout laid out for learning."""
 
 import dataclasses
-from typing import Self, TypeVar
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
 
 import equinox as eqx
 import jax
@@ -12,7 +13,6 @@ from surefoot.envs.batch import Leaves
 from surefoot.experience.rollout import Rollout
 from surefoot.maths.average import Average
 from surefoot.networks.network import Inputs, Memory
-from surefoot.networks.normaliser import Normaliser
 
 Tree = TypeVar("Tree")
 
@@ -20,7 +20,8 @@ Tree = TypeVar("Tree")
 class Samples(eqx.Module):
     """Independent rows: single steps, or for a recurrent network whole sequences from one environment.
 
-    Minibatches and Fisher subsamples pick rows, so they never break a sequence.
+    Minibatches and Fisher subsamples pick rows, so they never break a sequence. In a team, `valid` and whatever else
+    has a number for each step has one for each agent, along a last axis.
     """
 
     inputs: Inputs
@@ -32,7 +33,7 @@ class Samples(eqx.Module):
     """How much each step counts in a mean, where they do not all count alike."""
 
     @staticmethod
-    def of(rollout: Rollout, normaliser: Normaliser, sequence_length: int = 32) -> "Samples":
+    def of(rollout: Rollout, normaliser: Callable[[Leaves], Any], sequence_length: int = 32) -> "Samples":
         length = None if rollout.memory is None else min(sequence_length, len(rollout.first))
         first = None if length is None else rollout.first
         steps = normaliser(rollout.view.observation), rollout.view.mask, first, rollout.action, rollout.transition.valid
@@ -43,6 +44,10 @@ class Samples(eqx.Module):
     @property
     def counts(self) -> Array:
         return self.valid if self.weight is None else self.weight
+
+    def entries(self, steps: int | None) -> int | None:
+        """How many entries of `valid` that many steps have."""
+        return steps and steps * self.valid.size // (len(self.valid) * (self.length or 1))
 
     @property
     def average(self) -> Average:

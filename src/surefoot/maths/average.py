@@ -48,6 +48,10 @@ class Average(eqx.Module):
     def weighted(self, values: Float[Array, "*batch_and_more"]) -> Array:
         return self.weight.reshape(self.weight.shape + (1,) * (values.ndim - self.weight.ndim)) * values
 
+    def part(self, span: slice) -> "Average":
+        """The mean over a span of the batch's last axis. Its valid entries count alike."""
+        return Average(self.weight[..., span] > 0, self.axis_name)
+
     def total(self, shares: Tree) -> Tree:
         """The sum of every shard's part."""
         return over_shards(shares, self.axis_name)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 _LOG_TWO_PI = math.log(2 * math.pi)
 # Finite, so that a mask which allows nothing gives a uniform distribution instead of NaN.
 FORBIDDEN = -1e9
+_NEGLIGIBLE = -60.0
 
 
 class Gaussian(eqx.Module):
@@ -63,8 +64,31 @@ class Categorical(eqx.Module):
     def shape_noise(self, noise: Float[Array, "*batch entry category"]) -> Int[Array, "*batch entry"]:
         return jnp.argmax(self.logits + noise, axis=-1)
 
+    def sample(self, key: PRNGKeyArray) -> Int[Array, "*batch entry"]:
+        return self.shape_noise(self.noise(key))
+
     def mode(self) -> Int[Array, "*batch entry"]:
         return jnp.argmax(self.logits, axis=-1)
+
+    @property
+    def allowed(self) -> Bool[Array, "*batch entry category"]:
+        return self.logits > FORBIDDEN
+
+    def uniform(self, noise: Float[Array, "*batch entry category"]) -> Int[Array, "*batch entry"]:
+        """Any allowed action, with equal chances."""
+        return jnp.argmax(jnp.where(self.allowed, noise, FORBIDDEN), axis=-1)
+
+    def greedy(self) -> "Categorical":
+        """The distribution that takes the mode. What was allowed stays so, with a chance that rounds to nothing."""
+        is_mode = self.mode()[..., None] == jnp.arange(self.logits.shape[-1])
+        return Categorical.masked(jnp.where(is_mode, 0.0, _NEGLIGIBLE), self.allowed)
+
+    def mixed_with_uniform(self, epsilon: Array | float) -> "Categorical":
+        """With the chance `epsilon`, each entry is drawn uniformly from its allowed values instead."""
+        weights = jnp.exp(self.logits - self.logits.max(axis=-1, keepdims=True))
+        own, allowed = weights / weights.sum(axis=-1, keepdims=True), self.allowed.astype(weights.dtype)
+        chances = (1 - epsilon) * own + epsilon * allowed / jnp.maximum(allowed.sum(axis=-1, keepdims=True), 1)
+        return Categorical.masked(jnp.log(jnp.maximum(chances, math.exp(_NEGLIGIBLE))), self.allowed)
 
     def log_prob(self, action: Int[Array, "*batch entry"]) -> Float[Array, "*batch"]:
         chosen = action[..., None] == jnp.arange(self.logits.shape[-1])
@@ -77,9 +101,12 @@ class Categorical(eqx.Module):
     def log_barrier(self) -> Float[Array, "*batch"]:
         """Each entry's mean log-probability over its allowed actions. Unlike the entropy, it falls without limit as one
         of them dies out (Agarwal et al., 2021)."""
-        allowed = self.logits > FORBIDDEN
-        total = jnp.where(allowed, jax.nn.log_softmax(self.logits), 0.0).sum(axis=-1)
-        return jnp.sum(total / jnp.maximum(allowed.sum(axis=-1), 1), axis=-1)
+        total = jnp.where(self.allowed, jax.nn.log_softmax(self.logits), 0.0).sum(axis=-1)
+        return jnp.sum(total / jnp.maximum(self.allowed.sum(axis=-1), 1), axis=-1)
+
+    def most_entropy(self) -> Float[Array, "*batch entry"]:
+        """Each entry's entropy, if it were uniform over its allowed values."""
+        return jnp.log(jnp.maximum(self.allowed.sum(axis=-1), 1))
 
     def kl(self, other: "Categorical") -> Float[Array, "*batch"]:
         """KL(self ‖ other)."""
@@ -93,9 +120,14 @@ class Categorical(eqx.Module):
 
 
 class Joint(eqx.Module):
-    """Independent distributions, one for each part of an action."""
+    """Independent distributions, one for each part of an action.
+
+    If `by_agent`, each part is a group of agents, along its last batch axis. Log-probabilities, entropies and KL
+    divergences are then each agent's own, side by side, and are not summed.
+    """
 
     parts: tuple[Any, ...]
+    by_agent: bool = eqx.field(static=True, default=False)
 
     def sample(self, key: PRNGKeyArray) -> tuple[Array, ...]:
         return self.shape_noise(self.noise(key))
@@ -113,10 +145,10 @@ class Joint(eqx.Module):
         return tuple(part.mode() for part in self.parts)
 
     def log_prob(self, action: tuple[Array, ...]) -> Float[Array, "*batch"]:
-        return _add([part.log_prob(taken) for part, taken in zip(self.parts, action, strict=True)])
+        return self._joined([part.log_prob(taken) for part, taken in zip(self.parts, action, strict=True)])
 
     def entropy(self) -> Float[Array, "*batch"]:
-        return _add([part.entropy() for part in self.parts])
+        return self._joined([part.entropy() for part in self.parts])
 
     def log_barrier(self) -> Float[Array, "*batch"]:
         """The sum of the discrete parts' log barriers."""
@@ -124,10 +156,14 @@ class Joint(eqx.Module):
 
     def kl(self, other: "Joint") -> Float[Array, "*batch"]:
         """KL(self ‖ other)."""
-        return _add([mine.kl(theirs) for mine, theirs in zip(self.parts, other.parts, strict=True)])
+        return self._joined([mine.kl(theirs) for mine, theirs in zip(self.parts, other.parts, strict=True)])
 
     def fisher_product(self, tangent: "Joint") -> "Joint":
-        return Joint(tuple(part.fisher_product(u) for part, u in zip(self.parts, tangent.parts, strict=True)))
+        parts = tuple(part.fisher_product(u) for part, u in zip(self.parts, tangent.parts, strict=True))
+        return Joint(parts, self.by_agent)
+
+    def _joined(self, terms: list[Array]) -> Array:
+        return jnp.concatenate(terms, axis=-1) if self.by_agent else _add(terms)
 
 
 def _add(terms: list[Array]) -> Array:

@@ -1,9 +1,12 @@
 """Products with the Fisher matrix of a policy."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from surefoot.maths.average import Average
@@ -19,10 +22,19 @@ def gauss_newton_product(distribution: Callable[[Vector], Any], params: Vector, 
     pull = jax.linear_transpose(push, params)
 
     def product(vector: Vector) -> Vector:
-        (share,) = pull(jax.tree.map(average.weighted, at_params.fisher_product(push(vector))))
+        (share,) = pull(_weighted(at_params.fisher_product(push(vector)), average.weight))
         return average.total(share)
 
     return product
+
+
+def _weighted(distribution: Any, weight: Array) -> Any:
+    """The parameters of each distribution in a batch, times its weight."""
+    if not getattr(distribution, "by_agent", False):
+        return jax.tree.map(lambda part: jnp.expand_dims(weight, range(weight.ndim, part.ndim)) * part, distribution)
+    sizes = [jax.tree.leaves(group)[0].shape[weight.ndim - 1] for group in distribution.parts]
+    weights = jnp.split(weight, np.cumsum(sizes[:-1]).tolist(), axis=-1)
+    return dataclasses.replace(distribution, parts=tuple(map(_weighted, distribution.parts, weights)))
 
 
 def hessian_product(function: Callable[[Vector], Array], params: Vector) -> Product:

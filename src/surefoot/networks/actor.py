@@ -94,7 +94,7 @@ def distribution_of(
             assert log_std is not None
             if bounded_mean:
                 own = jnp.where(leaf.bounded.ravel(), jnp.tanh(own), own)
-            parts.append(Gaussian(own, jnp.broadcast_to(log_std[numbers : numbers + width], own.shape)))
+            parts.append(Gaussian(own, jnp.broadcast_to(log_std[..., numbers : numbers + width], own.shape)))
             numbers += width
     return Joint(tuple(parts))
 

@@ -44,7 +44,6 @@ class CentralCritic(eqx.Module):
         team, parts = team_of(self.spec), [present.astype(float)]
         actions = split_action(team, action)
         for group, encode, seen, own in zip(team.groups, self.encoders, observation, actions, strict=True):
-            there = of_members(group, present)
-            parts += list(jnp.where(there[..., None], encode(seen), 0.0))
-            parts.append(jnp.where(there.T[..., None], own, 0.0).reshape(len(own), -1))
+            there = of_members(group, present).T[..., None]
+            parts += [jnp.where(there, each, 0.0).reshape(len(own), -1) for each in (encode(seen).swapaxes(0, 1), own)]
         return self.network.step((jnp.concatenate(parts, axis=-1),), None)[0][:, 0]

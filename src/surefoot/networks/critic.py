@@ -24,9 +24,16 @@ class Critic(eqx.Module):
     targets: Moments
 
     @staticmethod
-    def make(observations: Space, architecture: Architecture, *, key: PRNGKeyArray) -> "Critic":
+    def make(observations: Space, architecture: Architecture, *, extra_inputs: int = 0, key: PRNGKeyArray) -> "Critic":
         # A zero head gives zero advantages, and so no step, until there is a reward to learn from.
-        return Critic(Network(observations, architecture, 1, is_critic=True, head_gain=0.0, key=key), Moments.empty())
+        network = Network(
+            observations, architecture, 1, is_critic=True, head_gain=0.0, extra_inputs=extra_inputs, key=key
+        )
+        return Critic(network, Moments.empty())
+
+    @property
+    def is_fitted(self) -> Array:
+        return self.targets.count > 0
 
     @property
     def scale(self) -> Scalar:
@@ -47,4 +54,4 @@ class Critic(eqx.Module):
         new = dataclasses.replace(self, targets=self.targets.including(targets, average))
         head, ratio = self.network.head, self.scale / new.scale
         kept = type(head)(ratio * head.weight, ratio * head.bias + new.to_outputs(self.targets.mean))
-        return eqx.tree_at(lambda critic: critic.network.head, new, trees.select(self.targets.count > 0, kept, head))
+        return eqx.tree_at(lambda critic: critic.network.head, new, trees.select(self.is_fitted, kept, head))

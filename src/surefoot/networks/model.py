@@ -49,6 +49,8 @@ class AbstractModel(eqx.Module):
     """Whether `act` needs the last reward and the true successor, as a policy that infers its task does."""
     samples_actions_only: ClassVar[bool] = True
     """Whether sampling is one draw from the actor's distribution, which is all that an exported file can make."""
+    values_need_masks: ClassVar[bool] = False
+    """Whether an observation's value is that of its best allowed action."""
 
     @abc.abstractmethod
     def details(self) -> dict[str, Any]:
@@ -115,7 +117,7 @@ class AbstractModel(eqx.Module):
     def has_values(self) -> bool:
         return False
 
-    def value(self, observation: Leaves) -> Float[Array, "*batch"]:
+    def value(self, observation: Leaves, mask: Array | None = None) -> Float[Array, "*batch"]:
         """The estimated return from raw observations, in reward units, for a model that `has_values`."""
         raise NotImplementedError
 
@@ -226,7 +228,7 @@ class Model(AbstractModel):
     def has_values(self) -> bool:
         return self.critic is not None
 
-    def value(self, observation: Leaves) -> Float[Array, "*batch"]:
+    def value(self, observation: Leaves, mask: Array | None = None) -> Float[Array, "*batch"]:
         """The critic's value of raw observations. A recurrent critic starts from a zero hidden state."""
         assert self.critic is not None
         network = self.critic.network

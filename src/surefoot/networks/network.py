@@ -112,27 +112,43 @@ class Network(eqx.Module):
         return None if self.gru is None else jnp.zeros((*batch, self.gru.size))
 
     def step(
-        self, observation: Leaves, memory: Memory, first: Array | None = None, *, extra: Array | None = None
+        self,
+        observation: Leaves,
+        memory: Memory,
+        first: Array | None = None,
+        *,
+        extra: Array | None = None,
+        keep: Array | None = None,
     ) -> tuple[Array, Memory]:
-        """The output for one step, and the next hidden state. The hidden state is reset where `first` is true."""
-        features = self.encoder(observation)
-        features = self.hidden(features if extra is None else jnp.concatenate([features, extra], axis=-1))
+        """The output for one step, and the next hidden state.
+
+        The hidden state is reset before the step where `first` is true, and stays blank wherever `keep` is false.
+        """
+        features = self._features(observation, extra)
         if self.gru is None:
             return self._outputs(features), None
-        memory = self._remember(self.gru.from_input(features), memory, first)
+        memory = self._remember(self.gru.from_input(features), memory, first, keep)
         return self._outputs(jnp.concatenate([features, memory], axis=-1)), memory
 
-    def unroll(self, observation: Leaves, memory: Memory, first: Array | None) -> tuple[Array, Memory]:
+    def unroll(
+        self,
+        observation: Leaves,
+        memory: Memory,
+        first: Array | None,
+        *,
+        extra: Array | None = None,
+        keep: Array | None = None,
+    ) -> tuple[Array, Memory]:
         """`step` along the leading axis: the outputs, and the memory after each step."""
         if self.gru is None:
-            return self.step(observation, None)
+            return self.step(observation, None, extra=extra)
 
-        def advance(memory: Memory, step: tuple[Array, Array | None]) -> tuple[Memory, Array]:
-            memory = self._remember(step[0], memory, step[1])
+        def advance(memory: Memory, step: tuple[Any, ...]) -> tuple[Memory, Array]:
+            memory = self._remember(step[0], memory, *step[1:])
             return memory, memory
 
-        features = self.hidden(self.encoder(observation))
-        _, memories = jax.lax.scan(advance, memory, (self.gru.from_input(features), first))
+        features = self._features(observation, extra)
+        _, memories = jax.lax.scan(advance, memory, (self.gru.from_input(features), first, keep))
         return self._outputs(jnp.concatenate([features, memories], axis=-1)), memories
 
     def __call__(self, inputs: Inputs) -> Float[Array, "row *time output"]:
@@ -141,10 +157,15 @@ class Network(eqx.Module):
         observation, first = jax.tree.map(lambda array: array.swapaxes(0, 1), (inputs.observation, inputs.first))
         return self.unroll(observation, inputs.memory, first)[0].swapaxes(0, 1)
 
+    def _features(self, observation: Leaves, extra: Array | None) -> Array:
+        features = self.encoder(observation)
+        return self.hidden(features if extra is None else jnp.concatenate([features, extra], axis=-1))
+
     def _outputs(self, features: Array) -> Array:
         return self.head(features if self.own is None else self.own(features))
 
-    def _remember(self, drive: Array, memory: Memory, first: Array | None) -> Array:
+    def _remember(self, drive: Array, memory: Memory, first: Array | None, keep: Array | None) -> Array:
         assert self.gru is not None
         assert memory is not None
-        return self.gru(drive, memory if first is None else jnp.where(first[..., None], 0.0, memory))
+        after = self.gru(drive, memory if first is None else jnp.where(first[..., None], 0.0, memory))
+        return after if keep is None else jnp.where(keep[..., None], after, 0.0)

@@ -73,15 +73,19 @@ class Policy:
         """A stateful actor with a fresh hidden state, for one trial. `seed` fixes the actions that it samples."""
         return Player(self, np.random.default_rng(seed))
 
-    def value(self, observation: Any) -> Any:
-        """The critic's estimate of the discounted return, in reward units. With memory, as at an episode's start."""
+    def value(self, observation: Any, *, action_mask: Any = None) -> Any:
+        """The critic's estimate of the discounted return, in reward units. With memory, as at an episode's start.
+
+        DQN and SAC value the greedy action, so they need any `action_mask`.
+        """
         if not self.model.has_values:
             raise SurefootError(
-                "This policy has no critic of an observation, so it has no values. On-policy methods have one, unless "
-                "critic=False, and so do DDPG, TD3 and SAC."
+                "This policy has no critic of an observation, so it has no values. For one agent, on-policy methods "
+                "have one unless critic=False, and so do DQN, DDPG, TD3 and SAC."
             )
         parts, batch = self._read(observation)
-        values = np.asarray(self._appraise(self._arrays, parts))
+        mask = self._read_mask(observation, action_mask, batch) if self.model.values_need_masks else None
+        values = np.asarray(self._appraise(self._arrays, parts, mask))
         return values if batch else float(values[0])
 
     def __eq__(self, other: object) -> bool:
@@ -134,29 +138,28 @@ class Policy:
         **told: Any,
     ) -> tuple[Any, Memory]:
         if self._spec.agents:
-            return self._act_as_team(observation, deterministic, mask, random), None
+            return self._act_as_team(observation, deterministic, mask, memory, random)
         parts, batch = self._read(observation)
-        rows = len(parts[0])
-        if memory is not None and (began := len(jax.tree.leaves(memory)[0])) != rows:
-            raise SurefootError(f"This actor began with {began} observation(s) at a time, not {rows}.")
+        rows = _rows_of(parts, memory)
         seeds, mask = self._seeds(deterministic, rows, random), self._read_mask(observation, mask, batch)
         action, memory = self._decide_rows(parts, mask, memory, seeds, **told)
         return self._nested(action, batch), memory
 
     def _act_as_team(
-        self, observations: Any, deterministic: bool | None, masks: Any, random: np.random.Generator
-    ) -> Any:
+        self, observations: Any, deterministic: bool | None, masks: Any, memory: Memory, random: np.random.Generator
+    ) -> tuple[Any, Memory]:
         if isinstance(observations, Mapping) and not observations:
-            return {}
+            return {}, memory
         joint, masked = team_of(self._spec).read(observations, masks)
         if self._spec.masked and not masked:
             warnings.warn(_NO_MASK, SurefootWarning, stacklevel=4)
         parts, batch = self._read(joint)
         if ALLOWED in joint:
             self._require_a_choice(np.atleast_2d(team_of(self._spec).flat_mask(joint[ALLOWED])))
-        action, _ = self._decide_rows(parts, None, None, self._seeds(deterministic, len(parts[0]), random))
+        seeds = self._seeds(deterministic, _rows_of(parts, memory), random)
+        action, memory = self._decide_rows(parts, None, memory, seeds)
         everyone = self._nested(action, batch)
-        return {agent: everyone[agent] for agent in observations}
+        return {agent: everyone[agent] for agent in observations}, memory
 
     def _seeds(self, deterministic: bool | None, rows: int, random: np.random.Generator) -> np.ndarray | None:
         greedy = self.deterministic if deterministic is None else deterministic
@@ -214,6 +217,12 @@ class Policy:
             raise SurefootError("The action mask allows nothing. Allow at least one action.")
 
 
+def _rows_of(parts: Sequence[np.ndarray], memory: Memory) -> int:
+    if memory is not None and (began := len(jax.tree.leaves(memory)[0])) != len(parts[0]):
+        raise SurefootError(f"This actor began with {began} observation(s) at a time, not {len(parts[0])}.")
+    return len(parts[0])
+
+
 @functools.lru_cache(maxsize=32)
 def _compiled(structure: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """Compiled functions of a model's flat arrays, shared by policies of one structure. A call walks no tree."""
@@ -224,7 +233,7 @@ def _compiled(structure: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
         keys = None if seeds is None else jax.vmap(jax.random.key)(seeds)
         return jax.tree.unflatten(structure, arrays).act(View(*view), memory, previous, keys)
 
-    def appraise(arrays: list[Array], observation: Leaves) -> Array:
-        return jax.tree.unflatten(structure, arrays).value(observation)
+    def appraise(arrays: list[Array], observation: Leaves, mask: Array | None) -> Array:
+        return jax.tree.unflatten(structure, arrays).value(observation, mask)
 
     return jax.jit(decide), jax.jit(appraise)

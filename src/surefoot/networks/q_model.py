@@ -1,4 +1,4 @@
-"""The networks of off-policy methods: an actor for bounded continuous actions, and Q-function critics."""
+"""The model of off-policy actor-critics, and its networks for bounded continuous actions."""
 
 import dataclasses
 import itertools
@@ -21,6 +21,7 @@ from surefoot.maths.gumbel import Mixed
 from surefoot.maths.moments import Moments
 from surefoot.networks.actor import in_env_units, output_size
 from surefoot.networks.categorical_critic import CategoricalCritic, ResidualSize
+from surefoot.networks.discrete import DiscreteCritic, SoftmaxActor, value_of
 from surefoot.networks.model import AbstractModel, basics
 from surefoot.networks.network import Architecture, Network
 from surefoot.networks.normaliser import RANGE_SHARE, Normaliser
@@ -61,7 +62,7 @@ class BoundedActor(eqx.Module):
         self.network = Network(spec.observations, architecture, outputs, head_gain=head_gain, key=key)
         self.actions, self.action_std = spec.actions, action_std
 
-    def __call__(self, observation: Leaves) -> AbstractBounded:
+    def __call__(self, observation: Leaves, mask: Array | None = None) -> AbstractBounded:
         outputs, _ = self.network.step(observation, None)
         if choices := tuple(span for leaf, spans in self._entries() if leaf.is_discrete for span in spans):
             places = np.concatenate([np.arange(*span) for span in choices])
@@ -119,49 +120,64 @@ class ActionCritic(eqx.Module):
         return eqx.tree_at(lambda critic: critic.network, self, self.network.times(factor))
 
 
-Critics = tuple[ActionCritic | CategoricalCritic, ...]
+Critics = tuple[ActionCritic | CategoricalCritic | DiscreteCritic, ...]
 
 
-def each_value(critics: Critics, observation: Leaves, action: Action) -> Float[Array, "*batch critic"]:
+def each_value(critics: Critics, observation: Leaves, action: Any) -> Float[Array, "*batch critic"]:
     return jnp.concatenate([critic(observation, action) for critic in critics], axis=-1)
+
+
+def least_value(critics: Critics, observation: Leaves, action: Any) -> Float[Array, "*batch"]:
+    """The minimum over the critics. For a distribution over discrete actions, it is the mean of each one's minimum."""
+    if tables := [critic.table(observation) for critic in trees.find(critics, DiscreteCritic)]:
+        return value_of(jnp.stack(tables).min(axis=0), action)[..., 0]
+    return each_value(critics, observation, action).min(axis=-1)
+
+
+def input_scaling(
+    *, normalise_observations: bool = True, least_spread: float | None = None, relative_goals: bool = False
+) -> dict[str, Any]:
+    """The arguments of `basics` that an off-policy method's settings of these names come to."""
+    floor = {"range_share": RANGE_SHARE} if least_spread is None else {"least_spread": least_spread}
+    return {"normalise_observations": normalise_observations, "relative_goals": relative_goals, **floor}
 
 
 @final
 class QModel(AbstractModel):
-    """A normaliser, a bounded actor, one or two action critics, and perhaps a state critic.
+    """A normaliser, an actor, one or two action critics, and perhaps a state critic.
 
     The critics predict in units of the rewards' root mean square, so no rate or temperature depends on their scale.
     """
 
     normaliser: Normaliser
-    actor: BoundedActor
+    actor: BoundedActor | SoftmaxActor
     critics: Critics
     state_critic: Network | None
     rewards: Moments
 
     family: ClassVar[str] = "off-policy"
+    values_need_masks: ClassVar[bool] = True
 
     @staticmethod
     def make(
         spec: EnvSpec,
         architecture: Architecture,
-        action_std: ActionStd,
+        action_std: ActionStd | None,
         *,
         critics: int,
         state_critic: bool = False,
         categorical: ResidualSize | None = None,
-        normalise_observations: bool = True,
-        least_spread: float | None = None,
-        relative_goals: bool = False,
         key: PRNGKeyArray,
+        **scaling: Any,
     ) -> "QModel":
+        """Without an `action_std`, the actions are discrete. `scaling` are the arguments of `input_scaling`."""
         actor_key, state_key, *critic_keys = jax.random.split(key, 2 + critics)
-        reading: dict[str, Any] = {"normalise_observations": normalise_observations, "relative_goals": relative_goals}
-        reading |= {"range_share": RANGE_SHARE} if least_spread is None else {"least_spread": least_spread}
-        critic = partial(CategoricalCritic, size=categorical) if categorical else ActionCritic
+        actor: Any = partial(BoundedActor, action_std=action_std) if action_std else SoftmaxActor
+        critic: Any = partial(CategoricalCritic, size=categorical) if categorical else ActionCritic
+        critic = critic if action_std else DiscreteCritic
         return QModel(
-            **basics(spec, architecture, critic=True, **reading),
-            actor=BoundedActor(spec, architecture, action_std, key=actor_key),
+            **basics(spec, architecture, critic=True, **input_scaling(**scaling)),
+            actor=actor(spec, architecture, key=actor_key),
             critics=tuple(critic(spec, architecture, key=own_key) for own_key in critic_keys),
             state_critic=(
                 Network(spec.observations, architecture, 1, is_critic=True, head_gain=0.1, key=state_key)
@@ -171,9 +187,16 @@ class QModel(AbstractModel):
             rewards=Moments.empty(),
         )
 
+    @property
+    def is_discrete(self) -> bool:
+        return isinstance(self.actor, SoftmaxActor)
+
+    def with_critics(self, critics: Critics, state_critic: Network | None = None) -> "QModel":
+        return dataclasses.replace(self, critics=critics, state_critic=state_critic or self.state_critic)
+
     def details(self) -> dict[str, Any]:
         return {
-            "spread": dataclasses.asdict(self.actor.action_std),
+            "spread": dataclasses.asdict(self.actor.action_std) if isinstance(self.actor, BoundedActor) else None,
             "critics": len(self.critics),
             "state_critic": self.state_critic is not None,
             "categorical": next((list(own.size) for own in trees.find(self.critics, CategoricalCritic)), None),
@@ -184,15 +207,17 @@ class QModel(AbstractModel):
     def from_details(spec: EnvSpec, architecture: Architecture, details: Mapping[str, Any], **common: Any) -> "QModel":
         own = {name: details[name] for name in ("critics", "state_critic", "relative_goals")}
         own["categorical"] = details["categorical"] and ResidualSize(*details["categorical"])
-        return QModel.make(spec, architecture, ActionStd.from_json(details["spread"]), **own, **common)
+        return QModel.make(
+            spec, architecture, details["spread"] and ActionStd.from_json(details["spread"]), **own, **common
+        )
 
     @property
     def has_values(self) -> bool:
         return True
 
-    def value(self, observation: Leaves) -> Float[Array, "*batch"]:
+    def value(self, observation: Leaves, mask: Any = None) -> Float[Array, "*batch"]:
         """The state critic's estimate, or else the action critics' mean for the greedy action."""
         seen = self.normaliser(observation)
         if self.state_critic is not None:
             return self.rewards.magnitude * self.state_critic.step(seen, None)[0][..., 0]
-        return self.rewards.magnitude * each_value(self.critics, seen, self.actor(seen).mode()).mean(axis=-1)
+        return self.rewards.magnitude * each_value(self.critics, seen, self.actor(seen, mask).mode()).mean(axis=-1)

@@ -1,5 +1,7 @@
 """One network for several agents."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import equinox as eqx
@@ -38,15 +40,18 @@ class SharedNetwork(eqx.Module):
     def step(self, observation: Leaves, memory: None, *, extra: Array | None = None) -> tuple[Array, None]:
         if self.sharing == "full":
             return self.network.step(observation, None, extra=extra)[0], None
+        rows = jax.tree.map(lambda part: part.reshape(self.agents, -1, *part.shape[1:]), (observation, extra))
+        outputs = self.for_each_agent(lambda own, seen, more: own.step(seen, None, extra=more)[0], (0, 0), 0)(*rows)
+        return outputs.reshape(-1, outputs.shape[-1]), None
+
+    def for_each_agent(self, function: Callable[..., Any], in_axes: tuple[int, ...], out_axis: int) -> Any:
+        """`function(network, *arguments)` with each agent's network, mapped over these axes of the arguments."""
 
         def is_own(node: Any) -> bool:
-            return self.sharing == "none" or node is self.network.head
+            return self.sharing == "none" or (self.sharing == "trunk" and node is self.network.head)
 
         axes = jax.tree.map(lambda node: 0 if is_own(node) else None, self.network, is_leaf=is_own)
-        rows = jax.tree.map(lambda part: part.reshape(self.agents, -1, *part.shape[1:]), (observation, extra))
-        each = jax.vmap(lambda own, seen, more: own.step(seen, None, extra=more)[0], (axes, 0, 0))
-        outputs = each(self.network, *rows)
-        return outputs.reshape(-1, outputs.shape[-1]), None
+        return partial(jax.vmap(function, (axes, *in_axes), out_axis), self.network)
 
 
 def shared(stack: Tree, sharing: Sharing) -> Tree:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from surefoot import trees
@@ -38,7 +39,7 @@ def presence(team: Team, observation: Leaves) -> Bool[Array, "*batch agent"]:
 
 def of_members(group: Group, by_agent: Array) -> Array:
     """From (*batch, agent) for the team to (agent, *batch) for a group."""
-    return jnp.stack([by_agent[..., slot] for slot in group.slots])
+    return jnp.moveaxis(by_agent[..., np.array(group.slots)], -1, 0)
 
 
 def split_action(team: Team, action: Action) -> list[Action]:
@@ -46,6 +47,15 @@ def split_action(team: Team, action: Action) -> list[Action]:
     sizes = [group.size * output_size(group.spec.actions) for group in team.groups]
     parts = jnp.split(action, list(itertools.accumulate(sizes[:-1])), axis=-1)
     return [part.reshape(*part.shape[:-1], group.size, -1) for group, part in zip(team.groups, parts, strict=True)]
+
+
+def by_agent(team: Team, stacks: Sequence[Leaves], axis: int) -> Leaves:
+    """The leaves of a joint action, from each group's, in which `axis` runs over its members."""
+    leaves = dict[int, Array]()
+    for group, own in zip(team.groups, stacks, strict=True):
+        for places, stacked in zip(zip(*group.action_leaves, strict=True), own, strict=True):
+            leaves |= zip(places, jnp.unstack(stacked, axis=axis), strict=True)
+    return tuple(leaves[place] for place in range(len(leaves)))
 
 
 class TeamNormaliser(eqx.Module):
@@ -62,11 +72,11 @@ class TeamNormaliser(eqx.Module):
         pairs = zip(self.groups, team_of(self.spec).groups, strict=True)
         return tuple(own(members_of(group, observation)) for own, group in pairs)
 
-    def including(self, observation: Leaves, valid: Bool[Array, "*batch"]) -> "TeamNormaliser":
+    def including(self, observation: Leaves, average: Average) -> "TeamNormaliser":
         team = team_of(self.spec)
-        acted = presence(team, observation) & valid[..., None]
+        acted = presence(team, observation) & (average.weight > 0)[..., None]
         moved = (
-            own.including(members_of(group, observation), Average(of_members(group, acted)))
+            own.including(members_of(group, observation), Average(of_members(group, acted), average.axis_name))
             for own, group in zip(self.groups, team.groups, strict=True)
         )
         return TeamNormaliser(tuple(moved), self.spec)
@@ -120,11 +130,9 @@ class TeamActor(eqx.Module):
         return None
 
     def to_env(self, action: Action) -> Leaves:
-        team, leaves = team_of(self.spec), dict[int, Array]()
-        for group, actor, part in zip(team.groups, self.groups, split_action(team, action), strict=True):
-            for places, stacked in zip(zip(*group.action_leaves, strict=True), actor.to_env(part), strict=True):
-                leaves |= zip(places, jnp.unstack(stacked, axis=action.ndim - 1), strict=True)
-        return tuple(leaves[place] for place in range(len(leaves)))
+        team = team_of(self.spec)
+        stacks = [actor.to_env(part) for actor, part in zip(self.groups, split_action(team, action), strict=True)]
+        return by_agent(team, stacks, axis=action.ndim - 1)
 
 
 @final

@@ -29,7 +29,8 @@ _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
 }
 _ON_POLICY = ("vpg", "a2c", "ppo", "npg", "trpo", "cpo", "trpo-lagrangian", "ppo-lagrangian", "piccolo")
 _GAINED: dict[str, dict[str, Any]] = {
-    **{name: {"relative_goals": False} for name in ("ddpg", "td3", "sac")},
+    **{name: {"relative_goals": False, "share_frames": False} for name in ("ddpg", "td3", "sac")},
+    **{name: {"share_frames": False} for name in ("maddpg", "matd3")},
     **{name: {"share_encoder": False} for name in _ON_POLICY},
 }
 """Settings that version 1 lacked, with the values that behave as it did."""
@@ -73,9 +74,13 @@ def upgraded_arrays(arrays: dict[str, np.ndarray], version: int, skeleton: Any) 
     """`arrays`, plus defaults for those of `skeleton` that a file of that version lacks."""
     if version > 1:
         return arrays
-    added: dict[str, np.ndarray] = {}
+    arrays, added = dict(arrays), dict[str, np.ndarray]()
     for name, like in trees.named_arrays(skeleton).items():
         if name not in arrays:
+            # A team's critics were kept apart, each under its agent's number.
+            stack = re.fullmatch(r"((?:target_)?critics|critic_moments\.\w+)\.(.+)", name)
+            if stack and f"{stack[1]}.0.{stack[2]}" in arrays:
+                added[name] = np.stack([arrays.pop(f"{stack[1]}.{i}.{stack[2]}") for i in range(like.shape[0])])
             for ending, value in _NEW_IN_VERSION_2.items():
                 if re.search(rf"(^|\.)({ending})$", name):
                     added[name] = np.full(like.shape, value, like.dtype)

@@ -26,6 +26,8 @@ _COMPANION = "companions."
 _HOMES = {
     "on-policy": "networks.model",
     "off-policy": "networks.q_model",
+    "dqn": "networks.greedy",
+    "on-policy team": "networks.on_policy_team",
     "evolved": "networks.evolved",
     "team": "networks.team",
     "meta": "networks.meta_model",

@@ -16,8 +16,9 @@ from surefoot.settings import values_of
 from surefoot.storage.arrays import arrays_of
 from surefoot.storage.policy_file import load, own_networks_in
 from surefoot.testing.families import family_of_one
+from surefoot.testing.grids import at, on_a_grid
 from surefoot.testing.tasks import Aim, Drift, EverySpace, Gauges, GoalDrift, MaskedChoice, TwoEndings
-from surefoot.testing.teams import AGENT, team_of_one
+from surefoot.testing.teams import AGENT, Crew, team_of_one
 from surefoot.training.recorder import Run, Update
 from surefoot.training.train import resume, train
 
@@ -39,30 +40,30 @@ def learns_choices_under_a_mask(algorithm: Algorithm, folder: Path) -> None:
 
 def learns_numbers(algorithm: Algorithm, folder: Path) -> None:
     """On a JAX environment: asymmetric and unbounded continuous actions are learned from badly scaled observations."""
-    task = _first_served(algorithm, Aim, partial(Aim, bounded=True))
+    task = _first_served(algorithm, Aim, bounded := partial(Aim, bounded=True), partial(on_a_grid, bounded))
     run = _train(algorithm, task, out=folder)
     policy = _load(algorithm, folder)
     _expect(policy == run.policy, "The loaded policy differs from the trained one.")
     for side in (-1, 1):
-        action, best = _act(policy, [1000 + 100 * side]), np.asarray(Aim.best(side))
+        action, best = _numbers(policy, [1000 + 100 * side], bounded().action_space), np.asarray(Aim.best(side))
         _expect(np.all(abs(action - best) < Aim.scale / 3), f"The best action is {best}, but it learned {action}.")
 
 
 def learns_in_any_units(algorithm: Algorithm, folder: Path) -> None:
     """Tiny and huge reward scales are learned alike, from tiny, huge and offset observations; after loading too."""
     for unit in (1e-6, 1e6):
-        task = _first_served(algorithm, partial(Gauges, unit))
+        task = _first_served(algorithm, partial(Gauges, unit), partial(on_a_grid, Gauges, unit=unit))
         _train(algorithm, task, out=folder / f"{unit:g}")
         policy = _load(algorithm, folder / f"{unit:g}")
         for sides in np.array([[1, -1, 1], [-1, 1, 1], [-1, -1, -1]]):
-            action = _act(policy, Gauges.reading(sides))
+            action = _numbers(policy, Gauges.reading(sides), Gauges.action_space)
             wrong = f"With rewards in units of {unit:g}, the best action is {sides / 2}, but it learned {action}."
             _expect(np.all(abs(action - sides / 2) < 0.25), wrong)
 
 
 def acts_in_every_space(algorithm: Algorithm, folder: Path) -> None:
     """Nested observations with an image go in, and every action that comes out is in its space."""
-    task = _first_served(algorithm, EverySpace, partial(EverySpace, bounded=True))
+    task = _first_served(algorithm, EverySpace, partial(EverySpace, bounded=True), partial(EverySpace, discrete=True))
     run = _train(algorithm, task, steps=512, out=folder)
     policy, env = _load(algorithm, folder), task()
     _expect(policy == run.policy, "The loaded policy differs from the trained one.")
@@ -73,7 +74,7 @@ def acts_in_every_space(algorithm: Algorithm, folder: Path) -> None:
 
 def tells_time_limits_from_endings(algorithm: Algorithm, folder: Path) -> None:
     """Episodes are logged whole; and a critic bootstraps at a time limit, and not at a termination."""
-    task = _first_served(algorithm, TwoEndings)
+    task = _first_served(algorithm, TwoEndings, partial(on_a_grid, TwoEndings))
     has_gamma = hasattr(algorithm, "gamma")
     run = _train(dataclasses.replace(algorithm, gamma=0.9) if has_gamma else algorithm, task)  # type: ignore[call-arg]
     finished = run.metrics["episodes"] > 0
@@ -113,6 +114,18 @@ def repeats_and_resumes_exactly(algorithm: Algorithm, folder: Path) -> None:
     _expect(_train(algorithm, task, steps=3000, seed=1).policy != whole.policy, "The seed changes nothing.")
 
 
+def learns_as_a_team(algorithm: Algorithm, folder: Path) -> None:
+    """Unequal agents, one of which has a mask and leaves early, each learn their own part; after loading too."""
+    run = _train(algorithm, Crew, out=folder)
+    policy = _load(algorithm, folder)
+    _expect(policy == run.policy, "The loaded policy differs from the trained one.")
+    for cues in ([1, 1, -1], [-1, -1, 1]):
+        seen = {agent: [cue] for agent, cue in zip(Crew.possible_agents, cues, strict=True)}
+        action = policy.start().act(seen, deterministic=True, action_mask={"scout": [1, 0, 1]})
+        found, best = np.hstack([action[agent] for agent in seen]), [cues[0] / 2, 1 + cues[1], cues[2] / 2]
+        _expect(np.all(abs(found - best) < 0.25), f"The best actions are {best}, but it learned {found}.")
+
+
 def _train(algorithm: Algorithm, env: Any, *, steps: int = STEPS, **options: Any) -> Run:
     return train(algorithm, env, steps=steps, workers=0, eval_episodes=0, progress=False, **options)
 
@@ -133,8 +146,14 @@ def _act(policy: Policy, observation: Any, mask: Any = None) -> Any:
     return policy.start().act({AGENT: observation}, deterministic=True, action_mask={AGENT: mask})[AGENT]
 
 
+def _numbers(policy: Policy, observation: Any, box: Any) -> Any:
+    """The greedy action in a Box, also where the policy chooses from a grid over it."""
+    action = _act(policy, observation)
+    return at(box, action) if policy.model.spec.actions.leaves[0].is_discrete else action
+
+
 def _walk(algorithm: Algorithm) -> Any:
-    return _first_served(algorithm, Drift, GoalDrift)
+    return _first_served(algorithm, Drift, GoalDrift, partial(on_a_grid, Drift), partial(on_a_grid, GoalDrift))
 
 
 def _load(algorithm: Algorithm, folder: Path) -> Policy:

@@ -86,10 +86,10 @@ class Gauges(gymnasium.Env[Any, Any]):
 class EverySpace(gymnasium.Env[Any, Any]):
     """Every kind of space, nested, as both observation and action. It checks each action that it is sent.
 
-    With `bounded`, the actions are all continuous and bounded.
+    With `bounded`, the actions are all continuous and bounded; with `discrete`, they are all discrete.
     """
 
-    def __init__(self, *, bounded: bool = False) -> None:
+    def __init__(self, *, bounded: bool = False, discrete: bool = False) -> None:
         common: dict[str, spaces.Space[Any]] = {
             "pair": spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiDiscrete([2, 3], start=[1, -1])]),
             "flags": spaces.MultiBinary([2, 2]),
@@ -100,8 +100,9 @@ class EverySpace(gymnasium.Env[Any, Any]):
                 half=spaces.Box(1.0, np.inf, (1,)),
             ),
         }
-        continuous = spaces.Dict({name: common["boxes"][name] for name in ("wide", "fine")})  # type: ignore[index]
-        self.action_space = spaces.Dict({"boxes": continuous} if bounded else common)
+        kept = ("wide", "fine") if bounded else ("whole",) if discrete else ("whole", "wide", "fine", "half")
+        boxes = spaces.Dict({name: common["boxes"][name] for name in kept})  # type: ignore[index]
+        self.action_space = spaces.Dict({**({} if bounded else common), "boxes": boxes})
         self.observation_space = spaces.Dict({**common, "camera": spaces.Box(0, 255, (8, 8, 3), np.uint8)})
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -114,7 +115,8 @@ class EverySpace(gymnasium.Env[Any, Any]):
         if not self.action_space.contains(action):
             raise AssertionError(f"The environment was sent {action!r}, which is not in its action space.")
         self._time += 1
-        return self._shown, float(action["boxes"]["fine"].sum()), False, self._time == 8, dict(_NO_COST)
+        reward = action["boxes"].get("fine", action["boxes"].get("whole")).sum()
+        return self._shown, float(reward), False, self._time == 8, dict(_NO_COST)
 
 
 class TwoEndings(Env):

@@ -13,11 +13,11 @@ from surefoot.storage.arrays import FORMAT_VERSION, arrays_of, filled
 from surefoot.storage.migrations import upgraded_arrays
 from surefoot.storage.policy_file import architecture_in, check_spaces, contents_of
 
-_MUST_MATCH = {"relative_goals": False, "bounded_mean": False, "sharing": None, "design": None}
+_MUST_MATCH = {"relative_goals": False, "bounded_mean": False, "sharing": None, "design": None, "dueling": None}
 """Settings that change what weights mean, and their values for a policy that does not record them."""
-_OPTIONAL = ("critic.", "critics.1.", "state_critic.", "log_rates.")
+_OPTIONAL = ("critic.", "critics.1.", "state_critic.", "actor.penalty.", "normaliser.state.", "log_rates.")
 """Parts that `start_from` carries over only where both policies have them."""
-_CRITICS_KIND = ("share_encoder", "categorical")
+_CRITICS_KIND = ("share_encoder", "categorical", "central", "state_size", "costs")
 """Where one of these details differs, the critics start afresh."""
 
 

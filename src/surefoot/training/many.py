@@ -71,9 +71,9 @@ def train_seeds(algorithm: Any, env: Any, *, seeds: Iterable[int], **options: An
     given = _all_arguments(algorithm, env, options)
     spec, started = spec_from(given), time.monotonic()
     parent, specs = spec.out, []
-    for seed in _checked(seeds):
+    for seed in (chosen := _checked(seeds)):
         out = parent and parent / f"{SEED_FOLDER}{seed}"
-        specs.append(dataclasses.replace(spec, options=changed(spec.options, seed=seed), out=out))
+        specs.append(dataclasses.replace(spec, options=changed(spec.options, seed=seed), out=out, seeds=len(chosen)))
     try:
         return Many(*_train(specs, given), time.monotonic() - started)
     except KeyboardInterrupt:

@@ -72,7 +72,7 @@ def _check(spec: RunSpec, ray: RayOptions, peers: Peers) -> None:
             )
     elif algorithm.replay_driver is None:
         raise SettingError(
-            f"collectors feed a replay buffer, as DDPG, TD3, SAC, MADDPG and MATD3 have. For "
+            f"collectors feed a replay buffer, as DQN, DDPG, TD3, SAC, MADDPG and MATD3 have. For "
             f"{type(algorithm).__name__}, ask for workers instead.",
             "collectors",
         )

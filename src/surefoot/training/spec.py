@@ -17,6 +17,7 @@ from surefoot.envs.resolve import resolve
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.sources import Source, with_spec
 from surefoot.errors import SettingError, SurefootError
+from surefoot.machine import usable_cores
 from surefoot.networks.policy import Policy
 from surefoot.options import RunOptions
 from surefoot.settings import applicable, changed, describe, idle, is_data, plain, values_of
@@ -58,6 +59,8 @@ class RunSpec:
     overwrite: bool = False
     folder: RunFolder | None = None
     saved: Saved | None = None
+    seeds: int = 1
+    """How many seeds were asked for together."""
     found: Environments | None = None
     """The resolved environments. None until `settled` is called."""
 
@@ -153,6 +156,8 @@ def _keeping_critic(run: RunSpec) -> RunSpec:
 def _measured(source: Source, run: RunSpec) -> Source:
     """`source`, with the observation origins and episode length that the run's weights and arrays depend on."""
     algorithm = run.algorithm
+    if algorithm.reads_team_state and source.spec.agents:
+        source = with_spec(source, state_size=source.spec.team_state_size)
     if run.saved:
         measured = run.saved[0]["measured"]
         return with_spec(source, origins=tuple(map(tuple, measured["origins"])), episode_room=measured["episode_room"])
@@ -166,7 +171,7 @@ def _measured(source: Source, run: RunSpec) -> Source:
 
 
 def _with_defaults(run: RunSpec, source: Source, parts: int) -> RunSpec:
-    """Fill in the number of environments, the horizon and the steps. A saved run keeps what it chose at first."""
+    """Fill in the number of environments, the horizon, the steps and the replay's size. A saved run keeps its own."""
     saved = run.saved[0] if run.saved else None
     options, before = run.options, saved["record"] if saved else {}
     count = options.num_envs or before.get("num_envs") or source.fixed_size
@@ -179,6 +184,10 @@ def _with_defaults(run: RunSpec, source: Source, parts: int) -> RunSpec:
         # A run cannot be shortened to less than it has done, so its record goes on saying how it got there.
         chosen["steps"] = max(options.steps, min(before["steps"], saved["totals"]["steps"]))
         run = dataclasses.replace(run, algorithm=with_former_defaults(run.algorithm, before))
+    if (driver := run.algorithm.replay_driver) and driver.algorithm.replay_size is None:
+        at_once = run.seeds if run.algorithm.stays_compiled(source) else min(run.seeds, usable_cores())
+        size = before.get("replay_size") or driver.replay_size(source.spec, at_once)
+        run = dataclasses.replace(run, algorithm=changed(run.algorithm, replay_size=size))
     return dataclasses.replace(run, options=dataclasses.replace(options, **chosen))
 
 

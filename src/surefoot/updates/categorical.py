@@ -13,6 +13,7 @@ from surefoot.experience.replay import Minibatch
 from surefoot.maths.bounded import Action
 from surefoot.maths.descent import Optimiser, Values
 from surefoot.networks.categorical_critic import CategoricalCritic
+from surefoot.updates.gradient_steps import td_errors, weighted_mean
 from surefoot.updates.q_learning import Learner
 
 _ROOM = 1.5
@@ -46,9 +47,10 @@ def fit_categorical(
     def loss(critics: Any) -> tuple[Scalar, dict[str, Any]]:
         features, seen = zip(*(critic.features(*both, training=True) for critic in critics), strict=True)
         logits = jnp.stack([critic.head(own[:rows]) for critic, own in zip(critics, features, strict=True)])
-        total = -jnp.sum(target * jax.nn.log_softmax(logits)) / rows
-        q = learner.reward_unit * jnp.mean(jax.nn.softmax(logits) @ atoms)
-        return total, {"critic_loss": total, "q": q, "seen": seen}
+        total = weighted_mean(batch, -jnp.sum(target * jax.nn.log_softmax(logits), axis=-1).T).sum()
+        q = jax.nn.softmax(logits) @ atoms
+        values = {"critic_loss": total, "q": learner.reward_unit * q.mean(), "seen": seen}
+        return total, values | td_errors(batch, jnp.abs(q - target @ atoms).mean(axis=0))
 
     learner, values = learner.fit_critics_by(loss, batch, next_action, optimiser)
     after = trees.find(learner.model.critics, CategoricalCritic)

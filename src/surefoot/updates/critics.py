@@ -37,6 +37,8 @@ class Estimate(eqx.Module):
     """The critic's memory before each step, and after the last."""
     seen: Leaves | None = None
     """The critic's inputs, where they may differ from the actor's."""
+    valid: Array | None = None
+    """In a team, the steps that each agent's critic learns from, which may include those after it has left."""
 
 
 def estimate(
@@ -63,7 +65,7 @@ def estimate(
     signal, value = jnp.where(transition.valid, signal, 0.0), jnp.where(transition.valid, value, 0.0)
     ended = transition.terminated | ~transition.valid
     advantage = gae(signal, value, next_value, ended, transition.truncated, gamma=gamma, gae_lambda=gae_lambda)
-    return Estimate(advantage, value, memories, seen)
+    return Estimate(advantage, value, memories, seen, transition.valid if transition.agents else None)
 
 
 def value_error(
@@ -112,12 +114,14 @@ class CriticFit:
     ) -> tuple[Critic | None, CriticState | None, Values]:
         if critic is None or state is None:
             return None, None, {}
+        if found.valid is not None:
+            samples = dataclasses.replace(samples, valid=samples.arrange(found.valid))
         average, memory = samples.average, None
         advantage, value = samples.arrange((found.advantage, found.value))
         target, before = value + advantage, critic.to_outputs(value)
         if self.normalise:
             # The first rescaling keeps the network's outputs, and later ones keep its values.
-            fitted, critic = critic.targets.count > 0, critic.rescaled_for(target, average)
+            fitted, critic = critic.is_fitted, critic.rescaled_for(target, average)
             before = jnp.where(fitted, critic.to_outputs(value), before)
         if found.memories is not None:
             samples, memory = samples.remembering(found.memories[:-1]), found.memories[-1]
@@ -141,13 +145,13 @@ class CriticFit:
                 samples.counts,
                 optimiser=self.optimiser.decayed(decay),
                 epochs=self.epochs,
-                minibatch_size=self.minibatch_size,
+                minibatch_size=samples.entries(self.minibatch_size),
                 axis_name=samples.axis_name,
                 key=key,
             )
         unexplained, total = average.moments(advantage)[1], average.moments(target)[1]
         values["explained_variance"] = jnp.where(total > 0, 1 - unexplained / jnp.where(total > 0, total, 1.0), 0.0)
-        return Critic(network, critic.targets), CriticState(opt_state, memory), values
+        return dataclasses.replace(critic, network=network), CriticState(opt_state, memory), values
 
     def _loss(self, network: Network, data: tuple[Inputs, Array, Array], average: Average) -> tuple[Scalar, Values]:
         inputs, target, before = data

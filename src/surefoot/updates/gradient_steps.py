@@ -6,13 +6,25 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, PyTree
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from surefoot.maths.descent import Values
 
 Learner = TypeVar("Learner")
+TD_ERRORS = "td_errors"
+"""The name under which an update reports each row's TD error, if its minibatch has importance weights."""
 _TAKEN = " taken"
 """After the name of a value of a delayed step: whether that step was taken."""
+
+
+def weighted_mean(batch: Any, losses: Float[Array, "row column"]) -> Float[Array, " column"]:
+    """The mean over a minibatch's rows, by their importance weights if they have any."""
+    return jnp.mean(losses if batch.weight is None else batch.weight[:, None] * losses, axis=0)
+
+
+def td_errors(batch: Any, errors: Float[Array, " row"]) -> Values:
+    """What an update adds to its values, so that the rows' priorities can follow."""
+    return {} if batch.weight is None else {TD_ERRORS: errors}
 
 
 def delayed(step: Callable[[Any], tuple[Learner, Values]], learner: Any, delay: int) -> tuple[Learner, Values]:
@@ -35,32 +47,29 @@ def logged(means: Values, waiting: Array) -> tuple[Values, Values]:
 def gradient_steps(
     update: Callable[[Learner, Any, Array, ArrayLike], tuple[Learner, Values]],
     learner: Learner,
-    draw: Callable[[Any], tuple[PyTree, Array]],
+    drawn: tuple[PyTree, Array],
     read: Callable[[Learner, PyTree], Any],
     count: int | Array,
     decay: ArrayLike,
 ) -> tuple[Learner, Values]:
     """The learner after `count` calls of `update(learner, minibatch, noise, decay)`, and the mean of their values.
 
-    Drawing is cheaper in bulk. So `draw(turn)` gives the picks and the noise of several steps, stacked, and
+    Drawing is cheaper in bulk. So `drawn` has the picks and the noise of at least that many steps, stacked, and
     `read(learner, picks)` makes one step's minibatch. The learner's `updates` already counts the step that it is in.
+    Any `TD_ERRORS` are not averaged, but stacked.
     """
 
     @jax.jit
     def step(learner: Any, picks: PyTree, noise: Array) -> tuple[Learner, Values]:
         return update(dataclasses.replace(learner, updates=learner.updates + 1), read(learner, picks), noise, decay)
 
-    def several(turn: Array, carry: tuple[Learner, Values]) -> tuple[Learner, Values]:
-        drawn = draw(turn)
+    def one(i: Array, carry: tuple[Learner, Values, Values]) -> tuple[Learner, Values, Values]:
+        learner, values = step(carry[0], *jax.tree.map(lambda part: part[i], drawn))
+        stacks = {name: stack.at[i].set(values.pop(name)) for name, stack in carry[2].items()}
+        return learner, jax.tree.map(jnp.add, carry[1], values), stacks
 
-        def one(i: Array, carry: tuple[Learner, Values]) -> tuple[Learner, Values]:
-            learner, values = step(carry[0], *jax.tree.map(lambda part: part[i], drawn))
-            return learner, jax.tree.map(jnp.add, carry[1], values)
-
-        return jax.lax.fori_loop(0, jnp.minimum(at_once, count - turn * at_once), one, carry)
-
-    like = jax.eval_shape(draw, 0)
-    at_once, first = len(like[1]), jax.tree.map(lambda part: jax.ShapeDtypeStruct(part.shape[1:], part.dtype), like)
+    first = jax.tree.map(lambda part: jax.ShapeDtypeStruct(part.shape[1:], part.dtype), drawn)
     zeros = jax.tree.map(jnp.zeros_like, step.eval_shape(learner, *first)[1])
-    learner, totals = jax.lax.fori_loop(0, -(-count // at_once), several, (learner, zeros))
-    return learner, {name: total / jnp.maximum(count, 1) for name, total in totals.items()}
+    stacks = {TD_ERRORS: jnp.tile(zeros.pop(TD_ERRORS), (len(drawn[1]), 1))} if TD_ERRORS in zeros else {}
+    learner, totals, stacks = jax.lax.fori_loop(0, count, one, (learner, zeros, stacks))
+    return learner, {name: total / jnp.maximum(count, 1) for name, total in totals.items()} | stacks

@@ -21,8 +21,11 @@ class Schedule(eqx.Module):
     horizon: Any = eqx.field(converter=lambda steps: jnp.asarray(steps, jnp.float32))
     decay: Decay = eqx.field(static=True)
 
+    def progress(self, steps: Scalar) -> Scalar:
+        return jnp.minimum(steps / self.horizon, 1.0)
+
     def __call__(self, steps: Scalar) -> Scalar:
-        progress = jnp.minimum(steps / self.horizon, 1.0)
+        progress = self.progress(steps)
         return {
             "constant": jnp.ones_like(progress),
             "linear": 1 - progress,

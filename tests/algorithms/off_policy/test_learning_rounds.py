@@ -29,8 +29,8 @@ WATCHER = Watcher(hidden_sizes=(2,), gamma=0.5, n_step=2, **DRAWS)
 def learn(learner, replay):
     driver, key, stream = WATCHER.replay_driver, jax.random.key(0), SimpleNamespace(env=SimpleNamespace(total_steps=0))
     state = SimpleNamespace(learner=learner, stream=stream, schedule=lambda _: 1.0, keys=(key,))
-    read, summary = driver.draw(replay, 3, key, None)
-    after, values = driver.learn(state, read, 3)
+    _, read, summary = driver.draw(replay, 3, 0.0, key, None)
+    after, values, _ = driver.learn(state, read, None, 3)
     return after, values | summary
 
 
@@ -130,7 +130,7 @@ def test_a_delayed_actor_s_loss_is_averaged_over_its_own_steps_and_is_blank_with
 
     def log(count):
         start = dataclasses.replace(made(sf.DDPG(hidden_sizes=())), updates=jnp.int32(0))
-        _, means = gradient_steps(update, start, lambda _: (jnp.zeros(8), jnp.zeros(8)), lambda *_: None, count, 1.0)
+        _, means = gradient_steps(update, start, (jnp.zeros(8), jnp.zeros(8)), lambda *_: None, count, 1.0)
         return logged(means, jnp.array(False))
 
     assert log(7) == ({"actor_loss": pytest.approx(13.5)}, {"actor_loss": False})

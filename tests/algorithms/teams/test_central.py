@@ -44,7 +44,7 @@ def learner_of(algorithm, team="pair", updates=2):
     like = shapes(lambda key: algorithm.init_learner(spec_of(team), key))
     moments = {name: constant(getattr(like, name)) for name in ("actor_opt_state", "critic_opt_state")}
     return dataclasses.replace(
-        randomised(like), **moments, rewards=Moments.empty((len(like.critics),)), updates=np.int32(updates)
+        randomised(like), **moments, rewards=Moments.empty((len(spec_of(team).agents),)), updates=np.int32(updates)
     )
 
 
@@ -64,20 +64,20 @@ def test_an_update_follows_the_equations(algorithm):
     after, values = jax.device_get(update(algorithm, before, batch, NOISE))
     smoothing = np.clip(0.2 * NOISE[0], -0.5, 0.5) if algorithm is MATD3 else 0
     following = batch.successor, np.clip(act(before.target_actor, batch.successor) + smoothing, -1, 1), batch.remains
-    least = np.transpose([np.min([value(one, *following) for one in own], axis=0) for own in before.target_critics])
+    least = np.min([[value(at(stack, i), *following) for i in range(2)] for stack in before.target_critics], axis=0).T
     target = batch.reward + 0.95 * batch.continues * least
 
     def critic_loss(critics):
         errors = [
-            (value(one, batch.observation, batch.action, batch.acted) - target[:, i])[batch.counts[:, i]]
-            for i, own in enumerate(critics)
-            for one in own
+            (value(at(stack, i), batch.observation, batch.action, batch.acted) - target[:, i])[batch.counts[:, i]]
+            for stack in critics
+            for i in range(2)
         ]
         return sum(np.mean(error**2) for error in errors) / 2
 
     def actor_loss(actor):
         actions = np.where(np.eye(2, dtype=bool)[:, None], act(actor, batch.observation), batch.action)
-        q = [value(own[0], batch.observation, actions[i], batch.acted) for i, own in enumerate(after.critics)]
+        q = [value(at(after.critics[0], i), batch.observation, actions[i], batch.acted) for i in range(2)]
         return -np.mean([own[batch.acted[:, i]].mean() for i, own in enumerate(q)])
 
     assert values["critic_loss"] == pytest.approx(critic_loss(before.critics), rel=1e-4)
@@ -98,15 +98,13 @@ def test_between_its_turns_matd3_moves_only_its_critics():
     after, _ = update(MATD3, before, PAIR, NOISE)
     for name in ("model", "actor_opt_state", "target_actor", "target_critics"):
         assert same(getattr(before, name), getattr(after, name))
-    assert not any(map(same, sum(before.critics, ()), sum(after.critics, ())))
+    assert not any(map(same, before.critics, after.critics))
 
 
 def test_matd3_bootstraps_from_the_lesser_twin_with_each_agents_own_reward():
     def flat_critics(*heights):
-        zero = constant(learner_of(MATD3).critics[0][0])
-        return tuple(
-            tuple(eqx.tree_at(lambda c: c.network.head.bias, zero, np.float32([h])) for h in own) for own in heights
-        )
+        zero = constant(learner_of(MATD3).critics[0])
+        return tuple(eqx.tree_at(lambda c: c.network.head.bias, zero, own[:, None]) for own in np.float32(heights).T)
 
     critics, targets = flat_critics((4.8, 4.8), (2.8, 1.8)), flat_critics((4, 6), (6, 4))
     learner = dataclasses.replace(learner_of(MATD3), critics=critics, target_critics=targets)
@@ -132,10 +130,19 @@ def test_a_batch_with_no_live_rows_has_no_loss():
     assert same((before.model, before.critics), (after.model, after.critics))
 
 
+class Product(eqx.Module):
+    """A stack of critics, each of which gives a multiple of the product of the first two actions."""
+
+    factor: jax.Array
+
+    def __call__(self, observation, action, present):
+        return self.factor * action[:, 0] * action[:, 1]
+
+
 def test_an_actor_answers_the_replayed_actions_of_the_others_and_moves_only_its_own_head():
     actor = constant(learner_of(MADDPG).model.actor)
     actor = eqx.tree_at(lambda old: old.groups[0].network.network.head.bias, actor, np.float32([[0], [-3]]))
-    critics = (lambda _, action, __: action[:, 0] * action[:, 1],), (lambda *_: jnp.zeros(ROWS),)
+    critics = (Product(jnp.array([1.0, 0])),)
     batch = dataclasses.replace(PAIR, action=np.full((ROWS, 2), 0.5, "f"), acted=EVERYONE)
     gradient = jax.jit(jax.grad(lambda actor: 2 * MADDPG.actor_loss(actor, critics, batch, NOISE[1])))(actor)
     np.testing.assert_array_equal(gradient.groups[0].network.network.head.bias, [[-0.5], [0]])
@@ -167,17 +174,25 @@ def test_in_an_unequal_team_each_critic_is_asked_about_its_own_agents_entries_an
     model, replayed = learner_of(MADDPG, "mixed").model, np.full((1, 5), 7, "f")
     rows = dataclasses.replace(rows_of("mixed", [[1] * 3], [[1] * 3], [[0] * 3], [0]), action=replayed)
 
+    first_asked = {}
+
+    class Spy(eqx.Module):
+        slot: jax.Array
+
+        def __call__(self, observation, action, present):
+            jax.debug.callback(
+                lambda slot, own: first_asked.setdefault(int(slot), own), self.slot, action[0], ordered=True
+            )
+            return 0 * action[:, 0]
+
     @jax.jit
     def asked(model):
-        actions = []
-        batch, critics = (
-            MADDPG.normalise(types.SimpleNamespace(model=model), rows),
-            [(lambda _, a, __: actions.append(a[0]) or 0 * a[:, 0],)] * 3,
-        )
-        loss = MADDPG.actor_loss(model.actor, critics, batch, np.float32([[0, 0, -4, 4, -4]]))
-        return jnp.stack(actions[:3]), loss, model.actor(batch.observation).groups[1].centre
+        batch = MADDPG.normalise(types.SimpleNamespace(model=model), rows)
+        loss = MADDPG.actor_loss(model.actor, (Spy(jnp.arange(3)),), batch, np.float32([[0, 0, -4, 4, -4]]))
+        return loss, model.actor(batch.observation).groups[1].centre
 
-    actions, loss, logits = jax.device_get(asked(model))
+    loss, logits = jax.device_get(asked(model))
+    actions = np.array([first_asked[slot] for slot in team_of(model.spec).order])
     np.testing.assert_array_equal(actions != 7, [[1, 0, 0, 0, 0], [0, 1, 0, 0, 0], [0, 0, 1, 1, 1]])
     np.testing.assert_array_equal(actions[2, 2:], [0, 1, 0])
     assert loss == pytest.approx(1e-3 * np.mean(logits**2) / 3, rel=1e-4)

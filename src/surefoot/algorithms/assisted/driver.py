@@ -82,6 +82,8 @@ class AssistedDriver:
 
     def prepare(self, envs: Envs) -> None:
         settings, imagined = self._settings, None
+        if envs.spec.agents:
+            raise SettingError("An estimator serves one agent, and this is a team. Leave estimator out.", "estimator")
         if simulators.is_learned(settings.chosen_simulator):
             simulators.require_learnable(envs.source, settings.chosen_simulator)
         elif source := settings.simulator_source(envs.source):

@@ -2,7 +2,7 @@
 
 import dataclasses
 from functools import partial
-from typing import Annotated, Any, Literal, final
+from typing import Annotated, Any, ClassVar, Literal, final
 
 import equinox as eqx
 import jax
@@ -63,6 +63,8 @@ class PicCoLO(AbstractOnPolicy, including=ModelAssistance):
 
     Cheng et al. (2019). A good model saves real steps. A bad one costs speed, and does not move the solution.
     """
+
+    takes_teams: ClassVar[bool] = False
 
     gae_lambda: words.GaeLambda = 0.98
     batch_steps: words.BatchSteps = 4096

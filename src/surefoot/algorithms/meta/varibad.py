@@ -160,7 +160,9 @@ class VariBAD(AbstractMeta):
     vae_updates: Annotated[int, Count("The VAE's gradient steps per update."), _DECODES, _NOT_JOINT] = 3
     vae_trials: Annotated[int, Count("Stored trials in each VAE minibatch."), _DECODES] = 25
     pretraining_updates: Annotated[int, Count("Extra VAE steps when the warm-up ends.", at_least=0), _DECODES] = 0
-    replay_size: Annotated[words.ReplaySize, _DECODES] = 2**18
+    replay_size: Annotated[
+        int, About("The steps of past trials that are kept.", at_least=1, at_most=2**30), _DECODES
+    ] = 2**18
     warmup_steps: Annotated[words.WarmupSteps, _DECODES] = 5000
 
     def __check_init__(self) -> None:

@@ -1,9 +1,8 @@
-"""The settings of DDPG, TD3 and SAC, and how they sample minibatches and normalise observations and rewards."""
+"""The settings of DQN, DDPG, TD3 and SAC, and how they sample minibatches and normalise observations and rewards."""
 
 import abc
 import dataclasses
-from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -17,18 +16,19 @@ from surefoot.envs.envs import Envs
 from surefoot.envs.goals import Goals, goal_refusal
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SettingError
-from surefoot.experience import top_decile
 from surefoot.experience.episode_cost import EpisodeCost
 from surefoot.experience.hindsight import Strategy, including_goals, relabel, rewards_on_arrival
-from surefoot.experience.replay import Minibatch, Replay
+from surefoot.experience.replay import Minibatch, Picks, Replay
 from surefoot.experience.rollout import Rollout
 from surefoot.experience.verdict import check_limits
 from surefoot.maths.descent import Values
 from surefoot.maths.moments import Moments
+from surefoot.networks.discrete import DiscreteCritic
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
 from surefoot.networks.q_model import ActionCritic, ActionStd, QModel
 from surefoot.settings import About, Only, part_from
+from surefoot.updates.exploration import Exploration
 from surefoot.updates.limits import Limits, by_cost
 from surefoot.updates.multipliers import LagrangeState, MultiplierSetting, PIDMultiplier
 from surefoot.updates.optimisers import actor_optimiser, critic_optimiser
@@ -45,13 +45,14 @@ Noise = Float[Array, "2 row action"]
 class AbstractOffPolicy(Algorithm):
     """A subclass supplies `init_learner` and `update`. A `ReplayDriver` runs the steps around them."""
 
+    behaviour: ClassVar[type] = Exploration
+    """How it acts while it trains, which is made from the settings of the same names."""
+
     gamma: words.Gamma = 0.99
     n_step: words.NStep = 1
     tau: words.Tau = 0.005
     optimiser: words.ActorOptimiser = "adam"
     learning_rate: words.LearningRate = 1e-3
-    critic_optimiser: words.CriticOptimiser = "adam"
-    critic_learning_rate: words.CriticLearningRate = 1e-3
     schedule: Annotated[
         Decay | None,
         About("How learning rates fall to zero over the horizon. None is constant, or with a cost_limit linear."),
@@ -70,7 +71,11 @@ class AbstractOffPolicy(Algorithm):
         About("Steps before learning. None is five time limits, within 1,000 to 5,000.", at_least=0, at_most=2**30),
     ] = None
     random_warmup: words.RandomWarmup = True
-    replay_size: words.ReplaySize = 1_000_000
+    replay_size: words.ReplaySize = None
+    share_frames: words.ShareFrames = True
+    prioritised: words.Prioritised = False
+    priority_exponent: words.PriorityExponent = 0.6
+    importance_exponent: words.ImportanceExponent = 0.4
     top_reward_share: words.TopRewardShare = 0.0
     top_return_share: words.TopReturnShare = 0.0
     hindsight: Annotated[
@@ -87,10 +92,8 @@ class AbstractOffPolicy(Algorithm):
 
     hidden_sizes: words.HiddenSizes = (128, 128)
     activation: words.HiddenActivation = "relu"
-    critic_hidden_sizes: words.CriticHiddenSizes = None
     encoder: words.Encoder = None
     actor_network: words.ActorNetwork = None
-    critic_network: words.CriticNetwork = None
     normalise_observations: words.NormaliseObservations = True
     least_spread: Annotated[
         float | None,
@@ -114,7 +117,7 @@ class AbstractOffPolicy(Algorithm):
 
     def __check_init__(self) -> None:
         self.limits.check()
-        top_decile.check_shares(self.top_reward_share, self.top_return_share)
+        self.replay_driver.sampling.check()
 
     @property
     def limits(self) -> Limits:
@@ -128,7 +131,14 @@ class AbstractOffPolicy(Algorithm):
     @property
     def target_steps(self) -> int:
         """The n of n-step returns, with any default resolved."""
-        return self.n_step
+        return self.n_step or (1 if self.hindsight else 3)
+
+    @property
+    def input_scaling(self) -> dict[str, Any]:
+        """The arguments with which a model makes its normaliser."""
+        relative_goals = bool(self.hindsight) if self.relative_goals is None else self.relative_goals
+        scaling = {"normalise_observations": self.normalise_observations, "least_spread": self.least_spread}
+        return scaling | {"relative_goals": relative_goals}
 
     @classmethod
     def refusal(cls, spec: EnvSpec) -> str | None:
@@ -156,44 +166,35 @@ class AbstractOffPolicy(Algorithm):
     def policy(self, state: OffPolicyState) -> Policy:
         return Policy(state.learner.model, deterministic=not self.limits.costs, cost_limits=self.limits.costs)
 
-    def make_model(self, spec: EnvSpec, std: ActionStd, key: PRNGKeyArray, **critics: Any) -> QModel:
+    def make_model(self, spec: EnvSpec, std: ActionStd | None, key: PRNGKeyArray, **critics: Any) -> QModel:
         """`critics` are the arguments of `QModel.make` that say which critics it has."""
-        return QModel.make(
-            spec,
-            Architecture.of(self),
-            std,
-            **critics,
-            normalise_observations=self.normalise_observations,
-            least_spread=self.least_spread,
-            relative_goals=bool(self.hindsight) if self.relative_goals is None else self.relative_goals,
-            key=key,
-        )
+        return QModel.make(spec, Architecture.of(self), std, **critics, **self.input_scaling, key=key)
 
     def make_learner(
         self, spec: EnvSpec, model: QModel, targets: Targets, key: PRNGKeyArray, extra_state: PyTree = None
     ) -> Learner:
         """The initial learner. With cost limits it also has a cost critic and Lagrange multipliers."""
-        optimisers, count = (actor_optimiser(self), critic_optimiser(self)), spec.num_costs
-        start = partial(Learner.start, model, targets, optimisers, extra_state=extra_state)
-        if not self.limits.costs:
-            return start()
-        check_limits(self.limits.costs, count)
-        lagrange = LagrangeState.start(self.multiplier, count)
-        budget = CostState(EpisodeCost.unknown(count), lagrange, Moments.empty((count,)))
-        return start(cost_critic=ActionCritic(spec, Architecture.of(self), count, key=key), budget=budget)
-
-    def draw(
-        self, replay: Replay, shape: tuple[int, int], key: PRNGKeyArray, goals: Goals | None
-    ) -> tuple[Read, Values]:
-        draw_key = jax.random.split(key)[0]
-        picks, summary = top_decile.draw(
-            replay, shape, by_reward=self.top_reward_share, by_return=self.top_return_share, key=draw_key
+        optimisers, budget = (actor_optimiser(self), critic_optimiser(self)), self.initial_budget(spec)
+        critic = DiscreteCritic if model.is_discrete else ActionCritic
+        cost_critic = critic(spec, Architecture.of(self), spec.num_costs, key=key) if budget else None
+        return Learner.start(
+            model, targets, optimisers, extra_state=extra_state, cost_critic=cost_critic, budget=budget
         )
+
+    def initial_budget(self, spec: EnvSpec) -> CostState | None:
+        if not self.limits.costs:
+            return None
+        check_limits(self.limits.costs, count := spec.num_costs)
+        return CostState(
+            EpisodeCost.unknown(count), LagrangeState.start(self.multiplier, count), Moments.empty((count,))
+        )
+
+    def reader(self, replay: Replay, picks: Picks, key: PRNGKeyArray, goals: Goals | None) -> Read:
         hindsight = None
         if self.hindsight and goals:
-            share, own_key = self.hindsight_ratio / (self.hindsight_ratio + 1), jax.random.fold_in(key, 2)
+            share = self.hindsight_ratio / (self.hindsight_ratio + 1)
             hindsight = relabel(
-                replay, picks, goals, strategy=self.hindsight, share=share, n_step=self.target_steps, key=own_key
+                replay, picks, goals, strategy=self.hindsight, share=share, n_step=self.target_steps, key=key
             )
 
         def read(index: Array) -> Minibatch:
@@ -202,7 +203,7 @@ class AbstractOffPolicy(Algorithm):
                 return relabelled.minibatch(replay, own, goals, gamma=self.gamma)
             return replay.minibatch(own, gamma=self.gamma, n_step=self.target_steps)
 
-        return read, summary
+        return read
 
     def normalise(self, learner: Learner, batch: Minibatch) -> Minibatch:
         return batch.normalised(learner.model.normaliser, learner.reward_unit)

@@ -17,15 +17,16 @@ from surefoot.envs.envs import Envs
 from surefoot.envs.goals import Goals
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SettingError, SurefootWarning
-from surefoot.experience.replay import Replay
-from surefoot.experience.rollout import Rollout, Stream, collect
+from surefoot.experience.priorities import Priorities
+from surefoot.experience.replay import Replay, size_that_fits
+from surefoot.experience.rollout import Behaviour, Rollout, Stream, collect
+from surefoot.experience.sampling import Drawn, Sampling
 from surefoot.experience.tally import Tally
 from surefoot.maths.descent import Values
 from surefoot.networks.actor import output_size
 from surefoot.networks.normaliser import blind
 from surefoot.settings import part_from
-from surefoot.updates.exploration import Exploration
-from surefoot.updates.gradient_steps import gradient_steps, logged
+from surefoot.updates.gradient_steps import TD_ERRORS, gradient_steps, logged
 from surefoot.updates.schedule import Decay, Schedule
 
 if TYPE_CHECKING:
@@ -50,6 +51,10 @@ class OffPolicyState(eqx.Module):
         """The random keys for learning, for collecting, and for the next state."""
         return tuple(jax.random.split(self.key, 3))
 
+    @property
+    def progress(self) -> Array:
+        return self.schedule.progress(self.stream.env.total_steps)
+
 
 @dataclasses.dataclass(frozen=True)
 class ReplayDriver:
@@ -71,10 +76,16 @@ class ReplayDriver:
         given = self.algorithm.warmup_steps
         return min(max(5 * spec.assumed_episode_steps, 1000), 5000) if given is None else given
 
-    def exploration(self, spec: EnvSpec, horizon: ArrayLike, share: float = 1.0) -> Exploration:
-        return part_from(
-            self.algorithm, Exploration, warmup_steps=self.warmup_steps(spec), horizon=horizon, share=share
-        )
+    def exploration(self, spec: EnvSpec, horizon: ArrayLike, share: float = 1.0) -> Behaviour:
+        given = {"warmup_steps": self.warmup_steps(spec), "horizon": horizon, "share": share}
+        return part_from(self.algorithm, self.algorithm.behaviour, **given)
+
+    @property
+    def sampling(self) -> Sampling:
+        return part_from(self.algorithm, Sampling)
+
+    def replay_size(self, spec: EnvSpec, runs: int = 1) -> int:
+        return self.algorithm.replay_size or size_that_fits(spec, share_frames=self.algorithm.share_frames, runs=runs)
 
     def goals(self, envs: Envs) -> Goals | None:
         return envs.goals() if self.hindsight else None
@@ -94,10 +105,19 @@ class ReplayDriver:
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OffPolicyState:
         learner_key, env_key, key = jax.random.split(key, 3)
-        sizes = {"size": self.algorithm.replay_size, "num_envs": envs.num_envs, "block": self.block(envs)}
-        replay = Replay.blank(envs.spec, **sizes, hindsight=self.hindsight)
         stream = Stream(envs.batch().reset(env_key), jnp.zeros((envs.num_envs, output_size(envs.spec.actions))))
-        learner = blind(self.algorithm.init_learner(envs.spec, learner_key))
+        learner, view = blind(self.algorithm.init_learner(envs.spec, learner_key)), stream.env.view
+        model = learner.model
+        replay = Replay.blank(
+            envs.spec,
+            size=self.replay_size(envs.spec),
+            num_envs=envs.num_envs,
+            block=self.block(envs),
+            hindsight=self.hindsight,
+            prioritised=self.algorithm.prioritised,
+            share_frames=self.algorithm.share_frames,
+            action=jax.eval_shape(lambda: model.actor.step(model.normaliser(view.observation), view.mask)[0].mode()[0]),
+        )
         return OffPolicyState(learner, replay, stream, Schedule(horizon, self.decay), key)
 
     def step(self, envs: Envs, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
@@ -105,30 +125,38 @@ class ReplayDriver:
         (learn_key, collect_key, _), minibatches = state.keys, self.minibatches(envs)
 
         @jax.jit
-        def learn() -> tuple[Any, Values]:
-            read, summary = self.draw(state.replay, minibatches, learn_key, self.goals(envs))
-            learner, values = self.learn(state, read, minibatches)
-            return learner, values | summary
+        def learn() -> tuple[Any, Values, Priorities | None]:
+            drawn, read, summary = self.draw(state.replay, minibatches, state.progress, learn_key, self.goals(envs))
+            learner, values, errors = self.learn(state, read, drawn.weight, minibatches)
+            return learner, values | summary, self.sampling.priorities_after(state.replay, drawn.picks, errors)
 
-        def wait() -> tuple[Any, Values]:
-            return state.learner, jax.tree.map(jnp.zeros_like, learn.eval_shape()[1])
+        def wait() -> tuple[Any, Values, Priorities | None]:
+            return state.learner, jax.tree.map(jnp.zeros_like, learn.eval_shape()[1]), state.replay.priorities
 
-        learner, values = jax.lax.cond(self.is_warm(state), learn, wait)
+        learner, values, priorities = jax.lax.cond(self.is_warm(state), learn, wait)
         behaviour = self.exploration(envs.spec, state.schedule.horizon)
         stream, rollout = collect(
             envs.batch(), learner.model, state.stream, self.block(envs), collect_key, behaviour=behaviour
         )
         after, metrics = self.after_round(envs, state, learner, values, stream, rollout)
-        return dataclasses.replace(after, replay=state.replay.adding(rollout)), metrics
+        replay = dataclasses.replace(state.replay, priorities=priorities).adding(rollout)
+        return dataclasses.replace(after, replay=replay), metrics
 
     def is_warm(self, state: OffPolicyState) -> Array:
         return state.stream.env.total_steps >= max(1, self.warmup_steps(state.learner.model.spec))
 
-    def draw(self, replay: Replay, minibatches: int, key: PRNGKeyArray, goals: Goals | None) -> tuple[Read, Values]:
-        """Sample that many minibatches. Returns a function that reads them, and metrics about the sample."""
-        return self.algorithm.draw(replay, (minibatches, self.algorithm.minibatch_size), key, goals)
+    def draw(
+        self, replay: Replay, minibatches: int, progress: ArrayLike, key: PRNGKeyArray, goals: Goals | None
+    ) -> tuple[Drawn, Read, Values]:
+        """Sample that many minibatches. Returns their rows, a function that reads them, and metrics about them."""
+        shape = minibatches, self.algorithm.minibatch_size
+        drawn, summary = self.sampling.draw(replay, shape, progress, jax.random.split(key)[0])
+        return drawn, self.algorithm.reader(replay, drawn.picks, jax.random.fold_in(key, 2), goals), summary
 
-    def learn(self, state: OffPolicyState, read: Read, minibatches: int) -> tuple[Any, Values]:
+    def learn(
+        self, state: OffPolicyState, read: Read, weights: Array | None, minibatches: int
+    ) -> tuple[Any, Values, Array | None]:
+        """The learner after a round's gradient steps, their metrics, and with `weights` each row's TD error."""
         algorithm, learner, count = self.algorithm, state.learner, minibatches * self.epochs
         shape = count, 2, algorithm.minibatch_size, output_size(learner.model.spec.actions)
         drawn = jnp.arange(count) // self.epochs, jax.random.normal(jax.random.split(state.keys[0])[1], shape)
@@ -136,10 +164,13 @@ class ReplayDriver:
         learner = trees.select(learner.updates == 0, learner.with_targets_copied(), learner)
 
         def minibatch(learner: Any, index: Array) -> Any:
-            return algorithm.normalise(learner, read(index))
+            batch = algorithm.normalise(learner, read(index))
+            return batch if weights is None else dataclasses.replace(batch, weight=weights[index])
 
         decay = state.schedule(state.stream.env.total_steps)
-        return gradient_steps(algorithm.update, learner, lambda _: drawn, minibatch, count, decay)
+        learner, values = gradient_steps(algorithm.update, learner, drawn, minibatch, count, decay)
+        errors = None if weights is None else values.pop(TD_ERRORS)[self.epochs - 1 :: self.epochs]
+        return learner, values, errors
 
     def after_round(
         self, envs: Envs, state: OffPolicyState, learner: Any, values: Values, stream: Stream, rollout: Rollout

@@ -3,26 +3,31 @@
 import dataclasses
 import math
 from functools import partial
-from typing import Annotated, final
+from typing import Annotated, Any, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree, Scalar
 
 from surefoot import trees
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.off_policy.base import AbstractOffPolicy, Noise
+from surefoot.algorithms.off_policy.base import AbstractOffPolicy, Noise, bounds_refusal
 from surefoot.envs.goals import Goals
 from surefoot.envs.simulator import EnvSpec
+from surefoot.envs.spaces import Space
 from surefoot.errors import SettingError
 from surefoot.experience.replay import Minibatch
 from surefoot.experience.rollout import Rollout
 from surefoot.maths.bounded import AbstractBounded, Action, Jittered, Squashed
 from surefoot.maths.descent import Optimiser, Values
+from surefoot.maths.distributions import Categorical
+from surefoot.networks.branches import branches_of, is_discrete
 from surefoot.networks.categorical_critic import ResidualSize
+from surefoot.networks.discrete import SoftmaxActor
 from surefoot.networks.network import Network
-from surefoot.networks.q_model import ActionStd, BoundedActor, each_value
+from surefoot.networks.q_model import ActionStd, BoundedActor, least_value
 from surefoot.settings import About, Only
 from surefoot.updates.categorical import fit_categorical, including_returns
 from surefoot.updates.gradient_steps import delayed
@@ -33,8 +38,12 @@ _FIXED_TEMPERATURE = 0.2
 _REGULARISER = 1e-3
 _NARROW_ENTROPY = 0.5 * math.log(2 * math.pi * math.e * 0.15**2)
 """The target for each action dimension with categorical critics: that of a Gaussian whose deviation is 0.15."""
+_DISCRETE_ENTROPY_SHARE, _REACHABLE_SHARE = 0.3, 0.98
+"""The default target for discrete actions, and the highest, as fractions of a uniform policy's entropy."""
 _CATEGORICAL = Only("with categorical=True", lambda sac: sac.categorical)
 _WHEN_DETERMINISTIC = Only("with form='deterministic'", lambda sac: sac.form == "deterministic")
+
+Distribution = AbstractBounded | Categorical
 
 
 class SoftState(eqx.Module):
@@ -54,13 +63,14 @@ class SoftState(eqx.Module):
 class SAC(AbstractOffPolicy):
     """Soft actor-critic: a stochastic actor that also maximises its entropy. It needs the least tuning of its family.
 
-    Haarnoja et al. (2018), in the modern form of their second paper by default.
+    Haarnoja et al. (2018), in the modern form of their second paper by default; for discrete actions, Christodoulou
+    (2019).
     """
 
-    n_step: Annotated[
-        int | None,
-        About("The n of n-step returns. None is 3, or 1 with hindsight, where more adds bias.", at_least=1, at_most=64),
-    ] = None  # type: ignore[assignment]
+    n_step: words.NStepUnlessHindsight = None  # type: ignore[assignment]
+    critic_optimiser: words.CriticOptimiser = "adam"
+    critic_learning_rate: words.CriticLearningRate = 1e-3
+    critic_network: words.CriticNetwork = None
     tau: words.Tau = 0.02
     form: words.SACForm = "modern"
     temperature: words.Temperature = None
@@ -83,21 +93,18 @@ class SAC(AbstractOffPolicy):
     critic_width: Annotated[int, About("A categorical critic's width.", at_least=1, at_most=4096), _CATEGORICAL] = 64
     critic_blocks: Annotated[int, About("Its residual blocks.", at_least=1, at_most=16), _CATEGORICAL] = 1
 
-    @property
-    def target_steps(self) -> int:
-        return self.n_step or (1 if self.hindsight else 3)
+    @classmethod
+    def refusal(cls, spec: EnvSpec) -> str | None:
+        if any(leaf.is_discrete for leaf in spec.actions.leaves) and not is_discrete(spec.actions):
+            return f"needs actions that are all discrete or all continuous, but they are {spec.actions}."
+        return bounds_refusal(spec)
 
     @property
     def learns_temperature(self) -> bool:
         return self.form == "modern" and self.temperature is None
 
     def init_learner(self, spec: EnvSpec, key: PRNGKeyArray) -> Learner:
-        if self.target_entropy is not None and self.target_entropy >= (most := spec.actions.size * math.log(2)):
-            raise SettingError(
-                f"No policy within these bounds has an entropy of {self.target_entropy:g}, so the temperature would "
-                f"rise for ever. Set target_entropy below {most:.3g}.",
-                "target_entropy",
-            )
+        self._check_against(spec.actions)
         stds = {
             "modern": ActionStd((-20.0, 2.0)),
             "value-network": ActionStd((-10.0, 5.0)),
@@ -106,7 +113,8 @@ class SAC(AbstractOffPolicy):
         model_key, cost_key = jax.random.split(key)
         size = ResidualSize(self.critic_width, self.critic_blocks) if self.categorical else None
         has_value = self.form == "value-network"
-        model = self.make_model(spec, stds[self.form], model_key, critics=2, state_critic=has_value, categorical=size)
+        std = None if is_discrete(spec.actions) else stds[self.form]
+        model = self.make_model(spec, std, model_key, critics=2, state_critic=has_value, categorical=size)
         first = self.initial_temperature if self.learns_temperature else _FIXED_TEMPERATURE
         log_temperature = jnp.full((), math.log(first), float)
         soft = SoftState(
@@ -133,7 +141,7 @@ class SAC(AbstractOffPolicy):
         learner, values = super().observe(learner, rollout, goals, decay)
         return including_returns(learner, rollout.transition, self.gamma) if self.categorical else learner, values
 
-    def regulariser(self, distribution: AbstractBounded) -> ArrayLike:
+    def regulariser(self, distribution: Distribution) -> ArrayLike:
         """The penalty on the actor's outputs in the value-network and deterministic forms; otherwise 0."""
         if isinstance(distribution, Jittered):
             return _REGULARISER * jnp.mean(distribution.mode() ** 2)
@@ -141,14 +149,38 @@ class SAC(AbstractOffPolicy):
             return _REGULARISER * (jnp.mean(distribution.centre**2) + jnp.mean(distribution.log_std**2))
         return 0.0
 
+    def _check_against(self, actions: Space) -> None:
+        discrete = is_discrete(actions)
+        if discrete and (self.categorical or self.form == "deterministic"):
+            name = "categorical" if self.categorical else "form"
+            raise SettingError(f"{name}={getattr(self, name)!r} needs continuous actions. Leave it out.", name)
+        most = np.log(branches_of(actions).sizes).sum() if discrete else actions.size * math.log(2)
+        least = 0 if discrete else -math.inf
+        if self.target_entropy is not None and not least < self.target_entropy < most:
+            raise SettingError(
+                f"No policy over these actions has an entropy of {self.target_entropy:g}, so the temperature would "
+                f"never settle. Set target_entropy {'above 0 and ' * discrete}below {most:.3g}.",
+                "target_entropy",
+            )
+
+    def _wanted_entropy(self, distribution: Distribution) -> ArrayLike:
+        if isinstance(distribution, Categorical):  # What a mask leaves of the entropy differs from row to row.
+            most = distribution.most_entropy()
+            if self.target_entropy is None:
+                return _DISCRETE_ENTROPY_SHARE * most.sum(axis=-1).mean()
+            return jnp.minimum(self.target_entropy, _REACHABLE_SHARE * most.sum(axis=-1)).mean()
+        each = _NARROW_ENTROPY if self.categorical else -1
+        return each * distribution.centre.shape[-1] if self.target_entropy is None else self.target_entropy
+
     def _fit_critics(
         self, learner: Learner, batch: Minibatch, noise: Action, alpha: Scalar, optimiser: Optimiser
     ) -> tuple[Learner, Values]:
-        targets, (next_action, next_log_prob) = learner.targets, _draw(learner.model.actor(batch.successor), noise)
+        targets = learner.targets
+        next_action, next_log_prob = _draw(learner.model.actor(batch.successor, batch.successor_mask), noise)
         if self.categorical:
             return fit_categorical(learner, batch, next_action, -alpha * next_log_prob, optimiser)
         if targets.critics:
-            next_value = each_value(targets.critics, batch.successor, next_action).min(axis=-1) - alpha * next_log_prob
+            next_value = least_value(targets.critics, batch.successor, next_action) - alpha * next_log_prob
         else:
             assert targets.state_critic
             next_value = targets.state_critic.step(batch.successor, None)[0][:, 0]
@@ -159,30 +191,30 @@ class SAC(AbstractOffPolicy):
     ) -> tuple[Learner, Values]:
         """One step of the actor, and of the temperature or the state critic that follow it."""
 
-        def loss(actor: BoundedActor) -> tuple[Scalar, Values]:
-            distribution = actor(seen := batch.observation)
+        def loss(actor: BoundedActor | SoftmaxActor) -> tuple[Scalar, Values]:
+            distribution = actor(seen := batch.observation, batch.mask)
             action, log_prob = _draw(distribution, noise)
-            soft_value = each_value(fitted.model.critics, seen, action).min(axis=-1) - alpha * log_prob
+            soft_value = least_value(fitted.model.critics, seen, action) - alpha * log_prob
             loss = jnp.mean(fitted.penalty(seen, action) - soft_value) + self.regulariser(distribution)
-            return loss, {"soft_value": soft_value, "entropy": -log_prob.mean()}
+            entropy = -log_prob.mean()
+            excess = entropy - self._wanted_entropy(distribution)
+            return loss, {"soft_value": soft_value, "entropy": entropy, "excess_entropy": excess}
 
         learner, found = fitted.fit_actor(loss, actor_optimiser(self, decay))
         values = {"actor_loss": found["actor_loss"]}
         if self.form != "deterministic":
             values |= {"entropy": found["entropy"], "temperature": learner.reward_unit * alpha}
         if self.learns_temperature:
-            learner = self._fit_temperature(learner, found["entropy"], decay)
+            learner = self._fit_temperature(learner, found["excess_entropy"], decay)
         if self.form == "value-network":
             learner, values["value_loss"] = self._fit_state_critic(learner, batch, found["soft_value"], decay)
         return learner, values
 
-    def _fit_temperature(self, learner: Learner, entropy: Scalar, decay: ArrayLike) -> Learner:
+    def _fit_temperature(self, learner: Learner, excess_entropy: Scalar, decay: ArrayLike) -> Learner:
         own: SoftState = learner.extra_state
-        each = _NARROW_ENTROPY if self.categorical else -1
-        wanted = each * learner.model.spec.actions.size if self.target_entropy is None else self.target_entropy
         optimiser = Optimiser(self.learning_rate).decayed(decay)
         # The loss is log α·(entropy − target), so its gradient is the excess entropy.
-        log_temperature, opt_state = optimiser.apply(entropy - wanted, own.log_temperature, own.temperature_opt_state)
+        log_temperature, opt_state = optimiser.apply(excess_entropy, own.log_temperature, own.temperature_opt_state)
         return dataclasses.replace(learner, extra_state=SoftState(log_temperature, opt_state, own.value_opt_state))
 
     def _fit_state_critic(
@@ -200,7 +232,12 @@ class SAC(AbstractOffPolicy):
         return dataclasses.replace(learner, model=model, extra_state=own), learner.reward_unit**2 * values["loss"]
 
 
-def _draw(distribution: AbstractBounded, noise: Action) -> tuple[Action, Float[Array, " row"]]:
-    """An action and its log-probability, which is 0 for a deterministic actor: fixed noise earns no entropy bonus."""
+def _draw(distribution: Distribution, noise: Action) -> tuple[Any, Float[Array, " row"]]:
+    """An action and its log-probability, which is 0 for a deterministic actor: fixed noise earns no entropy bonus.
+
+    Discrete actions are summed over exactly, so the distribution stands for its own sample.
+    """
+    if isinstance(distribution, Categorical):
+        return distribution, -distribution.entropy()
     log_prob = distribution.log_prob(noise) if isinstance(distribution, Squashed) else jnp.zeros(len(noise))
     return distribution.shape_noise(noise), log_prob

@@ -45,6 +45,10 @@ class TD3(AbstractOffPolicy):
     Fujimoto et al. (2018).
     """
 
+    critic_optimiser: words.CriticOptimiser = "adam"
+    critic_learning_rate: words.CriticLearningRate = 1e-3
+    critic_hidden_sizes: words.CriticHiddenSizes = None
+    critic_network: words.CriticNetwork = None
     noise: words.NoiseKind = "gaussian"
     noise_std: words.NoiseStd = 0.1
     noise_theta: words.NoiseTheta = 0.15

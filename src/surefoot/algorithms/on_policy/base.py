@@ -4,8 +4,10 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypeVar
+from functools import partial
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
+import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from surefoot.algorithms import vocabulary as words
@@ -14,17 +16,22 @@ from surefoot.algorithms.on_policy.driver import Driver, OnPolicyState, RolloutD
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.sources import Source
+from surefoot.envs.team import team_of
+from surefoot.errors import SettingError
+from surefoot.experience.by_agent import for_each_agent, for_own_rewards, for_team_signals
 from surefoot.experience.rollout import Rollout
 from surefoot.experience.samples import Samples
 from surefoot.experience.score import per_cost
+from surefoot.maths.average import Average
 from surefoot.maths.descent import Values
 from surefoot.maths.side_by_side import side_by_side
 from surefoot.networks.actor import Actor
 from surefoot.networks.encoders import has_large_images
 from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
+from surefoot.networks.on_policy_team import OnPolicyTeamModel
 from surefoot.networks.policy import Policy
-from surefoot.settings import About, Only, part_from
+from surefoot.settings import About, Only, part_from, settings_of
 from surefoot.updates.critics import CriticFit, estimate
 from surefoot.updates.limits import Limits
 from surefoot.updates.optimisers import critic_optimiser
@@ -52,10 +59,15 @@ MaxGradientNorm = Annotated[
         lambda settings: _critic_descends(settings) or hasattr(settings, "optimiser"),
     ),
 ]
+_WITH_TEAMS = Only("to a team, which takes no estimator", lambda settings: not getattr(settings, "estimator", None))
+TeamReward = Annotated[words.AgentReward, _WITH_TEAMS]
+_TEAM_SETTINGS = ("central_critic", "sharing", "reward")
 
 
 class AbstractOnPolicy(Algorithm):
     """A subclass supplies `init_learner` and `update`, and restates the settings whose defaults it changes."""
+
+    takes_teams: ClassVar[bool] = True
 
     gamma: words.Gamma = 0.99
     gae_lambda: words.GaeLambda = 0.95
@@ -102,6 +114,15 @@ class AbstractOnPolicy(Algorithm):
     minibatch_size: MinibatchSize = 128
     max_gradient_norm: MaxGradientNorm = None
 
+    central_critic: Annotated[
+        bool,
+        About("In a team, critics see the global state or every agent (MAPPO), and not their own agent alone (IPPO)."),
+        words.WITH_CRITIC,
+        _WITH_TEAMS,
+    ] = True
+    sharing: Annotated[words.ActorSharing, _WITH_TEAMS] = "trunk"
+    reward: TeamReward = "own"
+
     @abc.abstractmethod
     def init_learner(self, envs: Envs, key: PRNGKeyArray) -> Learner: ...
 
@@ -125,7 +146,16 @@ class AbstractOnPolicy(Algorithm):
     def rollout_driver(self) -> RolloutDriver | None:
         return self.driver.splittable
 
+    @property
+    def reads_team_state(self) -> bool:
+        return self.critic and self.central_critic
+
     def prepare(self, envs: Envs) -> None:
+        if envs.spec.agents and self.share_encoder:
+            raise SettingError("A team's critics have encoders of their own. Leave share_encoder out.", "share_encoder")
+        for name in () if envs.spec.agents else _TEAM_SETTINGS:
+            if getattr(self, name) != settings_of(type(self))[name].default:
+                raise SettingError(f"{name} applies only to a team, and this is a single agent. Leave it out.", name)
         self.driver.prepare(envs)
 
     def stays_compiled(self, source: Source) -> bool:
@@ -149,29 +179,41 @@ class AbstractOnPolicy(Algorithm):
         steps = math.ceil(self.batch_steps / envs.num_envs)
         return steps, room_to_finish(envs) if self.whole_episodes or not self.critic else 0
 
+    def make_model(self, spec: EnvSpec, key: PRNGKeyArray) -> Any:
+        common = {name: getattr(self, name) for name in ("critic", "normalise_observations", "initial_std")}
+        if spec.agents:
+            common |= {"sharing": self.sharing, "central": self.central_critic, "state_size": spec.state_size}
+            return OnPolicyTeamModel.make(spec, Architecture.of(self), **common, key=key)
+        convolves = self.encoder is None and has_large_images(spec.observations)
+        common["share_encoder"] = convolves if self.share_encoder is None else self.share_encoder
+        return Model.make(spec, Architecture.of(self), **common, key=key)
+
     def make_learner(self, envs: Envs, init_opt_state: Callable[[Actor], PyTree], key: PRNGKeyArray) -> Learner:
-        convolves = self.encoder is None and has_large_images(envs.spec.observations)
-        model = Model.make(
-            envs.spec,
-            Architecture.of(self),
-            critic=self.critic,
-            normalise_observations=self.normalise_observations,
-            initial_std=self.initial_std,
-            share_encoder=convolves if self.share_encoder is None else self.share_encoder,
-            key=key,
-        )
+        model = self.make_model(envs.spec, key)
         critic_state = None if model.critic is None else self.critic_fit.init(model.critic, envs.num_envs)
         return Learner(model, init_opt_state(model.actor), critic_state)
 
-    def estimate_advantages(self, learner: Learner, rollout: Rollout, reward: Array | None = None) -> AdvantageBatch:
-        """GAE, by the critic as it was before this batch: fitted first, it would absorb the advantages."""
-        model, reward = learner.model, rollout.transition.reward if reward is None else reward
-        samples = Samples.of(rollout, model.normaliser, self.sequence_length)
+    def estimate_advantages(self, learner: Learner, rollout: Rollout, penalty: Array | None = None) -> AdvantageBatch:
+        """GAE, by the critic as it was before this batch: fitted first, it would absorb the advantages.
+
+        Any `penalty` is taken off each step's reward.
+        """
+        model, spec = learner.model, learner.model.spec
+        acted = for_own_rewards(spec, rollout)
+        paid = acted if self.reward == "own" else for_team_signals(spec, rollout)
+        reward = paid.transition.reward - (0.0 if penalty is None else for_each_agent(spec, penalty))
+        samples = Samples.of(acted, model.normaliser, self.sequence_length)
         found = estimate(
-            model.critic, learner.critic_state, model.for_critic, rollout, reward, self.gamma, self.advantage_lambda
+            model.critic, learner.critic_state, model.for_critic, paid, reward, self.gamma, self.advantage_lambda
         )
-        advantage = samples.average.standardise(samples.arrange(found.advantage), centre=self.centres_advantages)
-        return AdvantageBatch(rollout, samples, (found,), advantage)
+        advantage, standardise = (
+            samples.arrange(found.advantage),
+            partial(Average.standardise, centre=self.centres_advantages),
+        )
+        if spec.agents and self.reward == "own":  # Unlike agents may be paid on unlike scales.
+            each = [standardise(samples.average.part(span), advantage[..., span]) for span in team_of(spec).spans]
+            return AdvantageBatch(rollout, samples, (found,), jnp.concatenate(each, axis=-1))
+        return AdvantageBatch(rollout, samples, (found,), standardise(samples.average, advantage))
 
     def step_actor_and_critics(
         self,

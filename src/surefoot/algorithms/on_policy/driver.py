@@ -14,6 +14,7 @@ from surefoot.algorithms.algorithm import Metrics
 from surefoot.envs.envs import Envs
 from surefoot.envs.sources import Source
 from surefoot.errors import SettingError
+from surefoot.experience.by_agent import with_team_state
 from surefoot.experience.rollout import Rollout, Stream, collect
 from surefoot.experience.tally import Tally
 from surefoot.experience.verdict import check_limits
@@ -86,7 +87,7 @@ class RolloutDriver:
     def learn(self, state: OnPolicyState, stream: Stream, rollout: Rollout) -> tuple[OnPolicyState, Metrics]:
         """The learning half of a step, on the result of `collect`."""
         _, update_key, key = jax.random.split(state.key, 3)
-        decay = state.schedule(state.stream.env.total_steps)
+        decay, rollout = state.schedule(state.stream.env.total_steps), with_team_state(rollout)
         learner, values = self.algorithm.update(state.learner.primed(rollout), rollout, decay=decay, key=update_key)
         return OnPolicyState(learner, stream, state.schedule, key), Metrics(Tally.of(rollout.transition), {**values})
 

@@ -106,7 +106,7 @@ class PPO(AbstractOnPolicy):
             samples.valid,
             optimiser=actor_optimiser(self, decay),
             epochs=self.epochs,
-            minibatch_size=self.minibatch_size,
+            minibatch_size=samples.entries(self.minibatch_size),
             stop=(lambda values: values["kl"] > 1.2 * target_kl) if stops_early else None,
             axis_name=samples.axis_name,
             key=key,

@@ -8,6 +8,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 from surefoot import trees
 from surefoot.algorithms.on_policy.base import AbstractOnPolicy
 from surefoot.envs.envs import Envs
+from surefoot.experience.by_agent import for_each_agent, for_team_signals
 from surefoot.experience.episode_cost import EpisodeCost
 from surefoot.networks.network import Architecture
 from surefoot.updates.critics import estimate
@@ -60,8 +61,10 @@ def with_cost_advantages(
     rollout, samples, costs = batch.rollout, batch.samples, batch.rollout.transition.costs
     gamma = algorithm.gamma if gamma is None else gamma
     gae_lambda = algorithm.advantage_lambda if gae_lambda is None else gae_lambda
+    spec, read = learner.model.spec, learner.model.for_critic
+    shared = for_team_signals(spec, rollout)
     found = [
-        estimate(each.critic, each.state, learner.model.for_critic, rollout, costs[..., i], gamma, gae_lambda)
+        estimate(each.critic, each.state, read, shared, for_each_agent(spec, costs[..., i]), gamma, gae_lambda)
         for i, each in enumerate(learner.cost_critics)
     ]
     # Under a limit of 0 there is no slack, so the critic's errors would dominate a batch that had no cost.

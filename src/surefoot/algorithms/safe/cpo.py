@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray, Scalar
 
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.on_policy.base import AbstractOnPolicy
+from surefoot.algorithms.on_policy.base import AbstractOnPolicy, TeamReward
 from surefoot.algorithms.safe.costs import SafeLearner, with_cost_advantages, with_costs
 from surefoot.envs.envs import Envs
 from surefoot.experience.episode_cost import EpisodeCost
@@ -37,6 +37,7 @@ class CPO(AbstractOnPolicy):
     verdict_episodes: words.VerdictEpisodes = None
     cost_gamma: words.CostGamma = None
     cost_gae_lambda: words.CostGaeLambda = None
+    reward: TeamReward = "team"
     gamma: words.Gamma = 0.995
     batch_steps: words.BatchSteps = 4096
     initial_std: words.InitialStd = 0.6
@@ -80,7 +81,11 @@ class CPO(AbstractOnPolicy):
         surrogate, episode_cost = Surrogate(learner.model.actor, batch.samples), learner.episode_cost
         aims, max_kl = self.limits.aims(episode_cost), decay * self.max_kl
         # The surrogates are means per step and the limits are sums per episode, so the gap c is shared over the steps.
-        gap = (episode_cost.cost - aims + learner.control) / episode_cost.length
+        # In a team each agent's step counts, since the changes that the agents make to the cost add up.
+        length = episode_cost.length * jnp.maximum(
+            batch.samples.average.count / jnp.maximum(batch.rollout.average.count, 1), 1
+        )
+        gap = (episode_cost.cost - aims + learner.control) / length
         gap = jnp.where((episode_cost.cost == 0) & (aims >= 0), jnp.minimum(gap, 0), gap)  # No margin can ask for less.
         gap *= jnp.sqrt(decay)  # The whole step shrinks, so the last policy does not rest on one noisy estimate.
 
@@ -97,7 +102,7 @@ class CPO(AbstractOnPolicy):
             rise = jnp.stack([surrogate.gain_share(new, cost) for cost in batch.cost_advantages])
             return surrogate.average.total(gain), surrogate.kl(new), surrogate.average.total(rise)
 
-        tolerance = self.cost_tolerance / episode_cost.length
+        tolerance = self.cost_tolerance / length
         search = constrained_search(
             surrogate.params, proposal, measure, gap, max_kl, tolerance=tolerance, shrink=self.shrink, tries=self.tries
         )
@@ -124,6 +129,6 @@ class CPO(AbstractOnPolicy):
             s=proposal.s,
             A=proposal.spare_gain,
             B=proposal.spare_kl,
-            expected_cost_rise=rise * episode_cost.length,
+            expected_cost_rise=rise * length,
         )
         return surrogate.unflatten(search.params), None, values

@@ -70,8 +70,7 @@ class Lagrangian:
             batch = with_cost_advantages(self.algorithm, learner, batch, self.cost_gamma, self.cost_gae_lambda)
             new = batch.samples.average(jnp.stack(batch.cost_advantages, axis=-1) ** 2)
         else:
-            penalised = taken.reward - taken.costs @ learner.control.rates
-            batch = self.algorithm.estimate_advantages(learner, rollout, penalised)
+            batch = self.algorithm.estimate_advantages(learner, rollout, taken.costs @ learner.control.rates)
             new = step_costs / Moments.empty().including(taken.reward, rollout.average).magnitude ** 2
         moved = jnp.where(step_costs > 0, jnp.where(old > 0, old + _UNIT_RATE * (new - old), new), old)
         return dataclasses.replace(learner, control=Pricing(learner.control.lagrange, moved)), batch

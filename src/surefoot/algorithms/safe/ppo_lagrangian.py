@@ -7,7 +7,7 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.on_policy.base import AbstractOnPolicy, MaxGradientNorm
+from surefoot.algorithms.on_policy.base import AbstractOnPolicy, MaxGradientNorm, TeamReward
 from surefoot.algorithms.on_policy.ppo import PPO
 from surefoot.algorithms.safe.costs import SafeLearner
 from surefoot.algorithms.safe.lagrangian import Lagrangian, objective_terms
@@ -33,6 +33,7 @@ class PPOLagrangian(AbstractOnPolicy):
     multiplier: MultiplierSetting = PIDMultiplier()
     penalty: words.Penalty = "objective"
 
+    reward: TeamReward = "team"
     gamma: words.Gamma = 0.995
     initial_std: words.InitialStd = 0.6
     objective: words.ProximalObjective = "clipped"

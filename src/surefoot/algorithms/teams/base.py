@@ -2,11 +2,14 @@
 
 import abc
 import dataclasses
-from typing import Annotated, ClassVar, Literal
+from functools import partial
+from operator import itemgetter
+from typing import Annotated, ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, Scalar
 
@@ -20,11 +23,10 @@ from surefoot.envs.envs import Envs
 from surefoot.envs.goals import Goals
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.team import team_of
-from surefoot.experience import top_decile
-from surefoot.experience.replay import Replay, Step
+from surefoot.experience.replay import Picks, Replay, Step
 from surefoot.experience.rollout import Rollout
 from surefoot.maths.average import Average
-from surefoot.maths.bounded import Action
+from surefoot.maths.bounded import AbstractBounded, Action
 from surefoot.maths.descent import Values
 from surefoot.maths.moments import Moments
 from surefoot.networks.central_critic import CentralCritic
@@ -33,10 +35,12 @@ from surefoot.networks.policy import Policy
 from surefoot.networks.q_model import ActionStd
 from surefoot.networks.team import ByGroup, TeamActor, TeamModel, presence, split_action
 from surefoot.settings import About
+from surefoot.updates.exploration import Exploration
+from surefoot.updates.gradient_steps import td_errors
 from surefoot.updates.optimisers import actor_optimiser, critic_optimiser
 
-Critics = tuple[tuple[CentralCritic, ...], ...]
-"""One critic per agent, or two in MATD3."""
+Critics = tuple[CentralCritic, ...]
+"""A stack with a critic for each agent; two stacks in MATD3. A loop goes through one, so it is compiled only once."""
 
 
 class JointBatch(eqx.Module):
@@ -53,6 +57,8 @@ class JointBatch(eqx.Module):
     """Which agents' critics learn from the row."""
     continues: Bool[Array, "row agent"]
     """Which agents' critics bootstrap."""
+    weight: Float[Array, " row"] | None = None
+    """With prioritised replay, each row's importance weight."""
 
 
 class CentralLearner(eqx.Module):
@@ -71,7 +77,7 @@ class CentralLearner(eqx.Module):
         moments = self.rewards.including(rewards, average)
         factors = jnp.where(self.updates > 0, self.rewards.conversion_to(moments), 1.0)
         critics, targets = (
-            tuple(tuple(critic.times(factor) for critic in own) for own, factor in zip(each, factors, strict=True))
+            tuple(jax.vmap(CentralCritic.times)(stack, factors) for stack in each)
             for each in (self.critics, self.target_critics)
         )
         return dataclasses.replace(self, critics=critics, target_critics=targets, rewards=moments)
@@ -90,6 +96,7 @@ class AbstractTeam(Algorithm):
     """All agents update at once on the same minibatch, so their order does not matter and each target moves once."""
 
     for_teams: ClassVar[bool] = True
+    behaviour: ClassVar[type] = Exploration
     num_critics: ClassVar[int]
 
     gamma: words.Gamma = 0.95
@@ -104,15 +111,17 @@ class AbstractTeam(Algorithm):
     updates_per_step: words.UpdatesPerStep = 0.125
     minibatch_size: words.ReplayMinibatchSize = 256
     epochs: words.ReplayEpochs = 1
-    replay_size: words.ReplaySize = 1_000_000
+    replay_size: words.ReplaySize = None
+    share_frames: words.ShareFrames = True
+    prioritised: words.Prioritised = False
+    priority_exponent: words.PriorityExponent = 0.6
+    importance_exponent: words.ImportanceExponent = 0.4
     top_reward_share: words.TopRewardShare = 0.0
     top_return_share: words.TopReturnShare = 0.0
     warmup_steps: words.WarmupSteps = 5000
     noise_std: words.NoiseStd = 0.2
     random_warmup: words.RandomWarmup = True
-    reward: Annotated[
-        Literal["own", "team"], About("What an agent learns from: its own reward, or the team's score.")
-    ] = "own"
+    reward: words.AgentReward = "own"
     gumbel_temperature: Annotated[float, About("The Gumbel-softmax temperature, for discrete actions.", above=0)] = 1.0
 
     sharing: words.ActorSharing = "trunk"
@@ -131,7 +140,7 @@ class AbstractTeam(Algorithm):
         """One gradient step. It is pure. `learner.updates` counts this one already."""
 
     def __check_init__(self) -> None:
-        top_decile.check_shares(self.top_reward_share, self.top_return_share)
+        self.replay_driver.sampling.check()
 
     def default_num_envs(self, spec: EnvSpec) -> int:
         return 8
@@ -160,24 +169,20 @@ class AbstractTeam(Algorithm):
         (model_key, critic_key), architecture = jax.random.split(key), Architecture.of(self)
         std, normalise = ActionStd(std=self.noise_std), self.normalise_observations
         model = TeamModel.make(spec, architecture, std, self.sharing, normalise_observations=normalise, key=model_key)
-        make = jax.jit(lambda own: CentralCritic(model.spec, architecture, key=own))
+        make = jax.vmap(lambda own: CentralCritic(model.spec, architecture, key=own))
         critic_keys = jax.random.split(critic_key, (len(spec.agents), self.num_critics))
-        critics, rewards = tuple(tuple(map(make, own)) for own in critic_keys), Moments.empty((len(spec.agents),))
+        critics, rewards = tuple(map(make, critic_keys.T)), Moments.empty((len(spec.agents),))
         opt_states = actor_optimiser(self).init(model.actor), critic_optimiser(self).init(critics)
         return CentralLearner(model, critics, model.actor, critics, *opt_states, rewards, jnp.int32(0))
 
-    def draw(
-        self, replay: Replay, shape: tuple[int, int], key: PRNGKeyArray, goals: Goals | None
-    ) -> tuple[Read, Values]:
-        shares = {"by_reward": self.top_reward_share, "by_return": self.top_return_share}
-        picks, summary = top_decile.draw(replay, shape, **shares, key=jax.random.split(key)[0])
-        return lambda index: replay.read(jax.tree.map(lambda rows: rows[index], picks))[0], summary
+    def reader(self, replay: Replay, picks: Picks, key: PRNGKeyArray, goals: Goals | None) -> Read:
+        return lambda index: replay.read(jax.tree.map(lambda rows: rows[index], picks))[0]
 
     def observe(
         self, learner: CentralLearner, rollout: Rollout, goals: Goals | None, decay: Scalar
     ) -> tuple[CentralLearner, Values]:
         """Update the observation normaliser and the reward scales."""
-        normaliser = learner.model.normaliser.including(rollout.view.observation, rollout.transition.valid)
+        normaliser = learner.model.normaliser.including(rollout.view.observation, rollout.average)
         learner = dataclasses.replace(learner, model=dataclasses.replace(learner.model, normaliser=normaliser))
         return learner.including_rewards(self._rewards(rollout.transition), rollout.average), {}
 
@@ -205,9 +210,11 @@ class AbstractTeam(Algorithm):
 
         def loss(critics: Critics) -> tuple[Scalar, Values]:
             q = _values(critics, batch.observation, batch.action, batch.acted)
-            errors = jnp.sum(jnp.where(batch.counts, q - target, 0.0) ** 2, axis=0)
-            values = {"critic_loss": unit**2 * errors, "q": unit * q.mean(axis=0)}
-            return _mean(errors, batch.counts), {name: _mean(value, batch.counts) for name, value in values.items()}
+            errors = jnp.where(batch.counts, q - target, 0.0)
+            losses = jnp.sum(errors**2, axis=0) * (1 if batch.weight is None else batch.weight[:, None])
+            values = {"critic_loss": _mean(unit**2 * losses, batch.counts), "q": _mean(unit * q.mean(0), batch.counts)}
+            each_row = jnp.abs(errors).mean(axis=0).sum(axis=1) / jnp.maximum(batch.counts.sum(axis=1), 1)
+            return _mean(losses, batch.counts), values | td_errors(batch, each_row)
 
         optimiser = critic_optimiser(self, decay)
         critics, opt_state, values = optimiser.step(loss, learner.critics, learner.critic_opt_state)
@@ -217,17 +224,18 @@ class AbstractTeam(Algorithm):
         """−Qᵢ(x, a), where only agent i's action is its actor's. The others' are the replayed ones."""
         distribution, team = actor(batch.observation), team_of(actor.spec)
         fresh = distribution.each(lambda own, part: own.choosing(own.mode(), part, self.gumbel_temperature), noise)
-        losses, start = {}, 0
+
+        def worth(own: AbstractBounded, agent: tuple[CentralCritic, Array, Action]) -> Array:
+            critic, start, action = agent
+            joint = partial(jax.lax.dynamic_update_slice_in_dim, batch.action, start_index=start, axis=1)
+            return own.appraised(lambda tried: critic(batch.observation, joint(tried), batch.acted), action)
+
+        losses, end = [], 0
         for group, own, actions in zip(team.groups, distribution.groups, split_action(team, fresh), strict=True):
-            for i, slot in enumerate(group.slots):
-
-                def worth(action: Action, slot: int = slot, start: int = start) -> Array:
-                    joint = jnp.asarray(batch.action).at[:, start : start + action.shape[1]].set(action)
-                    return critics[slot][0](batch.observation, joint, batch.acted)
-
-                losses[slot] = own.regulariser()[:, i] - own.appraised(worth, actions[:, i])
-                start += actions.shape[-1]
-        return _mean(jnp.stack([losses[slot] for slot in sorted(losses)], axis=1), batch.acted)
+            starts, end = end + actions.shape[-1] * jnp.arange(group.size), end + actions[0].size
+            members = jax.tree.map(itemgetter(np.array(group.slots)), critics[0]), starts, actions.swapaxes(0, 1)
+            losses.append(own.regulariser() - jax.lax.map(partial(worth, own), members).T)
+        return _mean(jnp.concatenate(losses, axis=1), batch.acted[:, team.order])
 
     def improve_actor(
         self, learner: CentralLearner, batch: JointBatch, noise: Action, decay: ArrayLike
@@ -248,7 +256,8 @@ class AbstractTeam(Algorithm):
 
 
 def _values(critics: Critics, observation: ByGroup, action: Action, present: Array) -> Float[Array, "twin row agent"]:
-    return jnp.stack([jnp.stack([critic(observation, action, present) for critic in own]) for own in critics], axis=-1)
+    each = jax.lax.map(lambda twins: jnp.stack([critic(observation, action, present) for critic in twins]), critics)
+    return jnp.moveaxis(each, 0, -1)
 
 
 def _mean(values: Float[Array, "row agent"], counts: Bool[Array, "row agent"]) -> Scalar:

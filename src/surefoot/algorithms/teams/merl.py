@@ -25,6 +25,7 @@ from surefoot.envs.team import team_of
 from surefoot.errors import SettingError
 from surefoot.experience.agent_replay import AgentReplay
 from surefoot.experience.population import MOST_ENVS, Played, PopulationRollout
+from surefoot.maths.average import Average
 from surefoot.maths.descent import Values
 from surefoot.networks.network import Architecture
 from surefoot.networks.normaliser import blind
@@ -119,6 +120,9 @@ class MERL(Algorithm):
     replay_size: Annotated[int, About("Replay buffer steps for each agent.", at_least=1, at_most=2**30), _LEARNS] = (
         100_000
     )
+    prioritised: Annotated[words.Prioritised, _LEARNS] = False
+    priority_exponent: words.PriorityExponent = 0.6
+    importance_exponent: words.ImportanceExponent = 0.4
     top_reward_share: Annotated[words.TopRewardShare, _LEARNS] = 0.0
     top_return_share: Annotated[words.TopReturnShare, _LEARNS] = 0.0
     noise_std: Annotated[
@@ -197,7 +201,7 @@ class MERL(Algorithm):
         learners = tuple(
             GradientLearner(
                 GradientLearner.make_learner(self.method, group, self.sharing, jax.random.fold_in(learners_key, i)),
-                AgentReplay.blank(group, **room),
+                AgentReplay.blank(group, **room, prioritised=self.prioritised),
             )
             for i, group in enumerate(groups)
         )
@@ -244,7 +248,7 @@ class MERL(Algorithm):
         champion: Any = population.champion if population else learner
         # Members that have gone astray would set a scale on which the learner's own observations all look alike.
         typical = played.of(slice(self._turns[0] if learner else 0, None)).notes
-        normaliser = model.normaliser.including(typical.view.observation, typical.transition.valid)
+        normaliser = model.normaliser.including(typical.view.observation, Average(typical.transition.valid))
         model = dataclasses.replace(model, actor=champion, normaliser=normaliser)
         total = state.steps + played.tally.steps
         earned = jnp.where(total >= self.warmup_steps, self.updates_per_step * played.tally.steps, 0)
@@ -264,8 +268,9 @@ class MERL(Algorithm):
     def _learned(self, state: MERLState, key: PRNGKeyArray) -> tuple[tuple[GradientLearner, ...], Array, Values]:
         """Each group's learner, the number of updates, and the mean over groups of what those reported."""
         updates, decay = jnp.floor(state.owed + 1e-3).astype(int), state.schedule(state.steps)
+        progress = state.schedule.progress(state.steps)
         results = [
-            own.trained(self.method, normalise, updates, decay, jax.random.fold_in(key, i))
+            own.trained(self.method, normalise, updates, progress, decay, jax.random.fold_in(key, i))
             for i, (own, normalise) in enumerate(zip(state.learners, state.model.normaliser.groups, strict=False))
         ]
         values = jax.tree.map(lambda *each: sum(each) / len(each), *[own for _, own in results]) if results else {}

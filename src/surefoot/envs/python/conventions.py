@@ -1,5 +1,6 @@
 """Adapting other libraries' environment conventions to the one interface that a simulator steps."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -41,8 +42,10 @@ class MaskMethod(Layer):
 
     def step(self, action: Any) -> tuple[Any, ...]:
         observation, reward, terminated, truncated, info = five_values(self.env.step(action))
-        ended = terminated or truncated
-        return observation, reward, terminated, truncated, info if ended else self._with_mask(observation, info)
+        if not terminated:
+            with contextlib.suppress(*[Exception] if truncated else []):  # It owes no mask once its episode is over.
+                info = self._with_mask(observation, info)
+        return observation, reward, terminated, truncated, info
 
     def _with_mask(self, observation: Any, info: Mapping[str, Any]) -> Mapping[str, Any]:
         return {**info, MASK_KEY: self._mask()} if find_mask(observation, info) is None else info

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from surefoot.envs.python.contract import close_env, five_values, two_values
+from surefoot.envs.python.parallel import as_parallel
 from surefoot.envs.python.wrappers import Layer, attribute
 from surefoot.envs.simulator import COST_KEY
 from surefoot.errors import SettingError, SurefootError
@@ -20,7 +21,7 @@ class Costed(Layer):
     """Puts the cost function's result in `info["cost"]`, in place of any cost of the environment's own."""
 
     def __init__(self, env: Any, cost: CostFunction) -> None:
-        self.env, self._cost = env, cost
+        self.env, self._cost = as_parallel(env), cost
         self.unwrapped = getattr(env, "unwrapped", env)  # Used to detect a factory that reuses an environment.
 
     def reset(self, *, seed: int | None = None) -> tuple[Any, Mapping[str, Any]]:

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from surefoot.envs.masks import MASK_KEY, allows_nothing, find_mask
-from surefoot.envs.simulator import Agent, EnvSpec, one_number
+from surefoot.envs.simulator import COST_KEY, Agent, EnvSpec, one_number
 from surefoot.envs.team import ALLOWED, OUTCOMES_KEY, TEAM_REWARD_KEY, Team, agent_names, joint_spaces
 from surefoot.errors import SurefootError
+
+_MOST_STATE = 2**14
 
 
 class JointEnv:
     """Its reward is the team reward, and its episode ends when no agent is left."""
 
     def __init__(self, env: Any) -> None:
-        env = _parallel(env)
+        env = as_parallel(env)
         if not hasattr(env, "possible_agents"):
             raise SurefootError(
                 f"{type(env).__name__} has no possible_agents, so there is no telling which agents need a policy. List "
@@ -62,6 +64,21 @@ class JointEnv:
         score = self._score(info.get(TEAM_REWARD_KEY), outcomes[0])
         return observation, score, over and not truncated, over and truncated, info | {OUTCOMES_KEY: outcomes}
 
+    def hints(self) -> np.ndarray:
+        """The team's global state."""
+        state = np.asarray(self.env.state(), float).ravel()
+        if not np.isfinite(state).all():
+            raise SurefootError("The environment's state() holds NaN or infinity. Give zeros for an absent agent.")
+        return state
+
+    def state_size(self) -> int:
+        """The size of the global state; or 0 if there is none, or it is no small array of numbers, as a picture is."""
+        try:
+            size = self.hints().size
+        except Exception:  # PettingZoo's base class raises, and so does the `state` of one that never meant it so.
+            return 0
+        return size if size <= _MOST_STATE else 0
+
     def _joined(self, observations: Mapping[Agent, Any], infos: Mapping[Any, Any]) -> tuple[Any, Any]:
         acted, self._acting = self._acting, [agent for agent in self.env.agents if agent not in self._gone]
         self._team.require_dict(dict.fromkeys(self._acting), "list of agents")
@@ -90,12 +107,14 @@ class JointEnv:
         return mask
 
     def _merged(self, infos: Mapping[Any, Any]) -> dict[str, Any]:
-        """One info: the entries that belong to no agent, and the mean over agents of each scalar entry."""
+        """One info: the entries that belong to no agent, and the mean over agents of each number and of costs."""
         reported: dict[str, list[Any]] = {}
         for agent in self.agents:
             for key, value in (infos.get(agent) or {}).items():
                 if isinstance(value, numbers.Real | np.bool_) or getattr(value, "shape", None) == ():
                     reported.setdefault(key, []).append(float(value))
+                elif key == COST_KEY and value is not None:
+                    reported.setdefault(key, []).append(np.asarray(value, float))
         means = {key: sum(values) / len(values) for key, values in reported.items()}
         return means | {key: value for key, value in infos.items() if key not in self.agents and key != MASK_KEY}
 
@@ -110,7 +129,7 @@ class JointEnv:
         return float(rewards.mean()) if team_reward is None else one_number(team_reward, "reward")
 
 
-def _parallel(env: Any) -> Any:
+def as_parallel(env: Any) -> Any:
     if not hasattr(env, "agent_iter"):
         return env
     if not getattr(env, "metadata", {}).get("is_parallelizable"):

@@ -67,6 +67,7 @@ class _Trial:
         observation, info = self.reset(0)
         tasks = env.task_spec() if isinstance(env, Tasked) else None
         self._note(masked=find_mask(observation, info) is not None, tasks=tasks)
+        self._note(team_state_size=env.state_size() if isinstance(env, JointEnv) else 0)
         for _ in range(_EPISODES):
             for _ in range(_STEPS):
                 observation, _, terminated, truncated, info = self._step(observation, info)

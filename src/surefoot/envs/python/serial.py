@@ -1,5 +1,6 @@
 """Single Gymnasium environments, stepped one after another in this process."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -66,6 +67,8 @@ class SerialSimulator(Simulator):
                 if terminated or truncated:
                     terminations[row], truncations[row] = bool(terminated), bool(truncated)
                     ended.append((row, report_in(info)))
+                    if truncated:
+                        self._write_final(row, observation, info)
                 elif spec.masked:
                     self._write_mask(row, observation, info)
                 if always or (info and not info.keys().isdisjoint(extras)):
@@ -104,10 +107,23 @@ class SerialSimulator(Simulator):
         if self._spec.hint_size:
             self._write_hints(row)
 
+    def _write_final(self, row: int, observation: Any, info: Mapping[str, Any]) -> None:
+        """What a critic needs to bootstrap at a truncation. An environment owes none of it once its episode is over."""
+        records = self.records
+        if self._spec.masked:
+            records.final_mask[row] = False
+            with contextlib.suppress(SurefootError):
+                records.final_mask[row] = flatten_mask(find_mask(observation, info), self._spec.actions)
+        if records.final_hints.size:
+            records.final_hints[row] = records.hints[row]
+            with contextlib.suppress(Exception):
+                records.final_hints[row] = self._envs[row].hints()
+
     def _write_hints(self, row: int) -> None:
-        hints = self._envs[row].hints()
-        if hints.size != self._spec.hint_size:
-            methods = "describe_task and update_belief must each" if self._spec.tasks else "get_state must"
+        spec, hints = self._spec, self._envs[row].hints()
+        if hints.size != spec.hint_size:
+            own = "state() must" if spec.agents else "get_state must"
+            methods = "describe_task and update_belief must each" if spec.tasks else own
             raise SurefootError(f"{methods} give an array of the same size every time.")
         self.records.hints[row] = hints
 

@@ -89,6 +89,8 @@ class VectorSimulator(Simulator):
             self._write_info({**final_info(info), **costs}, ended)
             valid = valid & ~ended
         self._write_info({**info, **costs}, valid)
+        if self._spec.masked and records.truncated.any():
+            self._write_final_masks(final_info(info) if same_step else info, can_ask=not same_step)
         if self._mode is AutoresetMode.NEXT_STEP:
             # These environments' next action is discarded, and a final observation's mask may allow none.
             self._resetting, records.mask[ended] = ended, True
@@ -183,6 +185,15 @@ class VectorSimulator(Simulator):
         for row in np.flatnonzero(ended):
             for column, part in zip(self.records.successor, self._spec.observations.split(final[row]), strict=True):
                 column[row] = part
+
+    def _write_final_masks(self, info: Info, *, can_ask: bool) -> None:
+        """An environment owes no mask once its episode is over, so one that cannot be read is left unknown."""
+        records, rows = self.records, self.records.truncated.copy()
+        records.final_mask[rows], observation = False, self._spec.observations.join(records.successor)
+        with contextlib.suppress(Exception):
+            if can_ask and self._ask_masks and find_mask(observation, info) is None:
+                info = {MASK_KEY: self._ask_masks()}
+            records.final_mask[rows] = read_masks(observation, info, self._spec.actions, rows)
 
     def _write_info(self, info: Info, rows: np.ndarray) -> None:
         for column, name, must_be_a_number in self._spec.info_columns:

@@ -48,6 +48,9 @@ _SPACES: dict[str, Space] = {
         "critic_learning_rate": Span(1e-4, 3e-3),
         "goal_filter": [False, True],
     },
+    "dqn": {name: values for name, values in _REPLAY.items() if name != "critic_learning_rate"}
+    | _STEPS
+    | {"epsilon_fraction": [0.03, 0.1, 0.3], "final_epsilon": [0.01, 0.02, 0.05, 0.1], "prioritised": [False, True]},
     "ddpg": _REPLAY | _STEPS | _NOISE,
     "td3": _REPLAY | _STEPS | _NOISE,
     "sac": _REPLAY | _STEPS,

@@ -12,8 +12,9 @@ from surefoot import trees
 from surefoot.algorithms.off_policy.driver import ReplayDriver
 from surefoot.envs.envs import Envs
 from surefoot.envs.sources import Source
-from surefoot.experience.replay import Replay
+from surefoot.experience.replay import Picks, Replay
 from surefoot.experience.rollout import Rollout, Stream, collect
+from surefoot.experience.sampling import Drawn
 from surefoot.experience.store import Store, settled, trimmed, with_rows, without_rows
 from surefoot.maths.descent import Values
 from surefoot.networks.model import AbstractModel
@@ -58,17 +59,19 @@ class ReplayActor:
         self._envs, self._round = Envs(source, 1, workers=0), 0
         goals = driver.goals(self._envs)
 
-        def draw(replay: Replay, key: PRNGKeyArray) -> tuple[PyTree, Values]:
-            read, summary = driver.draw(replay, minibatches, key, goals)
-            return jax.lax.map(read, jnp.arange(minibatches)), summary
+        def draw(replay: Replay, progress: Scalar, key: PRNGKeyArray) -> tuple[Drawn, PyTree, Values]:
+            drawn, read, summary = driver.draw(replay, minibatches, progress, key, goals)
+            return drawn, jax.lax.map(read, jnp.arange(minibatches)), summary
 
-        self._draw = jax.jit(draw)
+        self._draw, self._priorities_after = jax.jit(draw), jax.jit(driver.sampling.priorities_after)
         self._adding = jax.jit(lambda replay, parts: without_rows(replay.adding(joined(parts)[1])))
 
-    def hold(self, replay: Replay, slots: int) -> None:
-        """Start from a `trimmed` replay buffer."""
+    def hold(self, replay: Replay, sizes: list[int]) -> None:
+        """Start from a `trimmed` replay buffer, whose stores had that many slots."""
+        remaining = iter(sizes)
 
         def padded(store: Store) -> Store:
+            slots = next(remaining)
             rows = jax.tree.map(lambda a: np.pad(a, [(0, slots - len(a))] + [(0, 0)] * (a.ndim - 1)), store.rows)
             return dataclasses.replace(store, rows=rows)
 
@@ -80,8 +83,11 @@ class ReplayActor:
             self._replay = settled(with_rows(self._adding(self._replay, parts), self._replay))
             self._round = round_
 
-    def draw(self, key: PRNGKeyArray) -> tuple[PyTree, Values]:
-        return jax.device_get(self._envs.run(lambda: self._draw(self._replay, key)))
+    def draw(self, progress: Scalar, key: PRNGKeyArray) -> tuple[Drawn, PyTree, Values]:
+        return jax.device_get(self._envs.run(lambda: self._draw(self._replay, progress, key)))
+
+    def reprioritise(self, picks: Picks, errors: np.ndarray) -> None:
+        self._replay = dataclasses.replace(self._replay, priorities=self._priorities_after(self._replay, picks, errors))
 
     def contents(self) -> Replay:
         return jax.device_get(trimmed(self._replay))

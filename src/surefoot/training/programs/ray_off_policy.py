@@ -14,12 +14,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
+from surefoot import trees
 from surefoot.algorithms.off_policy.driver import ReplayDriver
 from surefoot.envs.envs import Envs
 from surefoot.envs.python.launch import Launch, WorkerLostError, end
 from surefoot.envs.sources import module_changes
 from surefoot.errors import SurefootError, SurefootWarning
-from surefoot.experience.store import trimmed
+from surefoot.experience.store import Store, trimmed
 from surefoot.maths.descent import Values
 from surefoot.training.cluster.ray import Actor, Cluster
 from surefoot.training.cluster.replay_roles import Collector, ReplayActor, joined
@@ -66,9 +67,8 @@ class RayOffPolicy(AbstractProgram):
         self._collectors = [self._hire_collector(i) for i in range(self._count)]
         for actor in (*self._collectors, self._replay_actor):
             actor.receive()
-        self._ask_replay_actor(
-            self._replay_actor.call("hold", jax.device_get(trimmed(state.replay)), state.replay.steps.slots)
-        )
+        sizes = [store.slots for store in trees.find(state.replay, Store)]
+        self._ask_replay_actor(self._replay_actor.call("hold", jax.device_get(trimmed(state.replay)), sizes))
         return [Relay(dataclasses.replace(state, replay=None), 0, ())]
 
     def light(self, position: Relay) -> Any:
@@ -86,36 +86,41 @@ class RayOffPolicy(AbstractProgram):
 
     def advance(self, orders: Sequence[Order]) -> list[Chunk]:
         (state, round_, collected), learner, values = orders[0].position, orders[0].position.state.learner, None
-        warm, draw_keys, tasks = jax.device_get(self._orders(state))
+        warm, progress, draw_keys, tasks = jax.device_get(self._orders(state))
         promises = [actor.call("collect", *task) for actor, task in zip(self._collectors, tasks, strict=True)]
         stored = self._replay_actor.call("add", round_, *collected)
+        errors = None
         if warm:
-            drawn = self._drawn or self._replay_actor.call("draw", draw_keys[0])
-            self._drawn = self._replay_actor.call("draw", draw_keys[1])
-            learner, values = self._learn(state, *self._ask_replay_actor(drawn))
+            promised = self._drawn or self._replay_actor.call("draw", progress, draw_keys[0])
+            self._drawn = self._replay_actor.call("draw", progress, draw_keys[1])
+            drawn, batches, summary = self._ask_replay_actor(promised)
+            learner, values, errors = self._learn(state, drawn.weight, batches, summary)
         self._ask_replay_actor(stored)
         kept, parts = zip(*map(self._delivery, range(self._count), promises, tasks), strict=True)
         after, metrics, sound = self._conclude(state, learner, values or self._no_values, parts)
+        if errors is not None and sound:
+            self._replay_actor.call("reprioritise", drawn.picks, jax.device_get(errors))
         return [one_update(Relay(after, round_ + 1, kept), metrics, sound)]
 
     def close(self) -> None:
         end([*self._collectors, self._replay_actor])
 
     def _orders_for(self, state: Any) -> tuple[Any, ...]:
-        """Whether to learn; keys for this round's minibatches and the next one's; and each collector's arguments."""
+        """Whether to learn; the progress; keys for this round's draw and the next; and each collector's arguments."""
         learn_key, collect_key, next_key = state.keys
         keys, size, tasks = jax.random.split(collect_key, self._count), self._size, []
         for i in range(self._count):
             own = jax.tree.map(lambda a, i=i: a[i * size : (i + 1) * size] if a.ndim else a, state.stream)
             tasks.append((state.learner.model, own, state.schedule.horizon, keys[i]))
-        return self._driver.is_warm(state), (learn_key, dataclasses.replace(state, key=next_key).keys[0]), tasks
+        draw_keys = learn_key, dataclasses.replace(state, key=next_key).keys[0]
+        return self._driver.is_warm(state), state.progress, draw_keys, tasks
 
-    def _learned(self, state: Any, batches: PyTree, summary: Values) -> tuple[Any, Values]:
+    def _learned(self, state: Any, weights: Any, batches: PyTree, summary: Values) -> tuple[Any, Values, Any]:
         def read(index: jax.Array) -> PyTree:
             return jax.tree.map(lambda each: each[index], batches)
 
-        learner, values = self._driver.learn(state, read, self._driver.minibatches(self.envs))
-        return learner, values | summary
+        learner, values, errors = self._driver.learn(state, read, weights, self._driver.minibatches(self.envs))
+        return learner, values | summary, errors
 
     def _concluded(self, state: Any, learner: Any, values: Values, parts: Any) -> Any:
         return checked(
