@@ -8,7 +8,7 @@ return is −180.
 `large` has one Pendulum-v1, 256×256 networks, minibatches of 256, and one gradient step for each environment step. Each
 library is timed taking those steps in turn (every 1), and taking 64 of one kind and then 64 of the other (every 64).
 
-`dqn` is plain DQN on CartPole-v1 beside Stable-Baselines3's: both with that library's default sizes, and both with ours.
+`dqn` is plain DQN on CartPole-v1 beside Stable-Baselines3's: both with its default sizes, and both with ours.
 """
 
 import argparse

@@ -9,7 +9,7 @@ import re
 import types
 import typing
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
 
 import equinox as eqx
 import numpy as np
@@ -91,6 +91,9 @@ class _ConvertingMeta(type(eqx.Module)):  # type: ignore[misc]
 class Settings(eqx.Module, metaclass=_ConvertingMeta):
     """A frozen object whose fields are checked and converted when it is made."""
 
+    lacks: ClassVar[Mapping[str, str]] = {}
+    """Settings that one might expect of it, each with why there is none and what to do instead."""
+
     def __init_subclass__(cls, including: type | None = None, **options: Any) -> None:
         """`including` is a dataclass whose annotated fields become settings here, to hand on with `part_from`."""
         super().__init_subclass__(**options)
@@ -132,7 +135,7 @@ def convert_all(cls: type, given: Mapping[str, Any], *, recorded: bool = False) 
     known = settings_of(cls)
     for name in given:
         if name not in known:
-            advice = nearest(name, known) if known else "It takes none."
+            advice = getattr(cls, "lacks", {}).get(name) or (nearest(name, known) if known else "It takes none.")
             raise SettingError(f"{cls.__name__} has no setting {name!r}. {advice}", name)
     for name, setting in known.items():
         if name not in given and setting.default is dataclasses.MISSING:

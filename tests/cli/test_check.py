@@ -44,8 +44,8 @@ def test_a_sound_environment_gets_a_command_that_runs(surefoot):
         "seeding",
         "speed",
     ]
-    assert {"cpo", "trpo", "ars"} <= set(data["algorithms"])
-    assert not {"sac", "maml", "maddpg", "htrpo"} & set(data["algorithms"])
+    assert {"cpo", "trpo", "ars", "dqn", "sac"} <= set(data["algorithms"])
+    assert not {"td3", "maml", "maddpg", "htrpo"} & set(data["algorithms"])
     assert data["command"].startswith("surefoot train cpo")
     assert surefoot(f"{data['command']} --help").status == 0
 
@@ -102,7 +102,7 @@ def test_a_nan_is_a_problem(surefoot):
         ("cartpole-v1", "trpo", "Gymnasium"),
         ("surefoot/BitFlip", "htrpo", "goals"),
         ("surefoot/Bandit", "maml", "tasks"),
-        ("pettingzoo/mpe2.simple_spread_v4", "maddpg", "PettingZoo"),
+        ("pettingzoo/mpe2.simple_spread_v4", "ppo", "PettingZoo"),
     ],
 )
 def test_each_kind_is_recognised(surefoot, env, first, topic):

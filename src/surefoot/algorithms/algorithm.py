@@ -1,7 +1,7 @@
 """The interface between an algorithm and the training loop."""
 
 import abc
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import equinox as eqx
 from jaxtyping import ArrayLike, PRNGKeyArray
@@ -82,6 +82,10 @@ class Algorithm(Settings):
     def refusal(cls, spec: EnvSpec) -> str | None:
         """Why the algorithm does not support an environment, worded to follow its name; or None if it does."""
         return None
+
+    def with_defaults_for(self, spec: EnvSpec) -> Self:
+        """These settings, with those filled in whose defaults depend on the environment. A run records the result."""
+        return self
 
     def prepare(self, envs: Envs) -> None:
         """Work on the host before anything is compiled, such as checking the environment."""

@@ -188,6 +188,11 @@ Penalty = Annotated[
 ]
 
 # Replay
+NO_MEMORY = {
+    "recurrent": "Replay methods have no memory. Use PPO or TRPO with recurrent=True, or put the last few observations "
+    "in one with gymnasium.wrappers.FrameStackObservation."
+}
+NO_MEMORY_OR_LIMIT = NO_MEMORY | {"cost_limit": "For a team under a cost limit, use CPO or PPOLagrangian."}
 ReplaySize = Annotated[
     int | None,
     About("The replay buffer's steps. None is a million, or what fits in memory.", at_least=1, at_most=2**30),

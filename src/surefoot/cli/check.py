@@ -21,11 +21,13 @@ from surefoot.settings import About, Settings, settings_of
 from surefoot.tools.checkup import examine
 from surefoot.withholding import withheld
 
-_PREFERRED = ("walker", "maddpg", "maml", "cpo", "htrpo", "trpo")
+_PREFERRED = ("walker", "maml", "cpo", "htrpo", "trpo")
 """Algorithms from the most specialised to the most general. The first that fits is recommended."""
-_STEPS = {"maml": 8e6, "sac": 5e4}
+_FRUGAL = ("dqn", "sac", "maddpg")
+"""Those that need far fewer steps, for a slow environment."""
+_STEPS = {"maml": 8e6, "sac": 5e4, "dqn": 1e5, "ppo": 5e5}
 _USUAL_STEPS, _SLOW_STEPS_PER_SECOND = 2e5, 500
-_LEARNING_STEPS_PER_SECOND = {"sac": 500, "maddpg": 1500, "htrpo": 2000}
+_LEARNING_STEPS_PER_SECOND = {"sac": 500, "dqn": 2000, "ppo": 8000, "maddpg": 1500, "htrpo": 2000}
 _USUAL_LEARNING_STEPS_PER_SECOND, _COMPILING_SECONDS = 40_000, 15
 """These and those above are rough figures for a small CPU, with an environment that takes no time."""
 
@@ -74,15 +76,21 @@ def _advice(fitting: list[str], spec: EnvSpec, rate: float | None, can_share: bo
     `rate` is a Python environment's steps a second, and `can_share` whether workers help.
     """
     algorithm = next(name for name in (*_PREFERRED, *fitting) if name in fitting)
+    algorithm = "ppo" if spec.agents and algorithm == "trpo" else algorithm
     if rate is None:
         return algorithm, _STEPS.get(algorithm, _USUAL_STEPS), None
-    if rate < _SLOW_STEPS_PER_SECOND and "sac" in fitting and not spec.tasks:
-        algorithm = "sac"  # It needs far fewer steps, which it takes in one environment.
-    elif can_share:
+    frugal = [name for name in _FRUGAL if name in fitting and (_takes_limits(name) or not spec.num_costs)]
+    if rate < _SLOW_STEPS_PER_SECOND and frugal and not spec.tasks:
+        algorithm = frugal[0]
+    if can_share and algorithm not in ("dqn", "sac"):  # Those step one environment.
         rate *= usable_cores()
     steps = _STEPS.get(algorithm, _USUAL_STEPS)
     learning = steps / _LEARNING_STEPS_PER_SECOND.get(algorithm, _USUAL_LEARNING_STEPS_PER_SECOND)
     return algorithm, steps, _COMPILING_SECONDS + learning + steps / rate
+
+
+def _takes_limits(algorithm: str) -> bool:
+    return "cost_limit" in settings_of(registry.shipped(algorithm))
 
 
 def _duration(seconds: float | None) -> str:
@@ -96,8 +104,8 @@ def _duration(seconds: float | None) -> str:
 
 def _command(algorithm: str, env: str, steps: float, given: Arguments, spec: EnvSpec, *, has_goals: bool) -> str:
     words = ["surefoot", "train", algorithm, env, "--steps", f"{steps:.0e}".replace("e+0", "e")]
-    words += ["--cost-limit", *["25"] * spec.num_costs] if algorithm in ("cpo", "sac") and spec.num_costs else []
-    words += ["--hindsight", "future"] if algorithm == "sac" and has_goals else []
+    words += ["--cost-limit", *["25"] * spec.num_costs] if _takes_limits(algorithm) and spec.num_costs else []
+    words += ["--hindsight", "future"] if algorithm in ("dqn", "sac") and has_goals else []
     if given.env_kwargs:
         words += ["--env-kwargs", *(f"{name}={as_typed(value)}" for name, value in withheld(given.env_kwargs).items())]
     words += ["--cost", own_code.reference_to(given.cost)] if given.cost else []

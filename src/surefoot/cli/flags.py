@@ -37,6 +37,8 @@ class Flags:
         self, command: str, usage: str, about: str, own: Table, positionals: Sequence[str] = (), others: str = ""
     ) -> None:
         self.settings: dict[str, Setting] = {}
+        self.lacks: Mapping[str, str] = {}
+        """The advice for flags that one might expect, as in `Settings.lacks`."""
         self._command, self._positionals, self._others = f"surefoot {command}", positionals, others
         self._parser = argparse.ArgumentParser(
             self._command,
@@ -115,6 +117,8 @@ class Flags:
             own = [flag(known) for known in self.settings if known.startswith(f"{part}.")]
             advice = nearest(flag(name), own, otherwise="") if own else ""
             advice += f" The chosen {flag(part)} takes: {', '.join(own) or 'no settings'}."
+        elif name in self.lacks:
+            advice = self.lacks[name]
         else:
             every = map(flag, [*self.settings, "help"])
             advice = nearest(flag(name), every, otherwise=f"See `{self._command} --help`.")

@@ -76,6 +76,7 @@ def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
     file = SettingsFile(flags.peek(words).get("config"))
     cls = algorithm_class(form.fixed["algorithm"]) if form.fixed else _algorithm_class(form.command, flags, words, file)
     flags.add(f"settings of {cls.__name__}", settings_of(cls))
+    flags.lacks = cls.lacks
     parts = [name for name, setting in flags.settings.items() if setting.about.parts is not None]
     for name in parts:
         file.open_part(name)

@@ -83,6 +83,8 @@ class Transition(eqx.Module):
     """The successor's action mask, for a single agent. An agent of a team has its mask in its observation."""
     successor_hints: Float[Array, "*time env hint"] | None = None
     """A team's global state at the successor, where that was asked for."""
+    successor_if_cut: Leaves | None = None
+    """For a team's critics: the successor, with the agents that were only truncated still present in it."""
 
     @property
     def finished(self) -> Bool[Array, "*time env"]:
@@ -242,11 +244,11 @@ class Batch:
         return EnvState(inner, view, episode, excess, steps, state.laps, faults, statistics, self.name), transition
 
     def _successor_mask(self, before: View, after: View, result: Result) -> Array | None:
-        """Where a truncated episode gave no last mask, the one before it is the best guess."""
+        """Where an episode gave no last mask, the one before it is the best guess."""
         if not self.spec.masked or self.spec.agents:
             return None
         final = trees.select(allows_nothing(result.final_mask, self.spec.actions, jnp), before.mask, result.final_mask)
-        return trees.select(result.truncated, final, after.mask)
+        return trees.select(result.terminated | result.truncated, final, after.mask)
 
     def _no_episode(self) -> Episode:
         size = self.size

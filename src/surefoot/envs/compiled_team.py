@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
 from surefoot.envs.env import Env, Outcome, checked_step
 from surefoot.envs.masks import allows_nothing, find_mask
-from surefoot.envs.simulator import Agent, EnvSpec
+from surefoot.envs.simulator import COST_KEY, Agent, EnvSpec
 from surefoot.envs.team import AGENTS, ALLOWED, OUTCOMES_KEY, PRESENT, TEAM_REWARD_KEY, Team, agent_names, joint_spaces
 from surefoot.errors import SurefootError
 
@@ -39,15 +39,20 @@ class CompiledJointEnv(Env):
         if isinstance(outcome.info.get(TEAM_REWARD_KEY), Mapping):
             raise SurefootError(f"A team's info[{TEAM_REWARD_KEY!r}] must be one number, not a dict by agent.")
         info = {**outcome.info, OUTCOMES_KEY: jnp.stack([rewards, terminated])}
+        if isinstance(costs := info.get(COST_KEY), Mapping):
+            self._require_everyone(costs, "cost")
+            each = jnp.stack([jnp.ravel(jnp.asarray(costs[agent], float)) for agent in self.agents])
+            info[COST_KEY] = jnp.where(acted[:, None], each, 0.0).mean(axis=0)
         return state, Outcome(observation, info.get(TEAM_REWARD_KEY, rewards.mean()), ended, over & ~ended, info)
 
     def action_mask(self, state: PyTree) -> PyTree:
         return state["mask"]
 
     def hints(self, state: PyTree) -> Array:
-        """The team's global state, which is empty if it has none."""
+        """The team's global state, which is empty if it has none. NaN and infinity are taken for padding."""
         parts = jax.tree.leaves(self._env.global_state(state["inner"]))
-        return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, map(jnp.asarray, parts))], dtype=jnp.float32)
+        flat = jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, map(jnp.asarray, parts))], dtype=jnp.float32)
+        return jnp.nan_to_num(flat, posinf=0, neginf=0)
 
     def _joined(
         self, inner: PyTree, observations: Any, acted: Bool[Array, " agent"], present: Bool[Array, " agent"]

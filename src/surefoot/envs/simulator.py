@@ -130,8 +130,8 @@ class Records:
     `observation` (a list of leaves), `mask` and `hints` are for the next action. `successor` is the true next
     observation, which differs at an episode's end. A row that is not `valid` is no transition. `agents` has each
     agent's reward, and then whether it terminated. Where an episode ended, `game` has the return and length that the
-    environment reported. Where it was truncated, `final_mask` and a team's `final_hints` go with the successor; a mask
-    that allows nothing is unknown. With `exact`, values keep their precision, and are not cast for compiled code.
+    environment reported. There `final_mask` and a team's `final_hints` go with the successor, and a mask
+    that allows nothing is unknown. With `exact`, values keep their precision, and are not cast to 32 bits.
     """
 
     def __init__(self, spec: EnvSpec, size: int, *, exact: bool = False) -> None:

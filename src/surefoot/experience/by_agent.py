@@ -31,7 +31,7 @@ def for_own_rewards(spec: EnvSpec, rollout: Rollout) -> Rollout:
     team, taken = team_of(spec), rollout.transition
     left = ~presence(team, taken.successor) | taken.truncated[..., None]
     acted = presence(team, rollout.view.observation) & taken.valid[..., None]
-    return _with(spec, rollout, (agents.reward, agents.terminated, left, acted), cut=left)
+    return _with(spec, rollout, (agents.reward, agents.terminated, left, acted))
 
 
 def for_team_signals(spec: EnvSpec, rollout: Rollout) -> Rollout:
@@ -40,7 +40,7 @@ def for_team_signals(spec: EnvSpec, rollout: Rollout) -> Rollout:
         return rollout
     taken = rollout.transition
     signals = taken.reward, taken.terminated, taken.truncated, taken.valid
-    return _with(spec, rollout, [for_each_agent(spec, signal) for signal in signals], cut=taken.truncated[..., None])
+    return _with(spec, rollout, [for_each_agent(spec, signal) for signal in signals])
 
 
 def for_each_agent(spec: EnvSpec, signal: Array) -> Array:
@@ -48,19 +48,16 @@ def for_each_agent(spec: EnvSpec, signal: Array) -> Array:
     return jnp.repeat(signal[..., None], len(spec.agents), axis=-1) if spec.agents else signal
 
 
-def _with(spec: EnvSpec, rollout: Rollout, outcome: Sequence[Array], *, cut: Array) -> Rollout:
+def _with(spec: EnvSpec, rollout: Rollout, outcome: Sequence[Array]) -> Rollout:
     reward, terminated, truncated, valid = (array[..., team_of(spec).order] for array in outcome)
     changes: dict[str, Any] = {"reward": reward, "terminated": terminated, "truncated": truncated, "valid": valid}
-    taken = dataclasses.replace(rollout.transition, successor=_bootstrapped(spec, rollout, cut), **changes)
+    taken = dataclasses.replace(rollout.transition, successor_if_cut=_with_the_cut(spec, rollout), **changes)
     return dataclasses.replace(rollout, transition=taken)
 
 
-def _bootstrapped(spec: EnvSpec, rollout: Rollout, cut: Array) -> Leaves:
-    """The successor that critics value. An agent that was `cut` off, and did not terminate, is still present in it."""
+def _with_the_cut(spec: EnvSpec, rollout: Rollout) -> Leaves:
     team, taken = team_of(spec), rollout.transition
     assert taken.agents
-    remains = presence(team, taken.successor) | (
-        cut & presence(team, rollout.view.observation) & ~taken.agents.terminated
-    )
+    remains = presence(team, taken.successor) | (presence(team, rollout.view.observation) & ~taken.agents.terminated)
     at = team.present_leaf
     return *taken.successor[:at], remains.astype(taken.successor[at].dtype), *taken.successor[at + 1 :]

@@ -1,7 +1,8 @@
 """Collecting rollouts from a batch of environments."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 import equinox as eqx
 import jax
@@ -10,15 +11,27 @@ from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
 from surefoot import trees
 from surefoot.envs.batch import Batch, EnvState, Leaves, Recording, Transition, View
+from surefoot.envs.simulator import EnvSpec
 from surefoot.maths.average import Average
 from surefoot.networks.model import AbstractModel
 from surefoot.networks.network import Memory
 
-Behaviour = Callable[[Any, PyTree, Array, Memory, Array], tuple[PyTree, Memory]]
-"""(the actor's distribution, its noise, first, memory, steps) → the action to take, and what to remember.
 
-`first` says which episodes have just begun, and `steps` counts those of the whole batch so far, in a row for each.
-"""
+class Behaviour(Protocol):
+    """A way to act other than by sampling the actor's distribution."""
+
+    def blank_memory(self, spec: EnvSpec, size: int) -> Array: ...
+
+    def randomness(self, distribution: Any, key: PRNGKeyArray, /) -> PyTree:
+        """One step's noise, which may depend only on the distribution's shapes."""
+
+    def __call__(
+        self, distribution: Any, noise: PyTree, first: Array, memory: Any, steps: Array, /
+    ) -> tuple[PyTree, Any]:
+        """The action to take, and what to remember.
+
+        `first` says which episodes have just begun, and `steps` counts those of the whole batch so far, for each.
+        """
 
 
 class Stream(eqx.Module):
@@ -89,7 +102,8 @@ def collect(
 
     # Drawing every step's noise at once is several times cheaper than drawing it inside the loop.
     action_keys, env_keys = jax.random.split(key, (2, steps + finish_within))
-    noise = jax.vmap(jax.eval_shape(decide, stream.env.view, stream.env.first, stream.memory)[0].noise)(action_keys)
+    like, _ = jax.eval_shape(decide, stream.env.view, stream.env.first, stream.memory)
+    noise = jax.vmap(partial(behaviour.randomness, like) if behaviour else like.noise)(action_keys)
     times = jnp.arange(len(env_keys))
     cues = noise, jnp.repeat(stream.env.total_steps + batch.size * times[:, None], batch.size, axis=1)
     due = times < steps if finish_within else None

@@ -11,7 +11,6 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 _LOG_TWO_PI = math.log(2 * math.pi)
 # Finite, so that a mask which allows nothing gives a uniform distribution instead of NaN.
 FORBIDDEN = -1e9
-_NEGLIGIBLE = -60.0
 
 
 class Gaussian(eqx.Module):
@@ -78,17 +77,12 @@ class Categorical(eqx.Module):
         """Any allowed action, with equal chances."""
         return jnp.argmax(jnp.where(self.allowed, noise, FORBIDDEN), axis=-1)
 
-    def greedy(self) -> "Categorical":
-        """The distribution that takes the mode. What was allowed stays so, with a chance that rounds to nothing."""
-        is_mode = self.mode()[..., None] == jnp.arange(self.logits.shape[-1])
-        return Categorical.masked(jnp.where(is_mode, 0.0, _NEGLIGIBLE), self.allowed)
-
-    def mixed_with_uniform(self, epsilon: Array | float) -> "Categorical":
-        """With the chance `epsilon`, each entry is drawn uniformly from its allowed values instead."""
-        weights = jnp.exp(self.logits - self.logits.max(axis=-1, keepdims=True))
-        own, allowed = weights / weights.sum(axis=-1, keepdims=True), self.allowed.astype(weights.dtype)
-        chances = (1 - epsilon) * own + epsilon * allowed / jnp.maximum(allowed.sum(axis=-1, keepdims=True), 1)
-        return Categorical.masked(jnp.log(jnp.maximum(chances, math.exp(_NEGLIGIBLE))), self.allowed)
+    def epsilon_greedy(self, epsilon: float) -> "Categorical":
+        """Each entry takes its mode; or, with the chance `epsilon`, any allowed value."""
+        is_mode, allowed = self.mode()[..., None] == jnp.arange(self.logits.shape[-1]), self.allowed.astype(float)
+        chances = (1 - epsilon) * is_mode + epsilon / jnp.maximum(allowed.sum(axis=-1, keepdims=True), 1)
+        # No chance is quite 0, so that what is allowed stays known.
+        return Categorical.masked(jnp.log(chances + 1e-30), self.allowed)
 
     def log_prob(self, action: Int[Array, "*batch entry"]) -> Float[Array, "*batch"]:
         chosen = action[..., None] == jnp.arange(self.logits.shape[-1])

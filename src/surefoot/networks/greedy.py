@@ -27,6 +27,8 @@ class Penalty(eqx.Module):
 
     cost_critic: DiscreteCritic
     multipliers: Float[Array, " cost"]
+    costs: Moments
+    """The statistics of the costs, in whose unit the critic predicts."""
 
 
 class GreedyActor(eqx.Module):
@@ -50,7 +52,7 @@ class GreedyActor(eqx.Module):
 
     def step(self, observation: Leaves, mask: Array | None, *_: object) -> tuple[Categorical, None]:
         by_value = self(observation, mask)
-        return by_value if self.penalty else by_value.greedy().mixed_with_uniform(self.epsilon), None
+        return by_value if self.penalty else by_value.epsilon_greedy(self.epsilon), None
 
     def blank_memory(self, *batch: int) -> None:
         return None
@@ -87,7 +89,7 @@ class GreedyModel(AbstractModel):
         # The user's `actor_network` is the Q-network.
         as_critic = dataclasses.replace(architecture, critic_network=architecture.actor_network)
         critic, (key, cost_key) = partial(DiscreteCritic, spec, as_critic, dueling=dueling), jax.random.split(key)
-        penalty = Penalty(critic(costs, key=cost_key), jnp.zeros(costs)) if costs else None
+        penalty = Penalty(critic(costs, key=cost_key), jnp.zeros(costs), Moments.empty((costs,))) if costs else None
         actor = GreedyActor(critic(key=key), penalty, epsilon, temperature)
         return GreedyModel(
             **basics(spec, architecture, **input_scaling(**scaling)), actor=actor, rewards=Moments.empty()

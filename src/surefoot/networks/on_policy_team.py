@@ -38,7 +38,7 @@ class TeamReader(eqx.Module):
 
     @property
     def enabled(self) -> bool:
-        return self.agents.enabled
+        return any(own.enabled for own in trees.find(self, Normaliser))
 
     def __call__(self, observation: Leaves) -> TeamView:
         team = team_of(self.agents.spec)

@@ -28,9 +28,11 @@ _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "maml": {"normalise_observations": False},
 }
 _ON_POLICY = ("vpg", "a2c", "ppo", "npg", "trpo", "cpo", "trpo-lagrangian", "ppo-lagrangian", "piccolo")
+_ONE_REPLAY = {"share_frames": False, "prioritised": False}
 _GAINED: dict[str, dict[str, Any]] = {
-    **{name: {"relative_goals": False, "share_frames": False} for name in ("ddpg", "td3", "sac")},
-    **{name: {"share_frames": False} for name in ("maddpg", "matd3")},
+    **{name: {"relative_goals": False, **_ONE_REPLAY} for name in ("ddpg", "td3", "sac")},
+    **dict.fromkeys(("maddpg", "matd3"), _ONE_REPLAY),
+    "merl": {"prioritised": False},
     **{name: {"share_encoder": False} for name in _ON_POLICY},
 }
 """Settings that version 1 lacked, with the values that behave as it did."""

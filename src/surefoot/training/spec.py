@@ -184,6 +184,7 @@ def _with_defaults(run: RunSpec, source: Source, parts: int) -> RunSpec:
         # A run cannot be shortened to less than it has done, so its record goes on saying how it got there.
         chosen["steps"] = max(options.steps, min(before["steps"], saved["totals"]["steps"]))
         run = dataclasses.replace(run, algorithm=with_former_defaults(run.algorithm, before))
+    run = dataclasses.replace(run, algorithm=run.algorithm.with_defaults_for(source.spec))
     if (driver := run.algorithm.replay_driver) and driver.algorithm.replay_size is None:
         at_once = run.seeds if run.algorithm.stays_compiled(source) else min(run.seeds, usable_cores())
         size = before.get("replay_size") or driver.replay_size(source.spec, at_once)

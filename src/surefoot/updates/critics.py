@@ -58,6 +58,9 @@ def estimate(
         outputs, after = critic.network.unroll(seen, state.memory, rollout.first)
         # The successor is read with this episode's memory, even where the next step belongs to another episode.
         next_outputs, _ = critic.network.step(read(transition.successor), after)
+        if transition.successor_if_cut:
+            if_cut, _ = critic.network.step(read(transition.successor_if_cut), after)
+            next_outputs = trees.select(transition.truncated, if_cut, next_outputs)
         value, next_value = critic.to_values(outputs), critic.to_values(next_outputs)
         if after is not None and state.memory is not None:
             memories = jnp.concatenate([state.memory[None], after])

@@ -4,11 +4,15 @@ import dataclasses
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
+from surefoot.envs.simulator import EnvSpec
 from surefoot.maths.bounded import Action
 from surefoot.maths.distributions import Categorical
+from surefoot.networks.actor import output_size
+from surefoot.networks.branches import branches_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +32,12 @@ class Exploration:
     share: float = 1.0
     """This stream's fraction of the run's environments, and so of its steps."""
 
+    def blank_memory(self, spec: EnvSpec, size: int) -> Array:
+        return jnp.zeros((size, output_size(spec.actions)))
+
+    def randomness(self, distribution: Any, key: PRNGKeyArray) -> Array:
+        return distribution.noise(key)
+
     def __call__(
         self, distribution: Any, noise: Action, first: Array, memory: Any, steps: Array
     ) -> tuple[Action, Action]:
@@ -43,25 +53,49 @@ class Exploration:
 
 @dataclasses.dataclass(frozen=True)
 class EpsilonGreedy:
-    """Uniform actions in the warm-up; and then with a chance ε, which falls linearly. The fields are as above."""
+    """Random actions in the warm-up; and then with a chance ε, which falls linearly. The fields are as above.
+
+    While ε falls, a random action may be held: for at least k steps with a chance of 1/k (Dabney et al., 2021). Random
+    actions that change at every step cancel out, and so never reach what lies far away.
+    """
 
     warmup_steps: int
     random_warmup: bool
-    initial_epsilon: float
+    initial_epsilon: float | None
     final_epsilon: float
     epsilon_fraction: float
+    hold_random_actions: bool
     cost_limit: Any
     horizon: ArrayLike
     share: float = 1.0
 
-    def epsilon(self, steps: Array) -> Array:
-        fallen = jnp.minimum((steps + 1) / (self.epsilon_fraction * self.horizon + 1), 1)
-        epsilon = self.initial_epsilon + fallen * (self.final_epsilon - self.initial_epsilon)
+    def blank_memory(self, spec: EnvSpec, size: int) -> Array:
+        """For how many steps a random action has been held, and then the last action."""
+        return jnp.zeros((size, 1 + len(branches_of(spec.actions).sizes)), jnp.int32)
+
+    def randomness(self, policy: Categorical, key: PRNGKeyArray) -> tuple[Array, Array]:
+        return policy.noise(key), jax.random.uniform(jax.random.fold_in(key, 1), (policy.logits.shape[0], 2))
+
+    def __call__(self, policy: Categorical, noise: Any, first: Array, memory: Any, steps: Array) -> tuple[Array, Array]:
+        (gumbel, chances), steps, age, last = noise, steps[:, None] / self.share, memory[:, :1], memory[:, 1:]
+        learning = steps - self.random_warmup * self.warmup_steps
+        fallen = jnp.clip((learning + 1) / (self.epsilon_fraction * self.horizon + 1), 0, 1)
+        initial = self.initial_epsilon
+        if initial is None:
+            initial, fallen = 1.0, fallen if self.random_warmup else jnp.ones_like(fallen)
+        epsilon = jnp.where(learning < 0, 1.0, initial + fallen * (self.final_epsilon - initial))
+        own = policy.mode()
         if self.cost_limit is not None:
             # The multipliers should follow the cost of the policy itself, which explores by its softmax.
-            epsilon *= 1 - jnp.minimum(steps / self.horizon, 1)
-        return jnp.where(self.random_warmup and steps < self.warmup_steps, 1.0, epsilon)
-
-    def __call__(self, policy: Categorical, noise: Array, first: Array, memory: Any, steps: Array) -> tuple[Array, Any]:
-        own = policy.greedy() if self.cost_limit is None else policy
-        return own.mixed_with_uniform(self.epsilon(steps[:, None, None] / self.share)).shape_noise(noise), memory
+            own, epsilon = policy.shape_noise(gumbel), epsilon * (1 - fallen * jnp.minimum(steps / self.horizon, 1))
+        is_last = last[..., None] == jnp.arange(gumbel.shape[-1], dtype=last.dtype)
+        forbidden = jnp.sum(is_last & ~policy.allowed, axis=(1, 2))[:, None] > 0
+        holds = (
+            (self.hold_random_actions & (fallen < 1))
+            & ~first[:, None]
+            & ~forbidden
+            & (chances[:, :1] * (age + 1) < age)
+        )
+        starts = chances[:, 1:] < epsilon
+        action = jnp.where(holds, last, jnp.where(starts, policy.uniform(gumbel), own))
+        return action, jnp.concatenate([jnp.where(holds, age + 1, starts), action], axis=1, dtype=jnp.int32)

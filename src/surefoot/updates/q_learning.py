@@ -20,7 +20,7 @@ from surefoot.maths.moments import Moments
 from surefoot.networks.discrete import DiscreteCritic
 from surefoot.networks.greedy import GreedyModel
 from surefoot.networks.network import Network
-from surefoot.networks.q_model import ActionCritic, BoundedActor, Critics, QModel, each_value
+from surefoot.networks.q_model import ActionCritic, Critics, QModel, each_value
 from surefoot.updates.gradient_steps import td_errors, weighted_mean
 from surefoot.updates.multipliers import LagrangeState
 

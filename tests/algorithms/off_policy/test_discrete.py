@@ -137,22 +137,34 @@ def test_branches_list_every_allowed_action_once():
     assert found == [list(action) for action in itertools.product([1, 2], [-1, 1], [53, 54])]
 
 
-@pytest.mark.parametrize(("steps", "epsilon"), [(9, 1), (49, 0.6), (500, 0.2)])
-def test_exploration_falls_linearly_and_keeps_to_the_mask(steps, epsilon):
+def explored(steps, age=0, last=0, first=False):
+    """The shares of three actions, of which 1 is forbidden and 2 is greedy; and the ages that are remembered."""
     driver = sf.DQN(warmup_steps=10, final_epsilon=0.2, epsilon_fraction=0.1).replay_driver
     policy = Categorical.masked(np.tile(np.float32([0, 9, 1]), (20_000, 1, 1)), np.array([True, False, True]))
     behaviour = driver.exploration(spec_of(spaces.Discrete(3)), 1000.0)
-    action, _ = behaviour(policy, policy.noise(jax.random.key(0)), None, None, np.full(20_000, steps))
-    np.testing.assert_allclose(np.bincount(action[:, 0]) / 20_000, [epsilon / 2, 0, 1 - epsilon / 2], atol=0.012)
+    noise, memory = behaviour.randomness(policy, jax.random.key(0)), np.tile(np.int32([age, last]), (20_000, 1))
+    action, memory = behaviour(policy, noise, np.full(20_000, first), memory, np.full(20_000, steps))
+    return np.bincount(action[:, 0]) / 20_000, set(memory[:, 0].tolist())
+
+
+@pytest.mark.parametrize(("steps", "epsilon"), [(9, 1), (59, 0.6), (500, 0.2)])
+def test_exploration_falls_linearly_and_keeps_to_the_mask(steps, epsilon):
+    np.testing.assert_allclose(explored(steps)[0], [epsilon / 2, 0, 1 - epsilon / 2], atol=0.012)
+
+
+def test_a_random_action_is_held_only_while_epsilon_falls_within_its_episode_and_where_it_is_allowed():
+    shares, ages = explored(59, age=3)
+    assert (shares[0], ages) == (pytest.approx(3 / 4 + 0.3 / 4, abs=0.012), {0, 1, 4})
+    assert explored(500, age=3)[1] == explored(59, 3, first=True)[1] == explored(59, 3, last=1)[1] == {0, 1}
 
 
 class Turnstile(gymnasium.Env):
-    """Only the action time % 3 is allowed, and it is cut after two steps. With `silent`, it gives no last mask."""
+    """Only the action time % 3 is allowed, and it ends after two steps. With `silent`, it gives no last mask."""
 
     observation_space, action_space = spaces.Box(0, 9, (1,)), spaces.Discrete(3)
 
-    def __init__(self, silent=False):
-        self.silent = silent
+    def __init__(self, silent=False, terminates=False):
+        self.silent, self.terminates = silent, terminates
 
     def reset(self, *, seed=None, options=None):
         self.time = -1
@@ -161,7 +173,13 @@ class Turnstile(gymnasium.Env):
     def step(self, action):
         self.time += 1
         info = {} if self.silent and self.time == 2 else {"action_mask": np.arange(3) == self.time % 3}
-        return np.float32([self.time]), 0.0, False, self.time == 2, info
+        return (
+            np.float32([self.time]),
+            0.0,
+            self.terminates and self.time == 2,
+            not self.terminates and self.time == 2,
+            info,
+        )
 
 
 class JaxTurnstile(sf.Env):
@@ -179,14 +197,14 @@ class JaxTurnstile(sf.Env):
 
 @pytest.mark.parametrize(
     ("env", "last"),
-    [(Turnstile, 2), (JaxTurnstile, 2), (lambda: Turnstile(silent=True), 1)]
+    [(Turnstile, 2), (JaxTurnstile, 2), (lambda: Turnstile(silent=True), 1), (lambda: Turnstile(terminates=True), 2)]
     + [
         (lambda mode=mode: SyncVectorEnv([Turnstile], autoreset_mode=mode), 2)
         for mode in ("NextStep", "SameStep", "Disabled")
     ],
-    ids=["python", "jax", "no last mask", "next step", "same step", "disabled"],
+    ids=["python", "jax", "no last mask", "terminated", "next step", "same step", "disabled"],
 )
-def test_a_truncated_step_has_its_own_successors_mask_and_not_the_next_episodes(env, last):
+def test_an_episodes_last_step_has_its_own_successors_mask_and_not_the_next_episodes(env, last):
     with Envs(resolve(env, {})[1], 1, workers=0) as envs:
         batch, key = envs.batch(), jax.random.key(0)
 
@@ -232,4 +250,8 @@ def test_under_a_limit_that_no_greedy_policy_uses_it_mixes_its_actions(cls, tmp_
     score = sf.evaluate(run.policy, Lottery(1), episodes=2000, deterministic=False)
     assert 2.5 < score.mean_costs[0] < 5
     assert sf.load(tmp_path) == run.policy
+    tuned = train(
+        cls(**QUICK, gamma=0.5, cost_limit=5, random_warmup=False), Lottery(1), steps=256, start_from=tmp_path
+    )
+    assert sf.evaluate(tuned.policy, Lottery(1), episodes=2000).mean_costs == pytest.approx(score.mean_costs, abs=1)
     sf.export(run.policy, tmp_path / "policy.onnx")

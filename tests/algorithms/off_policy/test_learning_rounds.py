@@ -74,6 +74,11 @@ def test_nothing_is_learned_during_the_warm_up():
     assert (run.metrics["gradient_steps"].tolist(), len(SHOWN)) == ([0, 0, 4], 4)
 
 
+def test_by_default_learning_begins_when_the_random_actions_end():
+    algorithm = Watcher(hidden_sizes=(2,), batch_steps=500, updates_per_step=0.002, minibatch_size=2)
+    assert train(algorithm, "surefoot/Pendulum", steps=1500).metrics["gradient_steps"].tolist() == [0, 0, 1]
+
+
 @pytest.mark.parametrize(("updates", "copied"), [(0, True), (1, False)])
 def test_targets_take_up_the_weights_that_start_from_put_in_and_only_at_first(updates, copied):
     after = round_of(updates=updates)[0]

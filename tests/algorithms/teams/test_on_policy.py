@@ -18,6 +18,7 @@ from surefoot.envs.sources import with_spec
 from surefoot.envs.tasks.pendulum import Pendulum
 from surefoot.envs.team import team_of
 from surefoot.experience.by_agent import with_team_state
+from surefoot.testing.tasks import TwoEndings
 from surefoot.testing.teams import Crew, team_of_one
 from surefoot.updates.surrogate import Surrogate
 from tests.algorithms.teams.toys import Errand
@@ -82,6 +83,42 @@ def test_targets_as_agents_terminate_join_and_are_cut_off(reward, early, late, j
     (found,) = batch.estimates
     np.testing.assert_allclose((found.advantage + found.value)[:4, 0].T, [early, late, joining])
     np.testing.assert_array_equal(batch.samples.valid[:4].T, [[1, 1, 0, 0], [1, 1, 1, 1], [0, 1, 1, 0]])
+
+
+def test_cutting_one_agent_off_leaves_the_others_returns_as_they_are():
+    algorithm = sf.PPO(**TINY, gamma=0.5, gae_lambda=1)
+
+    def with_any_values(learner):
+        critic = with_random_weights(learner).model.critic
+        return dataclasses.replace(learner, model=dataclasses.replace(learner.model, critic=critic))
+
+    env = partial(Shifts, {"early": (0, 2), "late": (0, 4)}, cut=("early",))
+    (found,) = jax.jit(algorithm.estimate_advantages)(*collected(algorithm, env, with_any_values)).estimates
+    np.testing.assert_allclose((found.advantage + found.value)[:4, 0, 1], [1.875, 1.75, 1.5, 1], atol=1e-5)
+
+
+class Paying(Shifts):
+    def step(self, actions):
+        *outcome, _ = super().step(actions)
+        return *outcome, {agent: {"cost": 1} for agent in self.possible_agents}
+
+
+class JaxPaying(JaxShifts):
+    def step(self, state, action, key):
+        state, outcome = super().step(state, action, key)
+        return state, outcome._replace(info={"cost": dict.fromkeys(self.possible_agents, 1)})
+
+
+@pytest.mark.parametrize("env", [Paying, JaxPaying])
+def test_an_agents_cost_counts_the_same_whoever_else_is_present(env):
+    assert sf.evaluate(lambda seen: dict.fromkeys(seen, 0), env, episodes=1).costs.tolist() == [[7 / 2]]
+
+
+def test_a_model_whose_only_statistics_are_the_global_states_loads(tmp_path):
+    spec = resolve(partial(team_of_one, TwoEndings), {})[1].spec
+    policy = sf.Policy(sf.PPO(**TINY).make_model(dataclasses.replace(spec, state_size=2), jax.random.key(0)))
+    sf.save(policy, tmp_path / "policy.safetensors")
+    assert sf.load(tmp_path / "policy.safetensors") == policy
 
 
 class Watched(Shifts):

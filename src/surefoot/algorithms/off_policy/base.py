@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
 import jax
@@ -45,6 +46,7 @@ Noise = Float[Array, "2 row action"]
 class AbstractOffPolicy(Algorithm):
     """A subclass supplies `init_learner` and `update`. A `ReplayDriver` runs the steps around them."""
 
+    lacks: ClassVar[Mapping[str, str]] = words.NO_MEMORY
     behaviour: ClassVar[type] = Exploration
     """How it acts while it trains, which is made from the settings of the same names."""
 

@@ -3,10 +3,12 @@
 import dataclasses
 from typing import Annotated, Any, ClassVar, Literal, final
 
+import equinox as eqx
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, Scalar
 
+from surefoot import trees
 from surefoot.algorithms import vocabulary as words
 from surefoot.algorithms.off_policy.base import AbstractOffPolicy, Noise
 from surefoot.envs.goals import Goals
@@ -20,6 +22,17 @@ from surefoot.settings import About
 from surefoot.updates.exploration import EpsilonGreedy
 from surefoot.updates.optimisers import actor_optimiser
 from surefoot.updates.q_learning import Learner, Targets
+
+_FADING_UPDATES = 10_000
+
+
+class Inherited(eqx.Module):
+    """The multipliers of the policy that a run started from. They are a floor that fades, as its own take over."""
+
+    multipliers: Array
+
+    def times(self, factor: Array) -> "Inherited":
+        return self
 
 
 @final
@@ -49,11 +62,19 @@ class DQN(AbstractOffPolicy):
     updates_per_step: words.UpdatesPerStep = 0.5
     minibatch_size: words.ReplayMinibatchSize = 128
 
-    initial_epsilon: Annotated[float, About("The chance of a random action at first.", at_least=0, at_most=1)] = 1.0
+    initial_epsilon: Annotated[
+        float | None,
+        About(
+            "The chance of a random action at first. None is 1, or without random_warmup the final one.",
+            at_least=0,
+            at_most=1,
+        ),
+    ] = None
     final_epsilon: Annotated[float, About("The chance that it falls to, linearly.", at_least=0, below=1)] = 0.02
     epsilon_fraction: Annotated[
         float, About("The fraction of the horizon over which it falls.", at_least=0, at_most=1)
     ] = 0.1
+    hold_random_actions: Annotated[bool, About("While ε falls, keep up a random action for several steps.")] = True
     temperature: Annotated[
         float,
         About("The policy is a softmax of its values at this multiple of the rewards' root mean square.", above=0),
@@ -73,8 +94,9 @@ class DQN(AbstractOffPolicy):
         costs = len(self.limits.costs)
         model = GreedyModel.make(spec, Architecture.of(self), **own, costs=costs, **self.input_scaling, key=key)
         cost_critic = model.actor.penalty.cost_critic if model.actor.penalty else None
-        optimisers = None, actor_optimiser(self)
-        return Learner.start(model, Targets(critics=model.critics), optimisers, cost_critic=cost_critic, budget=budget)
+        limited: dict[str, Any] = {"cost_critic": cost_critic, "budget": budget}
+        limited["extra_state"] = Inherited(jnp.zeros(costs)) if costs else None
+        return Learner.start(model, Targets(critics=model.critics), (None, actor_optimiser(self)), **limited)
 
     def update(
         self, learner: Learner, batch: Minibatch, noise: Noise, decay: ArrayLike = 1.0
@@ -91,10 +113,18 @@ class DQN(AbstractOffPolicy):
 
     def observe(self, learner: Learner, rollout: Rollout, goals: Goals | None, decay: Scalar) -> tuple[Learner, Values]:
         """With cost limits, the policy also takes up the latest cost critic and multipliers."""
-        learner, values = super().observe(learner, rollout, goals, decay)
         if learner.budget is None:
-            return learner, values
-        penalty = Penalty(learner.cost_critic, learner.budget.lagrange.multipliers)
+            return super().observe(learner, rollout, goals, decay)
+        # At first the policy's own are the latest, since `start_from` may have put them there.
+        own = learner.model.actor.penalty
+        budget, inherited = dataclasses.replace(learner.budget, costs=own.costs), Inherited(own.multipliers)
+        adopted = dataclasses.replace(learner, cost_critic=own.cost_critic, budget=budget, extra_state=inherited)
+        learner = trees.select(learner.budget.episode_cost.steps == 0, adopted, learner)
+        learner, values = super().observe(learner, rollout, goals, decay)
+        assert learner.budget
+        floor = learner.extra_state.multipliers * jnp.exp(-learner.updates / _FADING_UPDATES)
+        multipliers = jnp.maximum(learner.budget.lagrange.multipliers, floor)
+        penalty = Penalty(learner.cost_critic, multipliers, learner.budget.costs)
         model = dataclasses.replace(learner.model, actor=dataclasses.replace(learner.model.actor, penalty=penalty))
         return dataclasses.replace(learner, model=model), values
 

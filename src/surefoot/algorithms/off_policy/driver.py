@@ -105,7 +105,8 @@ class ReplayDriver:
 
     def init(self, envs: Envs, horizon: int, key: PRNGKeyArray) -> OffPolicyState:
         learner_key, env_key, key = jax.random.split(key, 3)
-        stream = Stream(envs.batch().reset(env_key), jnp.zeros((envs.num_envs, output_size(envs.spec.actions))))
+        memory = self.exploration(envs.spec, horizon).blank_memory(envs.spec, envs.num_envs)
+        stream = Stream(envs.batch().reset(env_key), memory)
         learner, view = blind(self.algorithm.init_learner(envs.spec, learner_key)), stream.env.view
         model = learner.model
         replay = Replay.blank(
@@ -133,7 +134,7 @@ class ReplayDriver:
         def wait() -> tuple[Any, Values, Priorities | None]:
             return state.learner, jax.tree.map(jnp.zeros_like, learn.eval_shape()[1]), state.replay.priorities
 
-        learner, values, priorities = jax.lax.cond(self.is_warm(state), learn, wait)
+        learner, values, priorities = jax.lax.cond(self.is_warm(envs.spec, state), learn, wait)
         behaviour = self.exploration(envs.spec, state.schedule.horizon)
         stream, rollout = collect(
             envs.batch(), learner.model, state.stream, self.block(envs), collect_key, behaviour=behaviour
@@ -142,8 +143,8 @@ class ReplayDriver:
         replay = dataclasses.replace(state.replay, priorities=priorities).adding(rollout)
         return dataclasses.replace(after, replay=replay), metrics
 
-    def is_warm(self, state: OffPolicyState) -> Array:
-        return state.stream.env.total_steps >= max(1, self.warmup_steps(state.learner.model.spec))
+    def is_warm(self, spec: EnvSpec, state: OffPolicyState) -> Array:
+        return state.stream.env.total_steps >= max(1, self.warmup_steps(spec))
 
     def draw(
         self, replay: Replay, minibatches: int, progress: ArrayLike, key: PRNGKeyArray, goals: Goals | None
@@ -176,7 +177,7 @@ class ReplayDriver:
         self, envs: Envs, state: OffPolicyState, learner: Any, values: Values, stream: Stream, rollout: Rollout
     ) -> tuple[OffPolicyState, Metrics]:
         """The next state and the metrics, from what was learned and collected. The replay buffer is unchanged."""
-        decay, waiting = state.schedule(state.stream.env.total_steps), ~self.is_warm(state)
+        decay, waiting = state.schedule(state.stream.env.total_steps), ~self.is_warm(envs.spec, state)
         learner, observed = self.algorithm.observe(learner, rollout, self.goals(envs), decay)
         stream = _checked(stream, rollout, envs.spec)
         after = OffPolicyState(learner, state.replay, stream, state.schedule, state.keys[2])

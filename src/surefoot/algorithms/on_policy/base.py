@@ -5,7 +5,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
@@ -31,7 +31,7 @@ from surefoot.networks.model import Model
 from surefoot.networks.network import Architecture
 from surefoot.networks.on_policy_team import OnPolicyTeamModel
 from surefoot.networks.policy import Policy
-from surefoot.settings import About, Only, part_from, settings_of
+from surefoot.settings import About, Only, changed, part_from, settings_of
 from surefoot.updates.critics import CriticFit, estimate
 from surefoot.updates.limits import Limits
 from surefoot.updates.optimisers import critic_optimiser
@@ -61,6 +61,15 @@ MaxGradientNorm = Annotated[
 ]
 _WITH_TEAMS = Only("to a team, which takes no estimator", lambda settings: not getattr(settings, "estimator", None))
 TeamReward = Annotated[words.AgentReward, _WITH_TEAMS]
+LongGamma = Annotated[
+    float | None,
+    About(
+        "The discount factor. None is 0.995; or for several agents 1 − 1/time limit, from 0.95 to 0.995.",
+        at_least=0,
+        at_most=1,
+    ),
+]
+_LONG_GAMMA, _SHORT_GAMMA = 0.995, 0.95
 _TEAM_SETTINGS = ("central_critic", "sharing", "reward")
 
 
@@ -150,6 +159,16 @@ class AbstractOnPolicy(Algorithm):
     def reads_team_state(self) -> bool:
         return self.critic and self.central_critic
 
+    @property
+    def discount(self) -> float:
+        return _LONG_GAMMA if self.gamma is None else self.gamma
+
+    def with_defaults_for(self, spec: EnvSpec) -> Self:
+        if self.gamma is not None or len(spec.agents) < 2:
+            return changed(self, gamma=self.discount)
+        # Values that reach far past the time limit are mostly the critic's own guess, which drowns each agent's part.
+        return changed(self, gamma=min(max(1 - 1 / spec.assumed_episode_steps, _SHORT_GAMMA), _LONG_GAMMA))
+
     def prepare(self, envs: Envs) -> None:
         if envs.spec.agents and self.share_encoder:
             raise SettingError("A team's critics have encoders of their own. Leave share_encoder out.", "share_encoder")
@@ -204,7 +223,7 @@ class AbstractOnPolicy(Algorithm):
         reward = paid.transition.reward - (0.0 if penalty is None else for_each_agent(spec, penalty))
         samples = Samples.of(acted, model.normaliser, self.sequence_length)
         found = estimate(
-            model.critic, learner.critic_state, model.for_critic, paid, reward, self.gamma, self.advantage_lambda
+            model.critic, learner.critic_state, model.for_critic, paid, reward, self.discount, self.advantage_lambda
         )
         advantage, standardise = (
             samples.arrange(found.advantage),

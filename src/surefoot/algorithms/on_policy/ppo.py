@@ -10,7 +10,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree, Scalar
 
 from surefoot import trees
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.on_policy.base import AbstractOnPolicy, MaxGradientNorm
+from surefoot.algorithms.on_policy.base import AbstractOnPolicy, LongGamma, MaxGradientNorm
 from surefoot.envs.envs import Envs
 from surefoot.experience.rollout import Rollout
 from surefoot.experience.samples import Samples
@@ -38,7 +38,7 @@ class PPO(AbstractOnPolicy):
     Schulman et al. (2017).
     """
 
-    gamma: words.Gamma = 0.995
+    gamma: LongGamma = None  # type: ignore[assignment]
     objective: words.ProximalObjective = "clipped"
     clip: words.Clip = 0.2
     max_kl: words.TargetKl = None

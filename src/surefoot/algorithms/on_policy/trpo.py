@@ -8,7 +8,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PRNGKeyArray
 
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.on_policy.base import AbstractOnPolicy
+from surefoot.algorithms.on_policy.base import AbstractOnPolicy, LongGamma
 from surefoot.envs.envs import Envs
 from surefoot.experience.rollout import Rollout
 from surefoot.experience.samples import Samples
@@ -26,7 +26,7 @@ class TRPO(AbstractOnPolicy):
     Schulman et al. (2015). Each update raises mean(ρ·A) while the mean KL from the old policy stays within `max_kl`.
     """
 
-    gamma: words.Gamma = 0.995
+    gamma: LongGamma = None  # type: ignore[assignment]
     gae_lambda: words.GaeLambda = 0.97
     batch_steps: words.BatchSteps = 4096
     max_kl: words.MaxKl = 0.01

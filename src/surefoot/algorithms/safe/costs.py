@@ -59,7 +59,7 @@ def with_cost_advantages(
 ) -> AdvantageBatch:
     """The batch with GAE advantages for each of the learner's cost critics. A γ or λ of None means the reward's."""
     rollout, samples, costs = batch.rollout, batch.samples, batch.rollout.transition.costs
-    gamma = algorithm.gamma if gamma is None else gamma
+    gamma = algorithm.discount if gamma is None else gamma
     gae_lambda = algorithm.advantage_lambda if gae_lambda is None else gae_lambda
     spec, read = learner.model.spec, learner.model.for_critic
     shared = for_team_signals(spec, rollout)

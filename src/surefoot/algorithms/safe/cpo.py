@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray, Scalar
 
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.on_policy.base import AbstractOnPolicy, TeamReward
+from surefoot.algorithms.on_policy.base import AbstractOnPolicy, LongGamma, TeamReward
 from surefoot.algorithms.safe.costs import SafeLearner, with_cost_advantages, with_costs
 from surefoot.envs.envs import Envs
 from surefoot.experience.episode_cost import EpisodeCost
@@ -38,7 +38,7 @@ class CPO(AbstractOnPolicy):
     cost_gamma: words.CostGamma = None
     cost_gae_lambda: words.CostGaeLambda = None
     reward: TeamReward = "team"
-    gamma: words.Gamma = 0.995
+    gamma: LongGamma = None  # type: ignore[assignment]
     batch_steps: words.BatchSteps = 4096
     initial_std: words.InitialStd = 0.6
     schedule: words.ScheduleDecay = "linear"

@@ -7,7 +7,7 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.on_policy.base import AbstractOnPolicy, MaxGradientNorm, TeamReward
+from surefoot.algorithms.on_policy.base import AbstractOnPolicy, LongGamma, MaxGradientNorm, TeamReward
 from surefoot.algorithms.on_policy.ppo import PPO
 from surefoot.algorithms.safe.costs import SafeLearner
 from surefoot.algorithms.safe.lagrangian import Lagrangian, objective_terms
@@ -34,7 +34,7 @@ class PPOLagrangian(AbstractOnPolicy):
     penalty: words.Penalty = "objective"
 
     reward: TeamReward = "team"
-    gamma: words.Gamma = 0.995
+    gamma: LongGamma = None  # type: ignore[assignment]
     initial_std: words.InitialStd = 0.6
     objective: words.ProximalObjective = "clipped"
     clip: words.Clip = 0.2

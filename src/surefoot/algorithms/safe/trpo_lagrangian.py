@@ -7,7 +7,7 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from surefoot.algorithms import vocabulary as words
-from surefoot.algorithms.on_policy.base import AbstractOnPolicy, TeamReward
+from surefoot.algorithms.on_policy.base import AbstractOnPolicy, LongGamma, TeamReward
 from surefoot.algorithms.on_policy.trpo import TRPO
 from surefoot.algorithms.safe.costs import SafeLearner
 from surefoot.algorithms.safe.lagrangian import Lagrangian, objective_terms
@@ -35,7 +35,7 @@ class TRPOLagrangian(AbstractOnPolicy):
     penalty: words.Penalty = "objective"
 
     reward: TeamReward = "team"
-    gamma: words.Gamma = 0.995
+    gamma: LongGamma = None  # type: ignore[assignment]
     gae_lambda: words.GaeLambda = 0.97
     batch_steps: words.BatchSteps = 4096
     initial_std: words.InitialStd = 0.6

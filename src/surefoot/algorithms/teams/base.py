@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Mapping
 from functools import partial
 from operator import itemgetter
 from typing import Annotated, ClassVar
@@ -96,6 +97,7 @@ class AbstractTeam(Algorithm):
     """All agents update at once on the same minibatch, so their order does not matter and each target moves once."""
 
     for_teams: ClassVar[bool] = True
+    lacks: ClassVar[Mapping[str, str]] = words.NO_MEMORY_OR_LIMIT
     behaviour: ClassVar[type] = Exploration
     num_critics: ClassVar[int]
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, final
 
 import equinox as eqx
@@ -66,6 +67,7 @@ class MERL(Algorithm):
     """
 
     for_teams: ClassVar[bool] = True
+    lacks: ClassVar[Mapping[str, str]] = words.NO_MEMORY_OR_LIMIT
 
     population: Annotated[
         int, About("The population size. 0 runs only the gradient learner.", at_least=0, at_most=10_000)

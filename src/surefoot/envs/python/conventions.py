@@ -42,9 +42,8 @@ class MaskMethod(Layer):
 
     def step(self, action: Any) -> tuple[Any, ...]:
         observation, reward, terminated, truncated, info = five_values(self.env.step(action))
-        if not terminated:
-            with contextlib.suppress(*[Exception] if truncated else []):  # It owes no mask once its episode is over.
-                info = self._with_mask(observation, info)
+        with contextlib.suppress(*[Exception] if terminated or truncated else []):  # It owes no mask by then.
+            info = self._with_mask(observation, info)
         return observation, reward, terminated, truncated, info
 
     def _with_mask(self, observation: Any, info: Mapping[str, Any]) -> Mapping[str, Any]:

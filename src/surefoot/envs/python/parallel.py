@@ -65,11 +65,8 @@ class JointEnv:
         return observation, score, over and not truncated, over and truncated, info | {OUTCOMES_KEY: outcomes}
 
     def hints(self) -> np.ndarray:
-        """The team's global state."""
-        state = np.asarray(self.env.state(), float).ravel()
-        if not np.isfinite(state).all():
-            raise SurefootError("The environment's state() holds NaN or infinity. Give zeros for an absent agent.")
-        return state
+        """The team's global state. NaN and infinity are taken for an absent agent's padding."""
+        return np.nan_to_num(np.asarray(self.env.state(), float).ravel(), posinf=0, neginf=0)
 
     def state_size(self) -> int:
         """The size of the global state; or 0 if there is none, or it is no small array of numbers, as a picture is."""
@@ -91,7 +88,7 @@ class JointEnv:
         joint = self._team.pack(seen, [agent in self._acting for agent in self.agents], masks)
         if self._masked is None:
             self._masked = any(self._has_mask.values())
-        info = self._merged(infos)
+        info = self._merged(infos, acted)
         return joint, info | {MASK_KEY: self._team.flat_mask(joint[ALLOWED])} if self._masked else info
 
     def _mask(self, agent: Agent, observation: Any, infos: Mapping[Any, Any]) -> Any:
@@ -106,16 +103,19 @@ class JointEnv:
             )
         return mask
 
-    def _merged(self, infos: Mapping[Any, Any]) -> dict[str, Any]:
-        """One info: the entries that belong to no agent, and the mean over agents of each number and of costs."""
+    def _merged(self, infos: Mapping[Any, Any], acted: list[Agent]) -> dict[str, Any]:
+        """One info: the entries that belong to no agent, and the mean over agents of each scalar entry.
+
+        Costs are averaged as rewards are: over all possible agents, with 0 for those that did not act or report one.
+        """
         reported: dict[str, list[Any]] = {}
         for agent in self.agents:
             for key, value in (infos.get(agent) or {}).items():
                 if isinstance(value, numbers.Real | np.bool_) or getattr(value, "shape", None) == ():
                     reported.setdefault(key, []).append(float(value))
-                elif key == COST_KEY and value is not None:
-                    reported.setdefault(key, []).append(np.asarray(value, float))
         means = {key: sum(values) / len(values) for key, values in reported.items()}
+        if costs := [cost for agent in acted if (cost := (infos.get(agent) or {}).get(COST_KEY)) is not None]:
+            means[COST_KEY] = np.sum(costs, axis=0, dtype=float) / len(self.agents)
         return means | {key: value for key, value in infos.items() if key not in self.agents and key != MASK_KEY}
 
     def _score(self, team_reward: Any, rewards: np.ndarray) -> float:

@@ -75,6 +75,8 @@ class _Trial:
                     break
                 if self.spec.masked != (find_mask(observation, info) is not None):
                     raise missing_mask()
+                if self.spec.team_state_size and env.state_size() != self.spec.team_state_size:
+                    self._note(team_state_size=0)  # A critic can read only a state of one size.
             if truncated or not terminated:
                 break
             report, steps_before = report_in(info), scorekeeper.recorded_steps

@@ -67,8 +67,7 @@ class SerialSimulator(Simulator):
                 if terminated or truncated:
                     terminations[row], truncations[row] = bool(terminated), bool(truncated)
                     ended.append((row, report_in(info)))
-                    if truncated:
-                        self._write_final(row, observation, info)
+                    self._write_final(row, observation, info)
                 elif spec.masked:
                     self._write_mask(row, observation, info)
                 if always or (info and not info.keys().isdisjoint(extras)):
@@ -108,7 +107,7 @@ class SerialSimulator(Simulator):
             self._write_hints(row)
 
     def _write_final(self, row: int, observation: Any, info: Mapping[str, Any]) -> None:
-        """What a critic needs to bootstrap at a truncation. An environment owes none of it once its episode is over."""
+        """What a critic needs to bootstrap from an episode's last observation. An environment owes none of it by then."""
         records = self.records
         if self._spec.masked:
             records.final_mask[row] = False
@@ -124,7 +123,8 @@ class SerialSimulator(Simulator):
         if hints.size != spec.hint_size:
             own = "state() must" if spec.agents else "get_state must"
             methods = "describe_task and update_belief must each" if spec.tasks else own
-            raise SurefootError(f"{methods} give an array of the same size every time.")
+            remedy = " Pad it for absent agents, or set central_critic=False." if spec.agents else ""
+            raise SurefootError(f"{methods} give an array of the same size every time.{remedy}")
         self.records.hints[row] = hints
 
     def _write(self, columns: list[np.ndarray], row: int, observation: Any) -> None:

@@ -89,8 +89,8 @@ class VectorSimulator(Simulator):
             self._write_info({**final_info(info), **costs}, ended)
             valid = valid & ~ended
         self._write_info({**info, **costs}, valid)
-        if self._spec.masked and records.truncated.any():
-            self._write_final_masks(final_info(info) if same_step else info, can_ask=not same_step)
+        if self._spec.masked and ended.any():
+            self._write_final_masks(final_info(info) if same_step else info, ended, can_ask=not same_step)
         if self._mode is AutoresetMode.NEXT_STEP:
             # These environments' next action is discarded, and a final observation's mask may allow none.
             self._resetting, records.mask[ended] = ended, True
@@ -186,9 +186,9 @@ class VectorSimulator(Simulator):
             for column, part in zip(self.records.successor, self._spec.observations.split(final[row]), strict=True):
                 column[row] = part
 
-    def _write_final_masks(self, info: Info, *, can_ask: bool) -> None:
+    def _write_final_masks(self, info: Info, rows: np.ndarray, *, can_ask: bool) -> None:
         """An environment owes no mask once its episode is over, so one that cannot be read is left unknown."""
-        records, rows = self.records, self.records.truncated.copy()
+        records = self.records
         records.final_mask[rows], observation = False, self._spec.observations.join(records.successor)
         with contextlib.suppress(Exception):
             if can_ask and self._ask_masks and find_mask(observation, info) is None:

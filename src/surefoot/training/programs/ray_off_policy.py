@@ -113,7 +113,7 @@ class RayOffPolicy(AbstractProgram):
             own = jax.tree.map(lambda a, i=i: a[i * size : (i + 1) * size] if a.ndim else a, state.stream)
             tasks.append((state.learner.model, own, state.schedule.horizon, keys[i]))
         draw_keys = learn_key, dataclasses.replace(state, key=next_key).keys[0]
-        return self._driver.is_warm(state), state.progress, draw_keys, tasks
+        return self._driver.is_warm(self.envs.spec, state), state.progress, draw_keys, tasks
 
     def _learned(self, state: Any, weights: Any, batches: PyTree, summary: Values) -> tuple[Any, Values, Any]:
         def read(index: jax.Array) -> PyTree:
