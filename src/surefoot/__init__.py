@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from surefoot.algorithms.off_policy.dqn import DQN
     from surefoot.algorithms.off_policy.sac import SAC
     from surefoot.algorithms.off_policy.td3 import TD3
+    from surefoot.algorithms.offline.bc import BC
+    from surefoot.algorithms.offline.iql import IQL
     from surefoot.algorithms.on_policy.a2c import A2C
     from surefoot.algorithms.on_policy.npg import NPG
     from surefoot.algorithms.on_policy.ppo import PPO
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
     from surefoot.errors import SurefootError, SurefootWarning
     from surefoot.evaluation.adaptation import Adaptation, adapt
     from surefoot.evaluation.evaluate import evaluate
+    from surefoot.evaluation.fitted_q import DataScore, evaluate_on_data
     from surefoot.experience.score import Score
     from surefoot.maths.trust_region import LocalProblem, natural_gradient_step, trust_region_step
     from surefoot.networks.policy import Policy
@@ -65,13 +68,14 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
-    "A2C", "ARS", "CMAES", "CPO", "DDPG", "DQN", "HTRPO", "MADDPG", "MAML", "MATD3", "MERL", "NPG", "PPO", "SAC", "TD3",
-    "TRPO", "VPG", "AdamDirection", "AdamMultiplier", "Adaptation", "Algorithm", "Diagnosis", "DoublyRobust", "Env",
-    "ExplicitFisher", "HessianNoise", "LocalProblem", "NaturalGradient", "NoBaseline", "NormalisedGradient", "Outcome",
-    "PIDMultiplier", "PPOLagrangian", "PicCoLO", "Policy", "ProjectedMultiplier", "Run", "Score", "SoftplusMultiplier",
-    "StateActionBaseline", "StateBaseline", "StepRule", "SurefootError", "SurefootWarning", "TRPOLagrangian",
-    "TrajectoryWise", "TrustRegion", "Update", "VariBAD", "adapt", "diagnose", "evaluate", "export", "graph", "load",
-    "natural_gradient_step", "resume", "save", "train", "train_many", "trust_region_step",
+    "A2C", "ARS", "BC", "CMAES", "CPO", "DDPG", "DQN", "HTRPO", "IQL", "MADDPG", "MAML", "MATD3", "MERL", "NPG", "PPO",
+    "SAC", "TD3", "TRPO", "VPG", "AdamDirection", "AdamMultiplier", "Adaptation", "Algorithm", "DataScore", "Diagnosis",
+    "DoublyRobust", "Env", "ExplicitFisher", "HessianNoise", "LocalProblem", "NaturalGradient", "NoBaseline",
+    "NormalisedGradient", "Outcome", "PIDMultiplier", "PPOLagrangian", "PicCoLO", "Policy", "ProjectedMultiplier",
+    "Run", "Score", "SoftplusMultiplier", "StateActionBaseline", "StateBaseline", "StepRule", "SurefootError",
+    "SurefootWarning", "TRPOLagrangian", "TrajectoryWise", "TrustRegion", "Update", "VariBAD", "adapt", "diagnose",
+    "evaluate", "evaluate_on_data", "export", "graph", "load", "natural_gradient_step", "resume", "save", "train",
+    "train_many", "trust_region_step",
 ]  # fmt: skip
 _HOMES = {
     "algorithms.algorithm": "Algorithm",
@@ -80,6 +84,7 @@ _HOMES = {
     "errors": "SurefootError SurefootWarning",
     "evaluation.adaptation": "Adaptation adapt",
     "evaluation.evaluate": "evaluate",
+    "evaluation.fitted_q": "DataScore evaluate_on_data",
     "experience.score": "Score",
     "maths.trust_region": "LocalProblem natural_gradient_step trust_region_step",
     "networks.policy": "Policy",

@@ -19,6 +19,10 @@ Workers = Annotated[
 EnvKwargs = Annotated[dict[str, Any], About("Arguments for the environment.")]
 EnvPython = Annotated[str | None, About("Another Python interpreter, for the environment's workers.")]
 Cost = Annotated[Any, About("A function (observation, action, next_observation, info) that gives the cost.", code=True)]
+Columns = Annotated[
+    dict[str, Any],
+    About("Which columns of a CSV log are which, as in observation=level,flow action=valve reward=gain."),
+]
 EpisodeCap = Annotated[
     int | None,
     About("Truncate evaluation episodes here. None is 10,000, unless the environment states a limit.", at_least=1),
@@ -30,7 +34,12 @@ class RunOptions(Settings):
     """How long to train, on how many environments, and what to record."""
 
     steps: Annotated[
-        int, About("Total environment steps, rounded up to a whole update.", at_least=1, at_most=_MOST_STEPS)
+        int,
+        About(
+            "Total environment steps, or for BC and IQL gradient steps, in whole updates.",
+            at_least=1,
+            at_most=_MOST_STEPS,
+        ),
     ] = 100_000
     seed: Seed = 0
     horizon: Annotated[
@@ -44,6 +53,15 @@ class RunOptions(Settings):
     env_kwargs: EnvKwargs = eqx.field(default_factory=dict)
     env_python: EnvPython = None
     cost: Cost = None
+    columns: Columns = eqx.field(default_factory=dict)
+    imitation_steps: Annotated[
+        int | None,
+        About(
+            "Steps for imitating a controller, before the run's own. None suits the time limit.",
+            at_least=10,
+            at_most=10**7,
+        ),
+    ] = None
     eval_every: Annotated[int | None, About("Steps between evaluations during training.", at_least=1)] = None
     eval_episodes: Annotated[
         int, About("Episodes in each evaluation. 0 skips the one at the end.", at_least=0, at_most=1_000_000)
@@ -102,6 +120,16 @@ class EvalOptions(AbstractPlayOptions):
     def __check_init__(self) -> None:
         if self.episode_seed is not None and self.cost_limit is not None:
             raise SettingError("One episode cannot show that a cost_limit is kept. Leave it out.", "episode_seed")
+
+
+@final
+class DataEvalOptions(Settings):
+    """How to judge a policy from logs."""
+
+    columns: Columns = eqx.field(default_factory=dict)
+    gamma: Annotated[float, About("The discount factor of the values.", at_least=0, at_most=0.999)] = 0.99
+    steps: Annotated[int, About("Gradient steps for each Q-function.", at_least=1, at_most=10**7)] = 20_000
+    seed: Seed = 0
 
 
 @final

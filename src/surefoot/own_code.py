@@ -7,6 +7,7 @@ import functools
 import importlib
 import importlib.util
 import inspect
+import os
 import re
 import sys
 import zlib
@@ -22,6 +23,11 @@ from surefoot.paths import located
 def is_reference(name: object) -> bool:
     """Whether acting on `name` would import code. Gymnasium's `package:Env-v0` counts."""
     return isinstance(name, str) and ":" in name
+
+
+def names_code(name: object) -> bool:
+    """Whether something that may be either a path or a reference is a reference."""
+    return isinstance(name, str) and is_reference(name) and not os.path.lexists(Path(name).expanduser())
 
 
 def reference_to(thing: Any) -> str:

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 import equinox as eqx
 from jaxtyping import ArrayLike, PRNGKeyArray
 
+from surefoot import trees
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.sources import Source
 from surefoot.experience.score import Score
 from surefoot.experience.tally import Tally
+from surefoot.networks.model import AbstractModel
 from surefoot.networks.policy import Policy
 from surefoot.settings import Settings
 from surefoot.updates.limits import Limits
@@ -53,6 +55,9 @@ class Algorithm(Settings):
     """Whether it needs a team of agents."""
     takes_teams: ClassVar[bool] = False
     """Whether it trains a team as well as a single agent."""
+    offline: ClassVar[bool] = False
+    """Whether it learns from logged data alone, and steps no environment."""
+    reads_logged_rewards: ClassVar[bool] = True
     for_tasks: ClassVar[bool] = False
     """Whether it needs a family of tasks."""
 
@@ -64,6 +69,11 @@ class Algorithm(Settings):
     @property
     def reads_team_state(self) -> bool:
         """Whether a team's observations should come with its global state, as their hints, if it has one."""
+        return False
+
+    @property
+    def takes_data(self) -> bool:
+        """Whether its state has a `Logged` table of `spec.logged_steps`, which the run fills."""
         return False
 
     @abc.abstractmethod
@@ -89,6 +99,19 @@ class Algorithm(Settings):
 
     def prepare(self, envs: Envs) -> None:
         """Work on the host before anything is compiled, such as checking the environment."""
+
+    def with_data(self, state: Any) -> Any:
+        """The initial state, with whatever it takes from its table of logged steps, once that is filled."""
+        return state
+
+    def critic_warmup_steps(self, spec: EnvSpec) -> int:
+        """The steps that its critics need before they can guide an actor that has imitated a controller."""
+        return 0
+
+    def policy_parts(self, state: Any) -> tuple[Any, ...]:
+        """The nodes of a state that stand still during those steps."""
+        (model,) = trees.find(state, AbstractModel)
+        return model.actor, model.normaliser
 
     def default_num_envs(self, spec: EnvSpec) -> int:
         """The default number of parallel environments."""

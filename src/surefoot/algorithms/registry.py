@@ -20,6 +20,8 @@ ALGORITHMS = {
     "ddpg": "surefoot.algorithms.off_policy.ddpg:DDPG",
     "td3": "surefoot.algorithms.off_policy.td3:TD3",
     "sac": "surefoot.algorithms.off_policy.sac:SAC",
+    "bc": "surefoot.algorithms.offline.bc:BC",
+    "iql": "surefoot.algorithms.offline.iql:IQL",
     "cmaes": "surefoot.algorithms.evolution.cmaes:CMAES",
     "ars": "surefoot.algorithms.evolution.ars:ARS",
     "maddpg": "surefoot.algorithms.teams.maddpg:MADDPG",
@@ -51,7 +53,7 @@ def name_of(algorithm: Any) -> str:
 def require_fit(algorithm: Any, spec: Any) -> None:
     """Raise an error if the algorithm does not support the environment, naming the algorithms that do."""
     if reason := misfit(algorithm, spec):
-        able = [cls.__name__ for cls in map(shipped, ALGORITHMS) if not misfit(cls, spec)]
+        able = [cls.__name__ for cls in map(shipped, ALGORITHMS) if not (misfit(cls, spec) or cls.offline)]
         others = f"These can take it as it is: {', '.join(able)}." if able else ""
         gap = "" if reason.endswith("\n") else " "
         raise SurefootError(f"{type(algorithm).__name__} {reason}{gap}{others}".rstrip())

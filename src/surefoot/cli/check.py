@@ -67,7 +67,8 @@ def run(words: Sequence[str]) -> Report:
 
 
 def _fits(cls: Any, spec: EnvSpec) -> bool:
-    return not registry.misfit(cls, spec) and (spec.num_costs > 0 or getattr(cls, "cost_limit", None) is None)
+    has_its_costs = spec.num_costs > 0 or getattr(cls, "cost_limit", None) is None
+    return has_its_costs and not (cls.offline or registry.misfit(cls, spec))
 
 
 def _advice(fitting: list[str], spec: EnvSpec, rate: float | None, can_share: bool) -> tuple[str, float, float | None]:

@@ -12,6 +12,7 @@ from surefoot.cli.flags import Flags, flag, plain_flags, wants_help
 from surefoot.cli.settings_file import SettingsFile
 from surefoot.conversion import fold
 from surefoot.errors import SettingError, SurefootError
+from surefoot.experience.logs import reading
 from surefoot.options import RunOptions
 from surefoot.settings import About, Setting, Settings, applicable, settings_of, values_of
 from surefoot.storage.migrations import upgraded_record
@@ -28,10 +29,15 @@ class Subject(Settings):
     """The arguments of `train` that are neither options of the run nor settings of the algorithm."""
 
     algorithm: Annotated[str, About(f"ALGO: {', '.join(registry.ALGORITHMS)}, or my.py:MyAlgorithm.")]
-    env: Annotated[str, About("ENV: an id such as CartPole-v1, or my_env.py:MyEnv.")]
+    env: Annotated[str | None, About("ENV: an id such as CartPole-v1, or my_env.py:MyEnv. BC and IQL need none.")]
     eval_env: Annotated[str | None, About("The evaluation environment, if it is not ENV.")] = None
     out: Annotated[str | None, About("The run folder; none writes nothing.")] = "a new folder in runs/"
-    start_from: Annotated[str | None, About("A policy file or a run folder to fine-tune.")] = None
+    start_from: Annotated[
+        str | None, About("A policy file or a run folder to fine-tune, or a controller to imitate, as file.py:name.")
+    ] = None
+    data: Annotated[
+        str | None, About("Logged steps: a CSV or .npz file, a Minari data set's folder, or minari/ID.")
+    ] = None
     resume_if_exists: Annotated[bool, About("Resume the run in --out, if there is one.")] = False
     overwrite: Annotated[bool, About("Replace the run in --out, if there is one.")] = False
     progress: Annotated[bool, About("Show progress on standard error.")] = True
@@ -90,6 +96,9 @@ def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
     if "seeds" in only_typed and "seed" not in typed:
         given.pop("seed", None)  # A run's config.toml has one.
     _check_envs(given, file)
+    if given.get("data") == reading.IN_MEMORY:
+        with file.blamed_for("data"):
+            raise SurefootError("That run's data was never saved. Add --data FILE, or --data none.")
     if given.get("start_from") == IN_MEMORY:
         message = "That run started from a policy that was never saved. Add --start-from FILE, or --start-from none."
         with file.blamed_for("start_from"):
@@ -180,7 +189,7 @@ def _merged(typed: Mapping[str, Any], file: SettingsFile, known: Mapping[str, Se
 
 
 def _check_envs(given: dict[str, Any], file: SettingsFile) -> None:
-    if "env" not in given:
+    if given.setdefault("env", None) is None and not given.get("data"):
         raise SurefootError(f"Name an environment after the algorithm, as in {_EXAMPLE}.")
     if given.get("env_python"):
         return  # Only that interpreter knows its ids.

@@ -55,6 +55,13 @@ class Subject(NamedTuple):
         return f"{self.path} on {self.env}{arguments}"
 
 
+def load_named(command: str, words: Sequence[str], typed: dict[str, Any]) -> Policy:
+    """The policy that a command's flags name, where it needs no environment."""
+    path = located(typed["run"])
+    require_again([command, *words], path, own_networks_in(read_policy(path)[0]), typed)
+    return load(path, **own_networks_in(typed))
+
+
 def open_subject(command: str, usage: str, about: str, words: Sequence[str], options: type, **outputs: str) -> Subject:
     """Parse a command's flags, and load the policy that they name. `outputs` has the help for each file it writes."""
     own = RUN | _WHERE | plain_flags(str | None, **outputs) | OWN_NETWORK_FLAGS
@@ -69,7 +76,8 @@ def open_subject(command: str, usage: str, about: str, words: Sequence[str], opt
     # `--env none` is no answer, as it would leave the file's choice standing.
     require_again([command, *words], path, needed, [name for name in typed if name != "env" or env])
     if not (env := env or scene.env):
-        raise SurefootError(f"{path} is not in a run folder, so its environment is unknown. Add --env ENV.")
+        reason = "learned from data alone" if saved else "is not in a run folder"
+        raise SurefootError(f"{path} {reason}, so its environment is unknown. Add --env ENV.")
     kwargs = with_objects(scene.kwargs, needed.get("env_kwargs", {}), typed.get("env_kwargs", {}))
     given = settings_in({"max_steps": scene.max_steps, **typed, "env_kwargs": kwargs}, options)
     return Subject(typed, path, load(path, **own_networks_in(typed)), env, given)

@@ -110,7 +110,7 @@ def _next_commands(out: Path, steps: int, model: AbstractModel) -> list[str]:
     scoring = {
         "meta": ["adapt", str(out)],
         "graph": ["graph", "adapt", str(out)] if few_shot else ["graph", "ask", str(out), "HEAD", "RELATION"],
-    }.get(model.family, ["eval", str(out), "--episodes", "100"])
+    }.get(model.family, ["eval", str(out), *(["--episodes", "100"] if saved.scene().env else ["--data", "LOG.csv"])])
     return [
         command_line(scoring, {**saved.scene().needed, **model.architecture.own_networks}),
         command_line(["resume", str(out), *longer], needed_again(saved.record, saved.not_recorded)),

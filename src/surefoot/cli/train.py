@@ -23,7 +23,7 @@ def run(words: Sequence[str]) -> Report:
     planned = plan(words)
     arguments = planned.arguments | planned.flags
     with (
-        run_folder(arguments, registry.name_of(planned.algorithm), arguments["env"]) as out,
+        run_folder(arguments, registry.name_of(planned.algorithm), arguments["env"] or arguments["data"]) as out,
         scale.runtime(arguments, arguments.get("devices")),
         planned.file.blamed_for(),
     ):

@@ -60,6 +60,11 @@ class EnvSpec:
     """The size of the state that comes with each observation, as its hints, where that was asked for."""
     team_state_size: int = 0
     """The size of a team's global state, if it has one that a critic can read."""
+    logged_steps: int = 0
+    """How many steps of logged data the run has."""
+    starts_from_controller: bool = False
+    spaces_from_data: bool = False
+    """Whether the spaces are only what logged data implied, so that an environment's actions may have wider bounds."""
 
     @staticmethod
     def of(observation_space: Any, action_space: Any, **fields: Any) -> EnvSpec:
@@ -88,7 +93,8 @@ class EnvSpec:
 
     def for_policy(self) -> EnvSpec:
         """What a policy must know to act."""
-        return EnvSpec(self.observations, self.actions, self.masked, agents=self.agents, origins=self.origins)
+        kept: dict[str, Any] = {name: getattr(self, name) for name in ("agents", "origins", "spaces_from_data")}
+        return EnvSpec(self.observations, self.actions, self.masked, **kept)
 
     def origin(self, leaf: int) -> np.ndarray | None:
         origin = self.origins[leaf] if self.origins else ()
@@ -113,6 +119,14 @@ class EnvSpec:
             return [(leaf.path, leaf.shape, leaf.is_image) if leaf.kind == "Box" else leaf for leaf in leaves]
 
         return seen(self) == seen(other)
+
+    def acts_like(self, other: EnvSpec) -> bool:
+        """Whether an environment of the other spec takes a policy's actions of this one."""
+        if self.actions == other.actions or not self.spaces_from_data or other.masked or other.actions.nesting:
+            return self.actions == other.actions
+        (own,), (theirs,) = self.actions.leaves, other.actions.leaves
+        alike = (own.shape, own.is_discrete) == (theirs.shape, theirs.is_discrete)
+        return alike and bool(np.all((np.float32(theirs.low) <= own.low) & (own.high <= np.float32(theirs.high))))
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

@@ -91,6 +91,10 @@ class Leaf:
     def name(self, root: str) -> str:
         return ".".join([root, *map(str, self.path)])
 
+    def columns(self, root: str) -> list[str]:
+        """A name for each entry. A user's key never begins one, so a spreadsheet cannot take it for a formula."""
+        return [".".join([self.name(root), *map(str, index)]) for index in np.ndindex(self.shape)]
+
     def wrong_shape(self, root: str, shape: tuple[int, ...]) -> SurefootError:
         return SurefootError(f"The {self.name(root)} has shape {shape}, but its space is {self}. Make them agree.")
 

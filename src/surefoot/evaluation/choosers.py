@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -84,13 +84,18 @@ class FunctionChooser:
 
     def __call__(self, records: Records) -> list[np.ndarray]:
         spec = self._spec
-        pairs = zip(spec.observations.leaves, records.observation, strict=True)
-        parts = [batch[0].item() if leaf.kind == "Discrete" else batch[0].copy() for leaf, batch in pairs]
-        observation, mask = spec.observations.join(parts), records.mask[0].copy() if spec.masked else None
-        chosen = self._ask_for_team(observation) if spec.agents else self._ask(observation, mask)
-        rows = [[_action_leaf(*pair) for pair in zip(spec.actions.leaves, spec.actions.split(chosen), strict=True)]]
+        rows = [self.one([batch[0] for batch in records.observation], records.mask[0].copy() if spec.masked else None)]
         rows += [mild_action(spec.actions, mask if spec.masked else None) for mask in records.mask[1:]]
         return [np.concatenate(column) for column in zip(*rows, strict=True)]
+
+    def one(self, parts: Sequence[np.ndarray], mask: np.ndarray | None) -> list[np.ndarray]:
+        """The action for the leaves of one observation, as a batch of one."""
+        spec, pairs = self._spec, zip(self._spec.observations.leaves, parts, strict=True)
+        observation = spec.observations.join(
+            [int(part) if leaf.kind == "Discrete" else part.copy() for leaf, part in pairs]
+        )
+        chosen = self._ask_for_team(observation) if spec.agents else self._ask(observation, mask)
+        return [_action_leaf(*pair) for pair in zip(spec.actions.leaves, spec.actions.split(chosen), strict=True)]
 
     def _ask(self, observation: Any, mask: Any) -> Any:
         return self._function(observation, **{"action_mask": mask} if self._wants_mask else {})

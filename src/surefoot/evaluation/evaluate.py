@@ -4,7 +4,6 @@ import contextlib
 import copy
 import dataclasses
 import functools
-import os
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
@@ -17,10 +16,12 @@ from surefoot.envs.python.modifiers import CostFunction
 from surefoot.envs.resolve import resolve
 from surefoot.envs.simulator import ENDLESS_STEPS, Simulator
 from surefoot.envs.sources import Need, Source, with_task
-from surefoot.errors import SurefootError, warn
+from surefoot.errors import import_extra, warn
 from surefoot.evaluation.adapting import Adaptations
 from surefoot.evaluation.choosers import Choose, FunctionChooser, PolicyChooser
+from surefoot.evaluation.controllers import Controller, as_controller
 from surefoot.evaluation.judging import Budget, Play, settled
+from surefoot.evaluation.plot import Episode, draw
 from surefoot.evaluation.trace import PlayedStep, Trace
 from surefoot.evaluation.video import VideoRecorder
 from surefoot.evaluation.wave import Wave, blank_score
@@ -32,9 +33,8 @@ from surefoot.options import EvalOptions
 from surefoot.paths import Location
 from surefoot.settings import changed, from_arguments
 from surefoot.storage.outputs import output_file
-from surefoot.storage.policy_file import check_hints, check_spaces, load
+from surefoot.storage.policy_file import check_hints, check_spaces
 
-Controller = Policy | Callable[..., Any]
 Observer = Callable[[PlayedStep], None] | None
 
 _PYTHON_ENVS, _COMPILED_ENVS = 16, 128
@@ -44,7 +44,7 @@ _STEPS_BEFORE_COASTING = 2000
 
 
 def evaluate(
-    policy: Controller | Location,
+    policy: Any,
     env: Any,
     *,
     episodes: int = 10,
@@ -52,6 +52,8 @@ def evaluate(
     deterministic: bool | None = None,
     trace: Location | None = None,
     video: Location | None = None,
+    plot: Location | None = None,
+    baseline: Any = None,
     max_steps: int | None = None,
     workers: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
@@ -66,8 +68,9 @@ def evaluate(
     """Score a policy on fresh episodes. Each has a seed of its own, so more episodes extend the same list.
 
     Args:
-        policy: A policy, the path of one, or a function from an observation to an action. A function plays its
-            episodes one after another, and is given the flat mask, or None, if it has a parameter `action_mask`.
+        policy: A policy, the path of one, or a function from an observation to an action; or an object with
+            Stable-Baselines3's `predict`. A function plays its episodes one after another,
+            and is given the flat mask, or None, if it has a parameter `action_mask`.
             If it has a method `reset()`, or is a method of an object that has, that is called before each episode.
             With several agents, the observation, the mask and the action are dicts by present agent.
         env: An environment, in any form that `train` takes.
@@ -76,6 +79,9 @@ def evaluate(
         deterministic: Act greedily, or sample. None is the policy's own mode.
         trace: A CSV file to write, with a row for every step.
         video: An MP4 or GIF file to write, of the first episode. The environment must be able to render.
+        plot: A PNG, SVG or PDF file to write, of the first episode's observations, actions, rewards and costs.
+        baseline: Another policy or function, which plays the same episodes. The score has its `baseline`, and so has
+            the plot.
         max_steps: Where to truncate an episode. None is 10,000, unless the environment states a limit.
         workers: Processes for a Python environment. 0 keeps it in this one, and None chooses by timing it.
         env_kwargs: Arguments for the environment.
@@ -91,14 +97,19 @@ def evaluate(
     options = from_arguments(EvalOptions, locals())
     trace = None if trace is None else output_file(trace, "trace", signature=b"episode,step,")
     video = None if video is None else output_file(video, "video", (".mp4", ".gif"))
-    controller = load(policy) if isinstance(policy, str | os.PathLike) else policy
-    if not (isinstance(controller, Policy) or callable(controller)):
-        raise SurefootError(f"evaluate takes a policy, such as run.policy, or a function, not {type(policy).__name__}.")
+    if plot is not None:
+        plot = output_file(plot, "plot", (".png", ".svg", ".pdf"))
+        import_extra("matplotlib", extra="report", needed_by="A plot")
+    controller, other = (
+        as_controller(policy, "evaluate"),
+        None if baseline is None else as_controller(baseline, "baseline"),
+    )
     is_policy = isinstance(controller, Policy)
     kwargs, limits = options.env_kwargs, () if options.cost_limit is None else as_limits(options.cost_limit)
     _, source = resolve(env, kwargs, python=options.env_python, cost=options.cost, raw_observations=is_policy)
-    if isinstance(controller, Policy):
-        check_spaces(controller.model.spec, source.spec, "The policy")
+    for name, each in (("The policy", controller), ("The baseline", other)):
+        if isinstance(each, Policy):
+            check_spaces(each.model.spec, source.spec, name)
     if options.cost_limit is not None:
         check_limits(limits, source.spec.num_costs)
     with contextlib.ExitStack() as stack:
@@ -109,6 +120,14 @@ def evaluate(
         log = None if trace is None else stack.enter_context(Trace(trace, source.spec)).add
         evaluator = stack.enter_context(Evaluator(with_task(source, task), options))
         score = evaluator.play(controller, range(evaluator.episodes), observe=log)
+        if other is not None:
+            score = dataclasses.replace(score, baseline=evaluator(other))
+        if plot is not None:
+            players = {name: each for name, each in (("policy", controller), ("baseline", other)) if each is not None}
+            drawn = {name: Episode(source.spec) for name in players}
+            for name, each in players.items():
+                evaluator.play(each, range(1), observe=drawn[name].add)
+            draw(plot, drawn)
         if options.cost_limit is None:
             return score
         finding = Finding(score, limits, Evidence() if options.cost else _evidence_kept_by(controller, limits))

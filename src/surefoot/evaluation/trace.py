@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from surefoot.envs.simulator import EnvSpec, Records
-from surefoot.envs.spaces import Leaf
 from surefoot.envs.team import team_of
 from surefoot.experience.score import per_cost
 from surefoot.storage.files import make_parent, writing
@@ -62,8 +61,7 @@ class Trace(contextlib.AbstractContextManager["Trace"]):
 
     def __enter__(self) -> Self:
         spec = self._spec
-        seen = [name for leaf in spec.observations.leaves if not leaf.is_image for name in _names(leaf, "observation")]
-        done = [name for leaf in spec.actions.leaves for name in _names(leaf, "action")]
+        seen, done = shown_columns(spec)
         outcome = ["reward", *(f"reward.{agent}" for agent in spec.agents)]
         outcome += [*per_cost("cost", spec.num_costs), "terminated", "truncated"]
         make_parent(self._path)
@@ -78,6 +76,7 @@ class Trace(contextlib.AbstractContextManager["Trace"]):
             csv.writer(file, lineterminator="\n").writerows(rows)
 
 
-def _names(leaf: Leaf, root: str) -> list[str]:
-    # A user's key never begins a cell, so a spreadsheet cannot take it for a formula.
-    return [".".join([leaf.name(root), *map(str, index)]) for index in np.ndindex(leaf.shape)]
+def shown_columns(spec: EnvSpec) -> tuple[list[str], list[str]]:
+    """The names of an observation's entries, but for images; and of an action's."""
+    seen = [name for leaf in spec.observations.leaves if not leaf.is_image for name in leaf.columns("observation")]
+    return seen, [name for leaf in spec.actions.leaves for name in leaf.columns("action")]

@@ -33,6 +33,8 @@ class Score:
     """The seed that each episode's actions were sampled with, or None if they were greedy."""
     verdict: "Finding | None" = None
     """Given a cost limit, whether it is met. Deciding that may have taken more episodes than these."""
+    baseline: "Score | None" = None
+    """The score of a baseline on the same episodes, if one was given."""
 
     @property
     def episodes(self) -> int:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from surefoot.envs.batch import Transition
+from surefoot.envs.simulator import EnvSpec
 
 
 class Tally(eqx.Module):
@@ -24,6 +25,12 @@ class Tally(eqx.Module):
     """In a Python environment: how many games ended, and their returns and lengths, as it reported them if it did."""
     cut: Int[Array, ""] | int = 0
     """Episodes that outlasted the steps set aside for them."""
+
+    @staticmethod
+    def without_episodes(spec: EnvSpec, steps: int) -> "Tally":
+        """The tally of steps that were not taken in an environment."""
+        costs, extras, zero = jnp.zeros(spec.num_costs), jnp.zeros(len(spec.extras)), jnp.zeros(())
+        return Tally(jnp.array(steps), costs, jnp.array(0), zero, zero, costs, extras, extras.astype(int))
 
     @staticmethod
     def of(transitions: Transition) -> "Tally":

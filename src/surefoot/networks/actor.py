@@ -1,6 +1,8 @@
 """A stochastic actor for any action space."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -65,6 +67,11 @@ class Actor(eqx.Module):
         """A sample in the environment's own units and shapes, inside its bounds."""
         return tuple(map(in_env_units, self.actions.leaves, action))
 
+    def with_log_std_within(self, least: float | None = None, most: float | None = None) -> "Actor":
+        if self.log_std is None:
+            return self
+        return eqx.tree_at(lambda actor: actor.log_std, self, jnp.clip(self.log_std, least, most))
+
     def _distribution(self, outputs: Array, mask: Array | None) -> Joint:
         return distribution_of(self.actions, outputs, self.log_std, mask, bounded_mean=self.bounded_mean)
 
@@ -117,8 +124,35 @@ def in_env_units(leaf: Leaf, flat: Array) -> Array:
     sample = flat.reshape(*flat.shape[:-1], *leaf.shape)
     if leaf.is_discrete:
         return (sample + leaf.low.astype(np.int32) if leaf.low.any() else sample).astype(jnp.int32)
+    low, high, centre, radius = (jnp.asarray(part, float) for part in _scale(leaf))
+    return jnp.clip(centre + radius * sample, low, high).astype(jnp.float32)
+
+
+def flat_action(actions: Space, action: Sequence[Any], xp: Any = np) -> Any:
+    """A batch of actions in the environment's units, as one vector each: one-hot, or with the bounds at ±1."""
+    parts = []
+    for leaf, part in zip(actions.leaves, action, strict=True):
+        if leaf.is_discrete:
+            entries = (part - leaf.low).reshape(len(part), -1)
+            parts += [entries[:, i, None] == np.arange(count) for i, count in enumerate(leaf.nvec)]
+        else:
+            *_, centre, radius = _scale(leaf)
+            parts.append(((part - centre) / np.where(radius > 0, radius, 1)).reshape(len(part), -1))
+    return xp.concatenate(parts, axis=1, dtype=np.float32)
+
+
+def as_sample(actions: Space, flat: Float[Array, "*batch entry"]) -> Leaves:
+    """A flat action, in the form in which an `Actor` samples."""
+    parts, start = [], 0
+    for leaf in actions.leaves:
+        edges = list(itertools.accumulate(leaf.nvec.tolist() if leaf.is_discrete else [leaf.size], initial=start))
+        pieces, start = [flat[..., begin:end] for begin, end in itertools.pairwise(edges)], edges[-1]
+        parts.append(jnp.stack([own.argmax(axis=-1) for own in pieces], axis=-1) if leaf.is_discrete else pieces[0])
+    return tuple(parts)
+
+
+def _scale(leaf: Leaf) -> tuple[np.ndarray, ...]:
+    """A continuous leaf's bounds, and the centre and radius that ±1 stands for."""
     low, high = (np.clip(bound.astype(np.float64), -NO_BOUND, NO_BOUND) for bound in (leaf.low, leaf.high))
     centre = np.where(leaf.bounded, (low + high) / 2, np.clip(0, low, high))
-    radius = np.where(leaf.bounded, (high - low) / 2, 1)
-    scaled = jnp.asarray(centre, float) + jnp.asarray(radius, float) * sample
-    return jnp.clip(scaled, jnp.asarray(low, float), jnp.asarray(high, float)).astype(jnp.float32)
+    return low, high, centre, np.where(leaf.bounded, (high - low) / 2, 1)

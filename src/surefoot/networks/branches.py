@@ -48,6 +48,10 @@ class Branches:
         flat = [functools.reduce(operator.and_, (mask[..., row] for row in places)) for places in each]
         return self.table(jnp.concatenate(flat, axis=-1)) & self.real
 
+    def of_flat(self, flat: Float[Array, "*batch value"]) -> Int[Array, "*batch branch"]:
+        """The action whose entries are one-hot in `flat`."""
+        return self.allowed(flat > 0).argmax(axis=-1)
+
     def to_env(self, action: Int[Array, "*batch branch"]) -> Leaves:
         columns = []
         for branch, values in enumerate(self._values):

@@ -161,6 +161,8 @@ class Model(AbstractModel):
     critic: Critic | None
     share_encoder: bool = eqx.field(static=True, default=False)
     """Whether critics read the actor's encoder. Only the actor trains it, so no critic's step can move the policy."""
+    offline: bool = eqx.field(static=True, default=False)
+    """Whether it learned from logs alone. An online method then starts from it as from any controller."""
 
     family: ClassVar[str] = "on-policy"
 
@@ -176,6 +178,7 @@ class Model(AbstractModel):
         range_share: float = 0.0,
         relative_goals: bool = False,
         share_encoder: bool = False,
+        offline: bool = False,
         key: PRNGKeyArray,
     ) -> "Model":
         actor_key, critic_key = jax.random.split(key)
@@ -185,6 +188,7 @@ class Model(AbstractModel):
             actor=Actor(spec, architecture, initial_std=initial_std, bounded_mean=bounded_mean, key=actor_key),
             critic=None,
             share_encoder=share_encoder and critic,
+            offline=offline,
         )
         return dataclasses.replace(model, critic=model.new_critic(architecture, critic_key)) if critic else model
 
@@ -206,11 +210,12 @@ class Model(AbstractModel):
             "relative_goals": self.normaliser.difference is not None,
             "bounded_mean": self.actor.bounded_mean,
             "share_encoder": self.share_encoder,
+            "offline": self.offline,
         }
 
     @staticmethod
     def from_details(spec: EnvSpec, architecture: Architecture, details: Mapping[str, Any], **common: Any) -> "Model":
-        flags = {name: details[name] for name in ("relative_goals", "bounded_mean", "share_encoder")}
+        flags = {name: details[name] for name in ("relative_goals", "bounded_mean", "share_encoder", "offline")}
         return Model.make(spec, architecture, critic=details["critic"], **flags, **common)
 
     def adopting(self, arrays: dict[str, np.ndarray], family: str) -> dict[str, np.ndarray] | None:

@@ -19,7 +19,7 @@ from surefoot.envs.spaces import Leaf, Space
 from surefoot.maths.bounded import AbstractBounded, Action, Jittered, Squashed
 from surefoot.maths.gumbel import Mixed
 from surefoot.maths.moments import Moments
-from surefoot.networks.actor import in_env_units, output_size
+from surefoot.networks.actor import as_sample, in_env_units, output_size
 from surefoot.networks.categorical_critic import CategoricalCritic, ResidualSize
 from surefoot.networks.discrete import DiscreteCritic, SoftmaxActor, value_of
 from surefoot.networks.model import AbstractModel, basics
@@ -81,11 +81,7 @@ class BoundedActor(eqx.Module):
         return None
 
     def to_env(self, action: Action) -> Leaves:
-        def flat(leaf: Leaf, spans: list[tuple[int, int]]) -> Array:
-            parts = [action[..., start:stop] for start, stop in spans]
-            return jnp.stack([part.argmax(axis=-1) for part in parts], axis=-1) if leaf.is_discrete else parts[0]
-
-        return tuple(in_env_units(leaf, flat(leaf, spans)) for leaf, spans in self._entries())
+        return tuple(map(in_env_units, self.actions.leaves, as_sample(self.actions, action)))
 
     def _entries(self) -> Iterator[tuple[Leaf, list[tuple[int, int]]]]:
         """Each leaf, with the span in the vector of its continuous values, or of each of its discrete entries."""

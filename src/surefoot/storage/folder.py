@@ -131,7 +131,12 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
         self.saved_steps = totals.steps
 
     def write_config(self, header: Mapping[str, Any]) -> None:
-        table = {**record_of(header), "start_from": header["start_from"], "versions": header["versions"]}
+        table = {
+            **record_of(header),
+            "start_from": header["start_from"],
+            "data": header["data"],
+            "versions": header["versions"],
+        }
         self.write_text(CONFIG, to_toml(table))
 
     def write_policy(self, name: str, policy: Policy, steps: int, **notes: Any) -> None:

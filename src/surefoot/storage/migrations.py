@@ -60,8 +60,9 @@ def upgraded_header(header: dict[str, Any]) -> dict[str, Any]:
         return header
     if header["kind"] == "checkpoint":
         record = upgraded_record(header["record"]["algorithm"], header["record"])
-        return header | {"measured": {"origins": [], "episode_room": None}, "record": record}
-    header = {"relative_goals": False, "share_encoder": False, "categorical": None} | header
+        measured = {"origins": [], "episode_room": None, "logged_steps": 0, "starts_from_controller": False}
+        return header | {"measured": measured, "record": record, "data": None}
+    header = {"relative_goals": False, "share_encoder": False, "categorical": None, "offline": False} | header
     # This flag says whether there are running statistics, and images had none.
     boxes = [leaf for leaf in Space.from_json(header["spec"]["observations"]).leaves if leaf.kind == "Box"]
     return header | {"normalise_observations": True} if boxes and all(leaf.is_image for leaf in boxes) else header

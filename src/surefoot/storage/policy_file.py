@@ -126,10 +126,13 @@ def notes_in(header: dict[str, Any]) -> dict[str, Any]:
 
 def check_spaces(policy: EnvSpec, env: EnvSpec, who: str) -> None:
     """Refuse an environment that a policy does not fit."""
-    if not policy.shows_like(env) or policy.actions != env.actions:
+    if not (policy.shows_like(env) and policy.acts_like(env)):
+        remedy = "Use an environment with the same spaces."
+        if policy.spaces_from_data:
+            remedy = "Its spaces came from its data. Train it with the environment too, so that it has those."
         raise SurefootError(
             f"{who} is for observations {policy.observations} and actions {policy.actions}, but the environment has "
-            f"{env.observations} and {env.actions}. Use an environment with the same spaces."
+            f"{env.observations} and {env.actions}. {remedy}"
         )
 
 

@@ -49,10 +49,12 @@ def own_code_in(record: Mapping[str, Any], cls: type | None = None) -> dict[str,
     `cls` is the algorithm's class. Without it, any text that looks like a reference counts.
     """
     found = {name: record[name] for name in _MAY_BE_CODE if own_code.is_reference(record.get(name))}
+    if own_code.names_code(record.get("start_from")):
+        found["start_from"] = record["start_from"]
     if str(record.get("env_python")).lower() != "none":
         found["env_python"] = record["env_python"]
     known = None if cls is None else settings_of(cls)
-    for name in record.keys() - settings_of(RunOptions).keys() - {"start_from", "out"}:
+    for name in record.keys() - settings_of(RunOptions).keys() - {"start_from", "data", "out"}:
         value = record[name].get("name") if isinstance(record[name], Mapping) else record[name]
         takes_code = known is None or (name in known and (known[name].about.code or known[name].about.parts))
         if takes_code and own_code.is_reference(value):

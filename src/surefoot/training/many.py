@@ -46,7 +46,7 @@ class Many(NamedTuple):
 
 def train_many(
     algorithm: Algorithm | type[Algorithm] | str,
-    env: Any,
+    env: Any = None,
     *,
     seeds: Iterable[int],
     out: Location | None = None,
@@ -67,7 +67,7 @@ def train_many(
     return train_seeds(algorithm, env, seeds=seeds, out=out, **options).reported().runs
 
 
-def train_seeds(algorithm: Any, env: Any, *, seeds: Iterable[int], **options: Any) -> Many:
+def train_seeds(algorithm: Any, env: Any = None, *, seeds: Iterable[int], **options: Any) -> Many:
     given = _all_arguments(algorithm, env, options)
     spec, started = spec_from(given), time.monotonic()
     parent, specs = spec.out, []

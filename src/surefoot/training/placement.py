@@ -53,6 +53,14 @@ def open_program(
 
 def _check(spec: RunSpec, ray: RayOptions, peers: Peers) -> None:
     algorithm, options, source = spec.algorithm, spec.options, spec.environments.source
+    if (source.spec.starts_from_controller or source.spec.logged_steps) and (
+        ray.collectors or (options.devices or 1) > 1
+    ):
+        raise SettingError(
+            "A run with data, or from a controller, takes neither devices nor collectors. Train it on one device for a "
+            "while, and then start_from that run.",
+            "collectors" if ray.collectors else "devices",
+        )
     if (options.devices or 1) > 1:
         require_shardable(algorithm)
     if options.devices and options.devices % peers.count:

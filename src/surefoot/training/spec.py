@@ -4,27 +4,26 @@ import contextlib
 import dataclasses
 import functools
 import math
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from surefoot import own_code
 from surefoot.algorithms import registry
 from surefoot.algorithms.algorithm import Algorithm
-from surefoot.algorithms.registry import require_fit
-from surefoot.envs.family import no_tasks
-from surefoot.envs.random_play import with_episode_room
-from surefoot.envs.resolve import resolve
-from surefoot.envs.simulator import EnvSpec
-from surefoot.envs.sources import Source, with_spec
+from surefoot.envs.sources import Source
 from surefoot.errors import SettingError, SurefootError
+from surefoot.experience.logs.reading import name_of as data_name
 from surefoot.machine import usable_cores
 from surefoot.networks.policy import Policy
 from surefoot.options import RunOptions
 from surefoot.settings import applicable, changed, describe, idle, is_data, plain, values_of
 from surefoot.storage.folder import RunFolder, Saved
 from surefoot.storage.migrations import with_former_defaults
-from surefoot.storage.policy_file import check_spaces, contents_of
+from surefoot.storage.policy_file import contents_of
 from surefoot.storage.records import KWARGS, differences, places_of, versions
+from surefoot.training.environments import Environments, found_for, measured
 from surefoot.withholding import withheld
 
 IN_MEMORY = "a policy in memory"
@@ -36,15 +35,6 @@ _FREE_TO_CHANGE = {
 }
 
 
-class Environments(NamedTuple):
-    """Where a run trains and evaluates, and the names under which it records them."""
-
-    name: str
-    source: Source
-    eval_name: str | None
-    eval_source: Source
-
-
 @dataclasses.dataclass(frozen=True)
 class RunSpec:
     """One seed's run as the user asked for it, with its folder and any checkpoint that it resumes from."""
@@ -54,6 +44,7 @@ class RunSpec:
     options: RunOptions
     eval_env: Any = None
     start_from: Any = None
+    data: Any = None
     out: Path | None = None
     resume_if_exists: bool = False
     overwrite: bool = False
@@ -78,12 +69,8 @@ class RunSpec:
 
         `like` is another seed's spec, whose environments it shares. They will be split into `parts` equal shares.
         """
-        options, found = self.options, like.found if like else None
-        if found is None:
-            name, source = resolve(self.env, options.env_kwargs, options.log_info, options.env_python, options.cost)
-            require_fit(self.algorithm, source.spec)
-            found = Environments(name, source, *_evaluation_source(self, source))
-        source = _measured(found.source, self)
+        found = like.environments if like else found_for(self)
+        source = measured(found, self)
         run = dataclasses.replace(
             _with_defaults(_keeping_critic(self), source, parts), found=found._replace(source=source)
         )
@@ -97,6 +84,16 @@ class RunSpec:
         return self.found
 
     @functools.cached_property
+    def imitates(self) -> bool:
+        """Whether `start_from` is a controller. A policy from an offline method is one, to any other method."""
+        start = self.start_from
+        if start is None or self.saved:
+            return False
+        if own_code.names_code(start) or not isinstance(start, Policy | str | os.PathLike):
+            return True
+        return bool(contents_of(start)[0].get("offline")) and not self.algorithm.offline
+
+    @functools.cached_property
     def header(self) -> dict[str, Any]:
         """The header of its checkpoints. Its record has every setting as plain data, under a settings file's names."""
         found, start = self.environments, self.start_from
@@ -104,46 +101,22 @@ class RunSpec:
         names = {"algorithm": registry.name_of(self.algorithm), "env": found.name, "eval_env": found.eval_name}
         arguments = tables | withheld({"simulator_kwargs": getattr(self.algorithm, "simulator_kwargs", {})})
         start_name = IN_MEMORY if isinstance(start, Policy) else plain(start)
+        given = self.saved[0] if self.saved else {"start_from": start_name, "data": data_name(self.data)}
         return {
             "record": withheld({**names, **describe(changed(self.options, **tables)), **describe(self.algorithm)}),
             "not_recorded": [name for name, table in tables.items() if not is_data(table)],
             # A record makes tuples lists, which compare differently.
             "tuples": list(places_of(arguments, [], lambda value: isinstance(value, tuple))),
-            "start_from": self.saved[0]["start_from"] if self.saved else start_name,
+            "start_from": given["start_from"],
+            "data": given["data"],
             "versions": versions(),
-            "measured": {"origins": found.source.spec.origins, "episode_room": found.source.spec.episode_room},
+            "measured": found.measured,
         }
-
-
-def _evaluation_source(run: RunSpec, training: Source) -> tuple[str | None, Source]:
-    options, name, source = run.options, None, training
-    if options.eval_every and not options.eval_episodes:
-        raise SettingError("eval_every needs eval_episodes to be at least 1.", "eval_episodes")
-    if run.eval_env is not None:
-        name, source = resolve(run.eval_env, options.eval_env_kwargs, python=options.env_python, cost=options.cost)
-    elif options.eval_env_kwargs:
-        kwargs = options.env_kwargs | options.eval_env_kwargs
-        _, source = resolve(run.env, kwargs, python=options.env_python, cost=options.cost)
-    if options.eval_every and training.shared and (source is training or run.eval_env is run.env):
-        raise SettingError(
-            "Evaluating during training would disturb the one instance that was given. Pass a second as eval_env, "
-            "or pass the environment's class or id.",
-            "eval_every",
-        )
-    check_spaces(training.spec, source.spec, "With eval_env, the policy")
-    if source.spec.num_costs != training.spec.num_costs:
-        raise SurefootError(
-            f"The environment has {training.spec.num_costs} cost(s) but eval_env has {source.spec.num_costs}. Give "
-            "them the same ones."
-        )
-    if run.algorithm.for_tasks and source.spec.tasks is None:
-        raise no_tasks(f"For eval_env, {type(run.algorithm).__name__}")
-    return name, source
 
 
 def _keeping_critic(run: RunSpec) -> RunSpec:
     """Left open, whether the encoder is shared follows `start_from`, so that its critic can be carried over."""
-    if run.start_from is None or getattr(run.algorithm, "share_encoder", False) is not None:
+    if run.start_from is None or run.imitates or getattr(run.algorithm, "share_encoder", False) is not None:
         return run
     # A resumed run has made its choice, and the file may be gone.
     details = run.saved[0]["record"] if run.saved else contents_of(run.start_from)[0]
@@ -151,23 +124,6 @@ def _keeping_critic(run: RunSpec) -> RunSpec:
         "share_encoder": details.get("share_encoder") if details.get("critic") else None
     }
     return dataclasses.replace(run, algorithm=applicable(type(run.algorithm), **values))
-
-
-def _measured(source: Source, run: RunSpec) -> Source:
-    """`source`, with the observation origins and episode length that the run's weights and arrays depend on."""
-    algorithm = run.algorithm
-    if algorithm.reads_team_state and source.spec.agents:
-        source = with_spec(source, state_size=source.spec.team_state_size)
-    if run.saved:
-        measured = run.saved[0]["measured"]
-        return with_spec(source, origins=tuple(map(tuple, measured["origins"])), episode_room=measured["episode_room"])
-    if run.start_from is not None:
-        spec = EnvSpec.from_json(contents_of(run.start_from)[0]["spec"])
-        check_spaces(spec, source.spec, "start_from")
-        source = with_spec(source, origins=spec.origins)
-    elif not getattr(algorithm, "normalise_observations", True):
-        source = with_spec(source, origins=())
-    return with_episode_room(source) if algorithm.needs_episode_room else source
 
 
 def _with_defaults(run: RunSpec, source: Source, parts: int) -> RunSpec:
@@ -180,6 +136,8 @@ def _with_defaults(run: RunSpec, source: Source, parts: int) -> RunSpec:
         uneven = f"{count} environments cannot be dealt out evenly to {parts} devices or collectors."
         raise SettingError(f"{uneven} Make num_envs a multiple of their number.", "num_envs")
     chosen: dict[str, Any] = {"num_envs": count, "horizon": options.horizon or before.get("horizon") or options.steps}
+    if run.env is None and run.eval_env is None:
+        chosen["eval_episodes"] = 0
     if saved:
         # A run cannot be shortened to less than it has done, so its record goes on saying how it got there.
         chosen["steps"] = max(options.steps, min(before["steps"], saved["totals"]["steps"]))

@@ -9,7 +9,6 @@ import jax
 from surefoot.algorithms.algorithm import Algorithm
 from surefoot.envs.python.modifiers import CostFunction
 from surefoot.errors import SettingError, SurefootError
-from surefoot.networks.policy import Policy
 from surefoot.options import RayOptions, RunOptions
 from surefoot.paths import Location
 from surefoot.settings import from_arguments, settings_of
@@ -24,7 +23,7 @@ from surefoot.training.trainer import Trainer
 
 def train(
     algorithm: Algorithm | type[Algorithm] | str,
-    env: Any,
+    env: Any = None,
     *,
     steps: float = 100_000,
     seed: int = 0,
@@ -37,7 +36,10 @@ def train(
     env_kwargs: Mapping[str, Any] | None = None,
     env_python: Location | None = None,
     cost: CostFunction | None = None,
-    start_from: Policy | Location | None = None,
+    start_from: Any = None,
+    imitation_steps: float | None = None,
+    data: Any = None,
+    columns: Mapping[str, Any] | None = None,
     horizon: float | None = None,
     eval_env: Any = None,
     eval_env_kwargs: Mapping[str, Any] | None = None,
@@ -56,8 +58,8 @@ def train(
 
     Args:
         algorithm: Such as `TRPO(max_kl=0.01)`. A class or a name stands for its defaults.
-        env: An id, a `file.py:Name` reference, a class, a factory or an instance.
-        steps: Environment steps over all environments, rounded up to a whole update.
+        env: An id, a `file.py:Name` reference, a class, a factory or an instance. BC and IQL need none.
+        steps: Environment steps over all environments, rounded up to a whole update. For BC and IQL, gradient steps.
         seed: The random seed.
         out: The run folder. None writes nothing.
         num_envs: The number of parallel environments. The default suits the algorithm.
@@ -68,7 +70,13 @@ def train(
         env_kwargs: Arguments for the environment.
         env_python: Another interpreter for the workers, which needs only Gymnasium and the environment.
         cost: A function (observation, action, next_observation, info) that gives each step's cost, or costs.
-        start_from: A policy, a policy file or a run folder to fine-tune.
+        start_from: A policy, a policy file or a run folder to fine-tune; or a controller to imitate first, which is a
+            function of the observation, an object with Stable-Baselines3's `predict`, or `file.py:name`.
+        imitation_steps: The environment steps for imitating a controller. They come before `steps`.
+        data: Logged steps: a CSV file, a dict of arrays, an .npz file, or a Minari data set, its folder or `minari/ID`.
+            BC and IQL learn from them alone, and a replay method draws half of each minibatch from them.
+        columns: The CSV's columns for each of observation, action, reward, cost, episode, terminated and truncated,
+            where they are not named as in a trace.
         horizon: Steps over which schedules decay to zero, if that is not `steps`.
         eval_env: The evaluation environment, if it is not `env`.
         eval_env_kwargs: Arguments for `eval_env`; without one, changes to `env_kwargs` for evaluation.
@@ -100,7 +108,7 @@ def spec_from(given: Mapping[str, Any]) -> RunSpec:
     if given["out"] is None and (given["resume_if_exists"] or given["keep_every"]):
         raise SettingError("resume_if_exists and keep_every need a folder. Pass out.", "out")
     _check_callback(given["callback"])
-    others = {name: given[name] for name in ("env", "eval_env", "start_from", "resume_if_exists", "overwrite")}
+    others = {name: given[name] for name in ("env", "eval_env", "start_from", "data", "resume_if_exists", "overwrite")}
     out = None if given["out"] is None else RunFolder(given["out"]).path
     return RunSpec(algorithm, options=from_arguments(RunOptions, given), out=out, **others)
 

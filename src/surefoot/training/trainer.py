@@ -12,8 +12,10 @@ import numpy as np
 
 from surefoot import trees
 from surefoot.errors import SettingError, SurefootError, warn
+from surefoot.evaluation.controllers import as_controller
 from surefoot.evaluation.evaluate import Evaluator
-from surefoot.experience.store import restore_blanks
+from surefoot.experience.logged import Logged
+from surefoot.experience.store import restore_blanks, with_rows, without_rows
 from surefoot.networks.model import AbstractModel
 from surefoot.options import EvalOptions, RayOptions, RunOptions
 from surefoot.settings import idle
@@ -23,6 +25,7 @@ from surefoot.storage.migrations import upgraded_arrays
 from surefoot.training.cache import use_cache
 from surefoot.training.cluster.peers import Peers
 from surefoot.training.fine_tuning import started_from
+from surefoot.training.imitation import imitating
 from surefoot.training.interrupts import Interrupts
 from surefoot.training.loop import Loop
 from surefoot.training.placement import open_program
@@ -83,7 +86,7 @@ class Trainer:
         if resuming:
             stack.enter_context(self.interrupts.held())
         program = open_program(specs[0], len(specs), self._ray, self._peers, self._pulse, stack, watched=watched)
-        states, totals = map(list, zip(*(_first_state(program, spec) for spec in specs), strict=True))
+        states, totals = map(list, zip(*(_first_state(program, spec, self._pulse) for spec in specs), strict=True))
         self._peers.agree(repr((totals[0].updates, specs[0].header["record"] | {"workers": None})))
         source, scoring = specs[0].environments.eval_source, _evaluation_options(options)
         evaluator = Evaluator(source, scoring, pulse=self._pulse, stream="training", watched=watched)
@@ -118,7 +121,7 @@ def _evaluation_options(options: RunOptions) -> EvalOptions:
     return EvalOptions(episodes=episodes, seed=options.seed, max_steps=options.eval_max_steps, workers=workers)
 
 
-def _first_state(program: AbstractProgram, spec: RunSpec) -> tuple[Any, Totals]:
+def _first_state(program: AbstractProgram, spec: RunSpec, pulse: Callable[[], None]) -> tuple[Any, Totals]:
     steps, horizon = spec.options.steps, spec.options.horizon
     assert horizon is not None
     decays = any(schedule.decay != "constant" for schedule in trees.find(program.skeleton, Schedule))
@@ -128,18 +131,27 @@ def _first_state(program: AbstractProgram, spec: RunSpec) -> tuple[Any, Totals]:
             f"Give it a new horizon: horizon={steps} (--horizon {steps}).",
             "horizon",
         )
-    state, totals = _restored(program, spec, spec.saved) if spec.saved else (_fresh(program, spec), Totals())
+    state, totals = _restored(program, spec, spec.saved) if spec.saved else (_fresh(program, spec, pulse), Totals())
     return with_horizon(state, horizon), totals
 
 
-def _fresh(program: AbstractProgram, spec: RunSpec) -> Any:
-    state = program.start(spec.options.seed)
+def _fresh(program: AbstractProgram, spec: RunSpec, pulse: Callable[[], None]) -> Any:
+    seed, source = spec.options.seed, spec.environments.source
+    state = program.start(seed)
+    if logs := spec.environments.logs:
+        state = trees.replace(state, Logged, lambda blank: blank.filled(logs, source.spec))
+        state = with_rows(jax.jit(lambda filled: without_rows(spec.algorithm.with_data(filled)))(state), state)
     if spec.start_from is None:
         return state
     if not trees.find(state, AbstractModel):
         raise SettingError("start_from needs an algorithm whose state holds a surefoot.parts.Model.", "start_from")
     cls = type(spec.algorithm.policy(state).model)
-    return trees.replace(state, cls, lambda fresh: started_from(fresh, spec.start_from, idle(spec.algorithm)))
+    if not spec.imitates:
+        return trees.replace(state, cls, lambda fresh: started_from(fresh, spec.start_from, idle(spec.algorithm)))
+    controller, gamma = as_controller(spec.start_from, "start_from"), getattr(spec.algorithm, "gamma", 1.0)
+    steps = spec.options.imitation_steps
+    state = trees.replace(state, cls, lambda fresh: imitating(fresh, controller, source, steps, gamma, seed, pulse))
+    return program.restarted(state, seed, 0) if source.shared else state  # The one instance has been played with.
 
 
 def _restored(program: AbstractProgram, spec: RunSpec, saved: Saved) -> tuple[Any, Totals]:

@@ -28,7 +28,7 @@ WATCHER = Watcher(hidden_sizes=(2,), gamma=0.5, n_step=2, **DRAWS)
 @jax.jit
 def learn(learner, replay):
     driver, key, stream = WATCHER.replay_driver, jax.random.key(0), SimpleNamespace(env=SimpleNamespace(total_steps=0))
-    state = SimpleNamespace(learner=learner, stream=stream, schedule=lambda _: 1.0, keys=(key,))
+    state = SimpleNamespace(learner=learner, stream=stream, schedule=lambda _: 1.0, keys=(key,), logged=None)
     _, read, summary = driver.draw(replay, 3, 0.0, key, None)
     after, values, _ = driver.learn(state, read, None, 3)
     return after, values | summary

@@ -125,6 +125,9 @@ class HTRPO(Algorithm):
         episodes = self._episodes(spec)
         return math.ceil(episodes / math.ceil(episodes / 16))
 
+    def critic_warmup_steps(self, spec: EnvSpec) -> int:
+        return 5 * self.batch_steps if self.critic else 0
+
     def prepare(self, envs: Envs) -> None:
         envs.require_pausing("HTRPO")
         envs.goals()

@@ -2,8 +2,9 @@
 
 import abc
 import dataclasses
+import math
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,13 +23,14 @@ from surefoot.experience.hindsight import Strategy, including_goals, relabel, re
 from surefoot.experience.replay import Minibatch, Picks, Replay
 from surefoot.experience.rollout import Rollout
 from surefoot.experience.verdict import check_limits
+from surefoot.maths.average import Average
 from surefoot.maths.descent import Values
 from surefoot.maths.moments import Moments
 from surefoot.networks.discrete import DiscreteCritic
 from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
 from surefoot.networks.q_model import ActionCritic, ActionStd, QModel
-from surefoot.settings import About, Only, part_from
+from surefoot.settings import About, Only, changed, part_from
 from surefoot.updates.exploration import Exploration
 from surefoot.updates.limits import Limits, by_cost
 from surefoot.updates.multipliers import LagrangeState, MultiplierSetting, PIDMultiplier
@@ -38,6 +40,7 @@ from surefoot.updates.schedule import Decay
 
 _PRICING_SHARE, _MOST_PRICING_STEPS = 0.02, 2000
 """Multipliers update once per this fraction of the steps so far, so their gains do not depend on episode length."""
+_CRITIC_WARMUP_UPDATES = 3000
 
 Noise = Float[Array, "2 row action"]
 """An update's standard normal noise: for the action at each next observation, and for a new one at each observation."""
@@ -70,7 +73,11 @@ class AbstractOffPolicy(Algorithm):
     epochs: words.ReplayEpochs = 1
     warmup_steps: Annotated[
         int | None,
-        About("Steps before learning. None is five time limits, within 1,000 to 5,000.", at_least=0, at_most=2**30),
+        About(
+            "Steps before learning. None is five time limits, within 1,000 to 5,000; or 0 with data.",
+            at_least=0,
+            at_most=2**30,
+        ),
     ] = None
     random_warmup: words.RandomWarmup = True
     replay_size: words.ReplaySize = None
@@ -151,6 +158,28 @@ class AbstractOffPolicy(Algorithm):
 
     def default_num_envs(self, spec: EnvSpec) -> int:
         return 1
+
+    @property
+    def takes_data(self) -> bool:
+        return True
+
+    def with_defaults_for(self, spec: EnvSpec) -> Self:
+        return changed(self, random_warmup=False) if spec.starts_from_controller else self
+
+    def with_data(self, state: OffPolicyState) -> OffPolicyState:
+        assert state.logged
+        rows, learner = state.logged.rows, state.learner
+        average = Average(jnp.ones_like(rows.terminated))
+        model = dataclasses.replace(
+            learner.model, normaliser=learner.model.normaliser.including(rows.observation, average)
+        )
+        learner = dataclasses.replace(learner, model=model).including_rewards(rows.reward, average)
+        return dataclasses.replace(
+            state, learner=learner.including_costs(rows.costs, average) if learner.budget else learner
+        )
+
+    def critic_warmup_steps(self, spec: EnvSpec) -> int:
+        return self.replay_driver.warmup_steps(spec) + math.ceil(_CRITIC_WARMUP_UPDATES / self.updates_per_step)
 
     def prepare(self, envs: Envs) -> None:
         self.replay_driver.prepare(envs)

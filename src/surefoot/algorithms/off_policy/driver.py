@@ -4,6 +4,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
@@ -17,13 +18,15 @@ from surefoot.envs.envs import Envs
 from surefoot.envs.goals import Goals
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SettingError, SurefootWarning
+from surefoot.experience.logged import Logged
 from surefoot.experience.priorities import Priorities
-from surefoot.experience.replay import Replay, size_that_fits
+from surefoot.experience.replay import Minibatch, Replay, size_that_fits
 from surefoot.experience.rollout import Behaviour, Rollout, Stream, collect
 from surefoot.experience.sampling import Drawn, Sampling
 from surefoot.experience.tally import Tally
 from surefoot.maths.descent import Values
 from surefoot.networks.actor import output_size
+from surefoot.networks.branches import branches_of, is_discrete
 from surefoot.networks.normaliser import blind
 from surefoot.settings import part_from
 from surefoot.updates.gradient_steps import TD_ERRORS, gradient_steps, logged
@@ -45,6 +48,8 @@ class OffPolicyState(eqx.Module):
     stream: Stream = eqx.field(metadata=trees.stored_as(""))
     schedule: Schedule
     key: PRNGKeyArray
+    logged: Logged | None = None
+    """Any data that the user gave, from which half of each minibatch is drawn (Ball et al., 2023)."""
 
     @property
     def keys(self) -> tuple[PRNGKeyArray, ...]:
@@ -73,8 +78,12 @@ class ReplayDriver:
         return max(1, round(self.algorithm.updates_per_step * self.block(envs) * envs.num_envs))
 
     def warmup_steps(self, spec: EnvSpec) -> int:
-        given = self.algorithm.warmup_steps
-        return min(max(5 * spec.assumed_episode_steps, 1000), 5000) if given is None else given
+        usual = 0 if spec.logged_steps else min(max(5 * spec.assumed_episode_steps, 1000), 5000)
+        return usual if self.algorithm.warmup_steps is None else self.algorithm.warmup_steps
+
+    def replayed_rows(self, spec: EnvSpec) -> int:
+        """How many of a minibatch's rows come from the replay buffer, and not from logged data."""
+        return math.ceil(self.algorithm.minibatch_size / (2 if spec.logged_steps else 1))
 
     def exploration(self, spec: EnvSpec, horizon: ArrayLike, share: float = 1.0) -> Behaviour:
         given = {"warmup_steps": self.warmup_steps(spec), "horizon": horizon, "share": share}
@@ -119,7 +128,8 @@ class ReplayDriver:
             share_frames=self.algorithm.share_frames,
             action=jax.eval_shape(lambda: model.actor.step(model.normaliser(view.observation), view.mask)[0].mode()[0]),
         )
-        return OffPolicyState(learner, replay, stream, Schedule(horizon, self.decay), key)
+        logged = Logged.blank(envs.spec) if envs.spec.logged_steps else None
+        return OffPolicyState(learner, replay, stream, Schedule(horizon, self.decay), key, logged)
 
     def step(self, envs: Envs, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
         # Learning comes first, so that a step only reads the replay buffer: the loop writes the new rows in between.
@@ -150,7 +160,7 @@ class ReplayDriver:
         self, replay: Replay, minibatches: int, progress: ArrayLike, key: PRNGKeyArray, goals: Goals | None
     ) -> tuple[Drawn, Read, Values]:
         """Sample that many minibatches. Returns their rows, a function that reads them, and metrics about them."""
-        shape = minibatches, self.algorithm.minibatch_size
+        shape = minibatches, self.replayed_rows(replay.spec)
         drawn, summary = self.sampling.draw(replay, shape, progress, jax.random.split(key)[0])
         return drawn, self.algorithm.reader(replay, drawn.picks, jax.random.fold_in(key, 2), goals), summary
 
@@ -164,14 +174,28 @@ class ReplayDriver:
         # Targets start as exact copies, also of networks that `start_from` has put in since `init`.
         learner = trees.select(learner.updates == 0, learner.with_targets_copied(), learner)
 
+        replayed = None
+        if state.logged:
+            replayed = self.replayed_rows(state.replay.spec)
+            half = minibatches, algorithm.minibatch_size - replayed
+            picks = state.logged.uniform(half, jax.random.fold_in(state.keys[0], 3))
+            read = partial(self._with_logged_rows, read, state.logged, picks, learner.model.spec)
+            weights = None if weights is None else jnp.concatenate([weights, jnp.ones(half)], axis=1)
+
         def minibatch(learner: Any, index: Array) -> Any:
             batch = algorithm.normalise(learner, read(index))
             return batch if weights is None else dataclasses.replace(batch, weight=weights[index])
 
         decay = state.schedule(state.stream.env.total_steps)
         learner, values = gradient_steps(algorithm.update, learner, drawn, minibatch, count, decay)
-        errors = None if weights is None else values.pop(TD_ERRORS)[self.epochs - 1 :: self.epochs]
+        errors = None if weights is None else values.pop(TD_ERRORS)[self.epochs - 1 :: self.epochs, :replayed]
         return learner, values, errors
+
+    def _with_logged_rows(self, read: Read, logged: Logged, picks: Array, spec: EnvSpec, index: Array) -> Minibatch:
+        own, more = read(index), logged.minibatch(picks[index], self.algorithm.gamma)
+        if is_discrete(spec.actions):
+            more = dataclasses.replace(more, action=branches_of(spec.actions).of_flat(more.action))
+        return jax.tree.map(lambda *halves: jnp.concatenate(halves, dtype=halves[0].dtype), own, more)
 
     def after_round(
         self, envs: Envs, state: OffPolicyState, learner: Any, values: Values, stream: Stream, rollout: Rollout
@@ -180,7 +204,7 @@ class ReplayDriver:
         decay, waiting = state.schedule(state.stream.env.total_steps), ~self.is_warm(envs.spec, state)
         learner, observed = self.algorithm.observe(learner, rollout, self.goals(envs), decay)
         stream = _checked(stream, rollout, envs.spec)
-        after = OffPolicyState(learner, state.replay, stream, state.schedule, state.keys[2])
+        after = dataclasses.replace(state, learner=learner, stream=stream, key=state.keys[2])
         values, blank = logged(values, waiting)
         row: dict[str, ArrayLike] = {**values, **observed, "gradient_steps": learner.updates}
         return after, Metrics(Tally.of(rollout.transition), row, blank={**blank}, warming_up=waiting)

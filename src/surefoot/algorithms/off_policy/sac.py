@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from functools import partial
-from typing import Annotated, Any, final
+from typing import Annotated, Any, Self, final
 
 import equinox as eqx
 import jax
@@ -28,13 +28,15 @@ from surefoot.networks.categorical_critic import ResidualSize
 from surefoot.networks.discrete import SoftmaxActor
 from surefoot.networks.network import Network
 from surefoot.networks.q_model import ActionStd, BoundedActor, least_value
-from surefoot.settings import About, Only
+from surefoot.settings import About, Only, changed
 from surefoot.updates.categorical import fit_categorical, including_returns
 from surefoot.updates.gradient_steps import delayed
 from surefoot.updates.optimisers import actor_optimiser, critic_optimiser
 from surefoot.updates.q_learning import Learner, Targets
 
 _FIXED_TEMPERATURE = 0.2
+_GENTLE_TEMPERATURE = 0.02
+"""After imitating a controller, a high temperature would trade what was learned for entropy."""
 _REGULARISER = 1e-3
 _NARROW_ENTROPY = 0.5 * math.log(2 * math.pi * math.e * 0.15**2)
 """The target for each action dimension with categorical critics: that of a Gaussian whose deviation is 0.15."""
@@ -140,6 +142,17 @@ class SAC(AbstractOffPolicy):
     def observe(self, learner: Learner, rollout: Rollout, goals: Goals | None, decay: Scalar) -> tuple[Learner, Values]:
         learner, values = super().observe(learner, rollout, goals, decay)
         return including_returns(learner, rollout.transition, self.gamma) if self.categorical else learner, values
+
+    def with_defaults_for(self, spec: EnvSpec) -> Self:
+        own = super().with_defaults_for(spec)
+        is_usual = self.learns_temperature and self.initial_temperature == 1
+        return (
+            changed(own, initial_temperature=_GENTLE_TEMPERATURE) if spec.starts_from_controller and is_usual else own
+        )
+
+    def policy_parts(self, state: Any) -> tuple[Any, ...]:
+        """The temperature too, which would run away while the entropy cannot follow it."""
+        return *super().policy_parts(state), state.learner.extra_state.log_temperature
 
     def regulariser(self, distribution: Distribution) -> ArrayLike:
         """The penalty on the actor's outputs in the value-network and deterministic forms; otherwise 0."""

@@ -169,6 +169,9 @@ class AbstractOnPolicy(Algorithm):
         # Values that reach far past the time limit are mostly the critic's own guess, which drowns each agent's part.
         return changed(self, gamma=min(max(1 - 1 / spec.assumed_episode_steps, _SHORT_GAMMA), _LONG_GAMMA))
 
+    def critic_warmup_steps(self, spec: EnvSpec) -> int:
+        return max(10 * self.batch_steps, 10_000) if self.critic else 0
+
     def prepare(self, envs: Envs) -> None:
         if envs.spec.agents and self.share_encoder:
             raise SettingError("A team's critics have encoders of their own. Leave share_encoder out.", "share_encoder")

@@ -107,7 +107,7 @@ class SerialSimulator(Simulator):
             self._write_hints(row)
 
     def _write_final(self, row: int, observation: Any, info: Mapping[str, Any]) -> None:
-        """What a critic needs to bootstrap from an episode's last observation. An environment owes none of it by then."""
+        """What a critic needs to bootstrap from an episode's last observation. An environment need not give it."""
         records = self.records
         if self._spec.masked:
             records.final_mask[row] = False

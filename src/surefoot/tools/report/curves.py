@@ -19,6 +19,7 @@ _TITLES = {
     "return_before": "Return before adapting",
     "return_after": "Return after adapting",
     "trial_return": "Return of a trial",
+    "actor_loss": "Actor's loss on the data",
     "kl": "KL of a step",
     "entropy": "Entropy",
     "rejected": "Share of steps rejected",
@@ -40,9 +41,13 @@ class Panel(NamedTuple):
     axis: str
     """The column on the x axis: steps or seconds."""
     curves: list[Curve]
+    baseline: float | None = None
+    """A return to compare with."""
+    offline: bool = False
+    """Whether its steps are gradient steps."""
 
 
-def panels(task: Task) -> Iterator[Panel]:
+def panels(task: Task, baseline: float | None = None) -> Iterator[Panel]:
     """Yield the panels for which any method has data."""
     logged = {name for method in task.methods for run in method.runs for name in run.columns}
     names = sorted(name for name in logged if re.fullmatch(r"episode_cost(_\d+)?", name))
@@ -50,9 +55,12 @@ def panels(task: Task) -> Iterator[Panel]:
     first, *rest = _TITLES.items()
     wanted = [(*first, "steps"), (*first, "seconds"), *((*pair, "steps") for pair in (*costs.items(), *rest))]
     for column, title, axis in wanted:
-        curves = [_curve(i, method, column, axis) for i, method in enumerate(task.methods)]
+        pairs = ((i, method) for i, method in enumerate(task.methods) if column != "actor_loss" or method.is_offline)
+        curves = [_curve(i, method, column, axis) for i, method in pairs]
         if found := [curve for curve in curves if curve]:
-            yield Panel(f"{column}-by-{axis}", title, axis, found)
+            offline = all(task.methods[curve.method].is_offline for curve in found)
+            line = baseline if column in ("episode_return", "eval_return") else None
+            yield Panel(f"{column}-by-{axis}", title, axis, found, line, offline)
 
 
 def _curve(index: int, method: Method, column: str, axis: str) -> Curve | None:

@@ -43,7 +43,12 @@ def rendered(panel: Panel, kind: str, title: str, labels: Sequence[str] = ()) ->
         figure = Figure(figsize=(4.4, 3), layout="constrained" if labels else None)
         axes = figure.add_subplot() if labels else figure.add_axes((0.14, 0.15, 0.82, 0.75))
         lines = [_draw(axes, curve) for curve in panel.curves]
-        axes.set(title=title, xlabel={"steps": "Environment steps", "seconds": "Seconds"}[panel.axis])
+        if panel.baseline is not None:
+            axes.axhline(panel.baseline, color="#555555", linestyle=(0, (6, 3)), linewidth=1)
+            where = axes.get_yaxis_transform()
+            axes.text(0.01, panel.baseline, "baseline", transform=where, va="bottom", color="#555555", fontsize=8)
+        steps = "Gradient steps" if panel.offline else "Environment steps"
+        axes.set(title=title, xlabel={"steps": steps, "seconds": "Seconds"}[panel.axis])
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.locator_params(nbins=5)
         axes.grid(alpha=0.2)

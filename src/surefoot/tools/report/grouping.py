@@ -28,6 +28,13 @@ class Method:
         return [run for run in self.runs if not run.failure]
 
     @property
+    def is_offline(self) -> bool:
+        """Whether it learned from data, and played no episode."""
+        return self.settings.get("data", "none") != "none" and not any(
+            run.columns["episodes"].any() for run in self.runs
+        )
+
+    @property
     def limits(self) -> list[float]:
         limits = self.settings.get("cost_limit", "none")
         return [] if limits == "none" else limits if isinstance(limits, list) else [limits]
@@ -51,7 +58,7 @@ def grouped(runs: Sequence[Logged]) -> list[Task]:
         details = [f"{name.removeprefix('env_kwargs.')}={shown(own[name])}" for name in own if name != "env"]
         by_algorithm = _by(same_task, lambda run: run.settings["algorithm"])
         methods = [method for same in by_algorithm for method in _methods(same)]
-        tasks.append(Task(" ".join([str(own["env"]), *details]), methods))
+        tasks.append(Task(" ".join(["Logged data" if own["env"] == "none" else str(own["env"]), *details]), methods))
     return tasks
 
 

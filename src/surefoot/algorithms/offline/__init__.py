@@ -1,0 +1,1 @@
+"""Offline RL: learning from logged steps alone."""
