@@ -34,7 +34,7 @@ def table():
     for cls in map(registry.shipped, [name for name in registry.ALGORITHMS if name != "walker"]):
         settings, goals = settings_of(cls), "goal environment" in (registry.misfit(cls, plain) or "")
         kind = "Teams" if cls.for_teams else "Task families" if cls.for_tasks else "Goals" if goals else "One agent"
-        kind += ", or teams" * cls.takes_teams
+        kind = "Logs" if cls.offline else kind + ", or teams" * cls.takes_teams
         flags = [_takes(cls, action) for action in ACTIONS.values()]
         flags += [_remembers(cls), "cost_limit" in settings, goals or "hindsight" in settings]
         flags.append(issubclass(cls, AbstractOnPolicy) and getattr(cls(), "estimator", None) is None)

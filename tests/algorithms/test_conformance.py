@@ -117,8 +117,10 @@ def test_no_check_passes_an_algorithm_that_refuses_its_task(check, tmp_path):
 
 
 def test_every_algorithm_that_ships_is_in_the_table():
-    # The walker takes nothing but graphs, so its own tests check learning, loading and resuming.
-    assert registry.ALGORITHMS.keys() - {"walker"} <= {registry.name_of(algorithm) for algorithm in ALGORITHMS.values()}
+    # These take nothing but graphs or logs, so their own tests check learning, loading and resuming.
+    assert registry.ALGORITHMS.keys() - {"walker", "bc", "iql"} <= {
+        registry.name_of(algorithm) for algorithm in ALGORITHMS.values()
+    }
 
 
 def test_the_suite_catches_a_time_limit_that_is_treated_as_death(tmp_path):

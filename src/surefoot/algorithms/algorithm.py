@@ -4,9 +4,12 @@ import abc
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import equinox as eqx
-from jaxtyping import ArrayLike, PRNGKeyArray
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from surefoot import trees
+from surefoot.envs.batch import EnvState
 from surefoot.envs.envs import Envs
 from surefoot.envs.simulator import EnvSpec
 from surefoot.envs.sources import Source
@@ -20,6 +23,9 @@ from surefoot.updates.limits import Limits
 if TYPE_CHECKING:
     from surefoot.algorithms.off_policy.driver import ReplayDriver
     from surefoot.algorithms.on_policy.driver import RolloutDriver
+
+_EASING = 3
+"""After a controller's start, the actor takes this many times as long to reach its full steps as it stood still."""
 
 
 class Metrics(eqx.Module):
@@ -112,6 +118,21 @@ class Algorithm(Settings):
         """The nodes of a state that stand still during those steps."""
         (model,) = trees.find(state, AbstractModel)
         return model.actor, model.normaliser
+
+    def held_back(self, spec: EnvSpec, before: Any, after: Any) -> Any:
+        """`after` a step from a controller's start, in which at first only the critics learn.
+
+        Then ever more of the policy's change is kept. In any other run it is `after` itself.
+        """
+        if not (spec.starts_from_controller and (still := self.critic_warmup_steps(spec))):
+            return after
+        steps = next(env for env in trees.find(before, EnvState) if env.name == "train").total_steps
+        share = jnp.clip((steps - still) / (_EASING * still), 0, 1)
+
+        def between(old: Array, new: Array) -> Array:
+            return jnp.where(share < 1, old + share * (new - old), new).astype(new.dtype)
+
+        return eqx.tree_at(self.policy_parts, after, jax.tree.map(between, *map(self.policy_parts, (before, after))))
 
     def default_num_envs(self, spec: EnvSpec) -> int:
         """The default number of parallel environments."""

@@ -4,6 +4,7 @@ import dataclasses
 import re
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from surefoot.cli import summaries
 from surefoot.cli.flags import Flags, plain_flags, settings_in
@@ -29,7 +30,7 @@ def run(words: Sequence[str]) -> Report:
     started = time.monotonic()
     about = "Score a policy on fresh episodes. The environment and its arguments are the run's, unless you give others."
     subject = open_subject("eval", "RUN [--env ENV] [flags]", about, words, EvalOptions, **_OUTPUTS)
-    given = {name: subject.typed.get(name) for name in ("trace", "video", "plot", "baseline")}
+    given: dict[str, Any] = {name: subject.typed.get(name) for name in ("trace", "video", "plot", "baseline")}
     score = evaluate(subject.policy, subject.env, task=subject.task, **given, **subject.options)
 
     lines = [str(subject), *summaries.standing(subject.policy), summaries.score_text(score)]

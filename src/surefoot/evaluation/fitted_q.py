@@ -192,7 +192,7 @@ def _value(
             return jnp.mean(known[index] * (critic(observation, blurred)[:, 0] - y) ** 2), {}
 
         critic, opt_state, _ = Optimiser(_RATE).decayed(1 - i / steps).step(loss, critic, opt_state)
-        return critic, optax.incremental_update(critic, target, _TAU), opt_state  # type: ignore[return-value]
+        return critic, optax.incremental_update(critic, target, _TAU), opt_state
 
     first = ActionCritic(spec, _NETWORKS, key=critic_key)
     critic, *_ = jax.lax.fori_loop(0, steps, step, (first, first, Optimiser(_RATE).init(first)))

@@ -60,7 +60,12 @@ def upgraded_header(header: dict[str, Any]) -> dict[str, Any]:
         return header
     if header["kind"] == "checkpoint":
         record = upgraded_record(header["record"]["algorithm"], header["record"])
-        measured = {"origins": [], "episode_room": None, "logged_steps": 0, "starts_from_controller": False}
+        measured: dict[str, Any] = {
+            "origins": [],
+            "episode_room": None,
+            "logged_steps": 0,
+            "starts_from_controller": False,
+        }
         return header | {"measured": measured, "record": record, "data": None}
     header = {"relative_goals": False, "share_encoder": False, "categorical": None, "offline": False} | header
     # This flag says whether there are running statistics, and images had none.

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -145,14 +146,15 @@ def _fitted(model: Any, lessons: Lessons, count: Array, gamma: float, key: PRNGK
         return unrolled(actor, jax.tree.map(lambda part: part[:, None], rows), actor.blank_memory(1))
 
     def one_pass(number: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-        memories = in_order(carry[0])[1] if model.remembers else None
+        memories = in_order(eqx.combine(carry[0], fixed))[1] if model.remembers else None
 
         def step(i: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
             done = number * _STEPS_IN_A_PASS + i
             starts = jax.random.randint(jax.random.fold_in(key, done), (_MINIBATCH // window,), 0, count - window + 1)
             batch = jax.tree.map(lambda part: part[starts + jnp.arange(window)[:, None]], rows)
 
-            def loss(actor: Any) -> tuple[Scalar, Values]:
+            def loss(weights: Any) -> tuple[Scalar, Values]:
+                actor = eqx.combine(weights, fixed)
                 distribution, _ = unrolled(actor, batch, None if memories is None else memories[starts, 0])
                 total = imitation_loss(distribution, batch.label, actions).mean()
                 if isinstance(actor, GreedyActor):  # Its policy is its critic, which must start near the true values.
@@ -166,7 +168,8 @@ def _fitted(model: Any, lessons: Lessons, count: Array, gamma: float, key: PRNGK
 
         return jax.lax.fori_loop(0, _STEPS_IN_A_PASS, step, carry)
 
-    actor, _ = jax.lax.fori_loop(0, _PASSES, one_pass, (model.actor, Optimiser(_RATE).init(model.actor)))
+    weights, fixed = eqx.partition(model.actor, eqx.is_inexact_array)
+    actor = eqx.combine(jax.lax.fori_loop(0, _PASSES, one_pass, (weights, Optimiser(_RATE).init(weights)))[0], fixed)
     own = flat_action(actions, [part[:, 0] for part in actor.to_env(in_order(actor)[0].mode())], jnp)
     unexplained = average((own - lessons.label) ** 2).sum() / (average.moments(lessons.label)[1].sum() + 1e-3)
     return dataclasses.replace(model, actor=actor), unexplained

@@ -126,7 +126,7 @@ class HTRPO(Algorithm):
         return math.ceil(episodes / math.ceil(episodes / 16))
 
     def critic_warmup_steps(self, spec: EnvSpec) -> int:
-        return 5 * self.batch_steps if self.critic else 0
+        return 10_000 if self.critic else 0
 
     def prepare(self, envs: Envs) -> None:
         envs.require_pausing("HTRPO")

@@ -146,8 +146,9 @@ class ReplayDriver:
 
         learner, values, priorities = jax.lax.cond(self.is_warm(envs.spec, state), learn, wait)
         behaviour = self.exploration(envs.spec, state.schedule.horizon)
+        acting = self.algorithm.held_back(envs.spec, state, dataclasses.replace(state, learner=learner)).learner.model
         stream, rollout = collect(
-            envs.batch(), learner.model, state.stream, self.block(envs), collect_key, behaviour=behaviour
+            envs.batch(), acting, state.stream, self.block(envs), collect_key, behaviour=behaviour
         )
         after, metrics = self.after_round(envs, state, learner, values, stream, rollout)
         replay = dataclasses.replace(state.replay, priorities=priorities).adding(rollout)

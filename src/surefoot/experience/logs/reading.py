@@ -41,9 +41,9 @@ def read_data(data: Any, columns: Mapping[str, Any], spec: EnvSpec | None) -> Lo
 
 
 def name_of(data: Any) -> str | None:
-    if data is None or isinstance(data, str | os.PathLike):
-        return data and os.fspath(data)
-    return IN_MEMORY
+    if isinstance(data, str | os.PathLike):
+        return os.fspath(data)
+    return None if data is None else IN_MEMORY
 
 
 def _saved_arrays(path: Path) -> dict[str, np.ndarray]:

@@ -96,7 +96,7 @@ def _implied(raw: RawLog) -> EnvSpec:
     if any(isinstance(part, Mapping | tuple) for part in (raw.observation, raw.action)):
         raise SurefootError("The data's observations or actions are nested. Give the environment, for its spaces.")
     seen, action = np.asarray(raw.observation), _finite(raw.action, "action", raw)
-    observations = spaces.Box(-np.inf, np.inf, seen.shape[1:] or (1,))
+    observations: Any = spaces.Box(-np.inf, np.inf, seen.shape[1:] or (1,))
     if seen.dtype == np.uint8:
         observations = spaces.Box(0, 255, observations.shape, np.uint8)
     low, high = action.min(axis=0), action.max(axis=0)
@@ -107,7 +107,7 @@ def _implied(raw: RawLog) -> EnvSpec:
         np.all(action % 1 == 0)
         and Space.of(spaces.Box(actions.low, actions.high, dtype=int), "action").leaves[0].is_discrete
     ):
-        count, start = np.int64(high - low + 1), np.int64(low)
+        count, start = (high - low + 1).astype(int), low.astype(int)
         actions = spaces.MultiDiscrete(count, start=start) if action.ndim > 1 else spaces.Discrete(count, start=start)
     return EnvSpec.of(observations, actions, spaces_from_data=True)
 

@@ -18,7 +18,6 @@ from surefoot.errors import SurefootError
 from surefoot.experience.store import Store, with_rows, without_rows
 from surefoot.training.programs.checks import as_arrays, checked, learned
 from surefoot.training.programs.compiling import COMPILE_FAST, compiling
-from surefoot.training.programs.holding_back import held_back
 from surefoot.training.programs.stages import Stages
 from surefoot.updates.schedule import with_horizon
 
@@ -54,13 +53,16 @@ class AbstractProgram(abc.ABC):
             # The horizon is put back afterwards, so that a run of another length finds this program in the cache.
             return as_arrays(with_horizon(algorithm.init(envs, horizon, jax.random.key(seed)), 1))
 
+        def step(state: Any) -> tuple[Any, Metrics, Array]:
+            after, metrics, sound = checked(algorithm, state, algorithm.step(envs, state))
+            return algorithm.held_back(envs.spec, state, after), metrics, sound
+
         self.algorithm, self.envs, self._horizon = algorithm, envs, horizon
         algorithm.prepare(envs)
         traced_init = jax.jit(init).trace(np.uint32(0))
         self.skeleton, self._init = traced_init.out_info, self._once(traced_init)
         self.has_stores = bool(trees.find(self.skeleton, Store))
-        step = partial(held_back, algorithm) if envs.spec.starts_from_controller else algorithm.step
-        self._step = jax.jit(lambda state: checked(algorithm, state, step(envs, state)))
+        self._step = jax.jit(step)
         self._traced = self._step.trace(self.skeleton)
         self.own_columns = list(self._traced.out_info[1].values)
 
