@@ -74,6 +74,8 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, content):
         (CLEAN.replace("2.5", "2,5"), "line 3, there are 7 cells"),
         (EUROPEAN.replace("7;", "1.007;"), "line 5, numbers have come to be written with both"),
         ('level °C,flow,valve\n"1,234",1,1\n2,2,2\n', "line 2, a comma may mark decimals or thousands"),
+        ('level °C,flow,valve,note\n1,1,1,"stuck\n2,2,2,\n3,3,3,\n', "line 2, a quotation mark"),
+        ("level °C\tflow\tvalve\n998\t1\t1\n1,002\t2\t2\n", "line 3, a comma may mark"),
         (CLEAN.partition("\n")[0], "no rows"),
         ("", "is empty"),
     ],
@@ -122,11 +124,24 @@ def test_arrays_with_successors_keep_every_row_and_break_where_those_do(tmp_path
 
 @pytest.mark.parametrize(
     ("more", "message"),
-    [({"rewards": [1]}, "lengths"), ({"rewrds": [1, 2]}, "'rewrds'.*reward"), ({"reward": [1, np.nan]}, "row 1")],
+    [
+        ({"rewards": [1]}, "lengths"),
+        ({"rewrds": [1, 2]}, "'rewrds'.*reward"),
+        ({"reward": [1, np.nan]}, "row 1"),
+        ({"terminated": [np.nan, 1]}, "0 or 1"),
+    ],
 )
 def test_arrays_that_disagree_are_refused(more, message):
     with pytest.raises(sf.SurefootError, match=message):
         read_data({"observation": [[0], [1]], "action": [0, 1]} | more, {}, None)
+
+
+def test_images_with_their_channels_elsewhere_are_refused_and_flags_are_actions():
+    spec = EnvSpec.of(spaces.Box(0, 255, (8, 8, 3), np.uint8), spaces.Discrete(2))
+    data = {"observation": np.zeros((2, 3, 8, 8), np.uint8), "action": [True, False]}
+    assert read_data(data, {}, None).spec.actions == spec.actions
+    with pytest.raises(sf.SurefootError, match=r"has shape \(3, 8, 8\)"):
+        read_data(data, {}, spec)
 
 
 @pytest.fixture

@@ -98,6 +98,13 @@ def test_a_model_with_predict_teaches_discrete_actions_under_a_mask(algorithm):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize("cls", [sf.TD3, sf.PPOLagrangian])
+def test_a_multiplier_does_not_wind_up_while_the_actor_stands_still(cls):
+    run = sf.train(cls(**SMALL, cost_limit=1, batch_steps=256), Cart, steps=2048, start_from=proportional, **QUIET)
+    assert run.metrics["multiplier"][-1] == pytest.approx(run.metrics["multiplier"][-4], rel=0.05)
+
+
+@pytest.mark.exhaustive
 def test_a_controller_with_an_integral_needs_memory_and_the_run_says_so():
     options = {"steps": 1, "start_from": Integrating(), **QUIET, "imitation_steps": 2000}
     with pytest.warns(sf.SurefootWarning, match="remembers something"):

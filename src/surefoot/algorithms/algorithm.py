@@ -19,6 +19,7 @@ from surefoot.networks.model import AbstractModel
 from surefoot.networks.policy import Policy
 from surefoot.settings import Settings
 from surefoot.updates.limits import Limits
+from surefoot.updates.multipliers import LagrangeState
 
 if TYPE_CHECKING:
     from surefoot.algorithms.off_policy.driver import ReplayDriver
@@ -115,9 +116,9 @@ class Algorithm(Settings):
         return 0
 
     def policy_parts(self, state: Any) -> tuple[Any, ...]:
-        """The nodes of a state that stand still during those steps."""
+        """The nodes of a state that stand still during those steps. A multiplier would wind up against a still actor."""
         (model,) = trees.find(state, AbstractModel)
-        return model.actor, model.normaliser
+        return model.actor, model.normaliser, *trees.find(state, LagrangeState)
 
     def held_back(self, spec: EnvSpec, before: Any, after: Any) -> Any:
         """`after` a step from a controller's start, in which at first only the critics learn.
@@ -130,6 +131,8 @@ class Algorithm(Settings):
         share = jnp.clip((steps - still) / (_EASING * still), 0, 1)
 
         def between(old: Array, new: Array) -> Array:
+            if not eqx.is_inexact_array(new):
+                return jnp.where(share > 0, new, old)
             return jnp.where(share < 1, old + share * (new - old), new).astype(new.dtype)
 
         return eqx.tree_at(self.policy_parts, after, jax.tree.map(between, *map(self.policy_parts, (before, after))))

@@ -45,7 +45,9 @@ def run(words: Sequence[str]) -> Report:
     arguments = {name: value for name, value in arguments.items() if name not in (*_NOT_FOR_TRIALS, *_OWN)}
     if arguments.get("eval_episodes") == 0:
         raise SurefootError("Trials are compared by their evaluations. Give --eval-episodes of at least 1.")
-    out = Path(typed.get("out") or Path("tuning", folder_stem(registry.name_of(algorithm), arguments["env"])))
+    if not (env := arguments["env"] or arguments.get("eval_env")):
+        raise SurefootError("Trials are compared by their evaluations, which need an environment. Name one.")
+    out = Path(typed.get("out") or Path("tuning", folder_stem(registry.name_of(algorithm), env)))
     shows, seeds = arguments.pop("progress", True), scale.seeds_in(typed.get("seeds", _SEEDS))
 
     def tell(tried: Tried) -> None:

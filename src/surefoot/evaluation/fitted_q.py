@@ -15,6 +15,7 @@ from scipy.spatial import KDTree
 from surefoot.envs.batch import Leaves
 from surefoot.envs.masks import MASK_KEY
 from surefoot.envs.simulator import EnvSpec
+from surefoot.envs.spaces import Space
 from surefoot.errors import SurefootError
 from surefoot.evaluation.choosers import FunctionChooser
 from surefoot.evaluation.controllers import Controller, as_controller
@@ -84,13 +85,17 @@ def evaluate_on_data(
         seed: The random seed.
     """
     options, controller = from_arguments(DataEvalOptions, locals()), as_controller(policy, "evaluate_on_data")
-    logs = read_data(data, options.columns, controller.model.spec if isinstance(controller, Policy) else None)
-    reward, spec = logs.require_rewards("Fitted Q evaluation").astype(np.float32), logs.spec
+    logs = read_data(
+        data, options.columns, _unbounded(controller.model.spec) if isinstance(controller, Policy) else None
+    )
+    reward, spec = logs.require_rewards("Fitted Q evaluation").astype(np.float32), _spanning(logs)
     # The successor of one row is the next one's observation, wherever their episode goes on.
     goes_on, taken = np.append(~logs.first[1:], False), flat_action(spec.actions, logs.action)
-    chosen, next_chosen = _choices(controller, logs, logs.observation), np.zeros_like(taken)
+    if np.mean(~goes_on & ~logs.terminated) > 0.5:
+        raise SurefootError("Most rows of the data do not lead to the next. Put each episode's steps in their order.")
+    chosen, next_chosen = _choices(controller, spec, logs.observation), np.zeros_like(taken)
     next_chosen[goes_on] = chosen[1:][goes_on[:-1]]
-    next_chosen[~goes_on] = _choices(controller, logs, [part[~goes_on] for part in logs.successor])
+    next_chosen[~goes_on] = _choices(controller, spec, [part[~goes_on] for part in logs.successor])
 
     observation, successor = (spec.narrowed(parts) for parts in (logs.observation, logs.successor))
     normaliser = Normaliser.make(spec.observations).including(observation, Average(jnp.ones(len(logs))))
@@ -108,13 +113,31 @@ def evaluate_on_data(
     return DataScore(float(value), float(logged_value), strayed, options.gamma, where)
 
 
-def _choices(controller: Controller, logs: Logs, observation: list[np.ndarray]) -> np.ndarray:
+def _unbounded(spec: EnvSpec) -> EnvSpec:
+    """Bounds that only some logs implied hold neither other logs nor a controller."""
+    return _with_bounds(spec, [-np.inf], [np.inf])
+
+
+def _spanning(logs: Logs) -> EnvSpec:
+    """The spec in which actions are scaled: by these logs' range, unless they have bounds of their own."""
+    return _with_bounds(logs.spec, logs.action[0].min(axis=0), logs.action[0].max(axis=0))
+
+
+def _with_bounds(spec: EnvSpec, low: Any, high: Any) -> EnvSpec:
+    leaf = spec.actions.leaves[0]
+    if not spec.spaces_from_data or leaf.is_discrete:
+        return spec
+    leaf = dataclasses.replace(leaf, lows=tuple(np.ravel(low).tolist()), highs=tuple(np.ravel(high).tolist()))
+    return dataclasses.replace(spec, actions=Space((leaf,)))
+
+
+def _choices(controller: Controller, spec: EnvSpec, observation: list[np.ndarray]) -> np.ndarray:
     """The controller's flat action for each observation."""
-    spec, count = logs.spec, len(observation[0])
+    count = len(observation[0])
     if isinstance(controller, Policy) and controller.recurrent:
         raise SurefootError(_NO_MEMORY)
     if not isinstance(controller, Policy):
-        choose, rows = FunctionChooser(controller, spec), zip(*observation, strict=True)
+        choose, rows = FunctionChooser(controller, _unbounded(spec)), zip(*observation, strict=True)
         batches = [choose.one(row, None) for row in rows]
         if any(
             not np.array_equal(*pair)

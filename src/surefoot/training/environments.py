@@ -28,12 +28,14 @@ class Environments(NamedTuple):
     eval_name: str | None
     eval_source: Source
     logs: Logs | None
+    logs_digest: int | None
 
     @property
     def measured(self) -> dict[str, object]:
         """What a checkpoint records of the spec, because its arrays depend on it."""
         spec = self.source.spec
-        return {name: getattr(spec, name) for name in _MEASURED} | ({} if self.name else {"spec": spec.to_json()})
+        measured = {name: getattr(spec, name) for name in _MEASURED} | {"logs_digest": self.logs_digest}
+        return measured | ({} if self.name else {"spec": spec.to_json()})
 
 
 def found_for(run: "RunSpec") -> Environments:
@@ -43,13 +45,18 @@ def found_for(run: "RunSpec") -> Environments:
         name, source = resolve(run.env, options.env_kwargs, options.log_info, options.env_python, options.cost)
         require_fit(algorithm, source.spec)
     logs = None if run.data is None else _logs(run, source.spec if source else None)
+    digest = run.saved[0]["measured"].get("logs_digest") if run.saved else logs.digest if logs else None
+    if logs and logs.digest != digest:
+        raise SettingError(f"The run in {run.out} began with other data, or none. Train in another folder.", "data")
     if source is None and run.saved:
         source = SpacesOnly(EnvSpec.from_json(run.saved[0]["measured"]["spec"]))
     elif source is None:
         assert logs
         source = SpacesOnly(logs.spec)
     eval_name, eval_source = _evaluation_source(run, source)
-    return Environments(name, SpacesOnly(source.spec) if algorithm.offline else source, eval_name, eval_source, logs)
+    return Environments(
+        name, SpacesOnly(source.spec) if algorithm.offline else source, eval_name, eval_source, logs, digest
+    )
 
 
 def measured(found: Environments, run: "RunSpec") -> Source:

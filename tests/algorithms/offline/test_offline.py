@@ -112,7 +112,12 @@ def test_a_run_on_data_resumes_exactly_without_it_and_exports_and_is_fine_tuned(
     sf.evaluate(lambda seen: [2 + seen[0] / 4, -seen[0]], Diary, episodes=9, trace=(log := tmp_path / "log.csv"))
     algorithm, options = sf.IQL(**SMALL, batch_steps=100), {"data": log, "horizon": 600, "progress": False}
     whole, _ = (sf.train(algorithm, steps=steps, out=tmp_path / str(steps), **options) for steps in (600, 200))
-    assert sf.train(sf.BC(**SMALL), Diary, start_from=whole.out, steps=1, **options).score.episodes == 10
+    assert sf.train(sf.BC(**SMALL), eval_env=Diary, start_from=whole.out, steps=1, **options).score.episodes == 10
+    with pytest.raises(sf.SurefootError, match="its weights rest on that"):
+        sf.train(sf.BC(**SMALL), Diary, start_from=whole.out, steps=1, **options)
+    log.write_text(log.read_text().replace("2.25", "2.26"))
+    with pytest.raises(sf.SurefootError, match="began with other data"):
+        sf.train(algorithm, steps=600, out=tmp_path / "200", resume_if_exists=True, **options)
     log.unlink()
     assert sf.resume(tmp_path / "200", 600, progress=False).policy == whole.policy == sf.load(whole.out)
     sf.export(whole.policy, tmp_path / "policy.onnx")
@@ -186,6 +191,15 @@ def test_fitted_q_evaluation_bootstraps_through_one_long_log_and_says_when_a_pol
     assert [same.value, same.logged_value] == pytest.approx([10, 10], rel=0.05)
     assert same.is_supported
     assert str(other).startswith("These logs cannot judge this policy")
+
+
+def test_fitted_q_evaluation_sees_a_controller_leave_the_logged_range_and_refuses_shuffled_rows():
+    data = detour(discrete=False, episodes=20)
+    assert sf.evaluate_on_data(lambda _: 50.0, data, steps=4).strayed == 1
+    with pytest.raises(sf.SurefootError, match="do not lead to the next"):
+        sf.evaluate_on_data(
+            lambda _: 0.5, data | {"next_observation": data["observation"] + 5, "terminated": 0 * data["reward"]}
+        )
 
 
 def test_fitted_q_evaluation_refuses_a_controller_with_memory():

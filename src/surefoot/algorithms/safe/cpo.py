@@ -71,6 +71,9 @@ class CPO(AbstractOnPolicy):
         step_actor = partial(self.step_actor, learner, batch, decay, actor_key)
         return self.step_actor_and_critics(learner, batch, step_actor, decay, critic_key)
 
+    def policy_parts(self, state: Any) -> tuple[Any, ...]:
+        return *super().policy_parts(state), state.learner.control
+
     def margins_after(self, margins: PerCost, episode_cost: EpisodeCost) -> PerCost:
         # No cost is below an aim of 0, so there a margin could never shrink again.
         aims = self.limits.aims(episode_cost)

@@ -77,6 +77,10 @@ def _from_arrays(given: Any) -> RawLog:
     episode, terminated, truncated = (
         np.ravel(arrays.get(role, np.zeros(count))) for role in ("episode", "terminated", "truncated")
     )
+    if not np.isin([terminated, truncated], (0, 1)).all():
+        raise SettingError(
+            "data's terminated and truncated must be 0 or 1 at every step. Fill any gaps with 0.", "data"
+        )
     return RawLog(
         arrays["observation"],
         arrays["action"],

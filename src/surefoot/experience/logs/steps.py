@@ -1,6 +1,7 @@
 """Logged steps on the host: as they were read, and then checked against an environment's spaces or given their own."""
 
 import dataclasses
+import zlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -49,6 +50,14 @@ class Logs:
     def __len__(self) -> int:
         return len(self.first)
 
+    @property
+    def digest(self) -> int:
+        """It tells one log from another."""
+        parts = *self.observation, *self.action, self.reward, self.costs, self.terminated, self.first
+        return zlib.crc32(
+            repr([zlib.crc32(np.ascontiguousarray(part).data) for part in parts if part is not None]).encode()
+        )
+
     def require_rewards(self, who: str) -> np.ndarray:
         if self.reward is None:
             raise SurefootError(
@@ -95,7 +104,7 @@ def _implied(raw: RawLog) -> EnvSpec:
     """Observations without bounds; and actions within the logged range, which are discrete if few and whole."""
     if any(isinstance(part, Mapping | tuple) for part in (raw.observation, raw.action)):
         raise SurefootError("The data's observations or actions are nested. Give the environment, for its spaces.")
-    seen, action = np.asarray(raw.observation), _finite(raw.action, "action", raw)
+    seen, action = np.asarray(raw.observation), _finite(raw.action, "action", raw).astype(float)
     observations: Any = spaces.Box(-np.inf, np.inf, seen.shape[1:] or (1,))
     if seen.dtype == np.uint8:
         observations = spaces.Box(0, 255, observations.shape, np.uint8)
@@ -114,6 +123,8 @@ def _implied(raw: RawLog) -> EnvSpec:
 
 def _leaves(space: Space, given: Any, role: str, raw: RawLog) -> list[np.ndarray]:
     count = len(raw.ends)
+    if isinstance(given, Mapping | tuple) and space.nesting is None:
+        raise SurefootError(f"The data's {role}s are nested, but their space is {space}. Give them as one array.")
     parts = list(map(np.asarray, space.split(given))) if isinstance(given, Mapping | tuple) else [np.asarray(given)]
     sizes = [part.size / count for part in parts]
     if any(len(part) != count for part in parts) or sum(sizes) != space.size:
@@ -121,6 +132,9 @@ def _leaves(space: Space, given: Any, role: str, raw: RawLog) -> list[np.ndarray
             f"The data has {sum(sizes):g} number(s) for each {role}, but its space, {space}, has {space.size}. Name "
             f"the {role}'s columns, in order, or give data from this environment."
         )
+    for leaf, part in zip(space.leaves, parts, strict=False):
+        if part.ndim > 2 and [size for size in part.shape[1:] if size > 1] != [size for size in leaf.shape if size > 1]:
+            raise leaf.wrong_shape(f"data's {role}", part.shape[1:])
     if len(parts) < len(space.leaves):
         parts = np.split(parts[0].reshape(count, -1), np.cumsum([leaf.size for leaf in space.leaves[:-1]]), axis=1)
     parts = [
@@ -131,7 +145,7 @@ def _leaves(space: Space, given: Any, role: str, raw: RawLog) -> list[np.ndarray
             row = int(wrong.argmax())
             raise SurefootError(
                 f"In {raw.place(row)}, the {leaf.name(role)} is {part[row].tolist()}, which is outside {leaf}. Give "
-                "it in the environment's units."
+                "it in the units and the range of the environment, or of the policy."
             )
     return parts
 

@@ -132,7 +132,7 @@ class _Body:
         self._path, self._header = path, header
         self._places = [place for role in _NUMBERS for place in header.places[role]]
         self._episodes, self._first_with = dict[str, int](), dict[str, int]()
-        self._commas_may_group = header.delimiter == ","
+        self._commas_may_group = header.delimiter != ";"
         self.numbers, self.words, self.lines = list[np.ndarray](), list[np.ndarray](), array.array("q")
 
     def read(self, reader: Any) -> None:
@@ -143,23 +143,33 @@ class _Body:
             self.words.append(np.array([self._words(role, chunk, lines) for role in _WORDS]))
         if self._commas_may_group and "," in self._first_with:
             raise self._fault(
-                self._first_with[","], "a comma may mark decimals or thousands", "Write numbers without commas."
+                self._first_with[","],
+                "a comma may mark decimals or thousands",
+                "Write decimals with a point, and no thousands separators.",
             )
 
     def _rows(self, reader: Any) -> Iterator[list[str]]:
         cells, above, first = self._header.cells, self._header.line, self._places[0]
+        line = above
         for row in reader:
+            start, line = line + 1, above + reader.line_num
+            if line > start and any(map(self._holds_rows, row)):
+                raise self._fault(
+                    start, "a quotation mark opens a cell that swallows other rows", "Remove it, or double it."
+                )
             if len(row) != len(cells) or not row[first] or row[first] == cells[first]:
                 if row == cells or not "".join(row).strip():  # Files that were joined repeat their header.
                     continue
                 if "".join(row[len(cells) :]).strip():
                     problem = f"there are {len(row)} cells, under a header of {len(cells)}"
-                    raise self._fault(
-                        above + reader.line_num, problem, "Put quotation marks around a cell that holds the delimiter."
-                    )
+                    raise self._fault(line, problem, "Put quotation marks around a cell that holds the delimiter.")
                 row += [""] * (len(cells) - len(row))
-            self.lines.append(above + reader.line_num)
+            self.lines.append(line)
             yield row
+
+    def _holds_rows(self, cell: str) -> bool:
+        delimiters = len(self._header.cells) - 1
+        return cell.partition("\n")[2].count(self._header.delimiter) >= delimiters
 
     def _numbers(self, rows: list[list[str]], lines: Sequence[int]) -> np.ndarray:
         cells = list(itertools.chain.from_iterable(map(itemgetter(*self._places), rows)))
