@@ -116,7 +116,7 @@ class Algorithm(Settings):
         return 0
 
     def policy_parts(self, state: Any) -> tuple[Any, ...]:
-        """The nodes of a state that stand still during those steps. A multiplier would wind up against a still actor."""
+        """The nodes of a state that stand still during those steps. Multipliers do, or they would wind up."""
         (model,) = trees.find(state, AbstractModel)
         return model.actor, model.normaliser, *trees.find(state, LagrangeState)
 

@@ -28,8 +28,8 @@ def started_from(fresh: AbstractModel, start: Policy | Location, idle: Collectio
     check_spaces(spec, fresh.spec, "start_from")
     if spec.actions != fresh.spec.actions:
         raise SurefootError(
-            f"start_from took its actions' range, {spec.actions}, from its data, and its weights rest on that. Give the "
-            "environment as eval_env, and not as env."
+            f"start_from took its actions' range, {spec.actions}, from its data, and its weights rest on that. Give "
+            "the environment as eval_env, and not as env."
         )
     if spec.agents != fresh.spec.agents:
         raise SurefootError(f"start_from has its agents in the order {list(spec.agents)}. List possible_agents so too.")
