@@ -114,7 +114,7 @@ def test_a_controller_with_an_integral_needs_memory_and_the_run_says_so():
     assert score.mean_return == pytest.approx(score.baseline.mean_return, rel=0.1)
 
 
-@pytest.mark.parametrize(("given", "message"), [(Integrating, "Give an instance"), (3, "It is a int")])
+@pytest.mark.parametrize(("given", "message"), [(Integrating, "Give an instance"), (3, "not int")])
 def test_what_cannot_act_is_refused(given, message):
     with pytest.raises(sf.SurefootError, match=message):
         sf.evaluate(given, Cart)

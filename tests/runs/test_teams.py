@@ -161,8 +161,8 @@ def test_a_trace_has_each_reward_and_no_action_for_the_absent(tmp_path):
 @pytest.mark.parametrize(
     ("algorithm", "env", "words"),
     [
-        ("ppo", Unequal, r"PPO trains one agent.*team of 2.*: MADDPG, MATD3, MERL\.$"),
-        ("cmaes", Shifts, r"CMAES trains one agent.*: MADDPG, MATD3(, MERL)?\.$"),
+        ("sac", Unequal, r"SAC trains one agent.*team of 2.*: .*PPO.*MADDPG, MATD3, MERL\.$"),
+        ("cmaes", Shifts, r"CMAES trains one agent.*: .*PPO.*MADDPG, MATD3(, MERL)?\.$"),
         ("maddpg", "CartPole-v1", r"MADDPG trains a team.*single agent.*PPO.*CMAES, ARS, PicCoLO\.$"),
         ("merl", "surefoot/Pendulum", r"MERL trains a team.*SAC, CMAES, ARS, PicCoLO\.$"),
     ],

@@ -37,7 +37,7 @@ _QUESTION = plain_flags(
 )
 _NOT_FOR_GRAPHS = (
     *("algorithm", "env", "eval_env", "env_kwargs", "eval_env_kwargs", "env_python", "cost", "log_info"),
-    *("num_envs", "workers", "devices", "eval_max_steps"),
+    *("num_envs", "workers", "devices", "eval_max_steps", "imitation_steps"),
 )
 
 

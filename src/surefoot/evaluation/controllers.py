@@ -27,8 +27,8 @@ def as_controller(given: Any, role: str) -> Controller:
         return _Predicting(given)
     if not (isinstance(given, Policy) or callable(given)):
         raise SurefootError(
-            f"{role} takes a policy, such as run.policy; a function of the observation; or an object with "
-            f"Stable-Baselines3's predict. It is a {type(given).__name__}."
+            f"{role} takes a policy, such as run.policy, or a function, not {type(given).__name__}. An object with "
+            "Stable-Baselines3's predict will do too."
         )
     return given
 

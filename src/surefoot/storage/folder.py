@@ -137,7 +137,8 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
             "data": header["data"],
             "versions": header["versions"],
         }
-        self.write_text(CONFIG, to_toml(table))
+        of_logs = () if header["data"] else ("data", "columns")  # `graph train` has its own of both.
+        self.write_text(CONFIG, to_toml({name: value for name, value in table.items() if name not in of_logs}))
 
     def write_policy(self, name: str, policy: Policy, steps: int, **notes: Any) -> None:
         with writing(self.path / name):

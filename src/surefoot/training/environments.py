@@ -27,8 +27,8 @@ class Environments(NamedTuple):
     source: Source
     eval_name: str | None
     eval_source: Source
-    logs: Logs | None
-    logs_digest: int | None
+    logs: Logs | None = None
+    logs_digest: int | None = None
 
     @property
     def measured(self) -> dict[str, object]:

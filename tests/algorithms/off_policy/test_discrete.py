@@ -246,12 +246,12 @@ def test_a_rare_large_reward_for_a_combination_is_valued_in_full_and_the_policy_
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("cls", [sf.DQN, sf.SAC])
 def test_under_a_limit_that_no_greedy_policy_uses_it_mixes_its_actions(cls, tmp_path):
-    run = train(cls(**QUICK, gamma=0.5, cost_limit=5), Lottery(1), steps=40_000, eval_episodes=10, out=tmp_path)
-    score = sf.evaluate(run.policy, Lottery(1), episodes=2000, deterministic=False)
+    run = train(cls(**QUICK, gamma=0.5, cost_limit=5), Lottery(1.0), steps=40_000, eval_episodes=10, out=tmp_path)
+    score = sf.evaluate(run.policy, Lottery(1.0), episodes=2000, deterministic=False)
     assert 2.5 < score.mean_costs[0] < 5
     assert sf.load(tmp_path) == run.policy
     tuned = train(
-        cls(**QUICK, gamma=0.5, cost_limit=5, random_warmup=False), Lottery(1), steps=256, start_from=tmp_path
+        cls(**QUICK, gamma=0.5, cost_limit=5, random_warmup=False), Lottery(1.0), steps=256, start_from=tmp_path
     )
-    assert sf.evaluate(tuned.policy, Lottery(1), episodes=2000).mean_costs == pytest.approx(score.mean_costs, abs=1)
+    assert sf.evaluate(tuned.policy, Lottery(1.0), episodes=2000).mean_costs == pytest.approx(score.mean_costs, abs=1)
     sf.export(run.policy, tmp_path / "policy.onnx")

@@ -111,22 +111,26 @@ def test_limits_need_a_cost_each(costs, message):
         jax.eval_shape(lambda: algorithm.init_learner(spec_of(costs=costs), jax.random.key(0)))
 
 
-@pytest.mark.parametrize("cls", [sf.DDPG, sf.TD3, sf.SAC])
+MIXED = spaces.Dict(arm=spaces.Box(-1, 1, (2,)), grip=spaces.MultiBinary(1))
+UNBOUNDED = spaces.Box(np.float32([0, 0]), np.float32([1, np.inf]))
+
+
 @pytest.mark.parametrize(
-    ("actions", "reason"),
+    ("cls", "actions", "reason", "also"),
     [
-        (spaces.Discrete(3), "continuous actions"),
-        (spaces.Dict(arm=spaces.Box(-1, 1, (2,)), grip=spaces.MultiBinary(1)), r"action\.grip"),
-        (spaces.Box(np.float32([0, 0]), np.float32([1, np.inf])), "both bounds"),
+        *((cls, spaces.Discrete(3), "continuous actions", {"SAC"}) for cls in (sf.DDPG, sf.TD3)),
+        *((cls, MIXED, r"action\.grip", set()) for cls in (sf.DDPG, sf.TD3)),
+        (sf.SAC, MIXED, "all discrete or all continuous", set()),
+        *((cls, UNBOUNDED, "both bounds", set()) for cls in (sf.DDPG, sf.TD3, sf.SAC)),
     ],
 )
-def test_other_actions_are_refused_with_the_names_of_methods_that_can_take_them(cls, actions, reason, tmp_path):
+def test_other_actions_are_refused_with_the_names_of_methods_that_can_take_them(cls, actions, reason, also, tmp_path):
     env = Diary()
     env.action_space = actions
     with pytest.raises(sf.SurefootError, match=f"^{cls.__name__} .*{reason}") as refusal:
         train(cls(), env, out=tmp_path / "run")
     able = set(str(refusal.value).rstrip(".").split(": ")[-1].split(", "))
-    assert able & {"PPO", "TRPO", "DDPG", "TD3", "SAC"} == {"PPO", "TRPO"}
+    assert able & {"PPO", "TRPO", "DDPG", "TD3", "SAC"} == {"PPO", "TRPO", *also}
     assert not (tmp_path / "run").exists()
 
 

@@ -60,7 +60,7 @@ CASES = [
     (sf.NPG, "learning_rate", (None, 0.1), {}),
 ]
 TESTED_OTHERWISE = {"batch_steps", "whole_episodes", "schedule", *OWN_NETWORKS, "initial_std", "episodic", "step_rule"}
-TESTED_OTHERWISE |= {"share_encoder"}
+TESTED_OTHERWISE |= {"share_encoder", "central_critic", "sharing", "reward"}
 
 
 def live_program(function, *arguments):

@@ -51,7 +51,8 @@ def test_critics_are_shared_unless_nothing_is(sharing, of_critics):
 @pytest.fixture(scope="module")
 def practise():
     learner = learner_of("pair", "trunk")
-    compiled = jax.jit(lambda learners, count: learners.trained(TD3, lambda seen: seen, count, 1.0, jax.random.key(0)))
+    key = jax.random.key(0)
+    compiled = jax.jit(lambda learners, count: learners.trained(TD3, lambda seen: seen, count, 0.0, 1.0, key))
     return learner, lambda replay, count: jax.device_get(compiled(GradientLearner(learner, replay), count))
 
 

@@ -54,7 +54,7 @@ _SPACES: dict[str, Space] = {
     "ddpg": _REPLAY | _STEPS | _NOISE,
     "td3": _REPLAY | _STEPS | _NOISE,
     "sac": _REPLAY | _STEPS,
-    "bc": {"learning_rate": Span(1e-4, 3e-3)},
+    "bc": {"learning_rate": Span(1e-4, 3e-3), "minibatch_size": [64, 256, 1024], "activation": ["relu", "tanh"]},
     "iql": _REPLAY | {"expectile": [0.5, 0.7, 0.8, 0.9], "inverse_temperature": Span(0.3, 10)},
     "cmaes": {"weight_std": Span(0.03, 2), "population": [16, 32, 64, 128], "episodes": [1, 2, 4]},
     "ars": {"weight_std": Span(0.01, 0.3), "learning_rate": Span(5e-3, 0.2), "directions": [4, 8, 16, 32, 64]},
