@@ -79,7 +79,7 @@ class DQN(AbstractOffPolicy):
         float,
         About("The policy is a softmax of its values at this multiple of the rewards' root mean square.", above=0),
         words.WITH_COST_LIMIT,
-    ] = 0.1
+    ] = 0.3
 
     @classmethod
     def refusal(cls, spec: EnvSpec) -> str | None:
