@@ -50,6 +50,7 @@ def another(setting):
 
 
 SWITCHES = {"simulator", "perturbation", "critic_data", "target_entropy", "categorical"}
+SWITCHES |= {"central_critic", "sharing", "reward"}
 """Changing one of these makes others apply, or is checked against the environment."""
 SMALL = {"hidden_sizes": (3,)}
 CASES = [

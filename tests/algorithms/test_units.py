@@ -13,6 +13,7 @@ from gymnasium import spaces
 
 import surefoot as sf
 from surefoot.testing.families import family_of_one
+from surefoot.testing.grids import on_a_grid
 from surefoot.testing.tasks import Drift, GoalDrift
 from surefoot.testing.teams import team_of_one
 from tests.algorithms.test_conformance import ALGORITHMS, REPLAY, SMALL
@@ -53,7 +54,8 @@ ALWAYS = ("sac-hindsight", "ppo")
 def test_a_run_in_other_units_is_the_same_run(name):
     algorithm, returns = CASES[name], []
     for length, money in ((2.0**-14, 2.0**20), (2.0**14, 2.0**-20)):
-        task = partial(InUnits, GoalDrift() if "htrpo" in name or "hindsight" in name else Drift())
+        drift = GoalDrift if "htrpo" in name or "hindsight" in name else Drift
+        task = partial(InUnits, on_a_grid(drift) if "dqn" in name else drift())
         dress = team_of_one if algorithm.for_teams else family_of_one if algorithm.for_tasks else lambda one: one()
         env = dress(partial(task, length, money))
         run = sf.train(algorithm, env, steps=2500, eval_episodes=0, progress=False)
