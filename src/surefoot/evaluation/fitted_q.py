@@ -24,6 +24,7 @@ from surefoot.experience.logs.steps import Logs
 from surefoot.maths.average import Average
 from surefoot.maths.descent import Optimiser, Values
 from surefoot.networks.actor import flat_action
+from surefoot.networks.branches import is_discrete
 from surefoot.networks.encoders import as_floats
 from surefoot.networks.network import Architecture, Inputs, Network
 from surefoot.networks.normaliser import Normaliser
@@ -234,5 +235,4 @@ def _strayed(spec: EnvSpec, seen: Leaves, taken: np.ndarray, chosen: np.ndarray,
     probes, near = rows[:_PROBES], rows[near]
     gaps, own = (np.abs(taken[near] - actions[probes, None]).max(axis=-1) for actions in (chosen, taken))
     usual = np.quantile(own.min(axis=1, where=near != probes[:, None], initial=2.0), 0.95)
-    is_discrete = all(leaf.is_discrete for leaf in spec.actions.leaves)
-    return float(np.mean(gaps.min(axis=1) > (0 if is_discrete else max(usual, _CLOSE_ENOUGH))))
+    return float(np.mean(gaps.min(axis=1) > (0 if is_discrete(spec.actions) else max(usual, _CLOSE_ENOUGH))))

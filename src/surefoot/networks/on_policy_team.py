@@ -132,7 +132,7 @@ class OnPolicyTeamModel(AbstractModel):
 
         state = normaliser(EnvSpec(vector_space(state_size), spec.actions)) if central and state_size else None
         agents = TeamNormaliser(tuple(normaliser(group.spec) for group in groups), common["spec"])
-        networks = tuple(map(network, groups, keys_by_group(groups, actor_key)))
+        networks = tuple(map(network, groups, keys_by_group(common["spec"], actor_key)))
         actor = DecentralisedActor(TeamNetwork(networks, common["spec"]), tuple(map(log_std, groups)))
         common["normaliser"] = TeamReader(agents, state)
         model = OnPolicyTeamModel(**common, actor=actor, critic=None, central=central, sharing=sharing)

@@ -1,7 +1,7 @@
 """A network for each agent of a team, and the state-value critics that are made of them."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -158,7 +158,7 @@ class TeamCritic(eqx.Module):
             each = jax.vmap(lambda own: Critic.make(group.observations, architecture, extra_inputs=extra, key=own))
             return SharedNetwork.of(each(keys).network, sharing)
 
-        agents = TeamNetwork(tuple(map(network, groups, keys_by_group(groups, key))), spec)
+        agents = TeamNetwork(tuple(map(network, groups, keys_by_group(spec, key))), spec)
         summary = Summary(spec, architecture, state_size, key=jax.random.fold_in(key, 5)) if central else None
         return TeamCritic(ValueNetwork(agents, summary), tuple(Moments.empty() for _ in groups))
 
@@ -185,11 +185,10 @@ class TeamCritic(eqx.Module):
         return list(zip(critics, team_of(agents.spec).spans, strict=True))
 
 
-def keys_by_group(groups: Sequence[Group], key: PRNGKeyArray) -> list[PRNGKeyArray]:
+def keys_by_group(spec: EnvSpec, key: PRNGKeyArray) -> list[PRNGKeyArray]:
     """A key for each agent. The first has `key` itself, so that a team of one starts as a single agent does."""
-    sizes = [group.size for group in groups]
-    keys = jnp.concatenate([key[None], jax.random.split(jax.random.fold_in(key, 4), sum(sizes) - 1)])
-    return [keys[sum(sizes[:i]) : sum(sizes[: i + 1])] for i in range(len(sizes))]
+    keys = jnp.concatenate([key[None], jax.random.split(jax.random.fold_in(key, 4), len(spec.agents) - 1)])
+    return [keys[span] for span in team_of(spec).spans]
 
 
 def _swapped(tree: Any) -> Any:

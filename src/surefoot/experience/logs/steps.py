@@ -1,6 +1,7 @@
 """Logged steps on the host: as they were read, and then checked against an environment's spaces or given their own."""
 
 import dataclasses
+import functools
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -50,7 +51,7 @@ class Logs:
     def __len__(self) -> int:
         return len(self.first)
 
-    @property
+    @functools.cached_property
     def digest(self) -> int:
         """It tells one log from another."""
         parts = *self.observation, *self.action, self.reward, self.costs, self.terminated, self.first
