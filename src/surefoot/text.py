@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import io
+import itertools
 import re
 import zlib
 from collections.abc import Iterator
@@ -37,7 +38,7 @@ def lines_of(path: Path, kind: str) -> Iterator[Iterator[str]]:
         # Bytes that are not ASCII are cut off the end, where a character may have been split.
         whole = head if len(head) < _HEAD_BYTES or b"\0" in head else head.rstrip(bytes(range(128, 256)))
         text = io.TextIOWrapper(file, _encoding(whole, path, kind), errors="replace")
-        yield (line.strip("\ufeff\x1a") for line in text)
+        yield map(str.strip, text, itertools.repeat("\ufeff\x1a"))
 
 
 @contextlib.contextmanager

@@ -63,27 +63,29 @@ def fault_codes(
     `stored` are observations that will be kept in their space's own dtype, and so must fit it.
     """
 
-    def checks() -> Iterator[tuple[int, Any]]:
-        for part in action:
-            yield _ACTION, ~xp.isfinite(part)
+    def checks() -> Iterator[tuple[Any, Any]]:
+        """Some codes, and what is wrong, shaped (environment, code, ...)."""
+        for indices, _, parts in spec.actions.alike(action, xp):
+            yield np.full_like(indices, _ACTION), ~xp.isfinite(parts)
         for code, values in ((_REWARD, reward), (_COST, costs)):
             if values is not None:
-                yield code, ~xp.isfinite(values)
+                yield np.int32(code), ~xp.isfinite(values[:, None])
         for leaves in (successor, observation):
-            for i, (leaf, part) in enumerate(zip(spec.observations.leaves, leaves, strict=False)):
+            for indices, leaf, parts in spec.observations.alike(leaves, xp):
                 if leaf.is_float:
-                    yield _FIRST_LEAF + i, ~xp.isfinite(part)
+                    yield _FIRST_LEAF + indices, ~xp.isfinite(parts)
                 elif leaf.kind != "Box":
-                    yield _FIRST_LEAF + i, (part < leaf.low) | (part > leaf.high)
-        for i, (leaf, part) in enumerate(zip(spec.observations.leaves, stored, strict=False)):
-            if not leaf.is_float and np.dtype(leaf.dtype).itemsize < part.dtype.itemsize:
-                yield _FIRST_LEAF + i, part.astype(leaf.dtype) != part
+                    yield _FIRST_LEAF + indices, (parts < leaf.low) | (parts > leaf.high)
+        for indices, leaf, parts in spec.observations.alike(stored, xp):
+            if leaf.kind == "Box" and not leaf.is_float and np.dtype(leaf.dtype).itemsize < parts.dtype.itemsize:
+                yield _FIRST_LEAF + indices, parts.astype(leaf.dtype) != parts
         if mask is not None:
-            yield _MASK, allows_nothing(mask, spec.actions, xp)
+            yield np.int32(_MASK), allows_nothing(mask, spec.actions, xp)[:, None]
 
     codes = np.int32(0)
-    for code, wrong in reversed(list(checks())):
-        codes = xp.where(wrong.any(axis=tuple(range(1, wrong.ndim))), np.int32(code), codes)
+    for own, wrong in reversed(list(checks())):
+        found = xp.where(wrong.any(axis=tuple(range(2, wrong.ndim))), own, np.int32(0)).max(axis=1)
+        codes = xp.where(found > 0, found, codes)
     return codes
 
 

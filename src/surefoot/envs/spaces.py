@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -133,6 +133,22 @@ class Space:
     @property
     def size(self) -> int:
         return sum(leaf.size for leaf in self.leaves)
+
+    def alike(self, parts: Sequence[Any], xp: Any) -> Iterator[tuple[np.ndarray, Leaf, Any]]:
+        """For each set of leaves that differ only in name: their indices, the first, and their batches of `parts`.
+
+        Those are stacked along axis 1, so that a program need not grow with the number of like agents.
+        """
+        for indices in self._alike if parts else ():
+            own = [parts[i][:, None] for i in indices]
+            yield indices, self.leaves[indices[0]], xp.concatenate(own, axis=1) if own[1:] else own[0]
+
+    @cached_property
+    def _alike(self) -> list[np.ndarray]:
+        found = dict[Leaf, list[int]]()
+        for i, leaf in enumerate(self.leaves):
+            found.setdefault(leaf if leaf.is_image else dataclasses.replace(leaf, path=()), []).append(i)
+        return [np.array(indices, np.int32) for indices in found.values()]
 
     def part(self, *path: str | int) -> Space:
         """The space that is nested under these keys."""

@@ -33,17 +33,19 @@ class Statistics(eqx.Module):
 
     def after(self, spec: EnvSpec, observation: Sequence[Array], taken: "Transition") -> "Statistics":
         def any_entry(flags: Array) -> Array:
-            return flags.reshape(len(flags), -1).any(axis=1)
+            return flags.reshape(*flags.shape[:2], -1).any(axis=2)
 
         changed, stray_leaf = jnp.zeros_like(taken.valid), jnp.full(len(taken.valid), -1)
-        for i, (leaf, old, new) in enumerate(zip(spec.observations.leaves, observation, taken.successor, strict=True)):
-            changed |= any_entry(old != new)
+        before, after = (spec.observations.alike(leaves, jnp) for leaves in (observation, taken.successor))
+        for (*_, old), (indices, leaf, new) in zip(before, after, strict=True):
+            changed |= any_entry(old != new).any(axis=1)
             if leaf.kind == "Box" and not leaf.is_image and np.isfinite([*leaf.lows, *leaf.highs]).any():
                 low, high = (bound.astype(float) for bound in (leaf.low, leaf.high))
-                origin = 0.0 if (own := spec.origin(i)) is None else own
-                widened = [low - 1e-5 * abs(low) - origin, high + 1e-5 * abs(high) - origin]
+                origins = np.stack([np.zeros(leaf.shape) if (own := spec.origin(i)) is None else own for i in indices])
+                widened = [low - 1e-5 * abs(low) - origins, high + 1e-5 * abs(high) - origins]
                 low, high = np.clip(widened, -_LARGEST, _LARGEST)
-                stray_leaf = jnp.where(any_entry((new < low) | (new > high)), i, stray_leaf)
+                strays = jnp.where(any_entry((new < low) | (new > high)), indices, -1)
+                stray_leaf = jnp.maximum(stray_leaf, strays.max(axis=1))
         lengths = (jnp.where(taken.terminated, sign * taken.episode.length, -_LARGEST) for sign in (1, -1))
         maxima = jnp.stack([taken.reward, -taken.reward, changed, stray_leaf, *lengths], axis=1, dtype=jnp.float32)
         ended, succeeded = taken.terminated, taken.extras[:, 0] > 0

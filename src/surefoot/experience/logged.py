@@ -1,6 +1,7 @@
 """Logged steps in a training state. They are part of its checkpoint, so a run resumes without its data."""
 
 import dataclasses
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -12,6 +13,7 @@ from surefoot.envs.simulator import EnvSpec
 from surefoot.experience.logs.steps import Logs
 from surefoot.experience.replay import Minibatch, Step
 from surefoot.experience.store import Store
+from surefoot.maths.average import Average
 from surefoot.networks.actor import flat_action, output_size
 
 
@@ -51,6 +53,15 @@ class Logged(eqx.Module):
     @property
     def rows(self) -> Step:
         return jax.tree.map(lambda part: part[:, 0], self.store.rows)
+
+    @property
+    def average(self) -> Average:
+        return Average(jnp.ones(self.store.slots, bool))
+
+    def normalising(self, learner: Any) -> Any:
+        """The learner, with these observations in its model's normaliser."""
+        normaliser = learner.model.normaliser.including(self.rows.observation, self.average)
+        return eqx.tree_at(lambda old: old.model.normaliser, learner, normaliser)
 
     def uniform(self, shape: tuple[int, ...], key: PRNGKeyArray) -> Int[Array, "*batch"]:
         return jax.random.randint(key, shape, 0, self.store.slots, jnp.int32)

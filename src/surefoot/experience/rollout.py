@@ -18,9 +18,9 @@ from surefoot.networks.network import Memory
 
 
 class Behaviour(Protocol):
-    """A way to act other than by sampling the actor's distribution."""
+    """A way to act other than by sampling. It is given what an actor without memory returns when it is called."""
 
-    def blank_memory(self, spec: EnvSpec, size: int) -> Array: ...
+    def blank_memory(self, spec: EnvSpec, size: int) -> PyTree: ...
 
     def randomness(self, distribution: Any, key: PRNGKeyArray, /) -> PyTree:
         """One step's noise, which may depend only on the distribution's shapes."""
@@ -79,7 +79,8 @@ def collect(
     """
 
     def decide(view: View, first: Array, memory: Memory) -> tuple[Any, Memory]:
-        return model.actor.step(model.normaliser(view.observation), view.mask, memory, first)
+        seen = model.normaliser(view.observation)
+        return (model.actor(seen, view.mask), memory) if behaviour else model.actor.step(seen, view.mask, memory, first)
 
     def act(view: View, first: Array, memory: Memory, cue: tuple[PyTree, Array]) -> tuple[Leaves, Memory, PyTree]:
         (distribution, after), (noise, so_far) = decide(view, first, memory), cue

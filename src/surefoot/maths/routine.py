@@ -72,7 +72,7 @@ class Routine(NamedTuple):
         """The function, for that many rows. The constants have no axis of rows."""
         steps, outputs, shared = _prepared(self)
         # NumPy is twice as quick on small arrays when it has nothing to broadcast.
-        known = [array if slot in shared else array[None].repeat(rows, 0) for slot, array in enumerate(constants)]
+        known = [array if slot in shared else _repeated(array, rows) for slot, array in enumerate(constants)]
 
         @np.errstate(all="ignore")
         def run(*arguments: np.ndarray) -> Sequence[np.ndarray]:
@@ -90,6 +90,10 @@ def _prepared(routine: Routine) -> tuple[list[tuple[Any, Any]], Any, set[int]]:
     operations = routine.operations
     steps = [(ELEMENTWISE.get(name) or _FROM_PARAMETER[name](own), _getter(reads)) for name, own, reads in operations]
     return steps, _getter(routine.outputs), {reads[1] for name, _, reads in operations if name in ("matmul", "take")}
+
+
+def _repeated(array: np.ndarray, rows: int) -> np.ndarray:
+    return array[None] if rows == 1 else array[None].repeat(rows, 0)
 
 
 def _getter(slots: tuple[int, ...]) -> Callable[[list[np.ndarray]], Sequence[np.ndarray]]:

@@ -114,7 +114,7 @@ class TeamActor(eqx.Module):
     groups: tuple[BoundedActor, ...] = eqx.field(metadata=trees.stored_as(""))
     spec: EnvSpec = eqx.field(static=True)
 
-    def __call__(self, observation: ByGroup) -> TeamDistribution:
+    def __call__(self, observation: ByGroup, mask: None = None) -> TeamDistribution:
         def one(actor: BoundedActor, seen: Leaves) -> AbstractBounded:
             agents = len(seen[0])
             rows = actor(tuple(part.reshape(-1, *part.shape[2:]) for part in seen))

@@ -131,13 +131,11 @@ def _fitted(model: Any, lessons: Lessons, count: Array, gamma: float, key: PRNGK
 
     def unrolled(actor: Any, rows: Lessons, memory: Any) -> tuple[Any, Any]:
         """The distributions of rows that are shaped (time, batch), and the memory before each."""
-        if isinstance(actor, GreedyActor):
-            return actor(rows.observation, rows.mask), None
         if memory is None:
             return actor.step(rows.observation, rows.mask, None)
 
         def step(memory: Any, now: Lessons) -> tuple[Any, Any]:
-            distribution, after = actor.step(now.observation, now.mask, trees.select(now.first, 0 * memory, memory))
+            distribution, after = actor.step(now.observation, now.mask, memory, now.first)
             return after, (distribution, memory)
 
         return jax.lax.scan(step, memory, rows)[1]
@@ -155,12 +153,10 @@ def _fitted(model: Any, lessons: Lessons, count: Array, gamma: float, key: PRNGK
 
             def loss(weights: Any) -> tuple[Scalar, Values]:
                 actor = eqx.combine(weights, fixed)
+                if isinstance(actor, GreedyActor):
+                    return _q_network_loss(actor, batch, model.rewards.magnitude, gamma), {}
                 distribution, _ = unrolled(actor, batch, None if memories is None else memories[starts, 0])
-                total = imitation_loss(distribution, batch.label, actions).mean()
-                if isinstance(actor, GreedyActor):  # Its policy is its critic, which must start near the true values.
-                    best = actor.critic(batch.observation, distribution.mode())[..., 0]
-                    total += (1 - gamma + 1e-3) * jnp.mean((best - batch.reward / model.rewards.magnitude) ** 2)
-                return total, {}
+                return imitation_loss(distribution, batch.label, actions).mean(), {}
 
             return (
                 Optimiser(_RATE, max_norm=1.0).decayed(1 - done / (_PASSES * _STEPS_IN_A_PASS)).step(loss, *carry)[:2]
@@ -173,6 +169,13 @@ def _fitted(model: Any, lessons: Lessons, count: Array, gamma: float, key: PRNGK
     own = flat_action(actions, [part[:, 0] for part in actor.to_env(in_order(actor)[0].mode())], jnp)
     unexplained = average((own - lessons.label) ** 2).sum() / (average.moments(lessons.label)[1].sum() + 1e-3)
     return dataclasses.replace(model, actor=actor), unexplained
+
+
+def _q_network_loss(actor: GreedyActor, batch: Lessons, reward_unit: Scalar, gamma: float) -> Scalar:
+    """DQN's policy is its critic, which must rank the label first and also start near the true values."""
+    by_value = actor(batch.observation, batch.mask)
+    error = actor.critic(batch.observation, by_value.mode())[..., 0] - batch.reward / reward_unit
+    return imitation_loss(by_value, batch.label, actor.critic.actions).mean() + (1 - gamma + 1e-3) * jnp.mean(error**2)
 
 
 def _returns(lessons: Lessons, average: Average, gamma: float) -> Array:

@@ -69,15 +69,15 @@ class EpsilonGreedy:
     horizon: ArrayLike
     share: float = 1.0
 
-    def blank_memory(self, spec: EnvSpec, size: int) -> Array:
-        """For how many steps a random action has been held, and then the last action."""
-        return jnp.zeros((size, 1 + len(branches_of(spec.actions).sizes)), jnp.int32)
+    def blank_memory(self, spec: EnvSpec, size: int) -> tuple[Array, Array]:
+        """For how many steps a random action has been held, and the noise that chooses it among those allowed."""
+        return jnp.zeros((size, 1)), jnp.zeros((size, *branches_of(spec.actions).real.shape))
 
     def randomness(self, policy: Categorical, key: PRNGKeyArray) -> tuple[Array, Array]:
         return policy.noise(key), jax.random.uniform(jax.random.fold_in(key, 1), (policy.logits.shape[0], 2))
 
-    def __call__(self, policy: Categorical, noise: Any, first: Array, memory: Any, steps: Array) -> tuple[Array, Array]:
-        (gumbel, chances), steps, age, last = noise, steps[:, None] / self.share, memory[:, :1], memory[:, 1:]
+    def __call__(self, policy: Categorical, noise: Any, first: Array, memory: Any, steps: Array) -> tuple[Array, Any]:
+        (gumbel, chances), steps, (age, held) = noise, steps[:, None] / self.share, memory
         learning = steps - self.random_warmup * self.warmup_steps
         fallen = jnp.clip((learning + 1) / (self.epsilon_fraction * self.horizon + 1), 0, 1)
         initial = self.initial_epsilon
@@ -88,14 +88,8 @@ class EpsilonGreedy:
         if self.cost_limit is not None:
             # The multipliers should follow the cost of the policy itself, which explores by its softmax.
             own, epsilon = policy.shape_noise(gumbel), epsilon * (1 - fallen * jnp.minimum(steps / self.horizon, 1))
-        is_last = last[..., None] == jnp.arange(gumbel.shape[-1], dtype=last.dtype)
-        forbidden = jnp.sum(is_last & ~policy.allowed, axis=(1, 2))[:, None] > 0
-        holds = (
-            (self.hold_random_actions & (fallen < 1))
-            & ~first[:, None]
-            & ~forbidden
-            & (chances[:, :1] * (age + 1) < age)
-        )
-        starts = chances[:, 1:] < epsilon
-        action = jnp.where(holds, last, jnp.where(starts, policy.uniform(gumbel), own))
-        return action, jnp.concatenate([jnp.where(holds, age + 1, starts), action], axis=1, dtype=jnp.int32)
+        # An action goes on with a chance of age/(age + 1).
+        least_age = jnp.where(self.hold_random_actions & (fallen < 1), chances[:, :1] / (1 - chances[:, :1]), jnp.inf)
+        holds, starts = (age > least_age) & ~first[:, None], chances[:, 1:] < epsilon
+        held, age = jnp.where(holds[..., None], held, gumbel), jnp.where(holds, age + 1, starts.astype(float))
+        return jnp.where(age > 0, policy.uniform(held), own), (age, held)

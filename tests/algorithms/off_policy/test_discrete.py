@@ -137,14 +137,15 @@ def test_branches_list_every_allowed_action_once():
     assert found == [list(action) for action in itertools.product([1, 2], [-1, 1], [53, 54])]
 
 
-def explored(steps, age=0, last=0, first=False):
+def explored(steps, age=0, preferences=(2, 1, 0), first=False):
     """The shares of three actions, of which 1 is forbidden and 2 is greedy; and the ages that are remembered."""
     driver = sf.DQN(warmup_steps=10, final_epsilon=0.2, epsilon_fraction=0.1).replay_driver
     policy = Categorical.masked(np.tile(np.float32([0, 9, 1]), (20_000, 1, 1)), np.array([True, False, True]))
     behaviour = driver.exploration(spec_of(spaces.Discrete(3)), 1000.0)
-    noise, memory = behaviour.randomness(policy, jax.random.key(0)), np.tile(np.int32([age, last]), (20_000, 1))
+    noise = behaviour.randomness(policy, jax.random.key(0))
+    memory = np.full((20_000, 1), age, np.float32), np.tile(np.float32(preferences), (20_000, 1, 1))
     action, memory = behaviour(policy, noise, np.full(20_000, first), memory, np.full(20_000, steps))
-    return np.bincount(action[:, 0]) / 20_000, set(memory[:, 0].tolist())
+    return np.bincount(action[:, 0]) / 20_000, set(memory[0].ravel().tolist())
 
 
 @pytest.mark.parametrize(("steps", "epsilon"), [(9, 1), (59, 0.6), (500, 0.2)])
@@ -155,7 +156,8 @@ def test_exploration_falls_linearly_and_keeps_to_the_mask(steps, epsilon):
 def test_a_random_action_is_held_only_while_epsilon_falls_within_its_episode_and_where_it_is_allowed():
     shares, ages = explored(59, age=3)
     assert (shares[0], ages) == (pytest.approx(3 / 4 + 0.3 / 4, abs=0.012), {0, 1, 4})
-    assert explored(500, age=3)[1] == explored(59, 3, first=True)[1] == explored(59, 3, last=1)[1] == {0, 1}
+    assert explored(500, age=3)[1] == explored(59, 3, first=True)[1] == {0, 1}
+    assert explored(59, 3, preferences=(1, 2, 0))[0].tolist() == shares.tolist()
 
 
 class Turnstile(gymnasium.Env):

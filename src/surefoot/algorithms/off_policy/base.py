@@ -23,7 +23,6 @@ from surefoot.experience.hindsight import Strategy, including_goals, relabel, re
 from surefoot.experience.replay import Minibatch, Picks, Replay
 from surefoot.experience.rollout import Rollout
 from surefoot.experience.verdict import check_limits
-from surefoot.maths.average import Average
 from surefoot.maths.descent import Values
 from surefoot.maths.moments import Moments
 from surefoot.networks.discrete import DiscreteCritic
@@ -168,12 +167,8 @@ class AbstractOffPolicy(Algorithm):
 
     def with_data(self, state: OffPolicyState) -> OffPolicyState:
         assert state.logged
-        rows, learner = state.logged.rows, state.learner
-        average = Average(jnp.ones_like(rows.terminated))
-        model = dataclasses.replace(
-            learner.model, normaliser=learner.model.normaliser.including(rows.observation, average)
-        )
-        learner = dataclasses.replace(learner, model=model).including_rewards(rows.reward, average)
+        rows, average = state.logged.rows, state.logged.average
+        learner = state.logged.normalising(state.learner).including_rewards(rows.reward, average)
         return dataclasses.replace(
             state, learner=learner.including_costs(rows.costs, average) if learner.budget else learner
         )

@@ -18,7 +18,6 @@ from surefoot.experience.logged import Logged
 from surefoot.experience.replay import Minibatch, Step
 from surefoot.experience.score import per_cost
 from surefoot.experience.tally import Tally
-from surefoot.maths.average import Average
 from surefoot.maths.descent import Values
 from surefoot.networks.actor import Actor, as_sample
 from surefoot.networks.model import Model
@@ -90,10 +89,8 @@ class AbstractOffline(Algorithm):
         return OfflineState(learner, Logged.blank(envs.spec), Schedule(horizon, self.schedule), key)
 
     def with_data(self, state: OfflineState) -> OfflineState:
-        learner, rows = state.learner, state.logged.rows
-        normaliser = learner.model.normaliser.including(rows.observation, Average(jnp.ones_like(rows.terminated)))
-        learner = dataclasses.replace(learner, model=dataclasses.replace(learner.model, normaliser=normaliser))
-        return dataclasses.replace(state, learner=self.scaled_for(learner, rows))
+        learner = state.logged.normalising(state.learner)
+        return dataclasses.replace(state, learner=self.scaled_for(learner, state.logged.rows))
 
     def step(self, envs: Envs, state: OfflineState) -> tuple[OfflineState, Metrics]:
         (draw_key, key), count = jax.random.split(state.key), self.batch_steps

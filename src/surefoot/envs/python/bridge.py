@@ -40,14 +40,14 @@ class BridgedEnvs(Adapter):
         def work(*columns: np.ndarray) -> list[np.ndarray]:
             rows = zip(*columns, strict=True)
             self.simulator.reset([seed_with_task(seed, task) if wanted else None for seed, task, wanted in rows])
-            return [self._bytes.narrowed(self.simulator.records.bytes.copy())]
+            return self._bytes.split(self.simulator.records.bytes)
 
         # Seeds are drawn, not counted up, so that runs with neighbouring seeds share no stream.
         seeds = seeds_from(key) if key.ndim else jax.random.bits(key, chosen.shape, jnp.uint32) >> 1
         tasks = jnp.full(chosen.shape, ANY_TASK) if tasks is None else tasks
         counter = jnp.int32(0) if inner is None else inner
-        inner, (raw,) = self._call(work, [self._bytes.like(self._size)], counter, seeds, tasks, chosen)
-        return inner, self._bytes.read(raw)[0]
+        inner, raw = self._call(work, self._bytes.like(self._size), counter, seeds, tasks, chosen)
+        return inner, self._bytes.read(*raw)[0]
 
     def step(
         self, inner: Array, action: Leaves, active: Array | None, healthy: Array, key: PRNGKeyArray
@@ -57,12 +57,12 @@ class BridgedEnvs(Adapter):
                 action = tuple(map(Leaf.accepted, self._spec.actions.leaves, action))
             self.simulator.step(action, active)
             self.steps_served += int(np.count_nonzero(self.simulator.records.valid))
-            return [self._bytes.narrowed(self.simulator.records.bytes.copy())]
+            return self._bytes.split(self.simulator.records.bytes)
 
         self._steps_of_calls.append(1)
         stepping = healthy & (jnp.ones(self._size, bool) if active is None else active)
-        inner, (raw,) = self._call(work, [self._bytes.like(self._size)], inner, stepping, *action)
-        return inner, *self._bytes.read(raw)
+        inner, raw = self._call(work, self._bytes.like(self._size), inner, stepping, *action)
+        return inner, *self._bytes.read(*raw)
 
     def record(self, state: EnvState, actor: Actor, memory: PyTree, cues: PyTree, steps: int) -> Recording | None:
         """Play a rollout in one call, if NumPy can run the actor."""
@@ -96,17 +96,18 @@ class BridgedEnvs(Adapter):
                 plan.wait(records.table)
             self.steps_served = before + plan.steps_taken(records)
             self._server.pulse()
-            return [self._bytes.narrowed(tape[0]), *tape[1:]]
+            return [*self._bytes.split(tape[0]), *tape[1:]]
 
         self._steps_of_calls.append(steps)
         given = state.faults.healthy, *found.constants, *start, *found.cues
-        inner, (raw, *notes) = self._call(work, [self._bytes.like(length, self._size), *noted], state.inner, *given)
-        return Recording(inner, *self._bytes.read(raw), *jax.tree.unflatten(form, notes))
+        like = [*self._bytes.like(length, self._size), *noted]
+        inner, (words, rest, *notes) = self._call(work, like, state.inner, *given)
+        return Recording(inner, *self._bytes.read(words, rest), *jax.tree.unflatten(form, notes))
 
     def _call(
         self, work: Work, like: Sequence[jax.ShapeDtypeStruct], counter: Array, *arguments: Array
     ) -> tuple[Array, list[Array]]:
-        """Do `work` on the host. Its first result is the bytes of the records."""
+        """Do `work` on the host. Its first results are the records."""
         results = self._server.call(lambda _, *arrays: work(*arrays), like, counter, *arguments)
         # Making the counter depend on this call's result stops the next call from overtaking it.
         return counter + 1 + results[0].ravel()[0].astype(jnp.int32), results

@@ -47,6 +47,7 @@ class RestartedEnvs:
         return View(result.successor, after.mask, after.hints), result
 
     def _call(self, work: Any, seeds: Array, *arguments: Array) -> tuple[View, Result]:
-        like = [self._bytes.like(len(seeds))]
-        (raw,) = self._server.call(lambda *arrays: [self._bytes.narrowed(work(*arrays))], like, seeds, *arguments)
-        return self._bytes.read(raw)
+        like = self._bytes.like(len(seeds))
+        return self._bytes.read(
+            *self._server.call(lambda *arrays: self._bytes.split(work(*arrays)), like, seeds, *arguments)
+        )

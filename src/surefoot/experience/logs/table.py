@@ -22,7 +22,7 @@ _USUAL = {"observation": r"observation(\..+)?", "action": r"action(\..+)?", "cos
 _FLAGS = dict.fromkeys(("0", "0.0", "0,0", "false", "no"), False) | dict.fromkeys(
     ("1", "1.0", "1,0", "true", "yes"), True
 )
-_DELIMITERS, _MOST_TITLE_LINES, _ROWS_AT_ONCE = ",;\t|", 100, 2**14
+_DELIMITERS, _MOST_TITLE_LINES, _ROWS_AT_ONCE = ",;\t|", 100, 2**9
 
 
 class _Header(NamedTuple):
@@ -126,7 +126,7 @@ def _usual_names(role: str, header: list[str], spec: EnvSpec | None) -> list[str
 
 
 class _Body:
-    """The rows under a header, which are turned into numbers some thousands at a time."""
+    """The rows under a header, which are turned into numbers some hundreds at a time."""
 
     def __init__(self, path: Path, header: _Header) -> None:
         self._path, self._header = path, header
@@ -172,25 +172,22 @@ class _Body:
         return cell.partition("\n")[2].count(self._header.delimiter) >= delimiters
 
     def _numbers(self, rows: list[list[str]], lines: Sequence[int]) -> np.ndarray:
-        cells = list(itertools.chain.from_iterable(map(itemgetter(*self._places), rows)))
-        text, width = "\0".join(cells), len(self._places)
+        text, width = "\0".join(map("\0".join, map(itemgetter(*self._places), rows))), len(self._places)
         for mark in {".", ","} - self._first_with.keys():
             if mark in text:
                 self._first_with[mark] = lines[text.count("\0", 0, text.index(mark)) // width]
-        if "," in text or "−" in text:
-            self._commas_may_group &= not re.search(r",(?!\d{3}(\D|$))|(^|[^\d,])(0|\d{4,}),", text)
-            cells = text.replace(",", ".").replace("−", "-").split("\0")
+        if self._commas_may_group and "," in text:
+            self._commas_may_group = not re.search(r",(?!\d{3}(\D|$))|(^|[^\d,])(0|\d{4,}),", text)
         if len(self._first_with) > 1:
             problem = "numbers have come to be written with both points and commas"
             raise self._fault(max(self._first_with.values()), problem, "Use one decimal mark, and none for thousands.")
         try:
-            numbers = np.fromiter(map(float, cells), float, len(cells))
+            numbers = np.loadtxt([_plain(text)], delimiter="\0", comments=None).reshape(len(rows), width)
         except ValueError:
-            numbers = np.array([_number_or_nan(cell) for cell in cells])
-        for index in np.flatnonzero(~np.isfinite(numbers))[:1]:
-            row, place = index // width, self._places[index % width]
-            raise self._bad_cell(lines[row], place, rows[row][place], "a number")
-        return numbers.reshape(len(rows), width)
+            numbers = np.array([[_number_or_nan(row[place]) for place in self._places] for row in rows])
+        for row, column in np.argwhere(~np.isfinite(numbers))[:1]:
+            raise self._bad_cell(lines[row], place := self._places[column], rows[row][place], "a number")
+        return numbers
 
     def _words(self, role: str, rows: list[list[str]], lines: Sequence[int]) -> list[int]:
         """A number for each row's episode, whose name may be any text; or its flag. It is 0 without such a column."""
@@ -213,8 +210,12 @@ class _Body:
         return SurefootError(f"In {self._path}, line {line}, {problem}. {remedy}")
 
 
+def _plain(text: str) -> str:
+    return text.replace(",", ".").replace("−", "-")
+
+
 def _number_or_nan(cell: str) -> float:
     try:
-        return float(cell)
+        return float(_plain(cell))
     except ValueError:
         return np.nan

@@ -11,7 +11,7 @@ from surefoot import trees
 from surefoot.algorithms.algorithm import Algorithm, Metrics
 from surefoot.envs.batch import EnvState
 from surefoot.errors import SurefootError
-from surefoot.experience.store import without_rows
+from surefoot.experience.store import Store, without_rows
 
 
 def checked(algorithm: Algorithm, state: Any, returned: Any) -> tuple[Any, Metrics, Array]:
@@ -45,6 +45,6 @@ def as_arrays(tree: Any) -> Any:
 
 
 def learned(state: Any) -> dict[str, Array]:
-    """The float arrays that must stay finite. An environment's state may hold infinities, and has its own checks."""
-    named = trees.named_arrays(trees.replace(without_rows(state), EnvState, lambda _: None))
+    """The float arrays that must stay finite. What comes from an environment has checks of its own."""
+    named = trees.named_arrays(trees.replace(trees.replace(state, Store, lambda _: None), EnvState, lambda _: None))
     return {name: leaf for name, leaf in named.items() if jnp.issubdtype(leaf.dtype, jnp.floating)}

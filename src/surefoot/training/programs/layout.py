@@ -1,4 +1,4 @@
-"""A state as a plain list of arrays. Taking its modules apart and rebuilding them can cost more than an update."""
+"""A state as a short list of arrays. Taking its modules apart and rebuilding them can cost more than an update."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,38 +7,45 @@ import jax
 from jaxtyping import Array
 
 from surefoot import trees
-from surefoot.experience.store import Store, without_rows, written
+from surefoot.experience.store import Store, settled, with_rows, without_rows
+from surefoot.training.programs.packing import Packing
 
 
 class Layout:
-    """The index of each part of a state among its leaves."""
+    """First come the rows of any replay buffers. The rest of the state is `light`, and is packed."""
 
     def __init__(self, skeleton: Any) -> None:
-        leaves, self._form = jax.tree.flatten(skeleton)
-        places = self.state(range(len(leaves)))
-        self._stores = [
-            (jax.tree.leaves(store.rows), jax.tree.leaves(store.due), store.due_slots)
-            for store in trees.find(places, Store)
-        ]
-        self.light: list[int] = jax.tree.leaves(without_rows(places))
-        """The indices of the leaves that a step returns: all but the replay buffers' rows."""
+        rows, self._rows_form = jax.tree.flatten(_rows(skeleton))
+        light, self._light_form = jax.tree.flatten(without_rows(skeleton))
+        self._tables, self.light = len(rows), Packing(light)
+        self.like = [*rows, *self.light.likes]
+        self._written = jax.jit(self._written_rows, donate_argnums=0)
 
-    def state(self, leaves: Sequence[Any]) -> Any:
-        return jax.tree.unflatten(self._form, leaves)
+    def arrays(self, state: Any) -> list[Array]:
+        return [*jax.tree.leaves(_rows(state)), *self.light.pack_now(jax.tree.leaves(without_rows(state)))]
 
-    def after_step(self, leaves: Sequence[Array], light: Sequence[Array]) -> list[Array]:
-        return _replaced(leaves, self.light, light)
+    def state(self, arrays: Sequence[Array]) -> Any:
+        return self._rebuilt(arrays, self.light.unpack_now(arrays[self._tables :]))
 
-    def settled(self, leaves: list[Array]) -> list[Array]:
-        """Apply the pending writes to the replay buffers, as `store.settled` does."""
-        for rows, due, slots in self._stores:
-            tables = written([leaves[i] for i in rows], [leaves[i] for i in due], leaves[slots])
-            leaves = _replaced(leaves, rows, tables)
-        return leaves
+    def traced_state(self, arrays: Sequence[Array]) -> Any:
+        return self._rebuilt(arrays, self.light.unpack(arrays[self._tables :]))
+
+    def after_step(self, arrays: Sequence[Array], light: Sequence[Array]) -> list[Array]:
+        return [*arrays[: self._tables], *light]
+
+    def settled(self, arrays: list[Array]) -> list[Array]:
+        """Apply the pending writes to the replay buffers."""
+        rows, light = arrays[: self._tables], arrays[self._tables :]
+        return [*self._written(rows, light), *light] if rows else light
+
+    def _written_rows(self, rows: list[Array], light: list[Array]) -> list[Array]:
+        return jax.tree.leaves(_rows(settled(self.traced_state([*rows, *light]))))
+
+    def _rebuilt(self, arrays: Sequence[Array], light: Sequence[Array]) -> Any:
+        tables = jax.tree.unflatten(self._rows_form, arrays[: self._tables])
+        return with_rows(jax.tree.unflatten(self._light_form, light), tables)
 
 
-def _replaced(leaves: Sequence[Array], places: Sequence[int], others: Sequence[Array]) -> list[Array]:
-    changed = list(leaves)
-    for place, other in zip(places, others, strict=True):
-        changed[place] = other
-    return changed
+def _rows(state: Any) -> list[Store]:
+    """The state's stores, with nothing in them but their rows."""
+    return [Store(store.rows, None, None, None) for store in trees.find(state, Store)]  # type: ignore[arg-type]

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend import core
 from jaxtyping import Array
 
 from surefoot.algorithms.algorithm import Algorithm
@@ -21,32 +22,38 @@ from surefoot.training.programs.base import (
 )
 from surefoot.training.programs.compiling import check_memory, compiling
 from surefoot.training.programs.layout import Layout
+from surefoot.training.programs.packing import Packing
 from surefoot.training.programs.stages import Stages, has_cuts
 
 Arrays = list[Array]
 
 
 class Program(AbstractProgram):
-    """The program for one seed. Its position is the list of the state's leaves."""
+    """The program for one seed. Its position is a list of arrays, as its `Layout` has them."""
 
     def __init__(self, algorithm: Algorithm, envs: Envs, horizon: int) -> None:
         super().__init__(algorithm, envs, horizon)
         self._layout = Layout(self.skeleton)
-        self._report_form = jax.tree.structure(self._traced.out_info[1:])
+        report, self._report_form = jax.tree.flatten(self._traced.out_info[1:])
+        self._report = Packing(report)
+        places = jax.tree.unflatten(self._report_form, self._report.places)
+        self._ends = places[1], places[0].stop, places[0].tally.steps
+        """Where a report says whether its update was sound, whether it asks to stop, and how many steps it took."""
         self._held: Arrays | BaseException | None = None
         """The outcome of an update that was kept back from the last chunk."""
         self._chunk: Callable[..., Chunk]
         if self.has_stores or has_cuts(self._traced):
-            self._stages, self._chunk = Stages(self._traced, envs.server, compiling), self._staged_chunk
+            packed_step = jax.jit(self._packed_step).trace(self._layout.like)
+            self._stages, self._chunk = Stages(packed_step, envs.server, compiling), self._staged_chunk
             envs.open()  # Workers start while the stages compile.
             check_memory(self._stages.programs)
         else:
-            lowered = jax.jit(self._looped_chunk).lower(jax.tree.leaves(self.skeleton), np.int32(0), np.int32(0))
+            lowered = jax.jit(self._looped_chunk).lower(self._layout.like, np.int32(0), np.int32(0))
             self._chunk = compiling(lowered).result()
             check_memory([self._chunk])
 
     def adopt(self, states: list[Any]) -> list[Arrays]:
-        return [jax.tree.leaves(state) for state in states]
+        return list(map(self._layout.arrays, states))
 
     def settled(self, positions: list[Arrays]) -> list[Arrays]:
         return [self._layout.settled(position) for position in positions]
@@ -60,11 +67,17 @@ class Program(AbstractProgram):
         metrics = jax.tree.map(np.asarray, chunk.metrics)
         return [Chunk(chunk.state, metrics, int(chunk.count), int(chunk.steps), bool(chunk.sound))]
 
-    def _looped_chunk(self, leaves: Arrays, updates: Array, steps: Array) -> Chunk:
-        chunk = compiled_chunk(self._step, MOST_UPDATES, self._layout.state(leaves), updates, steps)
-        return chunk._replace(state=jax.tree.leaves(chunk.state))
+    def _looped_chunk(self, arrays: Arrays, updates: Array, steps: Array) -> Chunk:
+        chunk = compiled_chunk(self._step, MOST_UPDATES, self._layout.traced_state(arrays), updates, steps)
+        return chunk._replace(state=self._layout.light.pack(jax.tree.leaves(chunk.state)))
 
-    def _staged_chunk(self, leaves: Arrays, updates: int, steps: int) -> Chunk:
+    def _packed_step(self, arrays: Arrays) -> Arrays:
+        """The light part of the next position, and then the report. The step is inlined, so that it can be cut."""
+        outputs = core.jaxpr_as_fun(self._traced.jaxpr)(*jax.tree.leaves(self._layout.traced_state(arrays)))
+        split = len(self._layout.light.places)
+        return [*self._layout.light.pack(outputs[:split]), *self._report.pack(outputs[split:])]
+
+    def _staged_chunk(self, arrays: Arrays, updates: int, steps: int) -> Chunk:
         """`compiled_chunk` as a Python loop, for a step that is several programs or that reads a replay buffer.
 
         Neither a Python environment nor a replay buffer can go back. So an update that fails, or after which the loop
@@ -75,22 +88,22 @@ class Program(AbstractProgram):
         while len(rows) < updates and not is_last:
             outputs, self._held = self._held, None
             try:
-                leaves = self._layout.settled(leaves) if rows else leaves
+                arrays = self._layout.settled(arrays) if rows else arrays
                 if isinstance(outputs, BaseException):
                     raise outputs
-                outputs = outputs or self._stages(*leaves)
+                outputs = outputs or self._stages(*arrays)
                 report = [np.asarray(output) for output in outputs[size:]]
             except BaseException as error:
                 if not rows:
                     raise
                 self._held = error
                 break
-            metrics, is_sound = jax.tree.unflatten(self._report_form, report)
-            is_last = not is_sound or metrics.stop or taken + metrics.tally.steps >= steps
+            is_sound, stops, its_steps = (place.read(report).item() for place in self._ends)
+            is_last = not is_sound or stops or taken + its_steps >= steps
             if is_last and rows:
                 self._held = outputs
                 break
-            leaves, rows = self._layout.after_step(leaves, outputs[:size]), [*rows, report]
-            taken, sound, is_last = taken + int(metrics.tally.steps), is_sound, is_last or time.monotonic() > deadline
+            arrays, rows = self._layout.after_step(arrays, outputs[:size]), [*rows, self._report.unpack(report)]
+            taken, sound, is_last = taken + its_steps, is_sound, is_last or time.monotonic() > deadline
         stacked, _ = jax.tree.unflatten(self._report_form, map(np.array, zip(*rows, strict=True)))
-        return Chunk(leaves, stacked, len(rows), taken, sound)
+        return Chunk(arrays, stacked, len(rows), taken, sound)

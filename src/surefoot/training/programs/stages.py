@@ -5,7 +5,7 @@ A program that holds a callback is slow to launch, and JAX never caches it. Cut 
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,10 +16,11 @@ from jax.extend import core
 
 from surefoot.envs.python.host_calls import Server, Work
 from surefoot.maths.side_by_side import MARK
+from surefoot.training.programs.packing import Packing, Place
 
 Compiling = Future[jax.stages.Compiled]
 Values = list[Any]
-"""A slot for each variable that passes from one stage to another."""
+"""A slot for each array that passes from one stage to another. Small variables share one."""
 
 _HELPER = ThreadPoolExecutor(1, thread_name_prefix="surefoot-stage")
 
@@ -38,25 +39,31 @@ class Stages:
         self, traced: jax.stages.Traced, server: Server, compile_: Callable[[jax.stages.Lowered], Compiling]
     ) -> None:
         whole = traced.jaxpr.jaxpr
-        self._slots = {variable: i for i, variable in enumerate([*whole.invars, *whole.constvars])}
+        self._places = {variable: Place(slot) for slot, variable in enumerate([*whole.invars, *whole.constvars])}
         self._blank: Values = [*[None] * len(whole.invars), *map(jax.device_put, traced.jaxpr.consts)]
+        self._like = {place.slot: variable.aval for variable, place in self._places.items()}
         self._compiling, self._stages = list[Compiling](), list[Callable[[Values], None]]()
         waiting: _Stage | None = None
+        results = set(_variables(whole.outvars))
         for piece in _pieces(whole):
             first = piece.equations[0]
             if work := server.work_of(first):
-                self._stages.append(self._stage(partial(_call_host, work), first.invars, first.outvars))
+                reads, packing = list(map(self._place, first.invars)), _packing(first.outvars, first.outvars)
+                run = partial(_call_host, work, _renumbered(reads))
+                self._stages.append(_Stage(run, _slots(reads), self._make_room(first.outvars, packing)))
                 continue
-            self._compiling.append(compile_(piece.lowered(whole)))
+            reads, packing = list(map(self._place, piece.reads)), _packing(piece.writes, results)
+            likes = [self._like[slot] for slot in _slots(reads)]
+            self._compiling.append(compile_(piece.lowered(whole, likes, _renumbered(reads), packing)))
             launch = partial(_launch, self._compiling[-1])
             run = partial(_served, server, launch) if first.effects else launch
-            stage = self._stage(run, piece.reads, piece.writes)
+            stage = _Stage(run, _slots(reads), self._make_room(piece.writes, packing))
             if waiting and self._stages[-1] is waiting and _is_marked(first) and not {*stage.reads} & {*waiting.writes}:
                 self._stages[-1] = partial(_side_by_side, waiting, stage)
             else:
                 self._stages.append(stage)
                 waiting = stage if _is_marked(first) else None
-        self._outputs = list(map(self._slot, whole.outvars))
+        self._outputs = [self._place(atom).slot for atom in whole.outvars]
 
     @property
     def programs(self) -> list[jax.stages.Compiled]:
@@ -68,17 +75,34 @@ class Stages:
             stage(values)
         return list(map(values.__getitem__, self._outputs))
 
-    def _stage(self, run: Callable[..., Sequence[Any]], reads: Iterable[Any], writes: Iterable[Any]) -> "_Stage":
-        return _Stage(run, list(map(self._slot, reads)), list(map(self._slot, writes)))
-
-    def _slot(self, atom: Any) -> int:
+    def _place(self, atom: Any) -> Place:
         if isinstance(atom, core.Literal):
             self._blank.append(jax.device_put(np.asarray(atom.val, atom.aval.dtype)))  # type: ignore[attr-defined]
-            return len(self._blank) - 1
-        if atom not in self._slots:
-            self._slots[atom] = len(self._blank)
-            self._blank.append(None)
-        return self._slots[atom]
+            return Place(len(self._blank) - 1)
+        return self._places[atom]
+
+    def _make_room(self, variables: Sequence[Any], packing: Packing) -> list[int]:
+        """The new slots in which these variables will be packed."""
+        first = len(self._blank)
+        self._blank += [None] * len(packing)
+        for variable, place in zip(variables, packing.places, strict=True):
+            self._places[variable] = place._replace(slot=first + place.slot)
+        self._like |= enumerate(packing.likes, first)
+        return list(range(first, len(self._blank)))
+
+
+def _packing(variables: Sequence[Any], apart: Container[Any]) -> Packing:
+    return Packing([v.aval for v in variables], {i for i, v in enumerate(variables) if v in apart})
+
+
+def _slots(places: Iterable[Place]) -> list[int]:
+    return list(dict.fromkeys(place.slot for place in places))
+
+
+def _renumbered(places: Sequence[Place]) -> list[Place]:
+    """The places among the arrays of their `_slots` alone."""
+    slots = {slot: i for i, slot in enumerate(_slots(places))}
+    return [place._replace(slot=slots[place.slot]) for place in places]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,8 +124,9 @@ def _served(server: Server, launch: Callable[..., list[jax.Array]], *arrays: Any
     return server.run(partial(launch, *arrays))
 
 
-def _call_host(work: Work, *arrays: Any) -> Sequence[np.ndarray]:
-    return work(*map(np.asarray, arrays))
+def _call_host(work: Work, reads: Sequence[Place], *arrays: Any) -> Sequence[np.ndarray]:
+    packed = list(map(np.asarray, arrays))
+    return work(*[place.read(packed) for place in reads])
 
 
 def _side_by_side(first: _Stage, second: _Stage, values: Values) -> None:
@@ -124,7 +149,8 @@ class _Piece(NamedTuple):
     reads: list[Any]
     writes: list[Any]
 
-    def lowered(self, whole: core.Jaxpr) -> jax.stages.Lowered:
+    def lowered(self, whole: core.Jaxpr, likes: list[Any], reads: list[Place], writes: Packing) -> jax.stages.Lowered:
+        """A program that takes packed arrays shaped as `likes`, and packs its results."""
         jaxpr = whole.replace(
             constvars=[],
             invars=self.reads,
@@ -133,8 +159,9 @@ class _Piece(NamedTuple):
             effects={effect for equation in self.equations for effect in equation.effects},
             debug_info=whole.debug_info.with_unknown_names(),
         )
-        shapes = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype, weak_type=v.aval.weak_type) for v in self.reads]
-        return jax.jit(core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, []))).lower(*shapes)
+        function = core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, []))
+        shapes = [jax.ShapeDtypeStruct(like.shape, like.dtype, weak_type=like.weak_type) for like in likes]
+        return jax.jit(lambda *packed: writes.pack(function(*[place.read(packed) for place in reads]))).lower(*shapes)
 
 
 def _pieces(whole: core.Jaxpr) -> Iterator[_Piece]:
