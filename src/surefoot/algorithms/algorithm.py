@@ -67,6 +67,8 @@ class Algorithm(Settings):
     reads_logged_rewards: ClassVar[bool] = True
     for_tasks: ClassVar[bool] = False
     """Whether it needs a family of tasks."""
+    most_kept: ClassVar[float] = 1.0
+    """After a controller's start, the largest share of a step's change to the policy that is kept."""
 
     @property
     def needs_episode_room(self) -> bool:
@@ -128,7 +130,7 @@ class Algorithm(Settings):
         if not (spec.starts_from_controller and (still := self.critic_warmup_steps(spec))):
             return after
         steps = next(env for env in trees.find(before, EnvState) if env.name == "train").total_steps
-        share = jnp.clip((steps - still) / (_EASING * still), 0, 1)
+        share = jnp.clip((steps - still) / (_EASING * still), 0, 1) * self.most_kept
 
         def between(old: Array, new: Array) -> Array:
             if not eqx.is_inexact_array(new):

@@ -1,7 +1,7 @@
 """Proximal policy optimisation."""
 
 from functools import partial
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import equinox as eqx
 import jax
@@ -37,6 +37,8 @@ class PPO(AbstractOnPolicy):
 
     Schulman et al. (2017).
     """
+
+    most_kept: ClassVar[float] = 1 / 3  # Its whole steps are so noisy that at times they undo a good start.
 
     gamma: LongGamma = None  # type: ignore[assignment]
     objective: words.ProximalObjective = "clipped"

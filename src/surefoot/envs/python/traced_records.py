@@ -16,7 +16,7 @@ class RecordBytes:
     def __init__(self, spec: EnvSpec) -> None:
         self._spec = spec
         self._layout, self._exact = (Records(spec, 1, exact=exact).table.dtype for exact in (False, True))
-        self._fields: Any = self._layout.fields
+        self._fields: dict[str, Any] = dict(self._layout.fields or {})
         self._edge = min(offset for field, offset in self._fields.values() if field.base.itemsize == 1)
 
     def like(self, *batch: int) -> list[jax.ShapeDtypeStruct]:

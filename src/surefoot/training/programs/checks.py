@@ -1,6 +1,7 @@
 """What the loop checks of every update."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -28,10 +29,18 @@ def checked(algorithm: Algorithm, state: Any, returned: Any) -> tuple[Any, Metri
                 f"{name} logs {column!r} with shape {jnp.shape(value)}. Log one number, such as a mean."
             )
     values = {column: jnp.asarray(value, float) for column, value in metrics.values.items()}
-    checks = [jnp.isfinite(number).all() for number in (*values.values(), *learned(after).values())]
-    checks += [env.faults.healthy for env in trees.find(after, EnvState)]
+    checks = [env.faults.healthy for env in trees.find(after, EnvState)]
+    checks.append(_all_finite([*values.values(), *learned(after).values()]))
     after = trees.replace(after, EnvState, EnvState.carried)
     return without_rows(after), dataclasses.replace(metrics, values=values), jnp.array(checks).all()
+
+
+def _all_finite(arrays: Sequence[Array]) -> Array:
+    """0·x is NaN unless x is finite. Adding those up by shape leaves one reduction, which is what is slow."""
+    sums = dict[tuple[int, ...], Any]()
+    for array in arrays:
+        sums[array.shape] = sums.get(array.shape, 0) + 0 * array
+    return jnp.isfinite(jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, sums.values())])).all()
 
 
 def as_arrays(tree: Any) -> Any:

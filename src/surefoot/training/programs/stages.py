@@ -38,32 +38,27 @@ class Stages:
     def __init__(
         self, traced: jax.stages.Traced, server: Server, compile_: Callable[[jax.stages.Lowered], Compiling]
     ) -> None:
-        whole = traced.jaxpr.jaxpr
-        self._places = {variable: Place(slot) for slot, variable in enumerate([*whole.invars, *whole.constvars])}
-        self._blank: Values = [*[None] * len(whole.invars), *map(jax.device_put, traced.jaxpr.consts)]
-        self._like = {place.slot: variable.aval for variable, place in self._places.items()}
+        whole, slots = traced.jaxpr.jaxpr, _Slots(traced.jaxpr)
         self._compiling, self._stages = list[Compiling](), list[Callable[[Values], None]]()
-        waiting: _Stage | None = None
-        results = set(_variables(whole.outvars))
+        results, waiting = set(_variables(whole.outvars)), None
         for piece in _pieces(whole):
             first = piece.equations[0]
             if work := server.work_of(first):
-                reads, packing = list(map(self._place, first.invars)), _packing(first.outvars, first.outvars)
-                run = partial(_call_host, work, _renumbered(reads))
-                self._stages.append(_Stage(run, _slots(reads), self._make_room(first.outvars, packing)))
+                reads, places = slots.holding(first.invars)
+                writes, _ = slots.add(first.outvars, apart=first.outvars)
+                self._stages.append(_Stage(partial(_call_host, work, places), reads, writes))
                 continue
-            reads, packing = list(map(self._place, piece.reads)), _packing(piece.writes, results)
-            likes = [self._like[slot] for slot in _slots(reads)]
-            self._compiling.append(compile_(piece.lowered(whole, likes, _renumbered(reads), packing)))
+            (reads, places), (writes, packing) = slots.holding(piece.reads), slots.add(piece.writes, apart=results)
+            likes = [slots.likes[slot] for slot in reads]
+            self._compiling.append(compile_(piece.lowered(whole, likes, places, packing)))
             launch = partial(_launch, self._compiling[-1])
-            run = partial(_served, server, launch) if first.effects else launch
-            stage = _Stage(run, _slots(reads), self._make_room(piece.writes, packing))
+            stage = _Stage(partial(_served, server, launch) if first.effects else launch, reads, writes)
             if waiting and self._stages[-1] is waiting and _is_marked(first) and not {*stage.reads} & {*waiting.writes}:
                 self._stages[-1] = partial(_side_by_side, waiting, stage)
             else:
                 self._stages.append(stage)
                 waiting = stage if _is_marked(first) else None
-        self._outputs = [self._place(atom).slot for atom in whole.outvars]
+        self._outputs, self._blank = [slots.place(atom).slot for atom in whole.outvars], slots.blank
 
     @property
     def programs(self) -> list[jax.stages.Compiled]:
@@ -75,34 +70,38 @@ class Stages:
             stage(values)
         return list(map(values.__getitem__, self._outputs))
 
-    def _place(self, atom: Any) -> Place:
-        if isinstance(atom, core.Literal):
-            self._blank.append(jax.device_put(np.asarray(atom.val, atom.aval.dtype)))  # type: ignore[attr-defined]
-            return Place(len(self._blank) - 1)
-        return self._places[atom]
 
-    def _make_room(self, variables: Sequence[Any], packing: Packing) -> list[int]:
-        """The new slots in which these variables will be packed."""
-        first = len(self._blank)
-        self._blank += [None] * len(packing)
+class _Slots:
+    """Where each variable is among the `Values`. Those are `blank` before a call, but for the constants."""
+
+    def __init__(self, whole: core.ClosedJaxpr) -> None:
+        given = [*whole.jaxpr.invars, *whole.jaxpr.constvars]
+        self.blank: Values = [*[None] * len(whole.jaxpr.invars), *map(jax.device_put, whole.consts)]
+        self.likes: list[Any] = [variable.aval for variable in given]
+        self._places = {variable: Place(slot) for slot, variable in enumerate(given)}
+
+    def place(self, atom: Any) -> Place:
+        if not isinstance(atom, core.Literal):
+            return self._places[atom]
+        self.likes.append(atom.aval)
+        self.blank.append(jax.device_put(np.asarray(atom.val, self.likes[-1].dtype)))
+        return Place(len(self.blank) - 1)
+
+    def holding(self, atoms: Sequence[Any]) -> tuple[list[int], list[Place]]:
+        """The slots that hold these variables, and their places among the arrays of those slots alone."""
+        places = list(map(self.place, atoms))
+        slots = {slot: i for i, slot in enumerate(dict.fromkeys(place.slot for place in places))}
+        return list(slots), [place._replace(slot=slots[place.slot]) for place in places]
+
+    def add(self, variables: Sequence[Any], apart: Container[Any]) -> tuple[list[int], Packing]:
+        """New slots for these variables, and how they are packed in them."""
+        packing = Packing([v.aval for v in variables], {i for i, v in enumerate(variables) if v in apart})
+        first = len(self.blank)
+        self.blank += [None] * len(packing)
+        self.likes += packing.likes
         for variable, place in zip(variables, packing.places, strict=True):
             self._places[variable] = place._replace(slot=first + place.slot)
-        self._like |= enumerate(packing.likes, first)
-        return list(range(first, len(self._blank)))
-
-
-def _packing(variables: Sequence[Any], apart: Container[Any]) -> Packing:
-    return Packing([v.aval for v in variables], {i for i, v in enumerate(variables) if v in apart})
-
-
-def _slots(places: Iterable[Place]) -> list[int]:
-    return list(dict.fromkeys(place.slot for place in places))
-
-
-def _renumbered(places: Sequence[Place]) -> list[Place]:
-    """The places among the arrays of their `_slots` alone."""
-    slots = {slot: i for i, slot in enumerate(_slots(places))}
-    return [place._replace(slot=slots[place.slot]) for place in places]
+        return list(range(first, len(self.blank))), packing
 
 
 @dataclasses.dataclass(frozen=True)
