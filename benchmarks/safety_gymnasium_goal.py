@@ -35,4 +35,3 @@ score = sf.evaluate(run.policy, AS_IT_SHIPS, episodes=100, seed=1000, **where)
 costs = score.costs[:, 0]
 error = costs.std() / len(costs) ** 0.5
 print(f"return {score.mean_return:.3g}, cost {costs.mean():.3g} with a standard error of {error:.2g}")
-print(run.verdict)
