@@ -3,6 +3,7 @@ import threading
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from surefoot.envs.python.host_calls import Server
 from surefoot.maths.side_by_side import side_by_side
@@ -13,13 +14,14 @@ from tests.maths.problems import close, identical
 TABLE = np.arange(3.0)
 
 
-def staged(function, *arguments, server=None):
+def staged(function, *arguments, server=None, packed=False):
     traced = jax.jit(function).trace(*arguments)
-    stages = Stages(traced, server or Server(lambda: None), compiling)
+    stages = Stages(traced, server or Server(lambda: None), compiling, packed=packed)
     return lambda *given: jax.tree.unflatten(traced.out_tree, stages(*jax.tree.leaves(given)))
 
 
-def test_stages_give_what_the_plain_function_gives():
+@pytest.mark.parametrize("packed", [False, True])
+def test_stages_give_what_the_plain_function_gives(packed):
     def function(given, key):
         shared = given["x"] * TABLE
         (total, same), (noise, _) = side_by_side(
@@ -28,10 +30,21 @@ def test_stages_give_what_the_plain_function_gives():
         return {"both": total * noise, "early": shared, "twice": (same, same), "given": given["y"], "literal": 1.5}
 
     first, second = [({"x": TABLE + i, "y": np.int32(i), "unused": TABLE}, jax.random.key(i)) for i in (1, 2)]
-    stages = staged(function, *first)
+    stages = staged(function, *first, packed=packed)
     for arguments in (first, second):
         result, expected = stages(*arguments), jax.jit(function)(*arguments)
         assert identical(result, expected)
+
+
+def test_the_host_and_later_programs_read_their_own_parts_of_what_is_packed():
+    server = Server(lambda: None)
+
+    def function(x):
+        row, total, kept = x[None] + 1, x.sum(), 2 * x
+        (scaled,) = server.call(lambda a, b: [a * b], [jax.ShapeDtypeStruct((1, 3), x.dtype)], row, total)
+        return scaled + kept + total
+
+    assert staged(function, TABLE, server=server, packed=True)(TABLE).tolist() == [[6, 11, 16]]
 
 
 def test_there_may_be_nothing_before_or_after_the_jobs():

@@ -76,6 +76,11 @@ class Algorithm(Settings):
         return False
 
     @property
+    def has_short_steps(self) -> bool:
+        """Whether a `step` does so little that it is worth a longer compilation to launch it more quickly."""
+        return False
+
+    @property
     def reads_team_state(self) -> bool:
         """Whether a team's observations should come with its global state, as their hints, if it has one."""
         return False

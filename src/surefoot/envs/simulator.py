@@ -163,7 +163,6 @@ class Records:
             *((name, bool, (mask_size(spec.actions) if spec.masked else 0,)) for name in ("mask", "final_mask")),
             *((flag, bool) for flag in ("terminated", "truncated", "valid")),
         ]
-        fields.sort(key=lambda field: -np.dtype(field[1]).itemsize)
         self.spec, self.table = spec, np.zeros(size, np.dtype(fields, align=True))
         self.bytes = self.table.view(np.uint8).reshape(size, -1)
         self.observation = [self.table[f"observation{i}"] for i in range(len(leaves))]

@@ -39,7 +39,7 @@ from surefoot.updates.schedule import Decay
 
 _PRICING_SHARE, _MOST_PRICING_STEPS = 0.02, 2000
 """Multipliers update once per this fraction of the steps so far, so their gains do not depend on episode length."""
-_CRITIC_WARMUP_UPDATES = 3000
+_CRITIC_WARMUP_UPDATES, _SHORT_ROUND = 3000, 16
 
 Noise = Float[Array, "2 row action"]
 """An update's standard normal noise: for the action at each next observation, and for a new one at each observation."""
@@ -135,6 +135,10 @@ class AbstractOffPolicy(Algorithm):
     def replay_driver(self) -> ReplayDriver:
         decay = self.schedule or ("linear" if self.limits.costs else "constant")
         return ReplayDriver(self, decay, self.epochs, self.hindsight is not None)
+
+    @property
+    def has_short_steps(self) -> bool:
+        return self.batch_steps <= _SHORT_ROUND
 
     @property
     def target_steps(self) -> int:

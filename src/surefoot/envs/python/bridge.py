@@ -47,7 +47,7 @@ class BridgedEnvs(Adapter):
         tasks = jnp.full(chosen.shape, ANY_TASK) if tasks is None else tasks
         counter = jnp.int32(0) if inner is None else inner
         inner, raw = self._call(work, self._bytes.like(self._size), counter, seeds, tasks, chosen)
-        return inner, self._bytes.read(*raw)[0]
+        return inner, self._bytes.read(raw)[0]
 
     def step(
         self, inner: Array, action: Leaves, active: Array | None, healthy: Array, key: PRNGKeyArray
@@ -62,7 +62,7 @@ class BridgedEnvs(Adapter):
         self._steps_of_calls.append(1)
         stepping = healthy & (jnp.ones(self._size, bool) if active is None else active)
         inner, raw = self._call(work, self._bytes.like(self._size), inner, stepping, *action)
-        return inner, *self._bytes.read(*raw)
+        return inner, *self._bytes.read(raw)
 
     def record(self, state: EnvState, actor: Actor, memory: PyTree, cues: PyTree, steps: int) -> Recording | None:
         """Play a rollout in one call, if NumPy can run the actor."""
@@ -100,9 +100,10 @@ class BridgedEnvs(Adapter):
 
         self._steps_of_calls.append(steps)
         given = state.faults.healthy, *found.constants, *start, *found.cues
-        like = [*self._bytes.like(length, self._size), *noted]
-        inner, (words, rest, *notes) = self._call(work, like, state.inner, *given)
-        return Recording(inner, *self._bytes.read(words, rest), *jax.tree.unflatten(form, notes))
+        recorded = self._bytes.like(length, self._size)
+        inner, results = self._call(work, [*recorded, *noted], state.inner, *given)
+        raw, notes = results[: len(recorded)], results[len(recorded) :]
+        return Recording(inner, *self._bytes.read(raw), *jax.tree.unflatten(form, notes))
 
     def _call(
         self, work: Work, like: Sequence[jax.ShapeDtypeStruct], counter: Array, *arguments: Array

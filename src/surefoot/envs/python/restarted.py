@@ -49,5 +49,5 @@ class RestartedEnvs:
     def _call(self, work: Any, seeds: Array, *arguments: Array) -> tuple[View, Result]:
         like = self._bytes.like(len(seeds))
         return self._bytes.read(
-            *self._server.call(lambda *arrays: self._bytes.split(work(*arrays)), like, seeds, *arguments)
+            self._server.call(lambda *arrays: self._bytes.split(work(*arrays)), like, seeds, *arguments)
         )

@@ -1,4 +1,4 @@
-"""A state as a short list of arrays. Taking its modules apart and rebuilding them can cost more than an update."""
+"""A state as a plain list of arrays. Taking its modules apart and rebuilding them can cost more than an update."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,12 +12,12 @@ from surefoot.training.programs.packing import Packing
 
 
 class Layout:
-    """First come the rows of any replay buffers. The rest of the state is `light`, and is packed."""
+    """First come the rows of any replay buffers. The rest of the state is `light`, and may be packed."""
 
-    def __init__(self, skeleton: Any) -> None:
+    def __init__(self, skeleton: Any, *, packed: bool) -> None:
         rows, self._rows_form = jax.tree.flatten(_rows(skeleton))
         light, self._light_form = jax.tree.flatten(without_rows(skeleton))
-        self._tables, self.light = len(rows), Packing(light)
+        self._tables, self.light = len(rows), Packing(light, apart=() if packed else range(len(light)))
         self.like = [*rows, *self.light.likes]
         self._written = jax.jit(self._written_rows, donate_argnums=0)
 

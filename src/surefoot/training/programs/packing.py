@@ -1,4 +1,8 @@
-"""Small arrays joined into a few flat ones. Each array that enters or leaves a program costs some microseconds."""
+"""Small arrays joined into a few flat ones.
+
+Each array that enters or leaves a program costs some microseconds. But each that a program unpacks takes some
+milliseconds to compile, so packing pays only for programs that are short and run very often.
+"""
 
 import math
 from collections.abc import Container, Sequence

@@ -33,7 +33,7 @@ class Program(AbstractProgram):
 
     def __init__(self, algorithm: Algorithm, envs: Envs, horizon: int) -> None:
         super().__init__(algorithm, envs, horizon)
-        self._layout = Layout(self.skeleton)
+        self._layout = Layout(self.skeleton, packed=algorithm.has_short_steps)
         report, self._report_form = jax.tree.flatten(self._traced.out_info[1:])
         self._report = Packing(report)
         places = jax.tree.unflatten(self._report_form, self._report.places)
@@ -44,7 +44,8 @@ class Program(AbstractProgram):
         self._chunk: Callable[..., Chunk]
         if self.has_stores or has_cuts(self._traced):
             packed_step = jax.jit(self._packed_step).trace(self._layout.like)
-            self._stages, self._chunk = Stages(packed_step, envs.server, compiling), self._staged_chunk
+            self._stages = Stages(packed_step, envs.server, compiling, packed=algorithm.has_short_steps)
+            self._chunk = self._staged_chunk
             envs.open()  # Workers start while the stages compile.
             check_memory(self._stages.programs)
         else:

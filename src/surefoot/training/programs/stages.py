@@ -20,7 +20,7 @@ from surefoot.training.programs.packing import Packing, Place
 
 Compiling = Future[jax.stages.Compiled]
 Values = list[Any]
-"""A slot for each array that passes from one stage to another. Small variables share one."""
+"""A slot for each array that passes from one stage to another. Packed variables share one."""
 
 _HELPER = ThreadPoolExecutor(1, thread_name_prefix="surefoot-stage")
 
@@ -32,11 +32,17 @@ def has_cuts(traced: jax.stages.Traced) -> bool:
 class Stages:
     """A function as a sequence of programs and calls to the host. It takes and gives leaves.
 
-    The programs compile in the background, until they are first needed.
+    The programs compile in the background, until they are first needed. If `packed`, small arrays pass from one to the
+    next in a few flat ones.
     """
 
     def __init__(
-        self, traced: jax.stages.Traced, server: Server, compile_: Callable[[jax.stages.Lowered], Compiling]
+        self,
+        traced: jax.stages.Traced,
+        server: Server,
+        compile_: Callable[[jax.stages.Lowered], Compiling],
+        *,
+        packed: bool = False,
     ) -> None:
         whole, slots = traced.jaxpr.jaxpr, _Slots(traced.jaxpr)
         self._compiling, self._stages = list[Compiling](), list[Callable[[Values], None]]()
@@ -48,7 +54,8 @@ class Stages:
                 writes, _ = slots.add(first.outvars, apart=first.outvars)
                 self._stages.append(_Stage(partial(_call_host, work, places), reads, writes))
                 continue
-            (reads, places), (writes, packing) = slots.holding(piece.reads), slots.add(piece.writes, apart=results)
+            reads, places = slots.holding(piece.reads)
+            writes, packing = slots.add(piece.writes, apart=results if packed else set(piece.writes))
             likes = [slots.likes[slot] for slot in reads]
             self._compiling.append(compile_(piece.lowered(whole, likes, places, packing)))
             launch = partial(_launch, self._compiling[-1])
