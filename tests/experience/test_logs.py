@@ -67,6 +67,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, content):
         ("Title\n\n" + CLEAN.replace("0.5", ""), "line 5, 'valve' has no value"),
         (CLEAN.replace("0.5", "Bad Input"), "line 3, 'valve' is 'Bad Input'"),
         (CLEAN.replace("0.5", '"0.5\n7"'), "line 4, 'valve' is"),
+        ("level °C,flow,valve\n1,2,1\n2,2,0.5\n3,1,1\n6,5,2.5\n", "line 5, every number is its column's total"),
         (CLEAN.replace("7,5", "NaN,5"), "line 5, 'level °C' is 'NaN'"),
         (CLEAN.replace("B,7,5,0,4,0", "B,7"), "line 5, 'flow' has no value"),
         (CLEAN.replace("2,1\n", "2,maybe\n"), "line 3, 'terminated' is 'maybe'"),

@@ -49,8 +49,10 @@ def read_table(path: Path, columns: Mapping[str, Any], spec: EnvSpec | None) -> 
             raise SurefootError(f"{path} is not a CSV table: {error}. Check its quotation marks.") from None
     if not body.lines:
         raise SurefootError(f"{path} has no rows under its header. Give a log with a row for each step.")
+    if _ends_with_totals(numbers := np.concatenate(body.numbers)):
+        raise SurefootError(f"In {path}, line {body.lines[-1]}, every number is its column's total. Remove that row.")
     edges = np.cumsum([len(header.places[role]) for role in _NUMBERS[:-1]])
-    observation, action, reward, costs = np.split(np.concatenate(body.numbers), edges, axis=1)
+    observation, action, reward, costs = np.split(numbers, edges, axis=1)
     episode, terminated, truncated = np.concatenate(body.words, axis=1)
     is_scalar = action.shape[1] == 1 and not re.fullmatch(
         r"action\..+", _folded(header.cells[header.places["action"][0]])
@@ -64,6 +66,12 @@ def read_table(path: Path, columns: Mapping[str, Any], spec: EnvSpec | None) -> 
         reward[:, 0] if reward.size else None,
         costs if costs.size else None,
     )
+
+
+def _ends_with_totals(numbers: np.ndarray) -> bool:
+    """Whether the last row is the sum of the others, of which several count: fewer could add up by chance."""
+    steps = numbers[:-1]
+    return np.allclose(steps.sum(axis=0), numbers[-1], rtol=1e-4, atol=0) and steps.any(axis=1).sum() > 2
 
 
 def _folded(name: object) -> str:
