@@ -22,7 +22,10 @@ from surefoot.training.spec import IN_MEMORY
 
 _CONFIG = plain_flags(str, config="A TOML file, a run folder, or a name from `surefoot list`.")
 _EXAMPLE = "`surefoot train trpo CartPole-v1 --steps 1e5`"
-_UNSAVED = {"data": (reading.IN_MEMORY, "'s data"), "start_from": (IN_MEMORY, " started from a policy that")}
+_UNSAVED = {
+    "data": (reading.IN_MEMORY, "That run's data was never saved."),
+    "start_from": (IN_MEMORY, "That run started from a policy that was never saved."),
+}
 
 
 @final
@@ -97,10 +100,10 @@ def plan(words: Sequence[str], form: Form = _TRAIN) -> Plan:
     if "seeds" in only_typed and "seed" not in typed:
         given.pop("seed", None)  # A run's config.toml has one.
     _check_envs(given, file)
-    for name, (placeholder, what) in _UNSAVED.items():
+    for name, (placeholder, problem) in _UNSAVED.items():
         if given.get(name) == placeholder:
             with file.blamed_for(name):
-                raise SurefootError(f"That run{what} was never saved. Add {flag(name)} FILE, or {flag(name)} none.")
+                raise SurefootError(f"{problem} Add {flag(name)} FILE, or {flag(name)} none.")
     for name in parts:
         _close_part(given, name)
     settings = {name: given.pop(name) for name in settings_of(cls) if name in given}

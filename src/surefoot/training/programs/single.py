@@ -36,9 +36,6 @@ class Program(AbstractProgram):
         self._layout = Layout(self.skeleton, packed=algorithm.has_short_steps)
         report, self._report_form = jax.tree.flatten(self._traced.out_info[1:])
         self._report = Packing(report)
-        places = jax.tree.unflatten(self._report_form, self._report.places)
-        self._ends = places[1], places[0].stop, places[0].tally.steps
-        """Where a report says whether its update was sound, whether it asks to stop, and how many steps it took."""
         self._held: Arrays | BaseException | None = None
         """The outcome of an update that was kept back from the last chunk."""
         self._chunk: Callable[..., Chunk]
@@ -93,18 +90,18 @@ class Program(AbstractProgram):
                 if isinstance(outputs, BaseException):
                     raise outputs
                 outputs = outputs or self._stages(*arrays)
-                report = [np.asarray(output) for output in outputs[size:]]
+                report = self._report.unpack([np.asarray(output) for output in outputs[size:]])
             except BaseException as error:
                 if not rows:
                     raise
                 self._held = error
                 break
-            is_sound, stops, its_steps = (place.read(report).item() for place in self._ends)
-            is_last = not is_sound or stops or taken + its_steps >= steps
+            metrics, is_sound = jax.tree.unflatten(self._report_form, report)
+            is_last = not is_sound or metrics.stop or taken + metrics.tally.steps >= steps
             if is_last and rows:
                 self._held = outputs
                 break
-            arrays, rows = self._layout.after_step(arrays, outputs[:size]), [*rows, self._report.unpack(report)]
-            taken, sound, is_last = taken + its_steps, is_sound, is_last or time.monotonic() > deadline
+            arrays, rows = self._layout.after_step(arrays, outputs[:size]), [*rows, report]
+            taken, sound, is_last = taken + int(metrics.tally.steps), is_sound, is_last or time.monotonic() > deadline
         stacked, _ = jax.tree.unflatten(self._report_form, map(np.array, zip(*rows, strict=True)))
         return Chunk(arrays, stacked, len(rows), taken, sound)
