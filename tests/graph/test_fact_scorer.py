@@ -20,8 +20,9 @@ def test_conve_scores_a_fact_alike_alone_and_in_a_batch():
         scorer = FactScorer.make("conve", 5, 4, 16, key)
         scorer = FactScorer(scorer.entities, scorer.relations, jnp.arange(5.0), scorer.layers, "conve")
         batch = scorer.logits(scorer.features(jnp.arange(3), jnp.arange(3)))
-        return batch, scorer.logits(scorer.features(jnp.array(1), jnp.array(1)), jnp.array([4, 2]))
+        alone = scorer.features(jnp.array(1), jnp.array(1)), jnp.array([4, 2])
+        return batch, (scorer.logits(*alone), scorer.logit(*alone))
 
     batch, alone = jax.device_get(scores(jax.random.key(0)))
-    np.testing.assert_allclose(alone, batch[1, [4, 2]], rtol=1e-5)
+    np.testing.assert_allclose(alone, 2 * [batch[1, [4, 2]]], rtol=1e-5)
     assert not np.allclose(batch[0], batch[1])

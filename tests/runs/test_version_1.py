@@ -32,7 +32,7 @@ def settings_in(folder):
 def test_its_policy_acts_as_it_did(name, tmp_path):
     known, policy = json.loads((FOLDERS[name] / "known.json").read_text()), sf.load(FOLDERS[name])
     if name == "walker":
-        assert sf.graph.evaluate(FOLDERS[name]).walker.mrr == pytest.approx(known["mrr"])
+        assert sf.graph.evaluate(FOLDERS[name], merge="sum").walker.mrr == pytest.approx(known["mrr"])
         return
     settings = settings_in(FOLDERS[name])
     sf.evaluate(

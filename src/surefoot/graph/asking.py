@@ -46,7 +46,7 @@ def ask(
     *,
     top: int = 10,
     beam: int = 128,
-    merge: Merge = "sum",
+    merge: Merge = "norm",
     fallback: float = 0.5,
 ) -> list[Answer]:
     """The answers to (head, relation, ?): those that the training facts give, and then new ones, best first.
@@ -57,7 +57,7 @@ def ask(
         relation: A relation's name.
         top: The most new answers to give, and the most known ones.
         beam: The beam width: paths kept at each step.
-        merge: An entity scores its "best" path's probability, or the "sum" of its paths'.
+        merge: An entity scores the "best" of its paths' probabilities, their "sum", or their Euclidean "norm".
         fallback: The weight in a score of the methods that need no path. With 0, every answer has a path.
     """
     options, model = AskOptions(top=top, beam=beam, merge=merge, fallback=fallback), walker_of(run)

@@ -53,7 +53,7 @@ def evaluate(
     relations: Sequence[str] = (),
     columns: str | Sequence[str] | None = None,
     beam: int = 128,
-    merge: Merge = "sum",
+    merge: Merge = "norm",
     fallback: float = 0.5,
     ties: Ties = "expected",
 ) -> Rankings:
@@ -66,7 +66,7 @@ def evaluate(
         relations: Evaluate only these relations.
         columns: The column order, if it is not the run's.
         beam: The beam width: paths kept at each step.
-        merge: An entity scores its "best" path's probability, or the "sum" of its paths'.
+        merge: An entity scores the "best" of its paths' probabilities, their "sum", or their Euclidean "norm".
         fallback: In `with_fallback`, the weight in a score of the methods that need no path.
         ties: "expected" is the mean over every order of the tied; or "middle", "optimistic" or "pessimistic".
     """

@@ -16,6 +16,7 @@ search = jax.jit(beam_search, static_argnums=(2, 3))
     [
         (4, "best", {"hax": 0.24, "hay": 0.21, "haz": 0.15, "hbw": 0.12}),
         (4, "sum", {"hay": 0.41, "hax": 0.24, "haz": 0.23, "hbw": 0.12}),
+        (4, "norm", {"hay": 0.29, "hax": 0.24, "haz": 0.17, "hbw": 0.12}),
         (1, "sum", {"hax": 0.24}),
     ],
 )

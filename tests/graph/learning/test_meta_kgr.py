@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from surefoot.graph.learning.meta_kgr import Draw, QuestionSampler, task_gradient
 from surefoot.graph.learning.reinforce import reinforce_loss
@@ -35,7 +36,7 @@ def test_the_meta_gradient_is_v_to_first_order_and_v_less_alpha_h_v_to_second():
 
     @jax.jit
     def orders(rate):
-        return [task_gradient(loss, table, support, query, rate, kind, key) for kind in ("first-order", "automatic")]
+        return [task_gradient(loss, table, support, query, rate, key, first_order=first) for first in (True, False)]
 
     @jax.jit
     def by_hand(rate):
@@ -51,3 +52,15 @@ def test_the_meta_gradient_is_v_to_first_order_and_v_less_alpha_h_v_to_second():
         np.testing.assert_allclose([first.entries, second.entries], by_hand(rate), atol=1e-6)
         assert np.allclose(first.entries, second.entries, atol=1e-4) == (rate == 0)
         assert values["reward"] != values["reward_before"]
+
+
+@pytest.mark.parametrize("first_order", [True, False])
+def test_a_task_walks_its_support_set_and_its_query_set_once_each(first_order):
+    walked = []
+
+    def loss(weight, drawn, key):
+        walked.append(drawn)
+        return weight**2, {"reward": weight}
+
+    task_gradient(loss, jnp.ones(()), "support", "query", 0.1, jax.random.key(0), first_order=first_order)
+    assert walked == ["support", "query"]

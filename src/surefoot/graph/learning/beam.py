@@ -9,7 +9,8 @@ from jaxtyping import Array, Float, Int
 from surefoot.graph.env.graph import START, Question
 from surefoot.graph.networks.model import GraphModel
 
-Merge = Literal["best", "sum"]
+Merge = Literal["best", "sum", "norm"]
+_POWERS = {"sum": 1, "norm": 2}
 
 
 class Found(NamedTuple):
@@ -22,7 +23,7 @@ class Found(NamedTuple):
 
 
 def beam_search(model: GraphModel, question: Question, beam: int, merge: Merge) -> Found:
-    """An entity scores the probability of its best path, or the sum over those in the beam."""
+    """An entity scores the largest of its paths' probabilities, their sum, or their Euclidean norm."""
     shape, trail, label, here = model.graph.shape, None, jnp.full(1, START), question.head[None]
     found = Found(jnp.zeros(1), *jnp.zeros((2, 1, 0), jnp.int32))
     for hop in range(1, shape.hops + 1):
@@ -43,9 +44,9 @@ def beam_search(model: GraphModel, question: Question, beam: int, merge: Merge) 
 def _by_entity(scores: Array, ends: Array, entities: int, beam: int, merge: Merge) -> tuple[Array, Array]:
     """The best entities' scores, and the best candidate that ends on each."""
     best = total = jax.ops.segment_max(scores, ends, entities)
-    if merge == "sum":
-        shares = jnp.where(scores > -jnp.inf, jnp.exp(scores - best[ends]), 0)
-        total = best + jnp.log(jax.ops.segment_sum(shares, ends, entities))
+    if power := _POWERS.get(merge):
+        shares = jnp.where(scores > -jnp.inf, jnp.exp(power * (scores - best[ends])), 0)
+        total = best + jnp.log(jax.ops.segment_sum(shares, ends, entities)) / power
     places = jnp.arange(len(scores))
     winners = jax.ops.segment_min(jnp.where(scores == best[ends], places, len(scores)), ends, entities)
     return jax.lax.top_k(jnp.where(winners[ends] == places, total[ends], -jnp.inf), min(beam, entities, len(scores)))

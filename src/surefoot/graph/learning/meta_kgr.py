@@ -6,12 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, Scalar
 
 from surefoot.graph.networks.walker import WalkerNetwork
-from surefoot.maths.adaptation import GradientStep, MetaGradient, meta_gradient
-from surefoot.maths.conjugate_gradient import Vector
 from surefoot.maths.descent import Values
 
 
@@ -48,17 +45,15 @@ class QuestionSampler(NamedTuple):
 
 
 def task_gradient(
-    loss: Loss, network: WalkerNetwork, support: Draw, query: Draw, rate: float, kind: MetaGradient, key: PRNGKeyArray
+    loss: Loss, network: WalkerNetwork, support: Draw, query: Draw, rate: float, key: PRNGKeyArray, *, first_order: bool
 ) -> tuple[WalkerNetwork, Values]:
     """The gradient of the query loss after one step on the support loss, and the metrics of both sets' walks."""
-    (params, unflatten), (support_key, query_key) = ravel_pytree(network), jax.random.split(key)
-    step = GradientStep(lambda own: loss(unflatten(own), support, support_key)[0])
+    support_key, query_key = jax.random.split(key)
 
-    def outer(adapted: Vector) -> Scalar:
-        return loss(unflatten(adapted), query, query_key)[0]
+    def query_loss(network: WalkerNetwork) -> tuple[Scalar, Values]:
+        start = jax.lax.stop_gradient(network) if first_order else network
+        gradient, before = jax.grad(loss, has_aux=True)(start, support, support_key)
+        value, after = loss(jax.tree.map(lambda own, slope: own - rate * slope, network, gradient), query, query_key)
+        return value, after | {"reward_before": before["reward"]}
 
-    gradient = meta_gradient([step], params, jnp.asarray(rate), outer, kind)[0]
-    # The compiler shares these walks with those above.
-    before = loss(unflatten(params), support, support_key)[1]
-    after = loss(unflatten(params - rate * step.direction(params)), query, query_key)[1]
-    return unflatten(gradient), after | {"reward_before": before["reward"]}
+    return jax.grad(query_loss, has_aux=True)(network)

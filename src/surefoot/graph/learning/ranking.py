@@ -22,7 +22,7 @@ class Search(Settings):
     """The settings of the beam search for answers."""
 
     beam: Annotated[int, About("The beam width: paths kept at each step.", at_least=1, at_most=4096)] = 128
-    merge: Annotated[Merge, About("An entity scores its best path's probability, or its paths' sum.")] = "sum"
+    merge: Annotated[Merge, About("How the probabilities of an entity's paths make its score.")] = "norm"
     fallback: Annotated[
         float,
         About(
@@ -101,8 +101,8 @@ class Ranker:
         for guess in guesses:
             guess[known] = 0
             guess /= max(guess.sum(), 1e-300)
-        share = self._search.fallback
-        mixed = (1 - share) * np.exp(walker) + share * sum(guesses) / len(guesses)
+        share, by_paths = self._search.fallback, np.exp(walker)
+        mixed = (1 - share) * by_paths / max(by_paths.sum(), 1e-300) + share * sum(guesses) / len(guesses)
         return Scores(walker, np.where(mixed > 0, mixed, -np.inf), logits, floor)
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray, Scalar
 
 from surefoot.graph.env.graph import START, Question, forward
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
     from surefoot.graph.learning.walker import Walker
 
 Baseline = Literal["none", "mean", "standardised", "moving"]
-_EDGES_KEPT, _LEAST_DROPOUT = 16, 0.1
+_MEAN_EDGES, _ACTION_DROPOUT = (16, 64), (0.1, 0.95)
+"""The default rate rises between those mean numbers of edges for an entity."""
 
 
 def reinforce_loss(
@@ -39,14 +41,14 @@ def shaped_reward(walker: "Walker", model: GraphModel, question: Question, ends:
     if scorer is None:
         return hit.astype(float)
     features = scorer.features(question.head, forward(question.relation))
-    f = jax.lax.stop_gradient(model.graph.over(lambda own: jax.nn.sigmoid(scorer.logits(features, own)), ends))
+    f = jax.lax.stop_gradient(model.graph.over(lambda own: jax.nn.sigmoid(scorer.logit(features, own)), ends))
     return f if walker.shaping_only else jnp.where(hit, 1.0, walker.shaping_weight * f * (f > walker.shaping_threshold))
 
 
 def _walks(walker: "Walker", model: GraphModel, level: Array, question: Question, key: PRNGKeyArray) -> Values:
     shape, drop_rate = model.graph.shape, walker.action_dropout
     if drop_rate is None:
-        drop_rate = max(_LEAST_DROPOUT, 1 - _EDGES_KEPT * shape.entities / shape.edges)
+        drop_rate = float(np.interp(shape.edges / shape.entities, _MEAN_EDGES, _ACTION_DROPOUT))
     # Every rollout begins alike, so the first step has one row, which sampling then expands.
     trail, label, here = None, jnp.full(1, START), question.head[None]
     hops, size = shape.hops, (walker.rollouts, shape.width)

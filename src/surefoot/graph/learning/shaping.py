@@ -29,7 +29,7 @@ def scorer_loss(
     head, relation, tail = graph.facts[fact].T
     head, tail = jnp.where(backwards, tail, head), jnp.where(backwards, head, tail)
     features = scorer.features(head, forward(relation) + backwards, rate, dropout_key)
-    own = jax.vmap(scorer.logits)(features, tail)
+    own = scorer.logit(features, tail)
 
     def pressure(logits: Array) -> Array:
         return jax.nn.softplus(logits) - logits / max(entities, 10)  # No target may pass 1.

@@ -28,10 +28,9 @@ from surefoot.graph.learning.meta_kgr import QuestionSampler, task_gradient
 from surefoot.graph.learning.ranking import Answers, Ranker, Search
 from surefoot.graph.learning.reinforce import Baseline, reinforce_loss
 from surefoot.graph.learning.shaping import scorer_loss
-from surefoot.graph.networks.fact_scorer import SIZE_STEP, ScorerKind
+from surefoot.graph.networks.fact_scorer import SIZE_STEP, ScorerKind, suitable_dropout, suitable_size
 from surefoot.graph.networks.model import GraphForm, GraphModel, embedding_rows, packed_names
 from surefoot.graph.networks.walker import WalkerNetwork
-from surefoot.maths.adaptation import MetaGradient
 from surefoot.maths.descent import Optimiser, Values, adam_init
 from surefoot.maths.ranks import credit
 from surefoot.networks.network import Architecture
@@ -110,14 +109,18 @@ class Walker(Algorithm):
 
     scorer: Annotated[ScorerKind | None, About("The embedding model for reward shaping.")] = "complex"
     scorer_size: Annotated[
-        int, Count(f"The scorer's embedding size, a multiple of {SIZE_STEP}.", at_most=4096), _WITH_SCORER
-    ] = 128
+        int | None,
+        Count(f"The scorer's embedding size, a multiple of {SIZE_STEP}. None suits the graph.", at_most=4096),
+        _WITH_SCORER,
+    ] = None
     scorer_share: Annotated[
         float, _share("The fraction of the steps that pretrain the scorer. A fact is a step."), _WITH_SCORER
     ] = 0.15
     scorer_facts: Annotated[int, Count("Facts in a scorer minibatch.", at_most=65_536), _WITH_SCORER] = 1024
     scorer_learning_rate: Annotated[float, About("The scorer's initial learning rate.", above=0), _WITH_SCORER] = 0.01
-    scorer_dropout: Annotated[float, _share("The dropout rate of the scorer's embeddings."), _WITH_SCORER] = 0.2
+    scorer_dropout: Annotated[
+        float | None, _share("The dropout rate of the scorer's embeddings. None suits their size."), _WITH_SCORER
+    ] = None
     shaping_weight: Annotated[float, About("μ: a miss earns this times its score.", at_least=0), _WITH_SCORER] = 1.0
     shaping_threshold: Annotated[float, _share("τ: a miss scoring at most this gets no reward."), _WITH_SCORER] = 0.0
     shaping_only: Annotated[bool, About("Reward a correct answer with its score too, and not 1."), _WITH_SCORER] = False
@@ -130,7 +133,7 @@ class Walker(Algorithm):
     inner_learning_rate: Annotated[float, About("Meta-KGR's inner learning rate.", at_least=0), _WITH_META] = 0.2
 
     def __check_init__(self) -> None:
-        if self.scorer_size % SIZE_STEP:
+        if self.scorer_size and self.scorer_size % SIZE_STEP:
             raise SettingError(f"scorer_size must be a multiple of {SIZE_STEP}, such as 64.", "scorer_size")
         if self.baseline in ("mean", "standardised") and self.rollouts < 2:
             raise SettingError(f"baseline={self.baseline!r} needs at least 2 rollouts.", "rollouts")
@@ -159,9 +162,8 @@ class Walker(Algorithm):
         names, rows = packed_names(env.dataset), min(self.embedded_entities, env.graph.shape.entities)
         digest = zlib.crc32(env.dataset.facts["train"].tobytes(), zlib.crc32(names.tobytes()))
         origin = json.dumps({"graph": describe(env.settings), "walker": describe(self)})
-        design = GraphForm(
-            self.embedding_size, self.memory_size, rows, self.scorer, self.scorer_size, len(names), digest, origin
-        )
+        size = self.scorer_size or suitable_size(self.scorer, env.graph.shape.entities)
+        design = GraphForm(self.embedding_size, self.memory_size, rows, self.scorer, size, len(names), digest, origin)
         model = GraphModel.make(spec, Architecture((self.hidden_size,), "relu"), design, env.graph.shape, key)
         arrays: dict[str, Any] = {"rows": embedding_rows(env.dataset, rows), "few_shot": env.few_shot, "names": names}
         return dataclasses.replace(model, graph=env.graph, **arrays)
@@ -200,7 +202,7 @@ class Walker(Algorithm):
         """Train the walker on minibatches of walks, for `batch_steps` steps."""
         model, schedule = state.model, state.schedule
         meta = self.meta if self.meta != "auto" else "first-order" if env.few_shot.any() else "none"
-        kind: MetaGradient = "first-order" if meta == "first-order" else "automatic"
+        meta_gradient = partial(task_gradient, first_order=meta == "first-order")
         since = Schedule(jnp.maximum(schedule.horizon - state.scorer_steps, 1), schedule.decay)
         optimiser = actor_optimiser(self, since(state.steps - state.scorer_steps))
 
@@ -210,7 +212,7 @@ class Walker(Algorithm):
             def task(key: PRNGKeyArray) -> tuple[WalkerNetwork, Values]:
                 draw_key, key = jax.random.split(key)
                 support, query = state.syllabus.task(math.ceil(self.questions / self.tasks / 2), draw_key)
-                gradient, values = task_gradient(loss, learner.network, support, query, inner_rate, kind, key)
+                gradient, values = meta_gradient(loss, learner.network, support, query, inner_rate, key)
                 return gradient, values | {"walks": self.tasks * (support.valid.sum() + query.valid.sum())}
 
             if meta == "none":
@@ -234,11 +236,14 @@ class Walker(Algorithm):
     def _study(self, state: WalkerState, key: PRNGKeyArray) -> tuple[WalkerState, Values]:
         """Train the scorer on `batch_steps` training facts, few-shot ones among them."""
         graph, rate = state.model.graph, self.scorer_learning_rate * (1 - state.steps / state.scorer_steps)
+        dropout = self.scorer_dropout
+        if dropout is None:
+            dropout = suitable_dropout(state.model.design.scorer_size)
 
         def minibatch(carry: tuple[Any, PyTree], key: PRNGKeyArray) -> tuple[tuple[Any, PyTree], Scalar]:
             draw_key, key = jax.random.split(key)
             fact, backwards = jnp.divmod(jax.random.randint(draw_key, (self.scorer_facts,), 0, 2 * len(graph.facts)), 2)
-            loss, gradient = jax.value_and_grad(scorer_loss)(carry[0], graph, fact, backwards, self.scorer_dropout, key)
+            loss, gradient = jax.value_and_grad(scorer_loss)(carry[0], graph, fact, backwards, dropout, key)
             return Optimiser(rate).apply(gradient, *carry), loss
 
         keys = jax.random.split(key, math.ceil(self.batch_steps / self.scorer_facts))

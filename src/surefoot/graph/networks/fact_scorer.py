@@ -14,6 +14,16 @@ from surefoot.networks.layers import Dense
 ScorerKind = Literal["complex", "distmult", "conve"]
 _FILTERS, _KERNEL, _COLUMNS = 32, 3, 8
 SIZE_STEP = 2 * _COLUMNS
+_NARROW, _WIDE, _FEW_ENTITIES = 128, 512, 2048
+
+
+def suitable_size(kind: ScorerKind | None, entities: int) -> int:
+    """Wide embeddings rank best, but take too long with many entities, or through ConvE's dense layer."""
+    return _WIDE if entities <= _FEW_ENTITIES and kind != "conve" else _NARROW
+
+
+def suitable_dropout(size: int) -> float:
+    return 0.5 if size >= _WIDE else 0.2
 
 
 class FactScorer(eqx.Module):
@@ -58,6 +68,11 @@ class FactScorer(eqx.Module):
         maps = jax.nn.relu(self.layers[0](jnp.stack(patches, axis=-1))).reshape(*head.shape, -1)
         mixed = dropout(self.layers[1](maps), rate, None if key is None else jax.random.fold_in(key, 1))
         return jax.nn.relu(jax.nn.standardize(mixed))
+
+    def logit(self, features: Float[Array, "*#batch size"], entity: Int[Array, "*#batch"]) -> Float[Array, "*batch"]:
+        """One entity's logit for each row. As a matrix product, this would copy every entity's embedding first."""
+        embedding = self.entities.at[entity].get(mode="promise_in_bounds")
+        return jnp.sum(features * embedding, axis=-1) + self.bias.at[entity].get(mode="clip")
 
     def logits(self, features: Float[Array, "*batch size"], entities: Array | None = None) -> Array:
         """The logit of each of `entities`, or else of all entities, for each row of the batch."""
