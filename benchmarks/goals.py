@@ -65,11 +65,13 @@ ROWS = {
     "bits-16": bit_flip(sf.HTRPO(), 200_000, bits=16),
     "bits-16-dqn": bit_flip(sf.DQN(hindsight="future"), 200_000, bits=16),
     "bits-48": bit_flip(sf.HTRPO(), 200_000, bits=48),
+    "bits-100-defaults": bit_flip(sf.HTRPO(), 200_000, bits=100),
     "bits-100": bit_flip(sf.HTRPO(hidden_sizes=(), batch_steps=400, barrier_weight=0.1), 200_000, bits=100),
     "bits-100-trpo": bit_flip(sf.TRPO(), 200_000, bits=100),
     "bits-24-random": bit_flip(sf.HTRPO(), 500_000, bits=24, random_start=True),
     "reach-htrpo": Row(REACHER, REACH, 100_000),
     "reach-sac": Row(sf.SAC(hindsight="future", n_step=1, gamma=0.95, warmup_steps=1000), REACH, 100_000),
+    "push-htrpo-one-stage": Row(PUSHER, PUSH, 2_000_000, seeds=1, eval_every=2_000_000),
     "push-htrpo": Row(
         STAYER,
         PUSH,
@@ -97,9 +99,11 @@ def trained(row, seed, fetch_python, out):
     run = sf.train(
         row.algorithm, row.env, steps=row.steps, seed=seed, start_from=start, out=out, progress=False, **where, **checks
     )
-    rate = sf.evaluate(run.policy, row.env, episodes=500 if compiled else 100, seed=1000 + seed, **where).success_rate
-    print(f"  seed {seed}: {rate:.3g} after {run.steps:,} steps and {run.seconds:.0f} s", flush=True)
-    return run.policy, rate
+    score = sf.evaluate(run.policy, row.env, episodes=500 if compiled else 100, seed=1000 + seed, **where)
+    ever = (score.returns > -score.lengths).mean()  # Every step pays −1, but for those at the goal.
+    rates = f"{score.success_rate:.3g} at the last step and {ever:.3g} at any"
+    print(f"  seed {seed}: {rates}, after {run.steps:,} steps and {run.seconds:.0f} s", flush=True)
+    return run.policy, score.success_rate
 
 
 if __name__ == "__main__":

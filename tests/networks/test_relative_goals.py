@@ -65,6 +65,13 @@ def test_a_difference_of_whole_numbers_reaches_the_network_with_its_sign(goal):
     np.testing.assert_array_equal(features[0, -3:], [-3, 3, 0])
 
 
+def test_goal_distances_follow_the_other_features():
+    encoder = StandardEncoder(Space.of(GOALS, "observation"), goal_distances=True, key=jax.random.key(0))
+    features = encoder(relative(GOALS, enabled=False)((ACHIEVED, DESIRED)))
+    gap = 3 * (DESIRED - ACHIEVED)
+    np.testing.assert_allclose(features, np.concatenate([ACHIEVED, gap, abs(gap)], axis=1), rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     "observations",
     [
@@ -96,3 +103,24 @@ def test_relative_goals_survive_saving(model, family, tmp_path):
 def test_start_from_must_agree_about_relative_goals(model):
     with pytest.raises(SurefootError, match="relative_goals=True"):
         started_from(evolved(model, relative_goals=False), Policy(model))
+
+
+def hindsight_model(model, **settings):
+    return jax.jit(lambda key: sf.HTRPO(hidden_sizes=(4,), **settings).init_learner(model.spec, key).model)(
+        jax.random.key(0)
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "inputs"), [({}, 9), ({"goal_distances": False}, 6), ({"relative_goals": False}, 6)], ids=str
+)
+def test_htrpo_reads_distances_only_of_relative_goals_and_its_file_says_so(model, settings, inputs, tmp_path):
+    saved = Policy(hindsight_model(model, **settings))
+    assert len(saved.model.actor.network.hidden.layers[0].weight) == inputs
+    sf.save(saved, tmp_path / "policy.safetensors")
+    assert sf.load(tmp_path / "policy.safetensors") == saved
+
+
+def test_start_from_must_agree_about_goal_distances(model):
+    with pytest.raises(SurefootError, match="goal_distances=False"):
+        started_from(hindsight_model(model), Policy(hindsight_model(model, goal_distances=False)))

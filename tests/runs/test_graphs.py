@@ -1,5 +1,6 @@
 """One few-shot run on the families, and what can be done with it."""
 
+import dataclasses
 import re
 import shutil
 
@@ -89,6 +90,18 @@ def test_a_policy_file_answers_by_itself(run, tmp_path):
     file = shutil.copy(run.out / "policy.safetensors", tmp_path)
     assert sf.load(file) == run.policy
     assert sf.graph.ask(file, "c3", "parent", **SEARCH) == sf.graph.ask(run, "c3", "parent", **SEARCH)
+
+
+@pytest.mark.parametrize("merge", ["sum", "norm", "best"])
+def test_paths_keep_their_share_of_the_score_however_they_are_merged(run, merge):
+    answers = sf.graph.ask(run, "c3", "parent", top=200, **SEARCH | {"merge": merge, "fallback": 0})
+    assert sum(one.score for one in answers if not one.known) == pytest.approx(1)
+
+
+def test_start_from_names_a_scorer_of_another_size(run, data):
+    wider = dataclasses.replace(WALKER, scorer_size=None)
+    with pytest.raises(SurefootError, match="scorer_size=16"):
+        sf.graph.train(data, wider, columns="head,tail,relation", few_shot="grandparent", hops=2, start_from=run.policy)
 
 
 def test_known_answers_come_first_and_paths_are_training_facts(run):

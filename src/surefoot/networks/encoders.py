@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from surefoot import own_code
 from surefoot.envs.batch import Leaves
+from surefoot.envs.goals import subtractable_goals
 from surefoot.envs.spaces import Leaf, Space
 from surefoot.errors import SurefootError
 from surefoot.networks.layers import initial_weight
@@ -54,13 +55,17 @@ class Convolution(eqx.Module):
 
 
 class StandardEncoder(eqx.Module):
-    """Concatenates every leaf as floats, with images passed through convolutions first."""
+    """Concatenates every leaf as floats, with images passed through convolutions first.
+
+    With `goal_distances`, the absolute values of the desired goal's entries follow. That goal should be a relative one.
+    """
 
     convolutions: tuple[tuple[Convolution, ...], ...]
     space: Space = eqx.field(static=True)
+    goal_distances: bool = eqx.field(static=True)
 
-    def __init__(self, space: Space, *, key: PRNGKeyArray) -> None:
-        self.space = space
+    def __init__(self, space: Space, *, goal_distances: bool = False, key: PRNGKeyArray) -> None:
+        self.space, self.goal_distances = space, goal_distances
         self.convolutions = tuple(
             _convolutions(leaf, jax.random.fold_in(key, i)) if leaf.is_image else ()
             for i, leaf in enumerate(space.leaves)
@@ -71,6 +76,8 @@ class StandardEncoder(eqx.Module):
         for leaf, layers, part in zip(self.space.leaves, self.convolutions, observation, strict=True):
             x = _convolved(leaf, layers, part) if layers else as_floats(leaf, part)
             features.append(x.reshape(*batch, -1))
+        if self.goal_distances and (goals := subtractable_goals(self.space)):
+            features.append(abs(features[goals[0]]))
         return jnp.concatenate(features, axis=-1)
 
 
@@ -99,8 +106,12 @@ class OwnEncoder(eqx.Module):
         return jax.vmap(one)(*rows).reshape(*batch_shape(space, observation), -1)
 
 
-def make_encoder(given: Any, space: Space, *, key: PRNGKeyArray) -> StandardEncoder | OwnEncoder:
-    return StandardEncoder(space, key=key) if given is None else OwnEncoder(given, space, key=key)
+def make_encoder(
+    given: Any, space: Space, *, goal_distances: bool = False, key: PRNGKeyArray
+) -> StandardEncoder | OwnEncoder:
+    if given is None:
+        return StandardEncoder(space, goal_distances=goal_distances, key=key)
+    return OwnEncoder(given, space, key=key)
 
 
 def feature_size(encoder: StandardEncoder | OwnEncoder) -> int:

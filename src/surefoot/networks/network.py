@@ -34,11 +34,12 @@ class Architecture:
     encoder: Any = None
     actor_network: Any = None
     critic_network: Any = None
+    goal_distances: bool = False
 
     @staticmethod
-    def of(settings: Any) -> "Architecture":
+    def of(settings: Any, **given: Any) -> "Architecture":
         memory_size = settings.memory_size if getattr(settings, "recurrent", False) else 0
-        return part_from(settings, Architecture, memory_size=memory_size)
+        return part_from(settings, Architecture, memory_size=memory_size, **given)
 
     @property
     def own_networks(self) -> dict[str, Any]:
@@ -94,7 +95,8 @@ class Network(eqx.Module):
                 hidden_sizes if architecture.critic_hidden_sizes is None else architecture.critic_hidden_sizes
             )
         own = getattr(architecture, setting)
-        self.encoder = make_encoder(architecture.encoder, space, key=keys[0])
+        distances = architecture.goal_distances and own is None
+        self.encoder = make_encoder(architecture.encoder, space, goal_distances=distances, key=keys[0])
         sizes = (feature_size(self.encoder) + extra_inputs, *(hidden_sizes if own is None else ()))
         self.hidden = MLP(sizes, architecture.activation, key=keys[1])
         self.gru = GRU(sizes[-1], memory_size, key=keys[2]) if memory_size else None

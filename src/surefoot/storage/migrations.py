@@ -24,7 +24,8 @@ _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "ppo-lagrangian": {**_PROXIMAL, **_LAGRANGIAN},
     "ppo": _PROXIMAL,
     "cpo": {"gae_lambda": 0.97, **_LIMITED},
-    "htrpo": {"goal_resolution": 0.01},
+    "htrpo": {"goal_resolution": 0.01, "activation": "relu", "cg_damping": 0.1},
+    "walker": {"scorer_size": 128, "scorer_dropout": 0.2},
     "maml": {"normalise_observations": False},
 }
 _ON_POLICY = ("vpg", "a2c", "ppo", "npg", "trpo", "cpo", "trpo-lagrangian", "ppo-lagrangian", "piccolo")
@@ -33,6 +34,7 @@ _GAINED: dict[str, dict[str, Any]] = {
     **{name: {"relative_goals": False, **_ONE_REPLAY} for name in ("ddpg", "td3", "sac")},
     **dict.fromkeys(("maddpg", "matd3"), _ONE_REPLAY),
     "merl": {"prioritised": False},
+    "htrpo": {"goal_distances": False},
     **{name: {"share_encoder": False} for name in _ON_POLICY},
 }
 """Settings that version 1 lacked, with the values that behave as it did."""

@@ -13,7 +13,9 @@ from surefoot.storage.arrays import FORMAT_VERSION, arrays_of, filled
 from surefoot.storage.migrations import upgraded_arrays
 from surefoot.storage.policy_file import architecture_in, check_spaces, contents_of
 
-_MUST_MATCH = {"relative_goals": False, "bounded_mean": False, "sharing": None, "design": None, "dueling": None}
+_MUST_MATCH = {"relative_goals": False, "bounded_mean": False} | dict.fromkeys(
+    ("sharing", "design", "dueling", "embedding_size", "scorer", "scorer_size")
+)
 """Settings that change what weights mean, and their values for a policy that does not record them."""
 _OPTIONAL = ("critic.", "critics.1.", "state_critic.", "actor.penalty.", "normaliser.state.", "log_rates.")
 """Parts that `start_from` carries over only where both policies have them."""
@@ -40,12 +42,18 @@ def started_from(fresh: AbstractModel, start: Policy | Location, idle: Collectio
                 f"({fresh.family}). Fine-tune it with an algorithm of its own family."
             )
         arrays = adopted
+    both = [each | each.get("walker", {}) for each in (details, fresh.details())]
     for setting, absent in _MUST_MATCH.items():
-        theirs, ours = (_without(idle, each.get(setting, absent)) for each in (details, fresh.details()))
+        theirs, ours = (_without(idle, each.get(setting, absent)) for each in both)
         if theirs != ours:
             raise SurefootError(f"start_from has {setting}={theirs!r}, which its weights rest on. Train with that too.")
     if details.get("graph") != fresh.details().get("graph"):
         raise SurefootError("start_from walks a graph with other names or training facts. Train afresh on these.")
+    if architecture.goal_distances != fresh.architecture.goal_distances:
+        raise SurefootError(
+            f"start_from has goal_distances={architecture.goal_distances}, which its weights rest on. Train with that "
+            "too. Only HTRPO has that setting, so give it False for a policy that another method will start from."
+        )
     shape = ["memory_size", *({"hidden_sizes", "activation"} - set(idle))]
     if any(getattr(architecture, name) != getattr(fresh.architecture, name) for name in shape):
         memory = f", recurrent=True, memory_size={architecture.memory_size}" if architecture.memory_size else ""

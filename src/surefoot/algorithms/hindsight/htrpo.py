@@ -17,7 +17,7 @@ from surefoot.algorithms.hindsight import goal_choice
 from surefoot.algorithms.hindsight.pairs import Pay, Relabeller, Rows, Weighting
 from surefoot.algorithms.on_policy.driver import OnPolicyState
 from surefoot.envs.envs import Envs
-from surefoot.envs.goals import Goals, Ruling, goal_refusal
+from surefoot.envs.goals import Goals, Ruling, goal_refusal, subtractable_goals
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SettingError
 from surefoot.experience.hindsight import including_goals
@@ -43,6 +43,7 @@ _ASSUMED_EPISODE_STEPS, _EPISODES = 100, 16
 _RESOLUTION = 0.01
 """The default goal resolution, as a fraction of the widest range of any entry of the goals in a batch."""
 _WITH_GOALS = Only("unless goals=0", lambda htrpo: htrpo.goals != 0)
+_WITH_DISTANCES = Only("with relative_goals and no encoder", lambda own: own.relative_goals and own.encoder is None)
 _WITH_TRUST_REGION = Only("with method='trust-region'", lambda htrpo: htrpo.method == "trust-region")
 _WITH_POLICY_GRADIENT = Only("with method='policy-gradient'", lambda htrpo: htrpo.method == "policy-gradient")
 
@@ -86,7 +87,7 @@ class HTRPO(Algorithm):
     divergence: Annotated[Divergence, About("How the KL is estimated."), _WITH_TRUST_REGION] = "quadratic"
     max_kl: Annotated[words.MaxKl, _WITH_TRUST_REGION] = 0.02
     cg_steps: Annotated[words.CgSteps, _WITH_TRUST_REGION] = 10
-    cg_damping: Annotated[words.CgDamping, _WITH_TRUST_REGION] = 0.1
+    cg_damping: Annotated[words.CgDamping, _WITH_TRUST_REGION] = 0.01
     fisher_fraction: Annotated[words.FisherFraction, _WITH_TRUST_REGION] = 0.5
     entropy_weight: words.EntropyWeight = 0.0
     # A discrete action that the policy stops taking is in no hindsight goal, so nothing else would bring it back.
@@ -94,13 +95,16 @@ class HTRPO(Algorithm):
     schedule: words.ScheduleDecay = "constant"
 
     hidden_sizes: words.HiddenSizes = (256,)
-    activation: words.HiddenActivation = "relu"
+    activation: words.HiddenActivation = "tanh"
     encoder: words.Encoder = None
     actor_network: words.ActorNetwork = None
     initial_std: words.InitialStd = 1.0
     bounded_mean: Annotated[bool, About("Keep the mean of continuous actions inside their bounds, by a tanh.")] = True
     normalise_observations: words.NormaliseObservations = True
     relative_goals: words.RelativeGoals = True
+    goal_distances: Annotated[
+        bool, About("Networks also see the absolute value of each entry of the relative goal."), _WITH_DISTANCES
+    ] = True
     critic: Annotated[bool, About("Use a critic. Without one, the importance weights go inside the returns.")] = True
     critic_hidden_sizes: words.CriticHiddenSizes = None
     critic_network: words.CriticNetwork = None
@@ -136,9 +140,10 @@ class HTRPO(Algorithm):
         return OnPolicyState.start(envs, partial(self.init_learner, envs.spec), Schedule(horizon, self.schedule), key)
 
     def init_learner(self, spec: EnvSpec, key: PRNGKeyArray) -> Learner:
+        has_distances = self.goal_distances and _WITH_DISTANCES.holds(self) and subtractable_goals(spec.observations)
         model = Model.make(
             spec,
-            Architecture.of(self),
+            Architecture.of(self, goal_distances=bool(has_distances)),
             critic=self.critic,
             normalise_observations=self.normalise_observations,
             initial_std=self.initial_std,

@@ -19,7 +19,7 @@ _NARROW, _WIDE, _FEW_ENTITIES = 128, 512, 2048
 
 def suitable_size(kind: ScorerKind | None, entities: int) -> int:
     """Wide embeddings rank best, but take too long with many entities, or through ConvE's dense layer."""
-    return _WIDE if entities <= _FEW_ENTITIES and kind != "conve" else _NARROW
+    return _WIDE if entities <= _FEW_ENTITIES and kind in ("complex", "distmult") else _NARROW
 
 
 def suitable_dropout(size: int) -> float:
