@@ -71,8 +71,7 @@ class FactScorer(eqx.Module):
 
     def logit(self, features: Float[Array, "*#batch size"], entity: Int[Array, "*#batch"]) -> Float[Array, "*batch"]:
         """One entity's logit for each row. As a matrix product, this would copy every entity's embedding first."""
-        embedding = self.entities.at[entity].get(mode="promise_in_bounds")
-        return jnp.sum(features * embedding, axis=-1) + self.bias.at[entity].get(mode="clip")
+        return jnp.sum(features * self.entities[entity], axis=-1) + self.bias.at[entity].get(mode="clip")
 
     def logits(self, features: Float[Array, "*batch size"], entities: Array | None = None) -> Array:
         """The logit of each of `entities`, or else of all entities, for each row of the batch."""
