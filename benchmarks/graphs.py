@@ -33,12 +33,10 @@ def load():
     print(f"load: {edges:,} edges in {seconds:.0f} s and {peak:.2f} GB")
 
 
-def score(name, data, seed, out, stop_at):
+def score(name, data, seed, out):
     started, options = time.monotonic(), {"seed": seed, "out": out and out / f"{name}-{seed}", "progress": False}
     if name == "nell":
         data /= "nell-995-fewshot"
-        if stop_at:
-            options["callback"] = lambda update: update.row["steps"] >= stop_at and update.stop()
         run = sf.graph.train(data, columns="head,tail,relation", few_shot=data / "few_shot.txt", **options)
         fit = sf.graph.adapt(run, seed=seed)
         print(f"Before adapting:\n{table(fit.before, 'test')}\nAfter:\n{table(fit.after, 'test')}")
@@ -54,7 +52,6 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, default=Path("data"))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, help="keep the run folders here")
-    parser.add_argument("--stop-at", type=float, help="end NELL's training after so many steps")
     args = parser.parse_args()
     for row in args.rows:
-        load() if row == "load" else score(row, args.data, args.seed, args.out, args.stop_at)
+        load() if row == "load" else score(row, args.data, args.seed, args.out)
