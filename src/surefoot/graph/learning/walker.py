@@ -202,7 +202,7 @@ class Walker(Algorithm):
         """Train the walker on minibatches of walks, for `batch_steps` steps."""
         model, schedule = state.model, state.schedule
         meta = self.meta if self.meta != "auto" else "first-order" if env.few_shot.any() else "none"
-        meta_gradient = partial(task_gradient, first_order=meta == "first-order")
+        gradient_of = partial(task_gradient, first_order=meta == "first-order")
         since = Schedule(jnp.maximum(schedule.horizon - state.scorer_steps, 1), schedule.decay)
         optimiser = actor_optimiser(self, since(state.steps - state.scorer_steps))
 
@@ -212,7 +212,7 @@ class Walker(Algorithm):
             def task(key: PRNGKeyArray) -> tuple[WalkerNetwork, Values]:
                 draw_key, key = jax.random.split(key)
                 support, query = state.syllabus.task(math.ceil(self.questions / self.tasks / 2), draw_key)
-                gradient, values = meta_gradient(loss, learner.network, support, query, inner_rate, key)
+                gradient, values = gradient_of(loss, learner.network, support, query, inner_rate, key)
                 return gradient, values | {"walks": self.tasks * (support.valid.sum() + query.valid.sum())}
 
             if meta == "none":
