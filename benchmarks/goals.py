@@ -44,8 +44,10 @@ PUSHER = sf.HTRPO(
     sample_steps=32_768,
     hidden_sizes=(128, 128, 128),
     activation="tanh",
+    skip_connection=False,
     relative_goals=False,
     max_kl=0.006,
+    cg_damping=0.1,
     fisher_fraction=0.25,
     critic_epochs=2,
     minibatch_size=2048,
@@ -71,7 +73,9 @@ ROWS = {
     "bits-24-random": bit_flip(sf.HTRPO(), 500_000, bits=24, random_start=True),
     "reach-htrpo": Row(REACHER, REACH, 100_000),
     "reach-sac": Row(sf.SAC(hindsight="future", n_step=1, gamma=0.95, warmup_steps=1000), REACH, 100_000),
-    "push-htrpo-one-stage": Row(PUSHER, PUSH, 2_000_000, seeds=1, eval_every=2_000_000),
+    "push-htrpo-one-stage": Row(
+        dataclasses.replace(PUSHER, max_kl=0.01, schedule="linear"), PUSH, 2_000_000, seeds=1, eval_every=2_000_000
+    ),
     "push-htrpo": Row(
         STAYER,
         PUSH,

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -121,6 +122,17 @@ def test_htrpo_reads_distances_only_of_relative_goals_and_its_file_says_so(model
     assert sf.load(tmp_path / "policy.safetensors") == saved
 
 
-def test_start_from_must_agree_about_goal_distances(model):
-    with pytest.raises(SurefootError, match="goal_distances=False"):
-        started_from(hindsight_model(model), Policy(hindsight_model(model, goal_distances=False)))
+def test_with_a_skip_connection_the_actor_follows_its_inputs_where_the_hidden_layer_is_blind(model):
+    def outputs(**settings):
+        network = hindsight_model(model, **settings).actor.network
+        blind = eqx.tree_at(lambda old: old.hidden, network, jax.tree.map(np.zeros_like, network.hidden))
+        return blind.step(tuple(np.ones((1, *leaf.shape)) for leaf in model.spec.observations.leaves), None)[0]
+
+    assert outputs().all()
+    assert not outputs(skip_connection=False).any()
+
+
+@pytest.mark.parametrize("setting", ["goal_distances", "skip_connection"])
+def test_start_from_must_agree_about_what_the_layers_read(model, setting):
+    with pytest.raises(SurefootError, match=f"has {setting}=False, which"):
+        started_from(hindsight_model(model), Policy(hindsight_model(model, **{setting: False})))

@@ -35,6 +35,7 @@ class Architecture:
     actor_network: Any = None
     critic_network: Any = None
     goal_distances: bool = False
+    skip_connection: bool = False
 
     @staticmethod
     def of(settings: Any, **given: Any) -> "Architecture":
@@ -67,7 +68,8 @@ class Inputs(eqx.Module):
 class Network(eqx.Module):
     """An encoder, an MLP and a head. If recurrent, the head reads both the GRU and the last hidden layer.
 
-    The user's `own` network takes the place of the hidden layers and the head.
+    With a skip connection, an actor's head also reads the encoder's output. The user's `own` network takes
+    the place of the hidden layers and the head.
     """
 
     encoder: StandardEncoder | OwnEncoder
@@ -75,6 +77,7 @@ class Network(eqx.Module):
     gru: GRU | None
     own: OwnNetwork | None
     head: Any
+    skip_connection: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -99,11 +102,13 @@ class Network(eqx.Module):
         self.encoder = make_encoder(architecture.encoder, space, goal_distances=distances, key=keys[0])
         sizes = (feature_size(self.encoder) + extra_inputs, *(hidden_sizes if own is None else ()))
         self.hidden = MLP(sizes, architecture.activation, key=keys[1])
-        self.gru = GRU(sizes[-1], memory_size, key=keys[2]) if memory_size else None
+        self.skip_connection = architecture.skip_connection and not is_critic
+        width = sizes[-1] + (sizes[0] if self.skip_connection else 0)
+        self.gru = GRU(width, memory_size, key=keys[2]) if memory_size else None
         if own is None:
-            self.own, self.head = None, Dense.make(sizes[-1] + memory_size, outputs, gain=head_gain, key=keys[3])
+            self.own, self.head = None, Dense.make(width + memory_size, outputs, gain=head_gain, key=keys[3])
         else:
-            self.own = OwnNetwork(own, setting, sizes[-1] + memory_size, outputs, key=keys[3])
+            self.own = OwnNetwork(own, setting, width + memory_size, outputs, key=keys[3])
             self.head = Rescaling(jnp.ones(outputs), jnp.zeros(outputs)) if is_critic else eqx.nn.Identity()
 
     def times(self, factor: Array) -> "Network":
@@ -160,8 +165,9 @@ class Network(eqx.Module):
         return self.unroll(observation, inputs.memory, first)[0].swapaxes(0, 1)
 
     def _features(self, observation: Leaves, extra: Array | None) -> Array:
-        features = self.encoder(observation)
-        return self.hidden(features if extra is None else jnp.concatenate([features, extra], axis=-1))
+        encoded = self.encoder(observation)
+        inputs = encoded if extra is None else jnp.concatenate([encoded, extra], axis=-1)
+        return jnp.concatenate([self.hidden(inputs), inputs], axis=-1) if self.skip_connection else self.hidden(inputs)
 
     def _outputs(self, features: Array) -> Array:
         return self.head(features if self.own is None else self.own(features))

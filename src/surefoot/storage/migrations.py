@@ -34,7 +34,7 @@ _GAINED: dict[str, dict[str, Any]] = {
     **{name: {"relative_goals": False, **_ONE_REPLAY} for name in ("ddpg", "td3", "sac")},
     **dict.fromkeys(("maddpg", "matd3"), _ONE_REPLAY),
     "merl": {"prioritised": False},
-    "htrpo": {"goal_distances": False},
+    "htrpo": {"goal_distances": False, "skip_connection": False},
     **{name: {"share_encoder": False} for name in _ON_POLICY},
 }
 """Settings that version 1 lacked, with the values that behave as it did."""

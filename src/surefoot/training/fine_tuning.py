@@ -17,6 +17,7 @@ _MUST_MATCH = {"relative_goals": False, "bounded_mean": False} | dict.fromkeys(
     ("sharing", "design", "dueling", "embedding_size", "scorer", "scorer_size")
 )
 """Settings that change what weights mean, and their values for a policy that does not record them."""
+_OF_HTRPO = ("goal_distances", "skip_connection")
 _OPTIONAL = ("critic.", "critics.1.", "state_critic.", "actor.penalty.", "normaliser.state.", "log_rates.")
 """Parts that `start_from` carries over only where both policies have them."""
 _CRITICS_KIND = ("share_encoder", "categorical", "central", "state_size", "costs")
@@ -49,10 +50,11 @@ def started_from(fresh: AbstractModel, start: Policy | Location, idle: Collectio
             raise SurefootError(f"start_from has {setting}={theirs!r}, which its weights rest on. Train with that too.")
     if details.get("graph") != fresh.details().get("graph"):
         raise SurefootError("start_from walks a graph with other names or training facts. Train afresh on these.")
-    if architecture.goal_distances != fresh.architecture.goal_distances:
+    if unlike := [name for name in _OF_HTRPO if getattr(architecture, name) != getattr(fresh.architecture, name)]:
         raise SurefootError(
-            f"start_from has goal_distances={architecture.goal_distances}, which its weights rest on. Train with that "
-            "too. Only HTRPO has that setting, so give it False for a policy that another method will start from."
+            f"start_from has {' and '.join(f'{name}={getattr(architecture, name)}' for name in unlike)}, which its "
+            "weights rest on. Train with that too. Only HTRPO has such settings, so turn them off for a policy that "
+            "another method will start from."
         )
     shape = ["memory_size", *({"hidden_sizes", "activation"} - set(idle))]
     if any(getattr(architecture, name) != getattr(fresh.architecture, name) for name in shape):

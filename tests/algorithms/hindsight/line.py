@@ -34,6 +34,7 @@ PLAIN = {
     "reward": "arrival",
     "goals": None,
     "goal_filter": False,
+    "skip_connection": False,
     "goal_resolution": 0.01,
     "keep_original": False,
     "weighting": "per-decision",

@@ -44,6 +44,9 @@ _RESOLUTION = 0.01
 """The default goal resolution, as a fraction of the widest range of any entry of the goals in a batch."""
 _WITH_GOALS = Only("unless goals=0", lambda htrpo: htrpo.goals != 0)
 _WITH_DISTANCES = Only("with relative_goals and no encoder", lambda own: own.relative_goals and own.encoder is None)
+_WITH_LAYERS = Only(
+    "with hidden_sizes and no actor_network", lambda own: own.hidden_sizes and own.actor_network is None
+)
 _WITH_TRUST_REGION = Only("with method='trust-region'", lambda htrpo: htrpo.method == "trust-region")
 _WITH_POLICY_GRADIENT = Only("with method='policy-gradient'", lambda htrpo: htrpo.method == "policy-gradient")
 
@@ -96,6 +99,9 @@ class HTRPO(Algorithm):
 
     hidden_sizes: words.HiddenSizes = (256,)
     activation: words.HiddenActivation = "tanh"
+    skip_connection: Annotated[
+        bool, About("The actor's last layer reads the network's inputs as well as its hidden layers."), _WITH_LAYERS
+    ] = True
     encoder: words.Encoder = None
     actor_network: words.ActorNetwork = None
     initial_std: words.InitialStd = 1.0
@@ -141,9 +147,10 @@ class HTRPO(Algorithm):
 
     def init_learner(self, spec: EnvSpec, key: PRNGKeyArray) -> Learner:
         has_distances = self.goal_distances and _WITH_DISTANCES.holds(self) and subtractable_goals(spec.observations)
+        skips = self.skip_connection and _WITH_LAYERS.holds(self)
         model = Model.make(
             spec,
-            Architecture.of(self, goal_distances=bool(has_distances)),
+            Architecture.of(self, goal_distances=bool(has_distances), skip_connection=bool(skips)),
             critic=self.critic,
             normalise_observations=self.normalise_observations,
             initial_std=self.initial_std,
