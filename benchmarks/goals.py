@@ -52,10 +52,8 @@ PUSHER = sf.HTRPO(
     critic_epochs=2,
     minibatch_size=2048,
 )
-STAYER = dataclasses.replace(
+ARRIVER = dataclasses.replace(
     PUSHER,
-    reward="staying",
-    gamma=0.96,
     keep_original=True,
     max_kl=0.01,
     schedule="linear",
@@ -63,6 +61,7 @@ STAYER = dataclasses.replace(
     critic_learning_rate=1e-3,
     minibatch_size=1024,
 )
+STAYER = dataclasses.replace(ARRIVER, reward="staying", gamma=0.96)
 ROWS = {
     "bits-16": bit_flip(sf.HTRPO(), 200_000, bits=16),
     "bits-16-dqn": bit_flip(sf.DQN(hindsight="future"), 200_000, bits=16),
@@ -73,9 +72,7 @@ ROWS = {
     "bits-24-random": bit_flip(sf.HTRPO(), 500_000, bits=24, random_start=True),
     "reach-htrpo": Row(REACHER, REACH, 100_000),
     "reach-sac": Row(sf.SAC(hindsight="future", n_step=1, gamma=0.95, warmup_steps=1000), REACH, 100_000),
-    "push-htrpo-one-stage": Row(
-        dataclasses.replace(PUSHER, max_kl=0.01, schedule="linear"), PUSH, 2_000_000, seeds=1, eval_every=2_000_000
-    ),
+    "push-htrpo-one-stage": Row(ARRIVER, PUSH, 2_000_000, seeds=1, eval_every=2_000_000),
     "push-htrpo": Row(
         STAYER,
         PUSH,
@@ -103,7 +100,7 @@ def trained(row, seed, fetch_python, out):
     run = sf.train(
         row.algorithm, row.env, steps=row.steps, seed=seed, start_from=start, out=out, progress=False, **where, **checks
     )
-    score = sf.evaluate(run.policy, row.env, episodes=500 if compiled else 100, seed=1000 + seed, **where)
+    score = sf.evaluate(run.policy, row.env, episodes=500, seed=1000 + seed, **where)
     ever = (score.returns > -score.lengths).mean()  # Every step pays −1, but for those at the goal.
     rates = f"{score.success_rate:.3g} at the last step and {ever:.3g} at any"
     print(f"  seed {seed}: {rates}, after {run.steps:,} steps and {run.seconds:.0f} s", flush=True)
