@@ -6,6 +6,7 @@ from typing import Any
 from surefoot.envs.simulator import EnvSpec
 from surefoot.errors import SurefootError
 from surefoot.networks.model import AbstractModel
+from surefoot.networks.network import Architecture
 from surefoot.networks.policy import Policy
 from surefoot.paths import Location
 from surefoot.settings import plain
@@ -13,11 +14,11 @@ from surefoot.storage.arrays import FORMAT_VERSION, arrays_of, filled
 from surefoot.storage.migrations import upgraded_arrays
 from surefoot.storage.policy_file import architecture_in, check_spaces, contents_of
 
-_MUST_MATCH = {"relative_goals": False, "bounded_mean": False} | dict.fromkeys(
+_OF_HTRPO = ("goal_distances", "skip_connection")
+_MUST_MATCH = dict.fromkeys(("relative_goals", "bounded_mean", *_OF_HTRPO), False) | dict.fromkeys(
     ("sharing", "design", "dueling", "embedding_size", "scorer", "scorer_size")
 )
 """Settings that change what weights mean, and their values for a policy that does not record them."""
-_OF_HTRPO = ("goal_distances", "skip_connection")
 _OPTIONAL = ("critic.", "critics.1.", "state_critic.", "actor.penalty.", "normaliser.state.", "log_rates.")
 """Parts that `start_from` carries over only where both policies have them."""
 _CRITICS_KIND = ("share_encoder", "categorical", "central", "state_size", "costs")
@@ -43,19 +44,15 @@ def started_from(fresh: AbstractModel, start: Policy | Location, idle: Collectio
                 f"({fresh.family}). Fine-tune it with an algorithm of its own family."
             )
         arrays = adopted
-    both = [each | each.get("walker", {}) for each in (details, fresh.details())]
-    for setting, absent in _MUST_MATCH.items():
-        theirs, ours = (_without(idle, each.get(setting, absent)) for each in both)
-        if theirs != ours:
-            raise SurefootError(f"start_from has {setting}={theirs!r}, which its weights rest on. Train with that too.")
+    theirs, ours = _settled(details, architecture, idle), _settled(fresh.details(), fresh.architecture, idle)
+    if unlike := [name for name in _MUST_MATCH if theirs[name] != ours[name]]:
+        advice = " Only HTRPO has such settings, so turn them off for a policy that another method will start from."
+        raise SurefootError(
+            f"start_from has {' and '.join(f'{name}={theirs[name]!r}' for name in unlike)}, which its weights rest on. "
+            f"Train with that too.{advice * any(name in _OF_HTRPO for name in unlike)}"
+        )
     if details.get("graph") != fresh.details().get("graph"):
         raise SurefootError("start_from walks a graph with other names or training facts. Train afresh on these.")
-    if unlike := [name for name in _OF_HTRPO if getattr(architecture, name) != getattr(fresh.architecture, name)]:
-        raise SurefootError(
-            f"start_from has {' and '.join(f'{name}={getattr(architecture, name)}' for name in unlike)}, which its "
-            "weights rest on. Train with that too. Only HTRPO has such settings, so turn them off for a policy that "
-            "another method will start from."
-        )
     shape = ["memory_size", *({"hidden_sizes", "activation"} - set(idle))]
     if any(getattr(architecture, name) != getattr(fresh.architecture, name) for name in shape):
         memory = f", recurrent=True, memory_size={architecture.memory_size}" if architecture.memory_size else ""
@@ -74,6 +71,12 @@ def started_from(fresh: AbstractModel, start: Policy | Location, idle: Collectio
             arrays |= {name: array for name, array in own.items() if name.startswith(part)}
     had = "the kind of actor, the encoder, the critic_hidden_sizes and the normalise_observations that it had"
     return filled(fresh, arrays, "start_from", f"Train with {had}.")
+
+
+def _settled(details: Mapping[str, Any], architecture: Architecture, idle: Collection[str]) -> dict[str, Any]:
+    """A policy's values of the settings that must match."""
+    recorded = {**details, **details.get("walker", {}), **vars(architecture)}
+    return {name: _without(idle, recorded.get(name, absent)) for name, absent in _MUST_MATCH.items()}
 
 
 def _without(names: Collection[str], value: Any) -> Any:
