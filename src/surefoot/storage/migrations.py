@@ -27,6 +27,7 @@ _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "htrpo": {"goal_resolution": 0.01, "activation": "relu", "cg_damping": 0.1},
     "walker": {"scorer_size": 128, "scorer_dropout": 0.2},
     "maml": {"normalise_observations": False},
+    "merl": {"learning_rate": 1e-3, "critic_learning_rate": 1e-3, "updates_per_step": 0.06, "action_penalty": 0.05},
 }
 _ON_POLICY = ("vpg", "a2c", "ppo", "npg", "trpo", "cpo", "trpo-lagrangian", "ppo-lagrangian", "piccolo")
 _ONE_REPLAY = {"share_frames": False, "prioritised": False}
@@ -51,7 +52,7 @@ _NEW_IN_VERSION_2 = {
     r"largest_reward": -1,
     r"(rewards|budget\.costs)\.mean": 0,
     r"spending\.(recent\.\w+|episodes|steps|pending\.\w+|pending_steps|extent\.\w+)": 0,
-    r"laps|excess\.\w+|statistics\.counts|(has_)?info": 0,
+    r"laps|excess\.\w+|statistics\.counts|evidence\.\w+|(has_)?info": 0,
     r"statistics\.maxima": np.finfo(np.float32).min,
 }
 

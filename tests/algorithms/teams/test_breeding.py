@@ -10,6 +10,7 @@ import pytest
 
 import surefoot as sf
 from surefoot.algorithms.teams.breeding import Breeder, Lines, Population
+from surefoot.algorithms.teams.evidence import Evidence
 from surefoot.envs.team import team_of
 from surefoot.networks.q_model import ActionStd
 from tests.algorithms.teams.toys import at, constant, normal, over_keys, randomised, shapes, spec_of
@@ -26,7 +27,8 @@ def generations():
 
     def one(key):
         was_best = jax.random.bernoulli(jax.random.fold_in(key, 9))
-        lines = Lines(jnp.asarray(HISTORY), jnp.arange(SIZE) == jnp.where(was_best, ORDER[0], ORDER[-1]), jnp.eye(SIZE))
+        migrant = jnp.arange(SIZE) == jnp.where(was_best, ORDER[0], ORDER[-1])
+        lines = Lines(jnp.asarray(HISTORY), migrant, jnp.eye(SIZE), Evidence.none(SIZE).including(HISTORY[:, 0]))
         return *Breeder(2, False, 0, 1.0)(jnp.asarray(GENOMES), lines, MIGRANT, 10, key), was_best
 
     return over_keys(one, 300)
@@ -57,6 +59,45 @@ def test_a_migrant_counts_as_selected_if_it_is_an_elite_or_wins(generations):
     *_, selected, was_best = generations
     assert selected[was_best].all()
     assert selected[~was_best].mean() < 0.05
+
+
+def test_only_exact_copies_keep_their_parents_evidence(generations):
+    children, lines, *_ = generations
+    copies, kept = (children[:, :, None] == GENOMES).all(axis=(3, 4)), lines.evidence.count > 0
+    assert (kept.sum(axis=1) >= 2).all()
+    assert copies[kept].any(axis=1).all()
+    np.testing.assert_array_equal(lines.evidence.fitness[kept][:, 0], HISTORY[copies[kept].argmax(axis=1), 0])
+
+
+def test_the_champion_is_the_fittest_without_noise_but_not_a_lucky_newcomer_with_it():
+    def champion(noise, newcomer):
+        evidence = Evidence.none(2)
+        for generation in range(50):
+            evidence = evidence.including(jnp.array([1 + noise * (-1) ** generation, -5]))
+        return evidence.passed_on(jnp.arange(2), jnp.array([True, False])).including(jnp.array([1, newcomer])).champion
+
+    assert [champion(0, 1.001), champion(0, 0.999), champion(0.1, 1.2), champion(0.1, 1.3)] == [1, 0, 0, 1]
+
+
+def test_a_proven_champion_outlasts_noisy_scores_and_a_stream_of_worse_migrants():
+    """The best is all ones. Any other genome scores a tenth less, which is little more than the noise."""
+
+    def last_champion(key):
+        def generation(carry, number):
+            genomes, lines = carry
+            score_key, breed_key = jax.random.split(jax.random.fold_in(key, number))
+            is_best = (genomes == 1).all(axis=(1, 2))
+            lines = lines.scored(0.1 * is_best + 0.08 * jax.random.normal(score_key, (10,)))
+            children, after, _ = Breeder(4, True, 0, 0.9)(genomes, lines, jnp.zeros((20, 20)), number + 1, breed_key)
+            return (children, after), is_best[lines.evidence.champion]
+
+        lines = Lines.start(10)
+        for _ in range(5):
+            lines = lines.scored(0.1 * jnp.eye(10)[0])
+        start = jnp.zeros((10, 20, 20)).at[0].set(1), lines
+        return jax.lax.scan(generation, start, jnp.arange(100))[1][-1]
+
+    assert over_keys(last_champion, 100).mean() > 0.9
 
 
 def population_of(sharing):

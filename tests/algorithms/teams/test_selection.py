@@ -1,5 +1,7 @@
 """Plans for the next generation, as properties over many keys."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -86,7 +88,7 @@ def test_about_a_tenth_of_the_pairs_of_winners_are_crossed(plans):
 def test_a_line_is_scored_by_its_last_ten_generations_and_joins_the_elites():
     history = np.zeros((SIZE, 10), np.float32)
     history[:, 0], history[2, 1] = FITNESS, 40
-    lines = Lines(history, np.zeros(SIZE, bool), np.zeros((SIZE, SIZE), np.float32))
+    lines = dataclasses.replace(Lines.start(SIZE).scored(history[:, 0]), history=history)
     np.testing.assert_allclose(lines.lineage(2)[:3], [1.875, 5.625, 15])
     np.testing.assert_allclose(lines.lineage(50)[:3], [0.975, 2.925, 3], rtol=1e-6)
     plan = jax.jit(lambda: Breeder(1, True, 0, 0.9).plan(lines, 2, migrates=False, key=jax.random.key(0)))()

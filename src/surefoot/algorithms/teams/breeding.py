@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Scalar
 
 from surefoot import trees
 from surefoot.algorithms.teams import selection
+from surefoot.algorithms.teams.evidence import Evidence
 from surefoot.algorithms.teams.variation import crossover, mutate
 from surefoot.envs.team import team_of
 from surefoot.experience.population import Timestep
@@ -30,9 +31,16 @@ class Lines(eqx.Module):
     migrant: Bool[Array, " member"]
     difference: Float[Array, "member member"]
     """With multipoint search, the mean squared difference between two members' actions."""
+    evidence: Evidence
+
+    @staticmethod
+    def start(*shape: int) -> "Lines":
+        history, difference = jnp.zeros((*shape, _LINEAGE_LENGTH)), jnp.zeros((*shape, shape[-1]))
+        return Lines(history, jnp.zeros(shape, bool), difference, Evidence.none(*shape))
 
     def scored(self, fitness: Float[Array, "... member"]) -> "Lines":
-        return dataclasses.replace(self, history=jnp.concatenate([fitness[..., None], self.history[..., :-1]], axis=-1))
+        history = jnp.concatenate([fitness[..., None], self.history[..., :-1]], axis=-1)
+        return dataclasses.replace(self, history=history, evidence=self.evidence.including(fitness))
 
     def lineage(self, generations: Int[Array, ""]) -> Float[Array, " member"]:
         mean = self.history.sum(axis=1) / jnp.clip(generations, 1, _LINEAGE_LENGTH)
@@ -47,8 +55,10 @@ class Breeder:
     mutation_probability: float
 
     def plan(self, lines: Lines, generations: Array, *, migrates: bool, key: PRNGKeyArray) -> selection.Plan:
-        fitness, lineage = lines.history[:, 0], lines.lineage(generations)
+        fitness, champion = lines.history[:, 0], lines.evidence.champion
         elite = selection.ranks(fitness) < self.elites
+        # A champion that was unlucky this time takes the first of the places that go by lineage.
+        lineage = jnp.where((jnp.arange(len(elite)) == champion) & ~elite, jnp.inf, lines.lineage(generations))
         if self.anchors:
             anchor = selection.choose_anchors(lineage, lines.difference, self.anchors)
             return selection.by_anchors(fitness, elite, anchor, migrates=migrates, key=key)
@@ -74,7 +84,9 @@ class Breeder:
         if migrant is not None:
             children = trees.select(plan.migrant, migrant, children)
         history = trees.select(plan.migrant, lines.history.mean(axis=0), lines.history[plan.parents].mean(axis=1))
-        return children, Lines(history, plan.migrant, lines.difference), (plan.selected & lines.migrant).any()
+        unchanged = (plan.parents[:, 0] == plan.parents[:, 1]) & ~mutates & ~plan.migrant
+        after = Lines(history, plan.migrant, lines.difference, lines.evidence.passed_on(plan.parents[:, 0], unchanged))
+        return children, after, (plan.selected & lines.migrant).any()
 
 
 class Population(eqx.Module):
@@ -88,9 +100,7 @@ class Population(eqx.Module):
 
     @staticmethod
     def of(actors: TeamActor, size: int, *, by_agent: bool) -> "Population":
-        shape = (len(actors.spec.agents) if by_agent else 1, size)
-        lines = Lines(jnp.zeros((*shape, _LINEAGE_LENGTH)), jnp.zeros(shape, bool), jnp.zeros((*shape, size)))
-        return Population(actors, lines, by_agent)
+        return Population(actors, Lines.start(len(actors.spec.agents) if by_agent else 1, size), by_agent)
 
     def line_up(self, episodes: int, key: PRNGKeyArray) -> Int[Array, "team population"]:
         """The member indices of each team: each whole team once, or per episode a shuffle of every population."""
@@ -132,8 +142,8 @@ class Population(eqx.Module):
 
     @property
     def champion(self) -> TeamActor:
-        """The fittest team, or the team made of each agent's fittest member."""
-        return first(self.teams(self.lines.history[..., 0].argmax(axis=1)[None]))
+        """The best team by the evidence so far, or the team made of each agent's best member."""
+        return first(self.teams(self.lines.evidence.champion[None]))
 
     def bred(
         self, breed: Callable[..., Any], migrant: TeamActor | None, generations: Array, key: PRNGKeyArray

@@ -79,7 +79,7 @@ class MERL(Algorithm):
     elites: Annotated[int, About("How many of the fittest members are kept unchanged.", at_least=1), _EVOLVES] = 4
     lineage: Annotated[
         bool,
-        About("Keep as many elites again, chosen by their ancestors' fitness."),
+        About("Keep as many elites again: the champion, and others by their ancestors' fitness."),
         _EVOLVES,
         Only("without anchors", lambda merl: not merl.anchors),
     ] = True
@@ -111,11 +111,11 @@ class MERL(Algorithm):
     n_step: Annotated[words.NStep, _LEARNS] = 2
     tau: Annotated[words.Tau, _LEARNS] = 0.01
     optimiser: Annotated[words.ActorOptimiser, _LEARNS] = "adam"
-    learning_rate: Annotated[words.LearningRate, _LEARNS] = 1e-3
+    learning_rate: Annotated[words.LearningRate, _LEARNS] = 3e-3
     critic_optimiser: Annotated[words.CriticOptimiser, _LEARNS] = "adam"
-    critic_learning_rate: Annotated[words.CriticLearningRate, _LEARNS] = 1e-3
+    critic_learning_rate: Annotated[words.CriticLearningRate, _LEARNS] = 3e-3
     schedule: words.ScheduleDecay = "linear"
-    updates_per_step: Annotated[words.UpdatesPerStep, _LEARNS] = 0.06
+    updates_per_step: Annotated[words.UpdatesPerStep, _LEARNS] = 0.25
     warmup_steps: Annotated[words.WarmupSteps, _LEARNS] = 5000
     minibatch_size: Annotated[int, About("Steps per agent in a minibatch.", at_least=1, at_most=2**20), _LEARNS] = 32
     epochs: Annotated[words.ReplayEpochs, _LEARNS] = 1
@@ -136,7 +136,7 @@ class MERL(Algorithm):
     target_noise_clip: Annotated[words.TargetNoiseClip, _BY_TD3] = 0.5
     policy_delay: Annotated[words.PolicyDelay, _BY_TD3] = 2
     delay_targets: Annotated[words.DelayTargets, _BY_TD3] = True
-    action_penalty: Annotated[words.ActionPenalty, _BY_TD3] = 0.05
+    action_penalty: Annotated[words.ActionPenalty, _BY_TD3] = 0.01
     actualization_weight: Annotated[words.ActualizationWeight, _BY_TD3] = 0.0
     actualization_rate: Annotated[words.ActualizationRate, _BY_TD3] = 0.2
     actualization_scale: Annotated[words.ActualizationScale, _BY_TD3] = 10.0
