@@ -39,6 +39,13 @@ def test_a_convolution_is_xlas(kernel, stride):
     np.testing.assert_allclose(Convolution(weight, jnp.ones(5), stride)(image), jax.nn.relu(expected + 1), atol=1e-5)
 
 
+def test_a_convolution_reads_bytes_as_shares_of_255():
+    random = np.random.default_rng(0)
+    image = random.integers(256, size=(2, 9, 12, 3), dtype=np.uint8)
+    layer = Convolution(np.float32(random.normal(size=(4, 4, 3, 5))), jnp.ones(5), 2)
+    np.testing.assert_allclose(layer(image), layer(np.float32(image / 255)), atol=1e-5)
+
+
 def test_images_taken_a_few_at_a_time_give_the_same_features_and_gradient(monkeypatch):
     encoder = encoder_for(spaces.Box(0, 255, (10, 12, 3), np.uint8))
     images = np.random.default_rng(0).integers(256, size=(7, 10, 12, 3), dtype=np.uint8)

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Num, PRNGKeyArray, PyTree
 
 from surefoot import own_code
 from surefoot.envs.batch import Leaves
@@ -20,13 +20,13 @@ from surefoot.networks.own import Fixed, partition
 # (channels, kernel, stride). The first is the network of Mnih et al. (2015), which needs 36 pixels a side.
 _LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALL_IMAGE = ((16, 3, 2), (32, 3, 2))
-_LARGE_SIDE, _PIXELS_AT_ONCE = 64, 8 * 84 * 84 * 4
+_LARGE_SIDE, _PIXELS_AT_ONCE = 64, 16 * 84 * 84 * 4
 
 
 def as_floats(leaf: Leaf, part: Array) -> Array:
     """An image's bytes scaled to [0, 1]; discrete entries one-hot, side by side; anything else as it is."""
-    if leaf.is_image and part.dtype == np.uint8:
-        return part / jnp.float32(255)
+    if leaf.is_image:
+        return _intensities(part)
     if leaf.kind in ("Box", "MultiBinary"):
         return part.astype(float)
     entry = np.repeat(np.arange(leaf.size), leaf.nvec)
@@ -35,13 +35,13 @@ def as_floats(leaf: Leaf, part: Array) -> Array:
 
 
 class Convolution(eqx.Module):
-    """A convolution without padding, then ReLU, on images with their channels last."""
+    """A convolution without padding, then ReLU, on images with their channels last. They may be bytes."""
 
     weight: Float[Array, "height width in out"]
     bias: Float[Array, " out"]
     stride: int = eqx.field(static=True)
 
-    def __call__(self, image: Float[Array, "batch height width in"]) -> Array:
+    def __call__(self, image: Num[Array, "batch height width in"]) -> Array:
         # Patches times a matrix: inside a loop on the CPU, XLA's own convolution has a gradient many times slower.
         # Squares of pixels that always stay together are moved into the channels first, so that fewer are copied.
         side = math.gcd(len(self.weight), self.stride)
@@ -51,7 +51,9 @@ class Convolution(eqx.Module):
             span = image.shape[axis] - kernel + 1
             shifts = [jax.lax.slice_in_dim(image, start, start + span, stride, axis) for start in range(kernel)]
             image = jnp.concatenate(shifts, axis=-1)
-        return jax.nn.relu(image @ weight.reshape(len(weight), -1).T + self.bias)
+        # With one row for each patch, XLA sums the bias's gradient several times faster.
+        patches = _intensities(image).reshape(-1, image.shape[-1])
+        return jax.nn.relu(patches @ weight.reshape(len(weight), -1).T + self.bias).reshape(*image.shape[:-1], -1)
 
 
 class StandardEncoder(eqx.Module):
@@ -142,7 +144,7 @@ def has_large_images(space: Space) -> bool:
 
 def _convolved(leaf: Leaf, layers: tuple[Convolution, ...], part: Array) -> Array:
     def through(images: Array) -> Array:
-        x = _channels_last(leaf, as_floats(leaf, images))
+        x = _channels_last(leaf, images)
         for layer in layers:
             x = layer(x)
         return x
@@ -155,6 +157,10 @@ def _convolved(leaf: Leaf, layers: tuple[Convolution, ...], part: Array) -> Arra
         lambda image: through(image)[0], policy=jax.checkpoint_policies.dots_saveable, prevent_cse=False
     )
     return jax.lax.map(one, images, batch_size=at_once)
+
+
+def _intensities(pixels: Array) -> Array:
+    return pixels / jnp.float32(255) if pixels.dtype == np.uint8 else pixels.astype(float)
 
 
 def _squares_as_channels(images: Array, side: int) -> Array:
