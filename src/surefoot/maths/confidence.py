@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy import special
 
 LEVEL = 0.025
 """The chance that one end of an interval is wrong."""
@@ -36,4 +35,6 @@ def upper_bound(values: np.ndarray, highest: float) -> float:
 
 def share_bound(count: int, trials: int) -> float:
     """Clopper and Pearson's exact upper bound, at 95%, on the chance of what happened `count` times."""
-    return 1.0 if count == trials else float(special.betaincinv(count + 1, trials - count, 0.95))
+    from scipy.special import betaincinv  # Slow to import, and most runs never need it.
+
+    return 1.0 if count == trials else float(betaincinv(count + 1, trials - count, 0.95))
